@@ -1,0 +1,1 @@
+"""Timings and quality figures beside the peers: `python -m benchmarks --help`."""

@@ -1,0 +1,74 @@
+"""Timing both sides of a comparison in one run."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass
+class Row:
+    """One line of a results table. All but `case` are text as it is printed."""
+
+    case: str
+    ours: str
+    peer: str = ""
+    ratio: str = ""
+    target: str = ""
+    errors: str = ""
+    note: str = ""
+
+
+class Skip(Exception):
+    """A case that cannot run on this machine, and why."""
+
+
+def data_folder() -> Path:
+    if not (folder := os.environ.get("COMMONSVD_DATA")):
+        raise Skip("COMMONSVD_DATA does not name the folder of real data sets")
+    return Path(folder)
+
+
+def best_time(function: Callable[[], Any], seconds: float = 0.4) -> tuple[float, Any]:
+    """The shortest of several calls, and the result. Only a call of over two seconds is timed just once."""
+    time.sleep(0.15)  # BLAS threads spin for a while after the other side's last call
+    times: list[float] = []
+    while sum(times) < 2 * len(times[:1]) or not times:
+        start = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - start)
+        if len(times) >= 3 and sum(times[1:]) > seconds:
+            break
+    return min(times), result
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def compare(
+    case: str,
+    ours: Callable[[], Any],
+    peers: Mapping[str, Callable[[], Any]],
+    error: Callable[[Any], float] | None = None,
+    target: float | None = None,
+    floor: float | None = None,
+) -> Row:
+    """Ours beside the fastest of `peers`. `error` scores either side's result; `floor` is the hardware's time."""
+    ours()  # compiling and loading kernels is timed separately
+    our_time, our_result = best_time(ours)
+    timed = {name: best_time(peer) for name, peer in peers.items()}
+    name = min(timed, key=lambda key: timed[key][0])
+    peer_time, peer_result = timed[name]
+    ratio = peer_time / our_time
+    return Row(
+        case,
+        duration(our_time),
+        f"{name}: {duration(peer_time)}",
+        f"{ratio:.0f}×" if ratio >= 20 else f"{ratio:.1f}×",
+        "" if target is None else f"{target:g}×" + (", missed" if ratio < target else ""),
+        "" if error is None else f"{error(our_result):.0e} / {error(peer_result):.0e}",
+        "" if floor is None else f"{our_time / floor:.1f}× the floor",
+    )

@@ -1,0 +1,6 @@
+"""One pair of orthogonal bases for a whole set of matrices, and the SVD's everyday work."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi, and each is imported when first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

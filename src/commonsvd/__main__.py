@@ -1,0 +1,6 @@
+"""`python -m commonsvd`."""
+
+from commonsvd.cli.app import main
+
+if __name__ == "__main__":
+    main()

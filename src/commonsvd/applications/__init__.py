@@ -1,0 +1,1 @@
+"""Image coding, lag analysis, search and completion."""

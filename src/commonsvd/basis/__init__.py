@@ -1,0 +1,1 @@
+"""Common bases for sets of matrices."""

@@ -1,0 +1,1 @@
+"""The command line: parses, calls and prints. Numeric libraries are imported inside the commands."""

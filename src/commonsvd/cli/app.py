@@ -1,0 +1,33 @@
+"""The `commonsvd` command."""
+
+from typing import Annotated
+
+import typer
+
+from commonsvd.cli import bases, codec, completion, demo, images, lags, linalg, paper, ratings, text
+from commonsvd.cli.command import group
+
+app = group("One pair of orthogonal bases for a set of matrices, and the SVD's everyday work.")
+for module in (demo, bases, linalg, completion, lags, paper):
+    app.add_typer(module.app)
+for name, module in {"text": text, "images": images, "ratings": ratings, "codec": codec}.items():
+    app.add_typer(module.app, name=name)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(version("commonsvd"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="commonsvd")

@@ -1,0 +1,109 @@
+"""What every command shares: --json, --threads, safe outputs, and errors on one line."""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from commonsvd.cli.report import Report, printable, render
+from commonsvd.errors import InputError, MissingExtraError
+
+_SHARED = {
+    "as_json": (Annotated[bool, typer.Option("--json", help="Print JSON.")], False),
+    "threads": (Annotated[int | None, typer.Option(help="The most threads to use.")], None),
+}
+
+
+def group(summary: str | None = None) -> typer.Typer:
+    # Plain help keeps Rich out of the start-up.
+    return typer.Typer(
+        help=summary, rich_markup_mode=None, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+
+
+def command(app: typer.Typer, name: str | None = None) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
+    """Register a function that returns a report.
+
+    Its path parameters `output` and `plot` are written, and all others are read. Its parameters `device` and
+    `scheduler`, if it has them, are in force while it runs.
+    """
+
+    def register(function: Callable[..., Report]) -> Callable[..., Report]:
+        @functools.wraps(function)
+        def run(as_json: bool, threads: int | None, **options: Any) -> None:
+            with _one_line_messages(), ExitStack() as stack:
+                from commonsvd.engine.settings import settings
+
+                _check_paths(options)
+                stack.enter_context(settings(threads=threads, device=options.get("device"), progress=True))
+                if options.get("scheduler"):
+                    from commonsvd.engine.cluster import connect
+
+                    stack.enter_context(connect(options["scheduler"]))
+                report = function(**options)
+            typer.echo(render(report, as_json))
+
+        own = inspect.signature(function).parameters.values()
+        shared = [
+            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+            for key, (annotation, default) in _SHARED.items()
+        ]
+        run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *shared]}
+        app.command(name)(run)
+        return function
+
+    return register
+
+
+def _say(kind: str, message: object) -> None:
+    typer.echo(f"{kind}: {printable(str(message))}", err=True)
+
+
+@contextmanager
+def _one_line_messages() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        try:
+            yield
+        except (InputError, MissingExtraError) as error:
+            _say("error", error)
+        except OSError as error:
+            _say("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+        except MemoryError as error:
+            _say("error", f"out of memory ({error}): use a smaller input or rank")
+        else:
+            return
+    raise typer.Exit(1)
+
+
+def _check_paths(options: dict[str, Any]) -> None:
+    """Refuse, before any work is done, an output that cannot be written or would replace an input."""
+    from commonsvd.io.figures import check_figure_path
+
+    outputs = [options[key] for key in ("output", "plot") if options.get(key)]
+    given = (value for key, value in options.items() if key not in ("output", "plot"))
+    inputs = [path for value in given for path in (value if isinstance(value, list) else [value])]
+    inputs = [path for path in inputs if isinstance(path, Path)]
+    for path in inputs:
+        if not path.exists():
+            raise InputError(f"{path} does not exist: check the name")
+    if options.get("plot"):
+        check_figure_path(options["plot"])
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError(f"--output and --plot are both {outputs[0]}: give them different names")
+    for output in outputs:
+        if not output.parent.is_dir():
+            raise InputError(f"cannot write {output}: the folder {output.parent} does not exist")
+        if output.exists() and any(_is_part_of(output, path) for path in inputs):
+            raise InputError(f"{output} is one of the inputs and would be lost: choose another output name")
+
+
+def _is_part_of(output: Path, given: Path) -> bool:
+    # A model kept beside the images that it was fitted on may be fitted again.
+    return output.samefile(given) or (output.suffix != ".npz" and given.resolve() in output.resolve().parents)

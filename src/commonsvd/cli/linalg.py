@@ -1,0 +1,3 @@
+from commonsvd.cli.command import group
+
+app = group()

@@ -1,0 +1,38 @@
+"""Options that several commands share, so that they have one name and one meaning."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from commonsvd.errors import InputError
+
+Output = Annotated[Path, Option("--output", "-o", help="File to write.")]
+OptionalOutput = Annotated[Path | None, Option("--output", "-o", help="File to write.")]
+Plot = Annotated[Path | None, Option(help="Draw a figure to this file (.png, .jpg, .pdf or .svg).")]
+Key = Annotated[str | None, Option(help="Variable, dataset or sheet to read, where a file holds several.")]
+Axis = Annotated[int | None, Option(help="Axis that counts the matrices: 0 is the first, -1 the last.")]
+Columns = Annotated[str | None, Option(help="Columns of a table to use: names or numbers from 1, with commas.")]
+Header = Annotated[bool | None, Option("--header/--no-header", help="Whether a table's first row holds names.")]
+Separator = Annotated[str | None, Option(help="What separates a table's fields. Found from the file by default.")]
+Decimal = Annotated[str | None, Option(help="A table's decimal mark, '.' or ','. Found from the file by default.")]
+Encoding = Annotated[str | None, Option(help="Encoding of a text file. Found from the file by default.")]
+Missing = Annotated[str | None, Option(help="A value that marks a gap in a table, such as -200.")]
+Device = Annotated[str, Option(help="cpu, or cuda to stream the data through a GPU.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")]
+Seed = Annotated[int, Option(help="Seed of the random numbers.")]
+
+
+def parse_rank(text: str | None, name: str = "--rank") -> int | float | tuple[int, int] | None:
+    """`5` is a count, `5,3` or `5x3` a pair, and `0.9` or `90%` a share of the energy."""
+    if text is None:
+        return None
+    try:
+        if text.endswith("%"):
+            return float(text[:-1]) / 100
+        left, pair, right = text.lower().replace("x", ",").replace("×", ",").partition(",")
+        if pair:
+            return int(left), int(right)
+        return int(text) if text.strip().lstrip("-").isdigit() else float(text)
+    except ValueError:
+        raise InputError(f"{name} is {text!r}: give a count (5), a pair (5,3) or a share of the energy (0.9)") from None

@@ -1,0 +1,60 @@
+"""Printing what a command returns: a short table for people, or JSON."""
+
+import json
+import math
+from typing import Any, TypeAlias
+
+# Values are numbers, text, vectors, or tables as lists of rows, each row a dict.
+Report: TypeAlias = dict[str, Any]
+
+_VECTOR_ITEMS = 10
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)  # JSON has neither
+    return value if value is None or isinstance(value, int | float) else str(value)
+
+
+def printable(text: str) -> str:
+    """One line in which users' text cannot steer the terminal."""
+    return "".join(" " if ord(c) < 32 or 127 <= ord(c) < 160 else c for c in text)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, dict):
+        return ", ".join(f"{_cell(key)}: {_cell(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        more = f", ... ({len(value)} in all)" if len(value) > _VECTOR_ITEMS else ""
+        return ", ".join(map(_cell, value[:_VECTOR_ITEMS])) + more if value else "none"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "-" if value is None else printable(str(value))
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def render(report: Report, as_json: bool) -> str:
+    plain = _plain(report)
+    if as_json:
+        return json.dumps(plain)
+    facts, tables = [], []
+    for key, value in plain.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            names = list(value[0])
+            rows = [[_cell(row.get(name)) for name in names] for row in value]
+            tables.append(_aligned([[_cell(name).replace("_", " ") for name in names], *rows]))
+        elif value is not None:
+            facts.append([key.replace("_", " "), _cell(value)])
+    return "\n\n".join(filter(None, [_aligned(facts), *tables]))

@@ -1,0 +1,140 @@
+"""Checks of arrays and options, with errors that say where the fault is and what to do."""
+
+import math
+import sys
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import Array, is_tensor, to_numpy
+
+
+def is_sparse(value: object) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)
+
+
+def is_dask(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def working_dtype(dtype: Any, name: str, *, allow_complex: bool = False) -> np.dtype:
+    """The dtype to compute in: single precision stays, and integers become float64."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "c":
+        if not allow_complex:
+            raise InputError(f"Complex data not supported: pass the real part or the magnitude of {name}")
+        return np.dtype(np.complex64 if dtype.itemsize == 8 else np.complex128)
+    if dtype.kind not in "biuf":
+        raise InputError(f"{name} holds {dtype} values, not numbers: convert it, or leave those columns out")
+    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+
+
+def position(name: str, index: Any, start: int = 0) -> str:
+    """`A[3, 0, 1]`, for an index into a chunk that begins at item `start`."""
+    return f"{name}[{', '.join(str(int(i) + (start if axis == 0 else 0)) for axis, i in enumerate(index))}]"
+
+
+def as_numbers(data: Any, name: str, start: int = 0) -> np.ndarray:
+    """A NumPy array from an array, a tensor, a data frame or nested lists. Nothing is copied needlessly."""
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        where = position(name, np.argwhere(data.mask)[0], start)
+        raise InputError(f"{where} is masked: fill the gaps first, for example with commonsvd.complete")
+    if isinstance(data, list | tuple) and len(data) and (is_tensor(data[0]) or np.ma.isMaskedArray(data[0])):
+        data = [as_numbers(item, f"{name}[{start + k}]") for k, item in enumerate(data)]
+    try:
+        array = to_numpy(data)
+    except ValueError as error:
+        raise InputError(_raggedness(data, name)) from error
+    if array.dtype != object:
+        return array
+    try:
+        gaps = getattr(data, "isna", None)  # pandas' own missing value does not convert
+        return (np.where(gaps(), np.nan, array) if gaps else array).astype(np.float64)
+    except ValueError as error:
+        raise InputError(f"{name} holds values that are not numbers ({error}): leave those out") from error
+
+
+def _raggedness(data: Any, name: str) -> str:
+    first = as_numbers(data[0], f"{name}[0]").shape
+    for k, item in enumerate(data):
+        if (shape := as_numbers(item, f"{name}[{k}]").shape) != first:
+            return f"{name}[{k}] has shape {shape} but {name}[0] has {first}: crop or pad them to one shape"
+    return f"{name} is not an array of numbers"
+
+
+def check_shape(shape: tuple[int, ...], ndim: int | Collection[int], name: str) -> None:
+    allowed = [ndim] if isinstance(ndim, int) else sorted(ndim)
+    if 0 in shape:
+        raise InputError(f"{name} is empty (shape {shape}): pass at least one value along each axis")
+    if len(shape) not in allowed:
+        forms = {1: "a vector", 2: "a matrix (rows, columns)", 3: "a set of matrices (K, n, m)"}
+        wanted = " or ".join(forms.get(count, f"{count}-dimensional") for count in allowed)
+        raise InputError(f"{name} has shape {shape} but must be {wanted}. Reshape your data")
+
+
+def as_array(
+    data: Any, name: str, ndim: int | Collection[int], *, allow_complex: bool = False, finite: bool = True
+) -> np.ndarray:
+    """A checked floating-point NumPy array. It may be the caller's own, so it must not be written to."""
+    if is_sparse(data):
+        raise InputError(f"{name} is sparse, which is not supported here: pass {name}.toarray()")
+    array = as_numbers(data, name)
+    check_shape(array.shape, ndim, name)
+    array = array.astype(working_dtype(array.dtype, name, allow_complex=allow_complex), copy=False)
+    if finite:
+        require_finite(array, name)
+    return array
+
+
+def require_finite(values: Array, name: str, start: int = 0) -> None:
+    """Refuse NaN and infinity, giving the position of the first."""
+    if is_tensor(values):
+        if bool(values.sum().isfinite()):
+            return
+        values = to_numpy(values)
+    elif values.flags.forc:
+        flat = values.ravel(order="K")
+        if np.isfinite(np.vdot(flat, flat)):  # one read at BLAS speed; an overflow falls through to the exact test
+            return
+    if not (good := np.isfinite(values)).all():
+        index = np.unravel_index(np.argmin(good), values.shape)
+        what = "NaN" if np.isnan(values[index]) else "infinity"
+        raise InputError(f"{position(name, index, start)} is {what}: remove it or fill it in first")
+
+
+def check_weights(weights: Any, length: int | None, name: str = "weights") -> np.ndarray | None:
+    """One finite weight ≥ 0 for each item, as float64."""
+    if weights is None:
+        return None
+    array = as_array(weights, name, 1).astype(np.float64, copy=False)
+    if length is not None and len(array) != length:
+        raise InputError(f"{name} has {len(array)} entries for {length} items: pass one for each")
+    if array.min() < 0:
+        raise InputError(f"{name}[{array.argmin()}] is {array.min():g}: weights must be zero or more")
+    if array.max() == 0:
+        raise InputError(f"all {name} are zero: give at least one item a positive weight")
+    return array
+
+
+def check_count(value: Any, name: str, *, least: int = 1, most: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} is {value!r}: pass a whole number of at least {least}")
+    if most is not None and int(value) > most:
+        raise InputError(f"{name} is {value}, but the largest allowed here is {most}")
+    return int(value)
+
+
+def check_positive(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{name} is {value!r}: pass a finite number above zero")
+    return float(value)
+
+
+def check_choice(value: Any, name: str, choices: Collection[Any]) -> Any:
+    if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
+        raise InputError(f"{name} is {value!r}: choose one of {', '.join(map(repr, choices))}")
+    return value

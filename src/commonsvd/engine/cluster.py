@@ -1,0 +1,120 @@
+"""Dask arrays: each block is walked on a worker, and the results are merged as a tree."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from commonsvd.engine.arrays import ArraySource
+from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.engine.threads import serial
+from commonsvd.errors import InputError, import_extra
+from commonsvd.kernels.arrays import Array
+
+T = TypeVar("T")
+
+_FAN_IN = 8
+
+
+@contextmanager
+def connect(address: str) -> Iterator[None]:
+    """Run Dask work inside the block on the cluster whose scheduler is at `address`."""
+    distributed = import_extra("distributed", "dask")
+    try:
+        client = distributed.Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"no Dask scheduler answers at {address}: check the address, or run `dask scheduler`"
+        ) from error
+    with client:
+        yield
+
+
+class _OnBlock:
+    """A task that calls one method of the source made from a block."""
+
+    def __init__(self, name: str, dtype: np.dtype, call: Callable[[Source], Any]) -> None:
+        self.name, self.dtype, self.call = name, dtype, call
+
+    def __call__(self, block: Any, offset: int, weights: np.ndarray | None) -> Any:
+        source = ArraySource(block, self.name, self.dtype)
+        source.offset, source.weights = offset, weights
+        with serial():  # the cluster already runs one task on each core
+            return self.call(source)
+
+
+class DaskSource(Source):
+    def __init__(self, data: Any, name: str, dtype: np.dtype) -> None:
+        if any(math.isnan(side) for side in data.shape):
+            data = data.copy().compute_chunk_sizes()
+        super().__init__(name, data.shape[0], tuple(data.shape[1:]), dtype)
+        if any(count > 1 for count in data.numblocks[1:]):
+            data = data.rechunk((_whole_item_chunks(data), *self.item_shape))
+        self.data = data
+
+    @property
+    def on_device(self) -> bool:
+        return False
+
+    def pieces(self, count: int) -> Iterator[tuple[int, int, Callable[[], Any]]]:
+        for start, stop, block in self._blocks():
+            yield start, stop, block.compute
+
+    def reduce(
+        self,
+        function: Callable[[Chunk], T],
+        merge: Callable[[T, T], T],
+        *,
+        chunk_bytes: int = CHUNK_BYTES,
+        check: bool = True,
+    ) -> T:
+        import dask
+
+        tasks = self._tasks(lambda part: part.reduce(function, merge, chunk_bytes=chunk_bytes, check=check))
+        level = [task for _, task in tasks]
+        join = dask.delayed(lambda *parts: functools.reduce(merge, parts), name="commonsvd-merge", pure=False)
+        while len(level) > 1:
+            level = [join(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
+        return level[0].compute()
+
+    def map(
+        self,
+        function: Callable[[Chunk], Array],
+        item_shape: tuple[int, ...],
+        *,
+        dtype: Any = None,
+        chunk_bytes: int = CHUNK_BYTES,
+        check: bool = True,
+    ) -> Array:
+        import dask.array
+
+        dtype = dtype or self.dtype
+        tasks = self._tasks(
+            lambda part: part.map(function, item_shape, dtype=dtype, chunk_bytes=chunk_bytes, check=check)
+        )
+        return dask.array.concatenate([dask.array.from_delayed(task, (n, *item_shape), dtype) for n, task in tasks])
+
+    def _blocks(self) -> Iterator[tuple[int, int, Any]]:
+        start = 0
+        for count, block in zip(self.data.chunks[0], self.data.to_delayed().ravel(), strict=True):
+            if count:
+                yield start, start + count, block
+            start += count
+
+    def _tasks(self, call: Callable[[Source], Any]) -> list[tuple[int, Any]]:
+        import dask
+
+        task = dask.delayed(_OnBlock(self.name, self.dtype, call), name="commonsvd-block", pure=False)
+        return [
+            (stop - start, task(block, start, None if self.weights is None else self.weights[start:stop]))
+            for start, stop, block in self._blocks()
+        ]
+
+
+def _whole_item_chunks(data: Any) -> tuple[int, ...]:
+    """Chunks along the first axis that hold whole items in about the bytes of the present blocks."""
+    most = max(1, math.prod(data.chunksize) // math.prod(data.shape[1:]))
+    return tuple(min(most, count - start) for count in data.chunks[0] for start in range(0, count, most))

@@ -1,0 +1,55 @@
+"""From whatever a caller passes to a source."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.arrays import ArraySource, MatrixList
+from commonsvd.engine.checks import as_numbers, check_shape, is_dask, is_sparse, working_dtype
+from commonsvd.engine.source import Source
+from commonsvd.engine.streams import Chunks, StreamSource
+from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import is_tensor, numpy_dtype
+
+
+def as_source(data: Any, name: str = "A", ndim: int = 3, *, allow_complex: bool = False) -> Source:
+    """A source of `ndim`-dimensional data. Its shape and dtype are checked now, its values as they are read."""
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, str | os.PathLike):
+        raise InputError(f"{name} is a path: open it first with commonsvd.open_set or commonsvd.read")
+    if is_sparse(data):
+        raise InputError(f"{name} is sparse, which is not supported here: pass {name}.toarray()")
+    if isinstance(data, Chunks | Iterator):
+        return StreamSource(data, name, ndim, allow_complex)
+    template = None
+    if isinstance(data, list | tuple) and len(data) and all(map(_is_array, data)):
+        template = data[0].new_empty(0) if is_tensor(data[0]) else None
+        data = MatrixList(data, name)
+    elif not _is_sliceable(data):
+        data = as_numbers(data, name)
+    check_shape(tuple(data.shape), ndim, name)
+    dtype = working_dtype(numpy_dtype(data), name, allow_complex=allow_complex)
+    if is_dask(data):
+        from commonsvd.engine.cluster import DaskSource
+
+        return DaskSource(data, name, dtype)
+    source = ArraySource(data, name, dtype)
+    if template is not None:
+        source.template = template
+    return source
+
+
+def _is_array(value: Any) -> bool:
+    return (isinstance(value, np.ndarray) and value.dtype != object) or is_tensor(value)
+
+
+def _is_sliceable(data: Any) -> bool:
+    """Whether `data` can be read a slice at a time, as it is."""
+    if is_tensor(data):
+        return True
+    dtype = getattr(data, "dtype", None)
+    by_position = hasattr(data, "shape") and hasattr(data, "__getitem__") and not hasattr(data, "iloc")
+    return by_position and isinstance(dtype, np.dtype) and dtype.kind != "O"

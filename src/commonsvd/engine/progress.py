@@ -1,0 +1,40 @@
+"""A progress bar on standard error, for long work on a terminal."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from commonsvd.engine.settings import current
+
+_QUIET_SECONDS = 0.5
+_inside = ContextVar("commonsvd_progress", default=False)
+
+
+@contextmanager
+def progress(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yields `advance(count)`. The bar appears once the work has proved long, and only the outermost one shows."""
+    if not current().progress or _inside.get() or not sys.stderr.isatty():
+        yield lambda count: None
+        return
+    began, done = time.monotonic(), 0
+    bar: Any = None
+
+    def advance(count: int) -> None:
+        nonlocal bar, done
+        done += count
+        if bar is None and time.monotonic() - began > _QUIET_SECONDS:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
+            bar.add_task(description, total=total)
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done)
+
+    with ExitStack() as stack:
+        _inside.set(True)
+        stack.callback(_inside.set, False)
+        yield advance

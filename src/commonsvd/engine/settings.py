@@ -1,0 +1,51 @@
+"""Where and how work runs. Results do not depend on it beyond rounding."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+
+from commonsvd.engine.checks import check_count
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int | None = None
+    device: str = "cpu"
+    progress: bool = False
+
+
+_DEFAULTS = Settings()
+_current = ContextVar("commonsvd_settings", default=_DEFAULTS)
+
+
+def current() -> Settings:
+    return _current.get()
+
+
+@contextmanager
+def settings(*, threads: int | None = None, device: str | None = None, progress: bool | None = None) -> Iterator[None]:
+    """Change how calls inside the block run. What is left out stays as it is.
+
+    Args:
+        threads: The most threads to use. By default, as many as threadpoolctl allows BLAS.
+        device: "cuda" or "cuda:1" streams host data through that card. "torch" runs the same route on the CPU.
+        progress: Show a bar on standard error during long passes, if that is a terminal.
+    """
+    changed = current()
+    with ExitStack() as stack:
+        if threads is not None:
+            from threadpoolctl import threadpool_limits
+
+            import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be limited)  # isort: skip
+
+            changed = replace(changed, threads=check_count(threads, "threads"))
+            stack.enter_context(threadpool_limits(changed.threads))
+        if device is not None:
+            from commonsvd.engine.device import check_device
+
+            changed = replace(changed, device=check_device(device))
+        if progress is not None:
+            changed = replace(changed, progress=progress)
+        stack.callback(_current.reset, _current.set(changed))
+        yield

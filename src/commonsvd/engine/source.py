@@ -1,0 +1,170 @@
+"""The source protocol: data that can be walked in chunks along its first axis."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from commonsvd.engine.checks import as_numbers, check_weights, require_finite
+from commonsvd.engine.memory import require_memory
+from commonsvd.engine.progress import progress
+from commonsvd.engine.settings import current
+from commonsvd.engine.threads import ordered_map
+from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import Array, is_tensor, like
+
+T = TypeVar("T")
+
+CHUNK_BYTES = 4 << 20  # large enough to hide Python's overhead, small enough to stay in the last-level cache
+DEVICE_CHUNK_BYTES = 256 << 20
+
+
+@dataclass
+class Chunk:
+    """Consecutive items: contiguous, floating-point, and not to be written to."""
+
+    values: Array
+    start: int
+    weights: np.ndarray | None
+    name: str
+    out: np.ndarray | None = None  # during `map`, where the result belongs; filling and returning it saves a copy
+
+    def require_finite(self) -> None:
+        require_finite(self.values, self.name, self.start)
+
+
+class Source(ABC):
+    """Items (matrices of a set, rows of a table) of one shape. Chunks are NumPy arrays, or tensors on a device."""
+
+    repeatable = True
+    weights: np.ndarray | None = None
+    offset = 0  # where this source begins within a larger one, for positions in messages
+    template: Array = None  # an empty tensor, if results are to be tensors
+
+    def __init__(self, name: str, length: int | None, item_shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.name, self.length, self.item_shape, self.dtype = name, length, item_shape, dtype
+
+    @abstractmethod
+    def pieces(self, count: int) -> Iterable[tuple[int, int, Callable[[], Any]]]:
+        """(start, stop, read) for runs of at most `count` items. `read` is called on a worker thread."""
+
+    @property
+    def on_device(self) -> bool:
+        """Whether chunks are tensors."""
+        return current().device != "cpu" or (self.template is not None and self.template.device.type != "cpu")
+
+    @property
+    def size(self) -> float:
+        """The number of values; infinite if that is unknown."""
+        return math.inf if self.length is None else self.length * math.prod(self.item_shape)
+
+    def weighted(self, weights: Any, name: str = "weights") -> Self:
+        """The same data with a checked weight for each item."""
+        other = copy(self)
+        other.weights = check_weights(weights, self.length, name)
+        return other
+
+    def require_repeatable(self, reason: str) -> None:
+        if not self.repeatable:
+            raise InputError(
+                f"{reason} needs a second pass, and {self.name} can be read only once: "
+                "pass an array, a memory map, or commonsvd.Chunks(function_that_yields_chunks)"
+            )
+
+    def result(self, array: Any, dtype: Any = None) -> Array:
+        """A result as the caller expects it: in the input's precision, and a tensor if the input was one."""
+        return like(array, np.empty(0) if self.template is None else self.template, dtype or self.dtype)
+
+    def reduce(
+        self,
+        function: Callable[[Chunk], T],
+        merge: Callable[[T, T], T],
+        *,
+        chunk_bytes: int = CHUNK_BYTES,
+        check: bool = True,
+    ) -> T:
+        """Merge `function` of each chunk, in the data's order. With `check=False` the function must find NaNs."""
+        with closing(self.stream(function, chunk_bytes=chunk_bytes, check=check)) as results:
+            return functools.reduce(merge, results)
+
+    def map(
+        self,
+        function: Callable[[Chunk], Array],
+        item_shape: tuple[int, ...],
+        *,
+        dtype: Any = None,
+        chunk_bytes: int = CHUNK_BYTES,
+        check: bool = True,
+    ) -> Array:
+        """Join `function` of each chunk, which gives an array of `item_shape` for each item."""
+        dtype = np.dtype(dtype or self.dtype)
+        if self.length is None:
+            parts = self.stream(function, chunk_bytes=chunk_bytes, check=check)
+            return self.result(np.concatenate([like(part, np.empty(0, dtype)) for part in parts]), dtype)
+        out = self._allocate((self.length, *item_shape), dtype)
+
+        def fill(chunk: Chunk) -> None:
+            target = out[chunk.start - self.offset :][: len(chunk.values)]
+            chunk.out = None if is_tensor(chunk.values) else target
+            if (part := function(chunk)) is not target:
+                target[...] = like(part, target)
+
+        self.reduce(fill, lambda *_: None, chunk_bytes=chunk_bytes, check=check)
+        return self.result(out, dtype)
+
+    def stream(
+        self, function: Callable[[Chunk], T], *, chunk_bytes: int = CHUNK_BYTES, check: bool = True
+    ) -> Generator[T, None, None]:
+        """`function` of each chunk, in order, with only a few chunks in memory."""
+
+        def run(chunk: Chunk) -> tuple[int, T]:
+            if check:
+                chunk.require_finite()
+            return len(chunk.values), function(chunk)
+
+        results: Iterator[tuple[int, T]]
+        if self.on_device:
+            from commonsvd.engine.device import on_device
+
+            results = map(run, on_device(self._chunk, self.pieces(self._items_in(DEVICE_CHUNK_BYTES))))
+        else:
+            results = ordered_map(lambda piece: run(self._chunk(piece)), self.pieces(self._items_in(chunk_bytes)))
+        with progress(f"Reading {self.name}", self.length) as advance:
+            for count, result in results:
+                advance(count)
+                yield result
+
+    def load(self) -> np.ndarray:
+        """Everything as one checked NumPy array, for methods that are sequential. Not to be written to."""
+        if self.length is not None:
+            require_memory(2 * self.size * self.dtype.itemsize, f"Loading {self.name}")
+        return np.concatenate(list(self.stream(lambda chunk: like(chunk.values, np.empty(0, self.dtype)))))
+
+    def _items_in(self, chunk_bytes: int) -> int:
+        """Chunks of even length, and independent of the thread count, so that sums round the same way."""
+        most = max(1, chunk_bytes // (math.prod(self.item_shape) * self.dtype.itemsize))
+        if self.length is None or self.length <= most:
+            return most
+        return math.ceil(self.length / (2 * math.ceil(self.length / (2 * most))))
+
+    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        if self.template is not None and self.on_device:
+            return like(np.empty(0), self.template, dtype).new_empty(shape)
+        require_memory(math.prod(shape) * dtype.itemsize, "The result", "work on a part at a time")
+        return np.empty(shape, dtype)
+
+    def _chunk(self, piece: tuple[int, int, Callable[[], Any]]) -> Chunk:
+        start, stop, read = piece
+        values = read()
+        if is_tensor(values) and self.on_device:
+            values = like(values.detach(), values, self.dtype).contiguous()
+        else:
+            values = np.require(as_numbers(values, self.name, self.offset + start), self.dtype, "CAE")
+        weights = None if self.weights is None else self.weights[start:stop]
+        return Chunk(values, self.offset + start, weights, self.name)

@@ -1,0 +1,86 @@
+"""Sources that yield their own chunks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from commonsvd.engine.checks import as_numbers, check_shape, working_dtype
+from commonsvd.engine.source import Source
+from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import is_tensor, numpy_dtype
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Chunks of data that can be read more than once.
+
+    Args:
+        open: Returns a new iterator over the same chunks each time. A chunk of a set has the shape (k, n, m).
+        length: The total number of items, if it is known. It gives the progress bar its end.
+    """
+
+    open: Callable[[], Iterable[Any]]
+    length: int | None = None
+
+
+class StreamSource(Source):
+    """An iterator of chunks, which can be read once, or `Chunks`."""
+
+    def __init__(self, data: Chunks | Iterable[Any], name: str, ndim: int, allow_complex: bool) -> None:
+        self.name, self.ndim, self.allow_complex = name, ndim, allow_complex
+        self.reopen = data.open if isinstance(data, Chunks) else None
+        self.repeatable = self.reopen is not None
+        chunks = self._arrays(data.open() if isinstance(data, Chunks) else data)
+        if (first := next(chunks, None)) is None:
+            raise InputError(f"{name} is empty: it yielded no data. An iterator can be read only once")
+        dtype = working_dtype(numpy_dtype(first), name, allow_complex=allow_complex)
+        super().__init__(name, data.length if isinstance(data, Chunks) else None, tuple(first.shape[1:]), dtype)
+        self.template = first.new_empty(0) if is_tensor(first) else None
+        self.unread = [chain([first], chunks)]  # shared with weighted copies
+
+    def pieces(self, count: int) -> Iterator[tuple[int, int, Callable[[], Any]]]:
+        if not self.unread:
+            self.require_repeatable("This")
+        chunks = self.unread.pop() if self.unread or self.reopen is None else self._arrays(self.reopen())
+        expected = self.length if self.weights is None else len(self.weights)
+        done = 0
+        for chunk in chunks:
+            self._check(chunk, done)
+            if expected is not None and done + len(chunk) > expected:
+                raise InputError(self._miscount("more than", expected))
+            for start in range(0, len(chunk), count):
+                piece = chunk[start : start + count]
+                # Copied now, because a producer may refill its buffer while a worker still reads it.
+                piece = piece.clone() if is_tensor(piece) else piece.copy()
+                yield done + start, done + start + len(piece), partial(piece.__getitem__, slice(None))
+            done += len(chunk)
+        if expected is not None and done != expected:
+            raise InputError(self._miscount(f"{done} items, not", expected))
+        self.length = done
+
+    def _miscount(self, found: str, expected: int) -> str:
+        remedy = "every pass must yield the same data" if self.weights is None else "pass one weight for each item"
+        return f"{self.name} yielded {found} the {expected} expected: {remedy}"
+
+    def _arrays(self, chunks: Iterable[Any]) -> Iterator[Any]:
+        done = 0
+        for chunk in chunks:
+            array = chunk if is_tensor(chunk) else as_numbers(chunk, self.name, done)
+            if array.ndim == self.ndim - 1:
+                array = array[None]
+            if array.ndim == 0 or len(array):
+                check_shape(tuple(array.shape), self.ndim, f"a chunk of {self.name}")
+                done += len(array)
+                yield array
+
+    def _check(self, chunk: Any, start: int) -> None:
+        where = f"{self.name}[{start}]"
+        if (shape := tuple(chunk.shape[1:])) != self.item_shape:
+            raise InputError(
+                f"{where} has shape {shape} but {self.name}[0] has {self.item_shape}: crop or pad them to one shape"
+            )
+        dtype = working_dtype(numpy_dtype(chunk), where, allow_complex=self.dtype.kind == "c")
+        if dtype.itemsize > self.dtype.itemsize:
+            raise InputError(f"{where} is {chunk.dtype} but earlier chunks are {self.dtype}: yield one dtype")

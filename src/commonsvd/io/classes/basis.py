@@ -1,0 +1,1 @@
+CLASSES = {"Basis": "basis.result", "CommonSVD": "estimators.common_svd"}

@@ -1,0 +1,1 @@
+CLASSES = {"BlockCodec": "applications.codec.block_codec"}

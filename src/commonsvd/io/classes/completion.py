@@ -1,0 +1,1 @@
+CLASSES = {"MatrixCompletion": "applications.completion.ratings"}

@@ -1,0 +1,1 @@
+CLASSES = {"LagAnalysis": "applications.lags.analysis"}

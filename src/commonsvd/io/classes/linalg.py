@@ -1,0 +1,1 @@
+CLASSES = {"PCA": "estimators.pca", "KernelPCA": "estimators.kernel_pca"}

@@ -1,0 +1,1 @@
+CLASSES = {"BasisMixture": "estimators.mixture"}

@@ -1,0 +1,1 @@
+CLASSES = {"LSA": "applications.search.text", "ImageSearch": "applications.search.images"}

@@ -1,0 +1,1 @@
+"""Inner loops: the only code that knows the hardware."""

@@ -1,0 +1,45 @@
+"""What differs between NumPy arrays and torch tensors, so that the mathematics can be written once."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy array or a torch tensor
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return isinstance(value, getattr(torch, "Tensor", ()))
+
+
+def namespace(array: Array) -> Any:
+    """The array-API module for this array."""
+    if not is_tensor(array):
+        return np
+    import array_api_compat.torch
+
+    return array_api_compat.torch
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    """The array on the host; a view where that is possible."""
+    if not is_tensor(array):
+        return np.asarray(array)
+    if array.is_floating_point() and array.element_size() < 4:
+        array = array.float()  # NumPy has no bfloat16
+    return array.numpy(force=True)
+
+
+def like(array: Any, model: Array, dtype: Any = None) -> Array:
+    """`array` in the library and on the device of `model`, with its dtype unless a NumPy dtype is given."""
+    if not is_tensor(model):
+        return to_numpy(array).astype(dtype or model.dtype, copy=False)
+    torch = sys.modules["torch"]
+    if not is_tensor(array):
+        array = torch.from_numpy(np.require(array, requirements="CW"))
+    return array.to(model.device, model.dtype if dtype is None else getattr(torch, np.dtype(dtype).name))
+
+
+def numpy_dtype(array: Any) -> np.dtype:
+    return to_numpy(array.new_empty(0)).dtype if is_tensor(array) else np.dtype(array.dtype)

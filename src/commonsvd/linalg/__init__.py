@@ -1,0 +1,1 @@
+"""SVD, PCA, kernel PCA and least squares."""
