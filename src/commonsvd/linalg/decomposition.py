@@ -1,0 +1,207 @@
+"""The SVD, the best approximation of a given rank, and the numerical rank."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.checks import as_numbers, check_choice, check_positive, is_sparse
+from commonsvd.engine.inputs import as_source
+from commonsvd.engine.memory import require_memory
+from commonsvd.engine.source import Source
+from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
+from commonsvd.linalg.dense import rank_cutoff, safe_svd, triangular_factor, with_signs
+from commonsvd.linalg.lanczos import MAX_ITER
+from commonsvd.linalg.operators import DenseOperator, FunctionOperator, Operator, gathered, in_memory, is_operator
+from commonsvd.linalg.result import SVD
+from commonsvd.linalg.sparse import SparseOperator, as_csr
+from commonsvd.linalg.stacks import stack_svd
+from commonsvd.linalg.streamed import SourceOperator, is_worth_loading
+from commonsvd.linalg.truncated import Stopping, check_rank, tall_svd, truncated_svd
+
+_DIRECT_WORK = 30_000  # rows × columns × the shorter side, below which LAPACK is done before anything else starts
+
+
+def svd(
+    A: Any,
+    rank: int | float | str | None = None,
+    *,
+    full_matrices: bool = False,
+    tol: float = 1e-6,
+    max_iter: int = MAX_ITER,
+    random_state: Any = 0,
+) -> SVD:
+    """The singular value decomposition A = U diag(S) Vh, whole or truncated.
+
+    Args:
+        A: A real or complex matrix: dense, sparse, a tensor, a memory map, a Dask array or a SciPy `LinearOperator`.
+            Leading axes make a stack of matrices.
+        rank: None for the thin form; a count; a share of the energy between 0 and 1; or "auto" for the short form,
+            which ends at the numerical rank. In a stack, all keep as many as the matrix that needs most.
+        full_matrices: Give the long form, with square U and Vh.
+        tol: The relative error allowed in each singular value of a truncation.
+        max_iter: The most products with a block of vectors.
+        random_state: Seed of the first block.
+
+    Returns:
+        A result that unpacks as `U, S, Vh`, and has `residual`, `converged`, `terms()` and `reconstruct()`.
+
+    >>> U, S, Vh = svd([[2, 1, 3, 0, 3], [1, 0, 1, 1, 2], [3, 2, 5, -1, 4]], rank="auto")
+    >>> S.round(3)
+    array([9.06, 1.71])
+    """
+    stopping = Stopping(tol, max_iter, random_state)
+    if full_matrices and rank is not None:
+        raise InputError("the long form cannot be truncated: leave out rank or full_matrices")
+    matrix, stacked = open_matrix(A)
+    if isinstance(rank, str):
+        check_choice(rank, "rank", ["auto"])
+    elif rank is not None:
+        rank = check_rank(rank, min(_shape(matrix)))
+    if stacked:
+        flat = stack_svd(matrix, full_matrices)
+        result = SVD(*(part.reshape(*stacked, *part.shape[1:]) for part in flat))
+    elif isinstance(rank, int | float) and math.prod(_shape(matrix)) * min(_shape(matrix)) > _DIRECT_WORK:
+        result = truncated_svd(as_operator(matrix), rank, stopping)
+        with_signs(*result)
+        return _as_given(result, matrix)
+    else:
+        result = _as_given(SVD(*with_signs(*thin_svd(as_dense(matrix, full_matrices), full_matrices))), matrix)
+    return result if rank is None else result.leading(int(_counts(result, rank).max()))
+
+
+def low_rank(
+    A: Any, rank: int | float | str, *, tol: float = 1e-6, max_iter: int = MAX_ITER, random_state: Any = 0
+) -> Array:
+    """The nearest matrix of the given rank, as a dense array.
+
+    Args:
+        A: Anything that `svd` takes.
+        rank: A count, a share of the energy, or "auto" for the numerical rank.
+        tol: The relative error allowed in each singular value.
+        max_iter: The most products with a block of vectors.
+        random_state: Seed of the first block.
+
+    >>> low_rank([[2, 1, 3, 0, 3], [1, 0, 1, 1, 2], [3, 2, 5, -1, 4]], 1)[0, :3].round(3)
+    array([1.973, 1.138, 3.111])
+    """
+    if not isinstance(rank, str):
+        rank = check_rank(rank, None)
+    result = svd(
+        A,
+        None if isinstance(rank, float) and np.ndim(A) > 2 else rank,
+        tol=tol,
+        max_iter=max_iter,
+        random_state=random_state,
+    )
+    if result.S.ndim > 1:  # each matrix of a stack has a count of its own
+        kept = np.arange(result.S.shape[-1]) < _counts(result, rank)[..., None]
+        result = replace(result, S=result.S * like(kept, result.S))
+    return result.reconstruct()
+
+
+def matrix_rank(A: Any, *, rtol: float | None = None) -> Any:
+    """The number of singular values that are more than rounding.
+
+    Args:
+        A: Anything that `svd` takes. A stack gives an array of ranks.
+        rtol: Values up to this share of the largest count as zero. The default depends on the dtype and on the shorter
+            side, so more rows never lower the rank.
+
+    >>> matrix_rank([[1, 2], [2, 4], [3, 6]])
+    1
+    """
+    matrix, stacked = open_matrix(A)
+    shape = _shape(matrix)
+    cutoff = check_cutoff(rtol, shape, matrix.model.dtype if isinstance(matrix, Operator) else matrix.dtype)
+    if stacked:
+        ranks = matrix.map(lambda chunk: _rank(safe_svd(chunk.values, compute_uv=False), cutoff), (), dtype=np.intp)
+        return ranks.reshape(stacked)
+    if isinstance(matrix, Source) and in_memory(matrix) is None and shape[0] > shape[1]:
+        rows = SourceOperator(matrix).factor()
+    else:
+        rows = as_dense(matrix)
+        rows = rows if shape[0] >= shape[1] else rows.mT
+        rows = triangular_factor(rows) if max(shape) > 2 * min(shape) + 200 else rows
+    return int(_rank(safe_svd(rows, compute_uv=False), cutoff))
+
+
+def check_cutoff(rtol: float | None, shape: tuple[int, ...], dtype: Any) -> float:
+    return rank_cutoff(shape, dtype) if rtol is None else 0.0 if rtol == 0 else check_positive(rtol, "rtol")
+
+
+def _rank(values: Array, cutoff: float) -> Array:
+    return (values > cutoff * values[..., :1]).sum(-1)
+
+
+def _counts(result: SVD, rank: int | float | str) -> np.ndarray:
+    """How many triplets each matrix keeps."""
+    values = to_numpy(result.S)
+    if isinstance(rank, str):
+        return np.asarray(_rank(values, rank_cutoff((result.U.shape[-2], result.Vh.shape[-1]), values.dtype)))
+    if isinstance(rank, int):
+        return np.full(values.shape[:-1], rank)
+    energy = np.cumsum(np.square(values / np.where(values[..., :1], values[..., :1], 1), dtype=float), axis=-1)
+    return np.asarray((energy < rank * (1 - 8 * np.finfo(values.dtype).eps) * energy[..., -1:]).sum(-1) + 1)
+
+
+def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
+    """A source of known length or an operator, and the leading axes if it is a stack."""
+    if is_sparse(A):
+        return SparseOperator(as_csr(A, name, allow_complex=True)), ()
+    if is_operator(A):
+        return FunctionOperator(A, name), ()
+    if isinstance(A, list | tuple) and not (A and hasattr(A[0], "shape")):
+        A = as_numbers(A, name)
+    shape = (len(A), *A[0].shape) if isinstance(A, list | tuple) else tuple(getattr(A, "shape", ()))
+    stacked = shape[:-2]
+    if len(stacked) > 1:
+        A = (as_numbers(A, name) if isinstance(A, list | tuple) else A).reshape(math.prod(stacked), *shape[-2:])
+    source = as_source(A, name, 3 if stacked else 2, allow_complex=True)
+    if source.length is None:
+        source.require_repeatable("The SVD")
+        source.length = source.reduce(lambda chunk: len(chunk.values), int.__add__)
+    return source, stacked
+
+
+def _shape(matrix: Any) -> tuple[int, ...]:
+    return matrix.shape if isinstance(matrix, Operator) else (matrix.length, *matrix.item_shape)[-2:]
+
+
+def as_operator(matrix: Operator | Source) -> Operator:
+    if isinstance(matrix, Operator):
+        return matrix
+    if (values := in_memory(matrix)) is not None:
+        return DenseOperator(values, matrix.name)
+    return DenseOperator(matrix.load()) if is_worth_loading(matrix) else SourceOperator(matrix)
+
+
+def as_dense(matrix: Operator | Source, full_matrices: bool = False) -> Array:
+    """The whole matrix, if it and its factors fit in memory."""
+    shape = _shape(matrix)
+    needed = 4 * math.prod(shape) + 5 * min(shape) ** 2 + (2 * max(shape) ** 2 if full_matrices else 0)
+    remedy = "leave out full_matrices" if full_matrices else "ask svd for a rank, to get only the largest values"
+    require_memory(8 * needed, f"The whole SVD of a {shape[0]}×{shape[1]} matrix", remedy)
+    if isinstance(matrix, Source):
+        return gathered(matrix)
+    return matrix.unscaled()
+
+
+def thin_svd(matrix: Array, full_matrices: bool = False) -> tuple[Array, Array, Array]:
+    """The SVD of a checked dense matrix, with arbitrary signs."""
+    if matrix.shape[1] > 2 * matrix.shape[0]:
+        left, values, right = thin_svd(matrix.mT, full_matrices)
+        return right.mT, values, left.mT
+    rows, columns = matrix.shape
+    if full_matrices or rows < 2 * columns or rows * columns**2 < 10 * _DIRECT_WORK:
+        return safe_svd(matrix, full_matrices=full_matrices)
+    return tall_svd(matrix)
+
+
+def _as_given(result: SVD, matrix: Operator | Source) -> SVD:
+    if isinstance(matrix, Operator) or (matrix.template is None and numpy_dtype(result.U) == matrix.dtype):
+        return result
+    values = matrix.result(result.S, np.finfo(matrix.dtype).dtype)
+    return replace(result, U=matrix.result(result.U), S=values, Vh=matrix.result(result.Vh))

@@ -1,0 +1,170 @@
+"""Dense factorisations that hold for any scale, on NumPy arrays and on tensors. Inputs must be finite."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
+from commonsvd.linalg.signs import stable_signs
+
+EPSILON = float(np.finfo(np.float64).eps)
+_QR_ROWS = 1024  # rounding in LAPACK's sums grows with their length, and short panels stay in cache
+_CHOLESKY_CONDITION = 1e5  # of the equilibrated Gram matrix: ten digits of every singular value survive
+
+
+def epsilon(dtype: Any) -> float:
+    return float(np.finfo(dtype).eps)
+
+
+def double(array: Array) -> Array:
+    """The array in double precision, where it is."""
+    return like(array, array, np.result_type(numpy_dtype(array), np.float64))
+
+
+def adjoint(matrix: Array) -> Array:
+    """The conjugate transpose; a view for real matrices."""
+    return matrix.mT.conj()
+
+
+def identity(size: int, model: Array) -> Array:
+    return like(np.eye(size), model)
+
+
+def largest(array: Array) -> float:
+    """The largest magnitude, or NaN if there is one."""
+    if numpy_dtype(array).kind == "c":
+        return float(abs(array).max())
+    return max(float(array.max()), -float(array.min()))
+
+
+def unit_scale(size: float) -> float:
+    """The power of two that brings `size` near one. It is 1 where fourth powers are safe in single precision."""
+    if size == 0 or 2.0**-16 < size < 2.0**16:
+        return 1.0
+    return 2.0 ** min(max(-math.frexp(size)[1], -1000), 1000)
+
+
+def scaled(array: Array, scale: float) -> Array:
+    """`array * scale` for a power of two that single precision may be unable to hold."""
+    if scale == 1:
+        return array
+    if 2.0**-120 < scale < 2.0**120:
+        return array * scale
+    return like(double(array) * scale, array)
+
+
+def length(array: Array) -> float:
+    """The Euclidean norm of all entries, free of overflow and underflow."""
+    scale = unit_scale(largest(array))
+    return float(namespace(array).linalg.norm(double(scaled(array, scale)).reshape(-1))) / scale
+
+
+def rank_cutoff(shape: tuple[int, ...], dtype: Any) -> float:
+    """The share of σ₁ below which a singular value is rounding: that of the entries, or of the factorisation."""
+    side = min(shape[-2:])
+    return max(epsilon(dtype) * (1 + math.sqrt(side)), EPSILON * max(side, 24))
+
+
+def safe_svd(matrix: Array, *, full_matrices: bool = False, compute_uv: bool = True) -> Any:
+    """As `numpy.linalg.svd`, but thin by default, and with the slower driver where the fast one fails."""
+    if is_tensor(matrix):
+        return _tensor_svd(matrix, full_matrices, compute_uv)
+    if matrix.shape[-1] > 2 * matrix.shape[-2]:  # LAPACK reduces tall matrices faster than wide ones
+        result = safe_svd(matrix.mT, full_matrices=full_matrices, compute_uv=compute_uv)
+        return (result[2].mT, result[1], result[0].mT) if compute_uv else result
+    try:
+        return np.linalg.svd(matrix, full_matrices=full_matrices, compute_uv=compute_uv)
+    except np.linalg.LinAlgError:
+        if matrix.ndim == 2:
+            from scipy.linalg import svd
+
+            return svd(matrix, full_matrices=full_matrices, compute_uv=compute_uv, lapack_driver="gesvd")
+    parts = [safe_svd(item, full_matrices=full_matrices, compute_uv=compute_uv) for item in matrix]
+    return tuple(map(np.stack, zip(*parts, strict=True))) if compute_uv else np.stack(parts)
+
+
+def _tensor_svd(matrix: Array, full_matrices: bool, compute_uv: bool) -> Any:
+    linalg = namespace(matrix).linalg
+    real = np.finfo(numpy_dtype(matrix)).dtype
+    try:  # in double precision, as NumPy does, so that both give the same ranks
+        result = (
+            linalg.svd(double(matrix), full_matrices=full_matrices) if compute_uv else linalg.svdvals(double(matrix))
+        )
+    except linalg.LinAlgError:
+        result = safe_svd(to_numpy(matrix), full_matrices=full_matrices, compute_uv=compute_uv)
+    if not compute_uv:
+        return like(result, matrix, real)
+    return like(result[0], matrix), like(result[1], matrix, real), like(result[2], matrix)
+
+
+def descending_eigh(matrix: Array) -> tuple[np.ndarray, Array]:
+    """All eigenvalues of a Hermitian matrix, largest first and on the host, and its eigenvectors as columns."""
+    xp = namespace(matrix)
+    values, vectors = xp.linalg.eigh(double(matrix))
+    return to_numpy(values)[::-1].copy(), xp.asarray(xp.flip(vectors, axis=-1), copy=True)
+
+
+def row_signs(rows: Array) -> Array:
+    """The column of factors that gives each row the standard sign."""
+    host = to_numpy(rows)
+    step = max(1, (1 << 16) // host.shape[-1])  # a few rows at a time stay in cache
+    starts = range(0, max(1, host.shape[-2]), step)
+    return like(np.concatenate([stable_signs(host[..., at : at + step, :].mT).mT for at in starts], axis=-2), rows)
+
+
+def with_signs(left: Array, values: Array, right: Array) -> tuple[Array, Array, Array]:
+    """Singular triplets with the standard signs, which are set in place."""
+    signs, count = row_signs(right), values.shape[-1]
+    right *= signs
+    left[..., :count] *= adjoint(signs[..., :count, :])
+    return left, values, right
+
+
+def equilibrated_cholesky(gram: np.ndarray, condition: float = _CHOLESKY_CONDITION) -> np.ndarray | None:
+    """R with RᴴR = gram, or None unless the columns, scaled to one length, are far from dependent."""
+    squares = gram.diagonal().real
+    if not (np.isfinite(gram).all() and squares.min() > 1e-280):
+        return None
+    lengths = np.sqrt(squares)
+    cosines = gram / lengths / lengths[:, None]
+    try:
+        np.linalg.cholesky(cosines - np.eye(len(gram)) * (np.abs(cosines).sum(axis=0).max() / condition))
+    except np.linalg.LinAlgError:
+        return None
+    return np.linalg.cholesky(cosines, upper=True) * lengths
+
+
+def triangular_factor(rows: Array) -> Array:
+    """The R of a QR factorisation, in double precision. Its error does not grow with the number of rows."""
+    rows = double(rows)
+    if is_tensor(rows):
+        return namespace(rows).linalg.qr(rows, mode="r")[1]
+    width = rows.shape[1]
+    panel = max(_QR_ROWS if width > 16 else _QR_ROWS // 8, 16 * width)
+    while len(rows) >= 2 * panel:
+        whole = len(rows) - len(rows) % panel
+        factors = np.linalg.qr(rows[:whole].reshape(-1, panel, width), mode="r")
+        rows = np.concatenate([factors.reshape(-1, width), rows[whole:]])
+    return np.linalg.qr(rows, mode="r")
+
+
+def compressed(rows: Array) -> Array:
+    """No more rows than columns, with the same singular values and right singular vectors."""
+    if rows.shape[0] <= rows.shape[1]:
+        return rows
+    rows = double(rows)
+    with np.errstate(all="ignore"):
+        factor = equilibrated_cholesky(to_numpy(adjoint(rows) @ rows))
+    return triangular_factor(rows) if factor is None else like(factor, rows)
+
+
+def completed(rows: Array, count: int) -> Array:
+    """Orthonormal rows, followed by further ones until there are `count`."""
+    if len(rows) >= count:
+        return rows
+    extra = like(np.random.default_rng(rows.shape).standard_normal((count - len(rows), rows.shape[1])), rows)
+    xp = namespace(rows)
+    for _ in range(2):
+        extra = adjoint(xp.linalg.qr(adjoint(extra - (extra @ adjoint(rows)) @ rows))[0])
+    return xp.concat([rows, extra])

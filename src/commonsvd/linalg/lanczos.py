@@ -1,0 +1,213 @@
+"""The largest eigenpairs of a Hermitian operator, by block Lanczos with thick restarts."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.memory import require_memory
+from commonsvd.engine.progress import progress
+from commonsvd.errors import ConvergenceWarning
+from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
+from commonsvd.linalg.dense import adjoint, descending_eigh, epsilon, largest, safe_svd, scaled, unit_scale
+
+MAX_ITER = 2000
+_BASIS_BYTES = 512 << 20  # beyond this the basis restarts sooner rather than grow
+
+
+@dataclass
+class Eigenpairs:
+    """`values` descend, `vectors` are columns, and `residuals` are the ‖Mv − λv‖ apart from rounding."""
+
+    values: np.ndarray
+    vectors: Array
+    residuals: np.ndarray
+    n_iter: int = 0
+    converged: bool = True
+
+
+def top_eigenpairs(
+    apply: Callable[[Array], Array],
+    size: int,
+    count: int,
+    *,
+    model: Array = None,
+    tol: float = 1e-6,
+    max_iter: int = MAX_ITER,
+    random_state: Any = 0,
+    block: int = 16,
+    start: Array = None,
+    warn: bool = True,
+) -> Eigenpairs:
+    """The `count` algebraically largest eigenpairs, repeated ones included.
+
+    Args:
+        apply: Multiplies a (size, b) block by the operator.
+        size: The operator's side.
+        count: How many pairs.
+        model: An array or tensor whose dtype and device the blocks take; float64 NumPy by default.
+        tol: Each residual is brought below `tol` times its eigenvalue, or to the rounding of the largest.
+        max_iter: The most calls of `apply`.
+        random_state: Seed of the first block.
+        block: Vectors in each call. More cost more arithmetic and fewer calls.
+        start: Columns near the wanted vectors, to begin from in place of a random block.
+        warn: Whether to warn if `max_iter` is reached.
+    """
+    model = np.empty(0) if model is None else model
+    generator, used = np.random.default_rng(random_state), 0
+    block = block if start is None else start.shape[1]
+    while size > 2 * count + 6 * block:
+        pairs = _Lanczos(apply, size, count, block, model, generator).run(start, tol, max_iter - used)
+        pairs.n_iter = used = used + pairs.n_iter
+        # A block sees no more copies of a value than it has vectors, so a full run of them may hide others.
+        if pairs.converged and _has_full_run(pairs.values, block, tol, epsilon(numpy_dtype(model))):
+            block, start, pairs.converged = min(count, 4 * block), None, False
+            if used < max_iter:
+                continue
+        if warn and not pairs.converged:
+            warn_unconverged(used, tol)
+        return pairs
+    return _from_whole_matrix(apply, size, count, model)
+
+
+def matrix_eigenpairs(matrix: Array, count: int) -> Eigenpairs:
+    """The largest eigenpairs of a Hermitian matrix at hand, to nearly full precision."""
+    size = len(matrix)
+    if size > 200 + 12 * count:
+        pairs = top_eigenpairs(
+            lambda block: (block.mT @ matrix.mT).mT,
+            size, count, model=matrix, tol=1e-11, max_iter=size // 8, block=8, warn=False,
+        )  # fmt: skip
+        if pairs.converged:
+            return pairs
+    values, vectors = descending_eigh(matrix)
+    return Eigenpairs(values[:count], like(vectors[:, :count], matrix), np.zeros(count))
+
+
+def warn_unconverged(steps: int, tol: float) -> None:
+    message = f"the iteration did not reach tol={tol:g} in {steps} steps: raise max_iter or tol"
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+
+def _has_full_run(values: np.ndarray, block: int, tol: float, rounding: float) -> bool:
+    """Whether `block` values in a row are equal, with a smaller one after them."""
+    if len(values) <= block:
+        return False
+    first, last = values[:-block], values[block - 1 : -1]
+    floor = 8 * rounding * np.abs(values).max()
+    close = first - last <= 30 * tol * np.abs(first) + floor
+    return bool((close & (last - values[-1] > tol * np.abs(last) + floor)).any())
+
+
+def _from_whole_matrix(apply: Callable[[Array], Array], size: int, count: int, model: Array) -> Eigenpairs:
+    require_memory(32 * size**2, f"{count} eigenvectors of length {size}", "ask for fewer")
+    starts = range(0, size, 64)
+    columns = [like(apply(like(np.eye(size, min(64, size - at), -at), model)), model) for at in starts]
+    values, vectors = descending_eigh(namespace(model).concat(columns, axis=1))
+    return Eigenpairs(values[:count], like(vectors[:, :count], model), np.zeros(count), len(starts))
+
+
+class _Lanczos:
+    """An orthonormal basis, kept as rows, and the operator projected on it."""
+
+    def __init__(
+        self, apply: Callable[[Array], Array], size: int, count: int, block: int, model: Array, generator: Any
+    ) -> None:
+        self.apply, self.count, self.block, self.generator = apply, count, block, generator
+        dtype = numpy_dtype(model)
+        roomy = min(4 * count + 20 * block, _BASIS_BYTES // (size * dtype.itemsize), size - 2 * block)
+        self.capacity = max(roomy, 2 * count + 4 * block)
+        needed = (self.capacity + 2 * count + 4 * block) * size * dtype.itemsize
+        require_memory(needed, f"Iterating on {count} vectors of length {size}", "ask for fewer")
+        self.basis = namespace(model).empty((self.capacity + block, size), dtype=model.dtype, device=model.device)
+        self.projected = np.zeros((self.capacity, self.capacity), np.result_type(dtype, np.float64))
+        self.rounding = epsilon(dtype)
+        self.filled = 0  # rows that the operator has been applied to; the next block follows them
+        self.coupled = 0  # the first row with which the next product overlaps by more than rounding
+        self.scale = self.norm = 0.0
+
+    def run(self, start: Array, tol: float, max_iter: int) -> Eigenpairs:
+        first = self._random(self.block) if start is None else like(start.mT, self.basis)
+        self._append(first, 0.0)
+        count, due, steps = self.count, self.count, 0
+        with progress("Iterating", None) as advance:
+            while True:
+                coupling = self._step()
+                steps += 1
+                advance(1)
+                full = self.filled + self.block > self.capacity
+                if self.filled < count or not (full or self.filled >= due or steps >= max_iter):
+                    continue
+                values, vectors = descending_eigh(self.projected[: self.filled, : self.filled])
+                residuals = np.linalg.norm(vectors[-self.block :, :count].T @ coupling, axis=1)
+                allowed = np.maximum(tol * np.abs(values[:count]), self.rounding * np.abs(values).max())
+                if not (open_pairs := int((residuals > allowed).sum())) or steps >= max_iter:
+                    found = self._combined(vectors[:, :count]).mT
+                    return Eigenpairs(values[:count] / self.scale, found, residuals / self.scale, steps, not open_pairs)
+                if full:
+                    self._restart(values, vectors)
+                due = self.filled + self._patience(open_pairs)
+
+    def _patience(self, open_pairs: int) -> int:
+        """How many vectors to add before the next test, which for short vectors costs more than a step."""
+        affordable = 8 * self.filled**2 // self.basis.shape[1]
+        return max(min(affordable, self.filled // 4), min(open_pairs, self.filled // 4) if affordable else 0)
+
+    def _step(self) -> np.ndarray:
+        """Apply the operator to the newest block, and return the product's coordinates in the block after it."""
+        begin, end = self.filled, self.filled + self.block
+        product = like(self.apply(self.basis[begin:end].mT), self.basis).mT
+        self.scale = self.scale or unit_scale(largest(product))
+        product, near = self._without(scaled(product, self.scale), self.coupled, end)
+        product, overlaps = self._without(product, 0, end)
+        overlaps[:, self.coupled :] += near
+        self.projected[begin:end, :end] = overlaps.conj()  # the lower triangle, which is what eigh reads
+        self.norm = max(self.norm, float(np.abs(overlaps).max()))
+        self.filled, self.coupled = end, begin
+        return self._append(product, self.norm)
+
+    def _without(self, rows: Array, begin: int, end: int) -> tuple[Array, np.ndarray]:
+        """`rows` less their part in a run of the basis, and that part's coordinates."""
+        known = self.basis[begin:end]
+        overlaps = (known @ adjoint(rows)).mT.conj()
+        return rows - overlaps @ known, to_numpy(overlaps).astype(self.projected.dtype)
+
+    def _append(self, rows: Array, norm: float) -> np.ndarray:
+        """Make an orthonormal block that spans `rows` the next one, and return their coordinates in it."""
+        squares, axes = np.linalg.eigh(to_numpy(rows @ adjoint(rows)).astype(self.projected.dtype))
+        if squares[0] > max(math.sqrt(self.rounding) * squares[-1], (1e3 * self.rounding * norm) ** 2):
+            fresh = like(adjoint(axes / np.sqrt(squares)), rows) @ rows
+            coordinates = axes * np.sqrt(squares)
+            if squares[0] < 0.01 * squares[-1]:
+                fresh = self._polished(fresh, self.filled if squares[0] < 1e-4 * squares[-1] else 0)
+                coordinates = to_numpy(rows @ adjoint(fresh))
+        else:  # some directions are exhausted, and random ones take their place
+            _, lengths, fresh = safe_svd(rows)
+            kept = int((to_numpy(lengths) > self.rounding * max(norm, float(lengths[0])) / 8).sum())
+            fresh = namespace(rows).concat([fresh[:kept], self._random(self.block - kept)])
+            for _ in range(2):
+                fresh = namespace(rows).linalg.qr(self._without(fresh, 0, self.filled)[0].mT)[0].mT
+            coordinates = to_numpy(rows @ adjoint(fresh))
+        self.basis[self.filled : self.filled + self.block] = fresh
+        return coordinates
+
+    def _polished(self, rows: Array, against: int) -> Array:
+        rows = self._without(rows, 0, against)[0] if against else rows
+        lower = np.linalg.cholesky(to_numpy(rows @ adjoint(rows)))
+        return like(np.linalg.inv(lower), rows) @ rows
+
+    def _restart(self, values: np.ndarray, vectors: np.ndarray) -> None:
+        kept = self.count + (self.filled - self.count) // 3
+        self.basis[:kept] = self._combined(vectors[:, :kept])
+        self.basis[kept : kept + self.block] = self.basis[self.filled : self.filled + self.block]
+        self.projected[:kept, :kept] = np.diag(values[:kept])
+        self.filled, self.coupled = kept, 0
+
+    def _combined(self, coefficients: np.ndarray) -> Array:
+        return like(coefficients.T, self.basis) @ self.basis[: self.filled]
+
+    def _random(self, count: int) -> Array:
+        return like(self.generator.standard_normal((count, self.basis.shape[1]), np.float32), self.basis)

@@ -1,0 +1,183 @@
+"""A matrix as the products that truncated methods need, whether it is dense, streamed or only a function."""
+
+import math
+import sys
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.arrays import ArraySource
+from commonsvd.engine.checks import check_shape, require_finite, working_dtype
+from commonsvd.engine.memory import require_memory
+from commonsvd.engine.source import Source
+from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
+from commonsvd.linalg.dense import adjoint, compressed, double, largest, length, scaled, unit_scale
+
+
+def is_operator(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("scipy.sparse.linalg"), "LinearOperator", ()))
+
+
+def exact_products(array: Array) -> Array:
+    """`array`, in double precision if the caller has let torch round single-precision products to three digits."""
+    if not is_tensor(array):
+        return array
+    matmul = sys.modules["torch"].backends.cuda.matmul
+    rounded = matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32
+    return double(array) if rounded else array
+
+
+def in_memory(source: Source) -> Array | None:
+    """The source's values, not yet checked, if they lie where the work is done and need no reading."""
+    data = source.data if isinstance(source, ArraySource) else None
+    if is_tensor(data):
+        return like(data.detach(), data, source.dtype) if source.on_device else like(data, np.empty(0, source.dtype))
+    if source.on_device or not isinstance(data, np.ndarray) or np.ma.isMaskedArray(data):
+        return None
+    if isinstance(data, np.memmap) and data.dtype != source.dtype:
+        return None
+    return np.asarray(data, source.dtype)
+
+
+def gathered(source: Source) -> Array:
+    """All of a source's values, checked, and on the device if they are there already."""
+    if (values := in_memory(source)) is None:
+        return source.load()
+    require_finite(values, source.name)
+    return values
+
+
+class Operator(ABC):
+    """`scale` times the user's matrix. The scale is a power of two that keeps squares representable."""
+
+    shape: tuple[int, int]
+    model: Array  # an empty array with the dtype and the device of the blocks
+    scale = 1.0
+    block = 8  # vectors that one pass over the matrix handles for little more than the cost of one
+    gram_side = 0  # up to this side, forming AᴴA costs less than iterating for even one vector
+    transposable = True
+
+    @abstractmethod
+    def times(self, block: Array) -> Array: ...
+
+    @abstractmethod
+    def adjoint_times(self, block: Array) -> Array: ...
+
+    @abstractmethod
+    def norm(self) -> float:
+        """The Frobenius norm."""
+
+    def normal(self, block: Array) -> Array:
+        return self.adjoint_times(self.times(block))
+
+    def gram(self) -> Array:
+        return self.adjoint_times(self.dense())
+
+    def dense(self) -> Array:
+        require_memory(24 * math.prod(self.shape), f"So many components of a {self.shape} matrix", "ask for fewer")
+        return self.times(like(np.eye(self.shape[1]), self.model))
+
+    def unscaled(self) -> Array:
+        """The user's matrix, dense."""
+        wide = self.shape[0] < self.shape[1]
+        return scaled(adjoint(self.adjoint().dense()) if wide else self.dense(), 1 / self.scale)
+
+    def factor(self) -> Array:
+        """A few rows with the matrix's singular values and right singular vectors."""
+        return compressed(self.dense())
+
+    def adjoint(self) -> "Operator":
+        return _Adjoint(self)
+
+
+class _Adjoint(Operator):
+    def __init__(self, original: Operator) -> None:
+        self.original, self.model, self.scale, self.block = original, original.model, original.scale, original.block
+        self.shape = (original.shape[1], original.shape[0])
+
+    def times(self, block: Array) -> Array:
+        return self.original.adjoint_times(block)
+
+    def adjoint_times(self, block: Array) -> Array:
+        return self.original.times(block)
+
+    def norm(self) -> float:
+        return self.original.norm()
+
+
+class DenseOperator(Operator):
+    block = 16
+    gram_side = 300
+
+    def __init__(self, matrix: Array, name: str = "A") -> None:
+        matrix = exact_products(matrix)
+        if not is_tensor(matrix) and not matrix.flags.forc:
+            matrix = np.ascontiguousarray(matrix)
+        self.squares = _sum_of_squares(matrix)
+        if not 2.0**-32 < self.squares < (2.0**64 if numpy_dtype(matrix).char in "fF" else 2.0**400):
+            require_finite(matrix, name)
+            self.scale = unit_scale(largest(matrix))
+            matrix = scaled(matrix, self.scale)
+            self.squares = _sum_of_squares(matrix)
+        self.matrix, self.shape, self.model = matrix, tuple(matrix.shape), matrix[:0, 0]
+
+    def times(self, block: Array) -> Array:
+        return (block.mT @ self.matrix.mT).mT
+
+    def adjoint_times(self, block: Array) -> Array:
+        return adjoint(adjoint(block) @ self.matrix)
+
+    def norm(self) -> float:
+        return math.sqrt(self.squares)
+
+    def gram(self) -> Array:
+        return adjoint(self.matrix) @ self.matrix
+
+    def dense(self) -> Array:
+        return self.matrix
+
+    def adjoint(self) -> Operator:
+        other = object.__new__(DenseOperator)
+        vars(other).update(vars(self), matrix=adjoint(self.matrix), shape=self.shape[::-1])
+        return other
+
+
+def _sum_of_squares(matrix: Array) -> float:
+    if is_tensor(matrix):
+        return float(double(namespace(matrix).linalg.vector_norm(matrix, axis=1)).square().sum())
+    flat = matrix.ravel(order="K")
+    step = len(flat) if flat.dtype.char in "dD" else 1 << 14  # a long sum in single precision loses digits
+    return sum(float(np.vdot(part := flat[at : at + step], part).real) for at in range(0, len(flat), step))
+
+
+class FunctionOperator(Operator):
+    """A SciPy `LinearOperator`."""
+
+    def __init__(self, linear: Any, name: str = "A") -> None:
+        check_shape(linear.shape, 2, name)
+        self.linear, self.name, self.shape = linear, name, linear.shape
+        self.model = np.empty(0, working_dtype(linear.dtype, name, allow_complex=True))
+        probe = self.times(like(np.random.default_rng(0).standard_normal((self.shape[1], 1)), self.model))
+        self.scale = unit_scale(largest(probe))
+        try:
+            linear.rmatmat(scaled(probe, self.scale))
+        except (NotImplementedError, TypeError) as error:
+            raise InputError(f"{name} cannot multiply by its transpose: give the operator an rmatvec") from error
+
+    def _checked(self, product: Any) -> np.ndarray:
+        require_finite(product := to_numpy(product), f"({self.name} @ block)")
+        return like(scaled(product, self.scale), self.model)
+
+    def times(self, block: Array) -> Array:
+        return self._checked(self.linear.matmat(np.array(block, order="C")))
+
+    def adjoint_times(self, block: Array) -> Array:
+        return self._checked(self.linear.rmatmat(np.array(block, order="C")))
+
+    def norm(self) -> float:
+        side = min(self.shape)
+        product = self.times if side == self.shape[1] else self.adjoint_times
+        blocks = (like(np.eye(side, min(64, side - at), -at), self.model) for at in range(0, side, 64))
+        return math.hypot(*(length(product(block)) for block in blocks))

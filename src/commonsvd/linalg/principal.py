@@ -1,0 +1,93 @@
+"""Principal axes, and the coordinates of rows along them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.source import Chunk, Source
+from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
+from commonsvd.linalg.dense import double
+from commonsvd.linalg.operators import exact_products
+from commonsvd.linalg.sparse import split_shift
+from commonsvd.linalg.streamed import flat_rows
+
+
+@dataclass(eq=False)
+class Principal:
+    """The result of a PCA. Only `axes` has the input's dtype and device; the rest is float64 on the host.
+
+    Attributes:
+        mean: The mean row.
+        axes: Orthonormal rows, by falling variance.
+        singular_values: Those of the centred rows; exactly zero for a component that is only rounding.
+        norm: The Frobenius norm of the centred rows.
+        count: The number of rows.
+        freedom: What sums of squares are divided by: `count` − 1, or its counterpart for unequal weights.
+        residual: A bound on the relative error of the singular values, where they were iterated for.
+        remainder: The other axes times their singular values, where they are known. More rows can then be added.
+    """
+
+    mean: np.ndarray
+    axes: Array
+    singular_values: np.ndarray
+    norm: float
+    count: int
+    freedom: float
+    residual: float = 0.0
+    remainder: np.ndarray | None = None
+
+    @property
+    def deviations(self) -> np.ndarray:
+        return self.singular_values / math.sqrt(self.freedom or 1)
+
+    @property
+    def variances(self) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return self.deviations**2
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each component's share of the total variance."""
+        return (self.singular_values / (self.norm or 1)) ** 2
+
+    def scores(self, rows: Source | Any, whiten: bool = False) -> Array:
+        """The coordinates of a source's flattened items, or of the rows of a checked CSR matrix."""
+        weights, factors = self.axes.mT, self._whitening() if whiten else None
+        if not isinstance(rows, Source):
+            rows, shift = split_shift(rows, self.mean)
+            scores = rows @ like(weights, rows.data) - like(shift @ to_numpy(weights), rows.data)
+            return scores if factors is None else like(scores * factors, scores)
+        # Rows far from zero are shifted first. What rounding leaves of the mean is taken off afterwards.
+        far = float(np.abs(self.mean).max()) > 8 * float(self.deviations[-1])
+        shift = self.mean.astype(rows.dtype) if far else np.zeros(1)
+        offset = (self.mean - shift) @ to_numpy(weights) if not far or rows.dtype == np.float32 else np.zeros(1)
+
+        def project(chunk: Chunk) -> Array:
+            values = flat_rows(chunk)
+            scores = (values - like(shift, values) if far else values) @ like(weights, values)
+            scores -= like(offset, scores)
+            return scores if factors is None else scores * like(factors, scores, np.float64)
+
+        width = len(self.mean) * rows.dtype.itemsize
+        return rows.map(project, (len(self.axes),), chunk_bytes=max(2 << 20, min(128 * width, 32 << 20)))
+
+    def rows(self, scores: Source, whiten: bool = False) -> Array:
+        """The rows that have these coordinates."""
+
+        def expand(chunk: Chunk) -> Array:
+            values = exact_products(chunk.values)
+            values = like(double(values) * like(self.deviations, values, float), values) if whiten else values
+            return values @ like(self.axes, values) + like(self.mean, values)
+
+        chunk_bytes = max((4 << 20) // len(self.mean), 512) * len(self.axes)
+        return scores.map(expand, (len(self.mean),), chunk_bytes=chunk_bytes)
+
+    def typed(self, values: Any) -> Array:
+        """Numbers in the dtype and on the device of the axes."""
+        with np.errstate(over="ignore"):
+            return like(np.asarray(values).astype(numpy_dtype(self.axes)), self.axes)
+
+    def _whitening(self) -> np.ndarray:
+        return np.divide(1, self.deviations, out=np.zeros(len(self.axes)), where=self.deviations > 0)

@@ -1,0 +1,189 @@
+"""The leading singular triplets of an operator, by the cheapest route that is accurate enough for them."""
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.checks import check_count, check_positive
+from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
+from commonsvd.linalg.dense import (
+    adjoint,
+    descending_eigh,
+    double,
+    epsilon,
+    equilibrated_cholesky,
+    rank_cutoff,
+    safe_svd,
+)
+from commonsvd.linalg.lanczos import MAX_ITER, Eigenpairs, matrix_eigenpairs, top_eigenpairs, warn_unconverged
+from commonsvd.linalg.operators import DenseOperator, Operator
+from commonsvd.linalg.result import SVD
+
+_ORTHOGONAL = 2e-12  # left vectors that cannot be further from orthogonal than this are not corrected
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """When an iteration ends, and the seed that it starts from."""
+
+    tol: float = 1e-6
+    max_iter: int = MAX_ITER
+    random_state: Any = 0
+
+    def __post_init__(self) -> None:
+        check_positive(self.tol, "tol")
+        check_count(self.max_iter, "max_iter")
+
+    def generator(self) -> np.random.Generator:
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(1 << 30)
+        if not isinstance(seed, np.random.Generator):
+            seed = check_count(0 if seed is None else seed, "random_state", least=0)
+        return np.random.default_rng(seed)
+
+
+def check_rank(rank: Any, most: int | None, name: str = "rank") -> int | float:
+    """A count of components, or a share of the energy."""
+    if isinstance(rank, Integral):
+        return check_count(rank, name, most=most)
+    if isinstance(rank, Real) and 0 < float(rank) < 1:
+        return float(rank)
+    raise InputError(f"{name} is {rank!r}: pass a whole number, or a share of the energy between 0 and 1")
+
+
+def count_for_share(values: np.ndarray, norm: float, share: float) -> int | None:
+    """The fewest singular values whose squares make up `share` of norm², or None if these are too few."""
+    if norm == 0:
+        return 1
+    reached = np.cumsum((values.astype(np.float64) / norm) ** 2) >= share * (1 - 8 * epsilon(values.dtype))
+    return int(np.argmax(reached)) + 1 if reached.any() else None
+
+
+def truncated_svd(matrix: Operator, rank: int | float, stopping: Stopping) -> SVD:
+    """The leading triplets, with arbitrary signs."""
+    if matrix.transposable and matrix.shape[0] < matrix.shape[1]:
+        result = truncated_svd(matrix.adjoint(), rank, stopping)
+        return replace(result, U=adjoint(result.Vh), Vh=adjoint(result.U))
+    route = _Route(matrix, stopping)
+    pairs = route.right_vectors(rank) if isinstance(rank, int) else route.vectors_for_share(rank)
+    if not pairs.converged:
+        warn_unconverged(pairs.n_iter, stopping.tol)
+    left, values, right = restricted_svd(matrix, pairs)
+    return SVD(left, _unscaled(values, matrix), right, _residual(pairs, matrix), pairs.n_iter, pairs.converged)
+
+
+def tall_svd(dense: Array) -> tuple[Array, Array, Array]:
+    """The thin SVD of a tall matrix. The Gram matrix only chooses a basis, so this is as accurate as LAPACK."""
+    matrix = DenseOperator(double(dense))
+    squares, vectors = descending_eigh(matrix.gram())
+    if squares[-1] <= 1e-12 * squares[0]:
+        return safe_svd(dense)
+    left, values, right = restricted_svd(matrix, Eigenpairs(np.sqrt(squares), vectors, squares * 0), exact=True)
+    return like(left, dense), like(values / matrix.scale, dense, np.finfo(numpy_dtype(dense)).dtype), like(right, dense)
+
+
+def _unscaled(values: np.ndarray, matrix: Operator) -> Array:
+    with np.errstate(over="ignore"):
+        return like(values / matrix.scale, matrix.model, np.finfo(numpy_dtype(matrix.model)).dtype)
+
+
+def _residual(pairs: Eigenpairs, matrix: Operator) -> float:
+    """The largest relative residual among values that are not rounding themselves."""
+    seen = pairs.values > pairs.values[0] * rank_cutoff(matrix.shape, numpy_dtype(matrix.model))
+    return float(np.max(pairs.residuals[seen] / pairs.values[seen], initial=0.0))
+
+
+class _Route:
+    """Finds right singular vectors, as `Eigenpairs` whose values are the σ and whose residuals are ‖Aᴴu − σv‖."""
+
+    def __init__(self, matrix: Operator, stopping: Stopping) -> None:
+        self.matrix, self.stopping = matrix, stopping
+        self.rounding = epsilon(numpy_dtype(matrix.model))
+        self.gram: Array = None
+
+    def vectors_for_share(self, share: float) -> Eigenpairs:
+        most, norm = min(self.matrix.shape), self.matrix.norm()
+        count = min(most, 16)
+        while True:
+            count = most if self._is_narrow(count) and most <= 200 + 12 * count else count
+            pairs = self._from_squares(count)
+            if (enough := count_for_share(pairs.values, norm, share)) or count == most:
+                break
+            missing = share * norm**2 - float(np.sum(pairs.values**2))
+            fewest = missing / max(float(pairs.values[-1]) ** 2, missing / most)  # later values are no larger
+            count = min(most, 2 * (count + math.ceil(fewest)))
+        kept = slice(enough or count)
+        pairs = replace(
+            pairs, values=pairs.values[kept], vectors=pairs.vectors[:, kept], residuals=pairs.residuals[kept]
+        )
+        return self._resolved(pairs)
+
+    def right_vectors(self, count: int) -> Eigenpairs:
+        return self._resolved(self._from_squares(count))
+
+    def _is_narrow(self, count: int) -> bool:
+        rows, side = self.matrix.shape
+        return bool(self.matrix.gram_side) and side <= min(self.matrix.gram_side + 12 * count, 2 * rows)
+
+    def _iterate(self, apply: Any, size: int, count: int) -> Eigenpairs:
+        stopping, block = self.stopping, self.matrix.block
+        return top_eigenpairs(
+            apply, size, count, model=self.matrix.model, tol=stopping.tol, max_iter=stopping.max_iter,
+            random_state=stopping.generator(), block=min(block, max(block // 2, count + 2)), warn=False,
+        )  # fmt: skip
+
+    def _from_squares(self, count: int) -> Eigenpairs:
+        if self._is_narrow(count):
+            self.gram = self.matrix.gram() if self.gram is None else self.gram
+            pairs = matrix_eigenpairs(self.gram, count)
+        else:
+            pairs = self._iterate(self.matrix.normal, self.matrix.shape[1], count)
+        floor = self.rounding * abs(pairs.values[0])
+        values = np.sqrt(np.maximum(pairs.values, 0))
+        return replace(pairs, values=values, residuals=(pairs.residuals + floor) / np.maximum(values, 1e-150))
+
+    def _resolved(self, pairs: Eigenpairs) -> Eigenpairs:
+        """`pairs`, or better ones if squaring has brought the smallest too near the rounding of the largest."""
+        first, last, count = pairs.values[0], pairs.values[-1], len(pairs.values)
+        # In single precision the values are mended afterwards: their error is the square of the vectors'.
+        allowed = min(self.stopping.tol / 10, 1e-7) if self.rounding < 1e-10 else 2e-4
+        if self.rounding * first**2 <= allowed * last**2 or first <= 10 * last:
+            return pairs
+        rows, side = self.matrix.shape
+        if self._is_narrow(count) or side <= 6 * count + 100:
+            _, values, right = safe_svd(self.matrix.factor())
+            values, vectors = to_numpy(values[:count]), like(adjoint(right[:count]), self.matrix.model)
+            return Eigenpairs(values.astype(np.float64), vectors, np.full(count, self.rounding * first), pairs.n_iter)
+        # The eigenvalues of [[0, A], [Aᴴ, 0]] are ±σ, so nothing is squared.
+        matrix, xp = self.matrix, namespace(self.matrix.model)
+        both = self._iterate(
+            lambda block: xp.concat([matrix.times(block[rows:]), matrix.adjoint_times(block[:rows])]),
+            rows + side,
+            count,
+        )
+        vectors = xp.linalg.qr(both.vectors[rows:])[0]
+        residuals = math.sqrt(2) * both.residuals + self.rounding * first
+        return Eigenpairs(np.abs(both.values), vectors, residuals, pairs.n_iter + both.n_iter, both.converged)
+
+
+def restricted_svd(matrix: Operator, pairs: Eigenpairs, *, exact: bool = False) -> tuple[Array, np.ndarray, Array]:
+    """The SVD of the matrix restricted to the right vectors found. This step squares nothing."""
+    values, right = pairs.values, pairs.vectors
+    rounding = epsilon(numpy_dtype(right))
+    if not exact and rounding * values[0] ** 2 < _ORTHOGONAL * values[-1] ** 2:
+        return matrix.times(right / like(values, right)), values, adjoint(right)
+    image = matrix.times(right)
+    factor = equilibrated_cholesky(
+        to_numpy(adjoint(image) @ image).astype(np.result_type(numpy_dtype(image), float)), 4
+    )
+    if factor is None or values[-1] < 100 * rounding * values[0]:
+        left, values, turn = safe_svd(image)
+        return left, to_numpy(values).astype(np.float64), turn @ adjoint(right)
+    inner, values, turn = safe_svd(factor)
+    left = (like(np.linalg.solve(factor, inner).T, image) @ image.mT).mT
+    return left, values, like(turn, right) @ adjoint(right)
