@@ -1,5 +1,6 @@
 """Options that several commands share, so that they have one name and one meaning."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,8 @@ Separator = Annotated[str | None, Option(help="What separates a table's fields. 
 Decimal = Annotated[str | None, Option(help="A table's decimal mark, '.' or ','. Found from the file by default.")]
 Encoding = Annotated[str | None, Option(help="Encoding of a text file. Found from the file by default.")]
 Missing = Annotated[str | None, Option(help="A value that marks a gap in a table, such as -200.")]
+Skip = Annotated[int | None, Option(help="Lines above a table to leave out. Found from the file by default.")]
+Blocks = Annotated[str | None, Option(metavar="SIZE", help="Cut images or matrices into blocks: 8, or 8x16.")]
 Device = Annotated[str, Option(help="cpu, or cuda to stream the data through a GPU.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")]
 Seed = Annotated[int, Option(help="Seed of the random numbers.")]
@@ -36,3 +39,12 @@ def parse_rank(text: str | None, name: str = "--rank") -> int | float | tuple[in
         return int(text) if text.strip().lstrip("-").isdigit() else float(text)
     except ValueError:
         raise InputError(f"{name} is {text!r}: give a count (5), a pair (5,3) or a share of the energy (0.9)") from None
+
+
+def parse_blocks(text: str | None) -> tuple[int, int] | None:
+    """`8` is a square, and `8x16` or `8,16` is rows by columns."""
+    if text is None:
+        return None
+    if not (sides := re.fullmatch(r"\s*([1-9]\d*)(?:\s*[xX×,]\s*([1-9]\d*))?\s*", text)):
+        raise InputError(f"--blocks is {text!r}: give a side (8), or rows and columns (8x16)")
+    return int(sides[1]), int(sides[2] or sides[1])

@@ -1,0 +1,43 @@
+"""The options that say how to read a file, added to a command in one line."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from commonsvd.cli import options
+from commonsvd.cli.report import Report
+
+Reading: TypeAlias = dict[str, Any]
+
+_OPTIONS = {
+    "key": options.Key,
+    "columns": options.Columns,
+    "header": options.Header,
+    "separator": options.Separator,
+    "decimal": options.Decimal,
+    "encoding": options.Encoding,
+    "missing": options.Missing,
+    "skip": options.Skip,
+}
+
+
+def reading_options(*names: str) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
+    """Replace a command's parameter `reading` by these options, or by all. It receives them as a dictionary."""
+    chosen = names or tuple(_OPTIONS)
+
+    def extend(function: Callable[..., Report]) -> Callable[..., Report]:
+        @functools.wraps(function)
+        def run(**given: Any) -> Report:
+            reading = {name: given.pop(name, None) for name in chosen}
+            return function(reading=reading, **given)
+
+        own = [parameter for name, parameter in inspect.signature(function).parameters.items() if name != "reading"]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=_OPTIONS[name], default=None)
+            for name in chosen
+        ]
+        run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        return run
+
+    return extend

@@ -1,0 +1,95 @@
+"""From a column of text cells to numbers."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+GAPS = frozenset(["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", "–", "—", "."])
+_SPACES = " \u00a0\u202f\u2009'’"
+
+
+def _grammar(mark: str, thousands: str) -> str:
+    whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}{_SPACES}][0-9]{{3}})+"
+    return f"^[-+−]?(?:(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eEdD][-+−]?[0-9]+)?|(?i:inf|infinity))$"
+
+
+_NUMBER = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+_EITHER = re.compile("|".join(_NUMBER.values()))
+# Amounts such as (1.5), 1.5-, $1.50 and 15%: not read, but a column of them is no column of labels either.
+_DECORATED = r"^[-+(<>~]?[$€£¥]? ?-?\p{Nd}[\p{Nd}.,． ]*[-)%$€£¥]?$"
+
+
+def is_number(cell: str) -> bool:
+    return _EITHER.match(cell) is not None
+
+
+def is_word(cell: str) -> bool:
+    """Whether a cell is neither a number nor a gap."""
+    return cell.lower() not in GAPS and not is_number(cell)
+
+
+def is_text(column: Any) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def is_numeric(column: Any) -> bool:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(kind(column.type) for kind in kinds)
+
+
+def flags(condition: Any) -> np.ndarray:
+    return np.asarray(pc.fill_null(condition, False))
+
+
+def blank(column: Any) -> np.ndarray:
+    empty = np.asarray(pc.is_null(column)) if column.null_count else np.zeros(len(column), bool)
+    return empty | flags(pc.equal(column, "")) if is_text(column) else empty
+
+
+def decimal_marks(column: Any) -> str:
+    """The marks that some cell can only be read with; or "?." or "?," if there is nothing but the like of 1,234."""
+    marked = column.filter(pc.or_(pc.match_substring(column, "."), pc.match_substring(column, ",")))
+    point, comma = (flags(pc.match_substring_regex(marked, _NUMBER[mark])) for mark in ".,")
+    certain = "." * bool((point & ~comma).any()) + "," * bool((comma & ~point).any())
+    if certain or not point.any():
+        return certain
+    return "?," if pc.any(pc.match_substring(marked.filter(point), ",")).as_py() else "?."
+
+
+def to_numbers(column: Any, mark: str, missing: Collection[str] = ()) -> tuple[np.ndarray, np.ndarray]:
+    """float64 values with NaN for gaps, and which cells are neither numbers nor gaps."""
+    words = np.zeros(len(column), bool)
+    values = None
+    if mark == "." or not is_text(column):
+        with suppress(pa.ArrowInvalid):
+            values = np.asarray(pc.cast(column, pa.float64(), safe=False))
+    if values is None:
+        good = pc.match_substring_regex(column, _NUMBER[mark])
+        gaps = pa.array([*GAPS, *(word.lower() for word in missing)])
+        words = ~flags(good) & ~flags(pc.is_in(pc.utf8_lower(column), gaps)) & ~blank(column)
+        values = np.asarray(pc.cast(_plain(pc.if_else(good, column, None), mark), pa.float64()))
+    for code in filter(is_number, missing):
+        values = np.where(values == float(code.replace(",", ".").replace("−", "-")), np.nan, values)
+    return values, words
+
+
+def _plain(numbers: Any, mark: str) -> Any:
+    numbers = pc.replace_substring_regex(numbers, f"[{'.,'.replace(mark, '')}{_SPACES}]", "")
+    for written, plain in ((",", "."), ("−", "-"), ("D", "e"), ("d", "e")):
+        numbers = pc.replace_substring(numbers, written, plain)
+    return numbers
+
+
+def meant_as_numbers(column: Any, values: np.ndarray, words: np.ndarray) -> bool:
+    """Whether a column with some words in it is one of numbers with faults, and not one of labels."""
+    numbers = np.count_nonzero(~np.isnan(values))
+    amounts = np.count_nonzero(flags(pc.match_substring_regex(column, _DECORATED)) & words)
+    signed = pc.any(pc.match_substring_regex(column.filter(words), "[$€£¥%()]")).as_py()
+    if not numbers and not signed:  # dates and times such as 18.00.00
+        return False
+    return bool(numbers + amounts >= np.count_nonzero(words) - amounts)

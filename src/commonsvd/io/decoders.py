@@ -1,0 +1,164 @@
+"""Pixels from Pillow and tifffile, without the losses that each has by default."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.memory import format_bytes
+from commonsvd.errors import InputError
+
+FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".tif": "TIFF", ".tiff": "TIFF", ".gif": "GIF"}
+FORMATS |= {".bmp": "BMP", ".webp": "WEBP"} | dict.fromkeys((".pgm", ".ppm", ".pbm", ".pnm"), "PPM")
+
+_ORIENTATION, _BITS, _SUBFILE = 274, 258, 254  # TIFF and EXIF tags
+# Pillow keeps the high bytes of 16-bit colour. Decoding again with these layouts gives the low bytes.
+_LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
+
+
+@dataclass
+class ImageInfo:
+    path: Path
+    pages: list[tuple[int, int]]  # height and width, upright
+    dtype: np.dtype
+    transparent: bool
+    frames: list[int]  # where the pages are in the file, which may also hold thumbnails
+    plain_tiff: bool = False
+
+
+def describe(path: Path) -> ImageInfo:
+    if FORMATS.get(path.suffix.lower()) == "TIFF" and (info := _describe_tiff(path)):
+        return info
+    pages, dtypes, transparent = {}, set(), False
+    with _open(path) as image:
+        for frame in range(1 if image.format == "MPO" else getattr(image, "n_frames", 1)):  # MPO adds previews
+            image.seek(frame)
+            if image.format == "TIFF" and frame and image.tag_v2.get(_SUBFILE, 0) & 1:
+                continue
+            pages[frame] = image.size if _is_sideways(image) else image.size[::-1]
+            dtypes.add(_dtype(image, path))
+            transparent |= image.has_transparency_data
+    return ImageInfo(path, list(pages.values()), _one_depth(dtypes, path), transparent, list(pages))
+
+
+def _one_depth(dtypes: set[Any], path: Path) -> np.dtype:
+    if len(dtypes) > 1:
+        raise InputError(f"{path} has pages of {' and '.join(sorted(map(str, dtypes)))}: save them at one depth")
+    return dtypes.pop()
+
+
+def _describe_tiff(path: Path) -> ImageInfo | None:
+    """tifffile reads every depth. Palettes, turned pages and some compressions are left to Pillow."""
+    from tifffile import TIFF, TiffFile
+
+    with path.open("rb") as handle:
+        if handle.read(2) not in (b"II", b"MM"):
+            return None
+    with TiffFile(path) as file:
+        pages = {frame: page for frame, page in enumerate(file.pages) if not (frame and page.is_reduced)}
+        if (declared := (file.imagej_metadata or {}).get("images", 0)) > len(pages) * pages[0].samplesperpixel:
+            raise InputError(f"{path} declares {declared} pages but lists {len(pages)}: save it again, as BigTIFF")
+        for page in pages.values():
+            alpha = tuple(page.extrasamples) == (2,)
+            plain = (page.photometric, page.samplesperpixel - alpha) in ((1, 1), (2, 3)) and page.imagedepth == 1
+            readable = page.compression in TIFF.DECOMPRESSORS and page.predictor != 3
+            if not (plain and readable and page.bitspersample % 8 == 0 and page.tags.valueof(_ORIENTATION, 1) == 1):
+                return None
+    sizes = [(page.imagelength, page.imagewidth) for page in pages.values()]
+    dtype = _one_depth({page.dtype for page in pages.values()}, path)
+    return ImageInfo(path, sizes, dtype, any(page.extrasamples for page in pages.values()), list(pages), True)
+
+
+def _open(path: Path) -> Any:
+    from PIL import Image
+
+    try:
+        return Image.open(path, formats=list(dict.fromkeys(FORMATS.values())))
+    except Image.DecompressionBombError as error:
+        pixels, limit = map(int, re.findall(r"\d+", str(error))[:2])
+        raise InputError(
+            f"{path} declares {pixels:,} pixels, which would need {format_bytes(8 * pixels)} of memory to work on, "
+            f"and the limit is {limit:,}: check the file, or save it as uncompressed TIFF"
+        ) from error
+
+
+def _is_sideways(image: Any) -> bool:
+    from PIL import Image
+
+    # Pillow turns TIFF pages itself. The base method reads the header only, where PNG's would decode the picture.
+    return image.format != "TIFF" and Image.Image.getexif(image).get(_ORIENTATION) in (5, 6, 7, 8)
+
+
+def _deep_layout(image: Any) -> str | None:
+    return image.tile[0].args if image.format == "PNG" and image.tile and image.tile[0].args in _LOW_BYTES else None
+
+
+def _dtype(image: Any, path: Path) -> np.dtype:
+    if image.mode.startswith("I;16") or _deep_layout(image) or (image.mode == "I" and image.format == "PPM"):
+        return np.dtype(np.uint16)
+    if image.mode in ("I", "F"):
+        return np.dtype(np.int32 if image.mode == "I" else np.float32)
+    deep_tiff = image.format == "TIFF" and max(image.tag_v2.get(_BITS, (1,))) > 8
+    deep_ppm = image.format == "PPM" and image.mode == "RGB" and image.tile[0].codec_name != "raw"
+    if deep_tiff or (deep_ppm and image.tile[0].args[-1] > 255):
+        raise InputError(f"{path} has 16-bit colour in a form that would be cut to 8: save it as PNG or plain TIFF")
+    return np.dtype(np.uint8)
+
+
+def decode(info: ImageInfo, frames: Sequence[int], colour: bool) -> Iterator[np.ndarray]:
+    """Upright pages: (height, width), or with 2 to 4 channels last, of which the second or the fourth is alpha."""
+    if info.plain_tiff:
+        from tifffile import TiffFile
+
+        with TiffFile(info.path) as file:
+            for frame in frames:
+                page = file.pages[frame]
+                pixels = page.asarray(maxworkers=1)
+                yield np.moveaxis(pixels, 0, -1) if page.axes.startswith("S") else pixels
+        return
+    with _open(info.path) as image:
+        for frame in frames:
+            image.seek(frame)
+            pixels = _pixels(image, colour) if info.dtype == np.uint8 else _deep_pixels(image, info, frame)
+            yield pixels.astype(info.dtype, copy=False)
+
+
+def _upright(image: Any) -> Any:
+    from PIL import ImageOps
+
+    return ImageOps.exif_transpose(image) if image.getexif().get(_ORIENTATION, 1) != 1 else image
+
+
+def _pixels(image: Any, colour: bool) -> np.ndarray:
+    image.load()
+    image = _upright(image)
+    grey = image.mode in ("1", "L", "LA")
+    if image.has_transparency_data:
+        pixels = np.array(image.convert("LA" if grey else "RGBA"))
+    else:
+        pixels = np.array(image.convert("RGB" if colour and not grey else "L"))
+    from_palette = image.mode in ("P", "PA") or image.format == "GIF"
+    if from_palette and pixels.ndim == 3 and (pixels[..., :2] == pixels[..., 1:3]).all():
+        return pixels[..., 2:] if pixels.shape[2] == 4 else pixels[..., 0].copy()
+    return pixels
+
+
+def _deep_pixels(image: Any, info: ImageInfo, frame: int) -> np.ndarray:
+    layout = _deep_layout(image)
+    image.load()
+    pixels = np.array(_upright(image))
+    if layout:
+        with _open(info.path) as again:
+            again.seek(frame)
+            again.tile = [tile._replace(args=_LOW_BYTES[layout]) for tile in again.tile]
+            low = np.array(_upright(again))
+        pixels, low = (low[..., ::2], low[..., 1::2]) if layout == "LA;16B" else (pixels, low)
+        pixels = pixels.astype(np.uint16) << 8 | low
+    if image.format == "TIFF" and image.tag_v2.get(262) == 0 and info.dtype == np.uint16:  # zero is white
+        pixels = ~pixels
+    if (key := image.info.get("transparency")) is not None:  # one value stands for "transparent"
+        pixels = np.dstack([pixels, np.where((np.atleast_3d(pixels) == key).all(axis=2), 0, 65535)])
+    return pixels

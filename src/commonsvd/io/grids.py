@@ -1,0 +1,126 @@
+"""Any table file as a tidy grid: named columns, without empty rows, empty margins or a row of totals."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from commonsvd.engine.checks import check_choice, check_count
+from commonsvd.errors import InputError
+from commonsvd.io.cells import blank, decimal_marks, is_numeric, is_text, to_numbers
+from commonsvd.io.delimited import read_delimited
+from commonsvd.io.layout import Grid
+from commonsvd.io.loaded import FilePath, listing, refusing
+from commonsvd.io.records import read_json_lines, read_parquet, read_sheet
+from commonsvd.io.text import ending
+
+_TOTAL = re.compile(
+    r"(grand |column )?(totals?|totale|sum|summe|somme|suma|gesamt|mean|average|合计|合計|итого):?", re.I
+)
+
+
+def read_grid(
+    path: FilePath,
+    *,
+    key: str | None = None,
+    header: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip: int | None = None,
+    all_text: bool = False,
+) -> Grid:
+    check_choice(decimal, "--decimal", (None, ".", ","))
+    skip = check_count(skip or 0, "--skip", least=0)
+    with refusing(path):
+        if ending(path) in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
+            grid = read_sheet(path, key=key, header=header, skip=skip)
+        elif key is not None:
+            raise InputError(f"{path} holds one table, so --key does not apply: choose from it with --columns")
+        elif ending(path) in (".parquet", ".pq"):
+            grid = read_parquet(path)
+        elif ending(path) in (".jsonl", ".ndjson"):
+            grid = read_json_lines(path, encoding)
+        else:
+            options = {"header": header, "separator": separator, "decimal": decimal, "encoding": encoding}
+            grid = read_delimited(path, skip=skip, all_text=all_text, **options)
+    grid.columns = [pc.utf8_trim_whitespace(column) if is_text(column) else column for column in grid.columns]
+    _drop_empty(grid, path)
+    _drop_totals(grid)
+    return grid
+
+
+def _keep_rows(grid: Grid, keep: np.ndarray) -> None:
+    grid.columns = [column.filter(keep) for column in grid.columns]
+    grid.lines = grid.lines[keep]
+
+
+def _drop_empty(grid: Grid, path: FilePath) -> None:
+    used_rows, used_columns = np.zeros(len(grid.lines), bool), []
+    for index, column in enumerate(grid.columns):
+        used = ~blank(column)
+        used_rows |= used
+        if used.any() or (grid.names and grid.names[index]):
+            used_columns.append(index)
+    if not used_rows.any():
+        raise InputError(f"{path} has no data rows: check that it was saved whole")
+    if not used_rows.all():
+        grid.notes.append(f"set aside as empty: {grid.unit} {listing(grid.lines[~used_rows].tolist(), 3)}")
+        _keep_rows(grid, used_rows)
+    margins = slice(used_columns[0], used_columns[-1] + 1)  # inner columns stay, so that the others keep their numbers
+    if count := len(grid.columns) - len(grid.columns[margins]):
+        grid.notes.append(f"set aside as empty: {count} column(s) at the edge")
+        grid.columns, grid.names = grid.columns[margins], grid.names and grid.names[margins]
+
+
+def _drop_totals(grid: Grid) -> None:
+    """A last row goes only if it is labelled as a total or a mean, and is one."""
+    if len(grid.lines) < 3 or not any(is_text(c) and _TOTAL.fullmatch(c[-1].as_py() or "") for c in grid.columns):
+        return
+    for column in grid.columns:
+        if is_numeric(column) or is_text(column):
+            values = to_numbers(column, "," if is_text(column) and decimal_marks(column) == "," else ".")[0]
+            above = values[:-1][np.isfinite(values[:-1])]
+            if len(above) and np.isclose(values[-1], [above.sum(), above.mean()], rtol=5e-3, atol=0).any():
+                grid.notes.append(f"set aside as totals: {grid.unit} {grid.lines[-1]}")
+                _keep_rows(grid, grid.lines != grid.lines[-1])
+                return
+
+
+def column_names(grid: Grid) -> list[str]:
+    """A different name for each column. One without a name is called by its number."""
+    seen: Counter[str] = Counter()
+    names = []
+    for number, given in enumerate(grid.names or [""] * len(grid.columns), 1):
+        name = re.sub(r"^'(?=[-=+@])", "", given) or (str(number) if grid.names is None else f"column {number}")
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} (column {number})")
+    return names
+
+
+def choose_columns(names: list[str], wanted: str | int | Sequence[str | int], path: FilePath) -> list[int]:
+    """Positions for names, for numbers counted from 1, and for ranges such as "4-7"."""
+    if isinstance(wanted, str):
+        wanted = [wanted] if wanted in names else wanted.split(",")
+    items: Any = [wanted] if isinstance(wanted, Integral) else wanted
+    positions = {name.casefold(): index for index, name in enumerate(names)} | {n: k for k, n in enumerate(names)}
+    chosen = []
+    for item in items:
+        word = str(item).strip()
+        span = re.fullmatch(r"(\d+)(?:-(\d+))?", word)
+        if isinstance(item, str) and (found := positions.get(word, positions.get(word.casefold()))) is not None:
+            chosen.append(found)
+        elif span and 1 <= int(span[1]) <= int(span[2] or span[1]) <= len(names):
+            chosen.extend(range(int(span[1]) - 1, int(span[2] or span[1])))
+        else:
+            raise InputError(
+                f"{path} has no column {word!r}: give --columns numbers from 1 to {len(names)}, "
+                f"or names among {listing(names, 30)}"
+            )
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise InputError(f"--columns is {wanted!r}: name at least one column of {path}, and each only once")
+    return chosen

@@ -1,0 +1,183 @@
+"""Finding the names and the first data row among the top rows of a table."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from commonsvd.errors import InputError
+from commonsvd.io.cells import GAPS, is_number, is_word
+from commonsvd.io.loaded import listing
+
+_UNIT = re.compile(r"[(\[].*[)\]]")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass
+class Layout:
+    width: int
+    first_line: int  # of the data
+    names: list[str] | None
+    notes: list[str]
+
+
+@dataclass
+class Grid:
+    """A table's data as Arrow columns, most of them still text."""
+
+    names: list[str] | None
+    columns: list[Any]
+    lines: np.ndarray  # where each row is in the file
+    notes: list[str]
+    unit: str = "row"
+    decimal: str | None = None  # the mark, where the format or the rows already parsed settle it
+    points_in_doubt: bool = False  # whether 1.234 could well be a thousand and more
+
+
+def top_rows(rows: Any) -> list[Row]:
+    """Enough rows with content to judge a table by."""
+    top, cells = [], 0
+    for row in rows:
+        if any(stripped := [cell.strip() for cell in row.cells]):
+            top.append(Row(row.line, stripped))
+            cells += len(stripped)
+            if len(top) >= 300 or (len(top) >= 12 and cells > 20_000):
+                break
+    return top
+
+
+def find_layout(rows: list[Row], header: bool | None, title: str, *, spaced: bool = False) -> Layout:
+    """`spaced` says that spaces separate the cells, so that any sentence above the table looks like a row."""
+    if not rows:
+        raise InputError(f"{title} is empty: check that it was saved whole")
+    width, numeric = _shape(rows)
+    start = _first_data_row(rows, width, numeric)
+    at, names = _find_names(rows[:start], rows[start:], width, numeric)
+    if names is None and (header or (header is None and (not numeric or _counts_columns(rows[start:], numeric)))):
+        at, names, start = start, rows[start].cells, start + 1
+    elif names is not None and header is False:
+        start, names = at, None
+    elif names is not None:
+        start = at + 1 + (at + 1 < start and _holds_units(rows[at + 1].cells, numeric))
+    elif start and not spaced:
+        _refuse_misfit(rows[start - 1], rows[start:], title)
+    if start == len(rows):
+        raise InputError(f"{title} has names but no data rows: check the file, or pass --no-header")
+    aside = [row for index, row in enumerate(rows[:start]) if names is None or index != at]
+    notes = [f"set aside above the data: {describe_rows(aside)}"] if aside else []
+    if names and any(map(is_number, names)) and header is None:
+        notes.append(f"line {rows[at].line} was taken for column names: pass --no-header if it is data")
+    return Layout(width, rows[start].line, names, notes)
+
+
+def describe_rows(rows: list[Row]) -> str:
+    return listing([f"line {row.line} ({' '.join(filter(None, row.cells))[:40]!r})" for row in rows], 3)
+
+
+def _shape(rows: list[Row]) -> tuple[int, list[int]]:
+    """The number of columns, and which of them hold numbers. The rows that are richest in numbers decide."""
+    votes: dict[int, float] = dict.fromkeys((len(row.cells) for row in rows), 0.0)
+    for row in rows:
+        votes[len(row.cells)] += 0.01 + (sum(map(is_number, row.cells)) / len(row.cells)) ** 2
+    width = max(reversed(votes), key=votes.__getitem__)
+    body = [row.cells for row in rows if len(row.cells) == width]
+    body = body[next((index for index, cells in enumerate(body) if any(map(is_number, cells))), 0) :]
+    counts = [(sum(map(is_number, column)), sum(map(is_word, column))) for column in zip(*body, strict=True)]
+    return width, [index for index, (numbers, words) in enumerate(counts) if numbers >= max(words, 1)]
+
+
+def _first_data_row(rows: list[Row], width: int, numeric: list[int]) -> int:
+    def numbers(cells: list[str]) -> int:
+        return sum(is_number(cells[index]) for index in numeric if index < len(cells))
+
+    def could_be_data(cells: list[str]) -> bool:
+        if len(cells) != width:
+            return len(cells) > 1 and not any(map(is_word, cells))
+        return numbers(cells) > 0 or (sum(map(bool, cells)) > 1 and not any(is_word(cells[i]) for i in numeric))
+
+    full = [index for index, row in enumerate(rows) if len(row.cells) == width]
+    if not numeric:
+        return next((index for index in full if 2 * sum(map(bool, rows[index].cells)) > width), full[0])
+    start = next((index for index in full if 2 * numbers(rows[index].cells) > len(numeric)), None)
+    if start is None:
+        start = next(index for index in full if numbers(rows[index].cells))
+    while start and could_be_data(rows[start - 1].cells):
+        start -= 1
+    return start
+
+
+def _as_names(cells: list[str], data: list[Row], width: int, numeric: list[int]) -> list[str] | None:
+    """A row as one name for each column, if it can be that."""
+    body = [row.cells for row in data if len(row.cells) == width]
+    if len(cells) == width + 1 and (cells[0] in ("#", "%") or cells[0].endswith(":")):
+        cells = cells[1:]
+    if not any(cells[width:]) and not any(any(row[len(cells) :]) for row in body):
+        cells = (cells + [""] * width)[:width]
+    elif len(cells) == width - 1 > 1 and (0 not in numeric or all(r[0] == str(k + 1) for k, r in enumerate(body))):
+        cells = ["", *cells]  # R leaves out the name of the row labels
+    if len(cells) != width or 2 * sum(bool(cells[index]) for index in numeric) < len(numeric):
+        return None
+    if sum(map(bool, cells)) == 1 < sum(map(any, zip(*body, strict=True))) and cells[0]:
+        return None  # a title, padded with empty cells
+    return [cells[0].removeprefix("# "), *cells[1:]]
+
+
+def _find_names(above: list[Row], data: list[Row], width: int, numeric: list[int]) -> tuple[int, list[str] | None]:
+    """Of the last few rows that could be names (groups, names, units), the one with the most different words."""
+    found: dict[int, list[str]] = {}
+    for index in reversed(range(len(above) if numeric else 0)):
+        names = _as_names(above[index].cells, data, width, numeric)
+        if found and (names is None or above[index].line + 1 < above[index + 1].line):
+            break
+        if names is not None:
+            found[index] = names
+        elif any(map(is_number, above[index].cells)):
+            break
+    best = max(sorted(found), key=lambda index: len(set(found[index]) - {""}), default=0)
+    return best, found.get(best)
+
+
+def _holds_units(cells: list[str], numeric: list[int]) -> bool:
+    labels = [cell for index, cell in enumerate(cells) if index not in numeric]
+    if all(cell.lower() in GAPS or _UNIT.fullmatch(cell) for cell in cells) or not any(
+        map(str.isalnum, "".join(cells))
+    ):
+        return True
+    return len(numeric) > 1 and all(cell.lower() in GAPS for cell in labels)
+
+
+def _counts_columns(rows: list[Row], numeric: list[int]) -> bool:
+    """Whether a first row of numbers is names: years, or evenly spaced whole numbers above fractions."""
+    first, below = rows[0].cells, [row.cells for row in rows[1:] if len(row.cells) == len(rows[0].cells)]
+    corner = not first[0] and bool(below) and all(cells[0] for cells in below)
+    named = [index for index in numeric if index or first[0].isdecimal()]
+    if not below or not named or not all(first[index].isdecimal() for index in named):
+        return False
+    values = [int(first[index]) for index in named]
+    steps = Counter(b - a for a, b in pairwise(values))
+    if len(steps) > 1 or min(steps, default=1) <= 0:
+        return False
+    if corner and (values[0] <= 1 or len(values) > 2):
+        return True
+    if len(values) > 1 and values[0] >= 1800 and values[-1] <= 2100:
+        return not any(re.fullmatch(r"(18|19|20)\d\d", below[0][index]) for index in named)
+    return len(values) > 2 and all(re.search("[.,]", cells[index]) for cells in below[:5] for index in named)
+
+
+def _refuse_misfit(row: Row, data: list[Row], title: str) -> None:
+    """A row of words right above the data, of another length, may show that the data is split wrongly."""
+    if row.line + 1 < data[0].line or row.cells[0].startswith(("#", "%", "```")):
+        return
+    halves = len(data[0].cells) == 2 and all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(r.cells)) for r in data)
+    if len(row.cells) != len(data[0].cells) and (len(row.cells) > 1 or halves):
+        raise InputError(
+            f"{title}: line {row.line} has {len(row.cells)} cell(s) but line {data[0].line} has {len(data[0].cells)}: "
+            f"pass --skip {row.line} if it is a title, or --separator ';' if the commas are decimal marks"
+        )

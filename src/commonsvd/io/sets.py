@@ -1,0 +1,208 @@
+"""A set of matrices from files and folders, read a run at a time."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import accumulate, groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.checks import check_count
+from commonsvd.errors import InputError
+from commonsvd.io.arrays import CONTAINERS, is_zarr, open_array
+from commonsvd.io.decoders import ImageInfo
+from commonsvd.io.images import as_paths, describe_image, is_image, list_files, read_frames
+from commonsvd.io.loaded import FilePath, LazyArray, dimensions, listing
+from commonsvd.io.text import ending
+
+_RUN_BYTES = 8 << 20  # of pages that are decoded together
+_RUNS_KEPT = 4  # so that a large picture is not decoded again for each chunk of its blocks
+_KEPT_BYTES = 64 << 20  # of small array files that stay in memory; later ones are read again when they are needed
+_MATRIX_ENDINGS = (*CONTAINERS, ".csv", ".tsv", ".mtx", ".xlsx", ".parquet")
+
+
+@dataclass
+class _Part:
+    """Matrices of one shape from one file. `load` gives an array of them, or one that is read on demand."""
+
+    path: Path
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    load: Callable[[], Any]
+    image: bool = False
+    first: int | None = None  # the position of its first matrix in the file, if that holds several
+
+
+class MatrixSet(LazyArray):
+    """A set of shape (K, n, m) that stays on disk. Slices and `numpy.asarray` read it."""
+
+    def __init__(self, parts: list[_Part], blocks: tuple[int, int] | None, notes: list[str]) -> None:
+        self.parts, self.blocks, self.notes = parts, blocks, notes
+        self._starts = [0, *accumulate(part.shape[0] * math.prod(self._grid(part)) for part in parts)]
+        self._load = lru_cache(_RUNS_KEPT)(lambda index: parts[index].load())
+        title = str(parts[0].path) + (" and the other inputs" if parts[-1].path != parts[0].path else "")
+        shape = (self._starts[-1], *(blocks or parts[0].shape[1:]))
+        super().__init__(title, shape, np.result_type(*{part.dtype for part in parts}), self._read)
+        if len(parts) == 1 and not blocks and not parts[0].image:
+            self.chunks = getattr(self._load(0), "chunks", None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MatrixSet, (self.parts, self.blocks, self.notes)
+
+    def name(self, position: int) -> str:
+        """Where a matrix comes from: its file, and its page or block, counted from 0."""
+        index = bisect_right(self._starts, position) - 1
+        part = self.parts[index]
+        matrix, block = divmod(position - self._starts[index], math.prod(self._grid(part)))
+        where = "" if part.first is None else f"[{part.first + matrix}]"
+        return f"{part.path}{where}" + (f" block {block}" if self.blocks else "")
+
+    def _grid(self, part: _Part) -> tuple[int, int]:
+        return (part.shape[1] // self.blocks[0], part.shape[2] // self.blocks[1]) if self.blocks else (1, 1)
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        runs = []
+        for index in range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1)):
+            first, last = self._starts[index : index + 2]
+            runs.append(self._run(index, max(start, first) - first, min(stop, last) - first))
+        return runs[0] if len(runs) == 1 and runs[0].dtype == self.dtype else np.concatenate(runs, dtype=self.dtype)
+
+    def _run(self, index: int, start: int, stop: int) -> np.ndarray:
+        matrices = self._load(index)
+        if not self.blocks:
+            return matrices[start:stop].copy() if isinstance(matrices, np.ndarray) else matrices[start:stop]
+        (height, width), (down, across) = self.blocks, self._grid(self.parts[index])
+        first, last = start // (down * across), (stop - 1) // (down * across) + 1
+        cropped = matrices[first:last][:, : down * height, : across * width]
+        tiles = cropped.reshape(last - first, down, height, across, width).swapaxes(2, 3)
+        return tiles[np.unravel_index(np.arange(start, stop) - first * down * across, tiles.shape[:3])]
+
+
+def open_set(
+    paths: FilePath | Iterable[FilePath],
+    *,
+    key: str | None = None,
+    axis: int | None = None,
+    blocks: int | tuple[int, int] | None = None,
+    **options: Any,
+) -> MatrixSet:
+    """Open files and folders as one set of matrices, which every method reads in bounded memory.
+
+    Args:
+        paths: Array files, images and folders, one or several. Colour images are read as luma.
+        key: The variable or dataset, where a file holds several sets.
+        axis: The axis that counts the matrices in an array file.
+        blocks: Cut each matrix into blocks of this side, or of (rows, columns). Edges that fill no block are left out.
+        **options: Those of `read_table`, for matrices that are stored as tables.
+
+    Returns:
+        An array-like object of shape (K, n, m). Its `notes` say what was left out, and `name(k)` a matrix's origin.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/frames.npy", np.ones((5, 16, 24)))
+    ...     open_set(f"{folder}/frames.npy", blocks=8).shape
+    (30, 8, 8)
+    """
+    notes: list[str] = []
+    files = [file for path in as_paths(paths) for file in _files(path, notes)]
+    parts = list(_parts(files, notes, {"key": key, "axis": axis, **options}))
+    if not parts:
+        raise InputError("the set is empty: give at least one file or folder")
+    _require_alike([part for part in parts if part.image], lambda part: part.dtype, "convert them to one depth")
+    if blocks is None:
+        _require_alike(parts, lambda part: dimensions(part.shape[1:]), "make them one size, or pass --blocks")
+        return MatrixSet(parts, None, notes)
+    sides = blocks if isinstance(blocks, tuple | list) and len(blocks) == 2 else (blocks, blocks)
+    height, width = (check_count(side, "blocks") for side in sides)
+    return MatrixSet(_cut(parts, height, width, notes), (height, width), notes)
+
+
+def _files(path: Path, notes: list[str]) -> list[Path]:
+    """A folder gives its images or, if it has none, its array files."""
+    if not path.is_dir() or is_zarr(path):
+        return [path]
+    files = list_files(path)
+    chosen = list(filter(is_image, files)) or [file for file in files if ending(file) in _MATRIX_ENDINGS]
+    if not chosen:
+        raise InputError(f"{path} holds no images and no array files: check the folder's name")
+    if others := sorted({*files} - {*chosen}):
+        notes.append(f"left out of {path}: {listing([file.relative_to(path) for file in others], 3)}")
+    return chosen
+
+
+def _parts(files: list[Path], notes: list[str], options: dict[str, Any]) -> Iterator[_Part]:
+    kept, transparent = 0, []
+    remarks: dict[str, list[Path]] = {}
+    for path in files:
+        if is_image(path):
+            info = describe_image(path)
+            transparent += [path] * info.transparent
+            yield from _image_parts(info)
+            continue
+        loaded = open_array(path, ndim=3, lazy=True, gaps=False, **options)
+        values = loaded.values
+        if 0 in values.shape:
+            raise InputError(f"{path} is empty ({dimensions(values.shape)}): leave it out")
+        for note in loaded.notes:
+            remarks.setdefault(note, []).append(path)
+        kept += getattr(values, "nbytes", 0)
+        load = partial(_same, values) if kept <= _KEPT_BYTES or len(files) == 1 else partial(_reopen, path, options)
+        yield _Part(path, values.shape, values.dtype, load, first=0 if len(values) > 1 else None)
+    if transparent:
+        remarks["transparent parts are laid over white"] = transparent
+    notes += [note if len(files) == 1 else f"{listing(where, 2)}: {note}" for note, where in remarks.items()]
+
+
+def _same(values: Any) -> Any:
+    return values
+
+
+def _reopen(path: Path, options: dict[str, Any]) -> Any:
+    return open_array(path, ndim=3, lazy=True, **options).values
+
+
+def _image_parts(info: ImageInfo) -> Iterator[_Part]:
+    for size, group in groupby(range(len(info.pages)), info.pages.__getitem__):
+        pages = list(group)
+        step = max(1, _RUN_BYTES // (math.prod(size) * info.dtype.itemsize))
+        for start in range(0, len(pages), step):
+            frames = [info.frames[page] for page in pages[start : start + step]]
+            first = pages[start] if len(info.pages) > 1 else None
+            yield _Part(info.path, (len(frames), *size), info.dtype, partial(_decode, info, frames, size), True, first)
+
+
+def _decode(info: ImageInfo, frames: list[int], size: tuple[int, int]) -> np.ndarray:
+    pages = np.stack(read_frames(info, frames))
+    if pages.shape[1:] != size:
+        raise InputError(f"{info.path} is {dimensions(pages.shape[1:])}, not as its header says: save it again")
+    return pages
+
+
+def _require_alike(parts: list[_Part], feature: Callable[[_Part], Any], remedy: str) -> None:
+    for part in parts:
+        if feature(part) != feature(parts[0]):
+            raise InputError(f"{part.path} is {feature(part)} but {parts[0].path} is {feature(parts[0])}: {remedy}")
+
+
+def _cut(parts: list[_Part], height: int, width: int, notes: list[str]) -> list[_Part]:
+    """The parts that hold at least one block."""
+    large = [part for part in parts if part.shape[1] >= height and part.shape[2] >= width]
+    if not large:
+        raise InputError(
+            f"{parts[0].path} is {dimensions(parts[0].shape[1:])}, less than a block of {height}×{width}: "
+            "pass a smaller --blocks"
+        )
+    if small := [part.path for part in parts if part.shape[1] < height or part.shape[2] < width]:
+        notes.append(f"left out as smaller than a block: {listing(small, 3)}")
+    total = sum(math.prod(part.shape) for part in large)
+    used = sum(count * (n - n % height) * (m - m % width) for count, n, m in (part.shape for part in large))
+    if used < total:
+        notes.append(
+            f"left out the bottom and right edges that fill no block: {100 * (1 - used / total):.2g}% of the values"
+        )
+    return large

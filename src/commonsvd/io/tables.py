@@ -1,0 +1,244 @@
+"""Tables as data frames, and as matrices of numbers with their names."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from commonsvd.errors import InputError
+from commonsvd.io.cells import blank, decimal_marks, flags, is_numeric, is_text, meant_as_numbers, to_numbers
+from commonsvd.io.grids import choose_columns, column_names, read_grid
+from commonsvd.io.layout import Grid
+from commonsvd.io.loaded import FilePath, Loaded, listing, require_array
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_ROWS_AT_ONCE = 4096  # columns are interleaved into rows within the cache
+
+
+class _Table:
+    """A grid with the options that turn its columns into numbers."""
+
+    def __init__(self, path: FilePath, grid: Grid, decimal: str | None, missing: Any) -> None:
+        self.path, self.grid, self.decimal, self.names = path, grid, decimal, column_names(grid)
+        codes = [] if missing is None else missing if isinstance(missing, list | tuple | set) else [missing]
+        self.missing = [str(code).strip() for code in codes]
+
+    def place(self, row: int, index: int) -> str:
+        return f"{self.path}, {self.grid.unit} {self.grid.lines[row]}, column {self.names[index]!r}"
+
+    @cached_property
+    def marks(self) -> list[str]:
+        return [decimal_marks(column) if is_text(column) else "" for column in self.grid.columns]
+
+    def mark(self, index: int) -> str:
+        """The decimal mark that the column shows, or else the rest of the table; "?" if that is in doubt."""
+        if self.decimal or not (own := self.marks[index]):
+            return self.decimal or "."
+        if not own.startswith("?"):
+            return own[0] if len(own) == 1 else self._likelier_mark(index)
+        others = {self.grid.decimal, *self.marks} & {".", ","}
+        if own == "?." and "," not in others and not self.grid.points_in_doubt:
+            return "."
+        return str(others.pop()) if len(others) == 1 else "?"
+
+    def _likelier_mark(self, index: int) -> str:
+        return min(".,", key=lambda mark: np.count_nonzero(to_numbers(self.grid.columns[index], mark)[1]))
+
+    def numbers(self, index: int, *, required: bool = False) -> np.ndarray | None:
+        """A column's values, or None for one of labels. A fault among numbers is an error."""
+        column = self.grid.columns[index]
+        if not is_numeric(column) and not is_text(column):
+            if required:
+                raise InputError(f"{self.path}: column {self.names[index]!r} holds {column.type}: choose numbers")
+            return None
+        mark = self.mark(index)
+        values, words = to_numbers(column, mark.replace("?", "."), self.missing)
+        if words.any():
+            if not required and not meant_as_numbers(column, values, words):
+                return None
+            row = int(words.argmax())
+            remedy = "pass --header if this row holds names, " if row == 0 and self.grid.names is None else ""
+            raise InputError(
+                f"{self.place(row, index)}: {column[row].as_py()[:40]!r} is not a number: {remedy}correct it, "
+                "name it as a gap with --missing, or leave the column out with --columns"
+            )
+        if mark == "?":
+            row = int(flags(pc.match_substring_regex(column, "[.,]")).argmax())
+            raise InputError(
+                f"{self.place(row, index)}: {column[row].as_py()!r} could have a decimal mark or a thousands mark: "
+                "pass --decimal . or --decimal ,"
+            )
+        return values
+
+    def refuse_gaps(self, values: np.ndarray, index: int) -> None:
+        if not (good := np.isfinite(values)).all():
+            row = int(good.argmin())
+            what = "missing" if np.isnan(values[row]) else "infinite"
+            raise InputError(
+                f"{self.place(row, index)}: the value is {what}: "
+                "remove the row, fill it in (see commonsvd complete), or leave the column out with --columns"
+            )
+
+    def text(self, index: int) -> Any:
+        column = self.grid.columns[index]
+        if pa.types.is_nested(column.type):
+            return pa.array(["" if value is None else str(value) for value in column.to_pylist()])
+        if pa.types.is_floating(column.type) and (whole := _as_integers(column)) is not None:
+            column = whole
+        # The apostrophe is how spreadsheets, and our own writer, keep a label from being a formula.
+        return pc.replace_substring_regex(pc.fill_null(column.cast(pa.string()), ""), "^'([-=+@])", r"\1")
+
+    def typed(self, index: int) -> Any:
+        """A column for a data frame: numbers where nothing is lost by that, else as it is written."""
+        column = self.grid.columns[index]
+        if not is_text(column) and not (self.missing and is_numeric(column)):
+            return column
+        try:
+            values = self.numbers(index)
+        except InputError as error:
+            self.grid.notes.append(f"kept as text: {error}")
+            values = None
+        if values is None or (is_text(column) and _holds_codes(column, values)):
+            return self.text(index)
+        whole = None if np.isnan(values).any() else _as_integers(column)
+        return values if whole is None else whole
+
+
+def _as_integers(column: Any) -> Any:
+    with suppress(pa.ArrowInvalid):
+        return column.cast(pa.int64())
+    return None
+
+
+def _holds_codes(column: Any, values: np.ndarray) -> bool:
+    """Whether whole numbers would lose leading zeros (007) or, as floats, their last digits."""
+    if pc.any(pc.match_substring_regex(column.filter(pc.starts_with(column, "0")), r"^0\d+$")).as_py():
+        return bool((values == np.floor(values))[~np.isnan(values)].all())
+    long = column.filter(np.abs(values) >= 2**53)
+    return bool(pc.all(pc.match_substring_regex(long, r"^-?\d+$")).as_py()) and _as_integers(column) is None
+
+
+def _open(path: FilePath, columns: Any, decimal: Any, missing: Any, **options: Any) -> tuple[_Table, list[int]]:
+    table = _Table(path, read_grid(path, decimal=decimal, **options), decimal, missing)
+    return table, list(range(len(table.names))) if columns is None else choose_columns(table.names, columns, path)
+
+
+def read_table(
+    path: FilePath,
+    *,
+    text: bool | Collection[str | int] = False,
+    columns: Any = None,
+    decimal: str | None = None,
+    missing: Any = None,
+    **options: Any,
+) -> "DataFrame":
+    """Read delimited text, a spreadsheet, Parquet or JSON Lines as a data frame.
+
+    Args:
+        path: The file. Text may be compressed (.gz, .bz2, .xz).
+        text: True keeps every cell as it is written. Names, or positions from 0, keep only those columns so.
+        columns: Names or numbers from 1, as a list or as in "age,4-7".
+        decimal: "." or ",", where the file leaves that in doubt.
+        missing: A value that marks a gap, such as -200, or a list of them.
+        **options: `key` (the sheet), `header`, `separator`, `encoding` and `skip` (the lines above the table).
+            Each is found from the file by default.
+
+    Returns:
+        The frame. Its `attrs["notes"]` lists what was set aside. Without a header, columns are named "1", "2", ...
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "sizes.csv")).write_text("part;mm\\nbolt;2,5\\nnut;4\\n")
+    ...     read_table(path)["mm"].tolist()
+    [2.5, 4.0]
+    """
+    table, chosen = _open(path, columns, decimal, missing, all_text=bool(text), **options)
+    as_text = {*chosen} if text is True else {*(text or ())}
+    parts = [table.text(k) if {k, table.names[k]} & as_text else table.typed(k) for k in chosen]
+    frame = pa.table(parts, [table.names[index] for index in chosen]).to_pandas()
+    grid = table.grid
+    jumps = np.flatnonzero(np.diff(grid.lines, prepend=-1) != 1)
+    frame.attrs = {
+        "notes": grid.notes, "header": grid.names is not None, "path": str(path), "unit": grid.unit,
+        "decimal": decimal or grid.decimal, "missing": table.missing,
+        "lines": json.dumps([jumps.tolist(), grid.lines[jumps].tolist()]),  # as text, which pandas does not copy
+    }  # fmt: skip
+    return frame
+
+
+def place(frame: "DataFrame", row: int) -> str:
+    """Where a row of a frame from `read_table` is in its file: "line 12"."""
+    rows, lines = json.loads(frame.attrs["lines"])
+    run = bisect_right(rows, row) - 1
+    return f"{frame.attrs['unit']} {lines[run] + row - rows[run]}"
+
+
+def numeric_column(frame: "DataFrame", name: str, *, gaps: bool = True) -> np.ndarray:
+    """One column of a frame from `read_table` as float64. A cell that is no number is an error with its line."""
+    rows, lines = map(np.array, json.loads(frame.attrs["lines"]))
+    numbered = np.arange(len(frame)) + np.repeat(lines - rows, np.diff(rows, append=len(frame)))
+    grid = Grid([name], [pa.array(frame[name])], numbered, [], frame.attrs["unit"], frame.attrs["decimal"])
+    table = _Table(frame.attrs["path"], grid, None, frame.attrs["missing"])
+    values = np.asarray(table.numbers(0, required=True))
+    if not gaps:
+        table.refuse_gaps(values, 0)
+    return values
+
+
+def numeric_table(
+    path: FilePath,
+    *,
+    gaps: bool = True,
+    columns: Any = None,
+    decimal: str | None = None,
+    missing: Any = None,
+    **options: Any,
+) -> Loaded:
+    """The numeric columns of a table as float64, with NaN for gaps. The first column of labels names the rows."""
+    table, chosen = _open(path, columns, decimal, missing, **options)
+    grid, names = table.grid, table.names
+    empty = [k for k in chosen if columns is None and blank(grid.columns[k]).all()]
+    # pandas and R write their row labels, which may be numbers, first and without a name.
+    unnamed = [0] if columns is None and grid.names and grid.names[0] in ("", "Unnamed: 0") and chosen[1:] else []
+    found = {k: table.numbers(k, required=columns is not None) for k in chosen if k not in empty + unnamed}
+    numeric = {index: values for index, values in found.items() if values is not None}
+    if not numeric:
+        raise InputError(f"{path} has no column of numbers, only {listing(names)[:200]!r}: check it, or --separator")
+    for index, values in numeric.items() if not gaps else ():
+        table.refuse_gaps(values, index)
+    loaded = Loaded(_side_by_side(list(numeric.values()), path), notes=grid.notes)
+    loaded.column_names = None if grid.names is None else [names[index] for index in numeric]
+    labels = [k for k in chosen if k not in numeric and k not in empty]
+    for kind, aside in (("labels", labels), ("empty", empty)):
+        if aside:
+            grid.notes.append(f"set aside as {kind}: column {listing([repr(names[index]) for index in aside])}")
+    if columns is not None:
+        labels = [k for k, column in enumerate(grid.columns) if k not in numeric and _holds_labels(column)]
+    if labels:
+        loaded.row_names, loaded.row_title = (
+            table.text(labels[0]).to_pylist(),
+            (grid.names[labels[0]] or None) if grid.names else None,
+        )
+    return loaded
+
+
+def _holds_labels(column: Any) -> bool:
+    return is_text(column) and all(to_numbers(column[:100], mark)[1].mean() > 0.5 for mark in ".,")
+
+
+def _side_by_side(columns: list[np.ndarray], path: FilePath) -> np.ndarray:
+    shape = (len(columns[0]), len(columns))
+    require_array(path, shape, np.float64)
+    matrix = np.empty(shape)
+    for start in range(0, len(matrix), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        np.stack([column[rows] for column in columns], axis=1, out=matrix[rows])
+    return matrix

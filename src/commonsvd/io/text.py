@@ -1,0 +1,61 @@
+"""The bytes and the text of a file that may be compressed."""
+
+import codecs
+from importlib import import_module
+from io import BytesIO
+from pathlib import Path
+
+from commonsvd.engine.memory import require_memory
+from commonsvd.errors import InputError
+from commonsvd.io.loaded import FilePath, refusing
+
+_COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+_PIECE = 32 << 20
+
+
+def ending(path: FilePath) -> str:
+    """The ending that tells a file's format: ".csv" for "A.CSV.gz"."""
+    name = Path(Path(path).name.lower())
+    return Path(name.stem).suffix if name.suffix in _COMPRESSORS else name.suffix
+
+
+def read_bytes(path: FilePath) -> bytes:
+    """A file's content, unpacked. There must be room to parse it as well."""
+    path = Path(path)
+    if (module := _COMPRESSORS.get(path.suffix.lower())) is None:
+        require_memory(2 * path.stat().st_size, f"Reading {path}")
+        return path.read_bytes()
+    content = BytesIO()
+    with refusing(path), import_module(module).open(path) as file:
+        while content.write(file.read(_PIECE)):
+            require_memory(2 * content.tell(), f"Reading even the first part of {path}, unpacked,")
+    return content.getvalue()
+
+
+def read_text(path: FilePath, encoding: str | None = None) -> str:
+    """A file's text, without a byte-order mark and with "\\n" for every kind of line end."""
+    return _decode(read_bytes(path), path, encoding)
+
+
+def read_utf8(path: FilePath, encoding: str | None = None) -> bytes:
+    """`read_text` as UTF-8, for parsers that take bytes. Plain ASCII is not copied, and keeps its "\\r\\n"."""
+    content = read_bytes(path)
+    if encoding is None and content.isascii() and b"\0" not in content[:4096] and b"\n" in content:
+        return content
+    return _decode(content, path, encoding).encode()
+
+
+def _decode(content: bytes, path: FilePath, encoding: str | None) -> str:
+    try:
+        text = codecs.decode(content, encoding or _encoding_of(content, path))
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"{path} cannot be read as text ({error}): give its encoding with --encoding") from error
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding_of(content: bytes, path: FilePath) -> str:
+    from chardet import detect
+
+    if (found := detect(content, max_bytes=len(content) or 1)["encoding"]) is None:
+        raise InputError(f"{path} is not text, nor a format known by this ending: check the name, or give --encoding")
+    return found

@@ -1,0 +1,149 @@
+"""The arrays in .npy, .npz, HDF5 and Zarr files, listed without reading them."""
+
+import math
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from commonsvd.engine.memory import format_bytes
+from commonsvd.errors import InputError
+from commonsvd.io.loaded import dimensions, require_array
+
+_BEST_PACKING = 2000  # real data does not shrink further; an array that was declared and never written does
+
+
+@dataclass
+class Variable:
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    load: Callable[[], Any]
+    read: Callable[[int, int, int], np.ndarray] | None = None  # (axis, start, stop), if it can stay on disk
+    chunks: tuple[int, ...] | None = None
+    sparse: bool = False
+    set_axis: int | None = 0  # None where the format has no custom
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def in_memory(array: Any, **fields: Any) -> Variable:
+    return Variable(array.shape, array.dtype, lambda: array, sparse=not isinstance(array, np.ndarray), **fields)
+
+
+def along(axis: int, start: int, stop: int) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, slice(start, stop))
+
+
+def _npy_header(file: IO[bytes], length: int, title: object) -> tuple[tuple[int, ...], bool, np.dtype]:
+    formats = np.lib.format
+    read = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
+    shape, fortran, dtype = read(file)
+    if not dtype.hasobject and (size := math.prod(shape) * dtype.itemsize) > length - file.tell():
+        raise InputError(
+            f"{title} declares {dimensions(shape)} values, which would need {format_bytes(size)}, but holds only "
+            f"{format_bytes(length)}: it is cut short or damaged, so copy or save it again"
+        )
+    return shape, fortran, dtype
+
+
+def npy_variables(path: Path) -> dict[str, Variable]:
+    with path.open("rb") as file:
+        shape, fortran, dtype = _npy_header(file, path.stat().st_size, path)
+        read = partial(_read_npy, path.resolve(), shape, dtype, None if fortran else file.tell())
+    return {"": Variable(shape, dtype, partial(np.load, path), read)}
+
+
+def _read_npy(
+    path: Path, shape: tuple[int, ...], dtype: np.dtype, offset: int | None, axis: int, start: int, stop: int
+) -> np.ndarray:
+    if axis or offset is None:
+        return np.array(np.load(path, mmap_mode="r")[along(axis, start, stop)])
+    # A plain read takes no address space, leaves no pages resident, and lets the disk read ahead.
+    item = math.prod(shape[1:])
+    values = np.fromfile(path, dtype, (stop - start) * item, offset=offset + start * item * dtype.itemsize)
+    return values.reshape(stop - start, *shape[1:])
+
+
+def npz_variables(path: Path) -> dict[str, Variable]:
+    found = {}
+    with zipfile.ZipFile(path) as archive:
+        if "manifest.json" in archive.namelist():
+            raise InputError(f"{path} is a saved model, not data: open it with commonsvd.load or commonsvd info")
+        for member in archive.infolist():
+            if member.filename.endswith(".npy"):
+                name = member.filename.removesuffix(".npy")
+                with archive.open(member) as file:
+                    shape, _, dtype = _npy_header(file, member.file_size, f"{name} in {path}")
+                found[name] = Variable(shape, dtype, partial(_load_member, path, name))
+    if {"format", "shape", "data"} <= found.keys() and found["format"].dtype.kind in "SU":
+        return {"": _sparse_npz(path, found)}
+    return found
+
+
+def _load_member(path: Path, name: str) -> np.ndarray:
+    with np.load(path) as archive:
+        return archive[name]
+
+
+def _sparse_npz(path: Path, parts: dict[str, Variable]) -> Variable:
+    from scipy.sparse import load_npz
+
+    require_array(path, [sum(part.size for part in parts.values())], np.uint8, 2)
+    return in_memory(checked_sparse(load_npz(path), path))
+
+
+def checked_sparse(matrix: Any, title: object) -> Any:
+    """A CSR array whose indices are known to be in range; SciPy's routines trust them."""
+    from scipy.sparse import csr_array
+
+    require_array(f"the row index of {title}", matrix.shape[:1], np.int64)
+    if hasattr(matrix, "check_format"):
+        matrix.check_format(full_check=True)
+    return csr_array(matrix)
+
+
+def hdf5_variables(path: Path) -> dict[str, Variable]:
+    import h5py
+
+    found = {}
+
+    def visit(name: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset) and node.shape is not None:
+            found[name] = on_disk(node, partial(read_hdf5, path.resolve(), name), path.stat().st_size)
+
+    with h5py.File(path, "r") as file:
+        file.visititems(visit)
+    return found
+
+
+def read_hdf5(path: Path, name: str, index: Any) -> np.ndarray:
+    import h5py
+
+    with h5py.File(path, "r") as file:  # opened for each read, so that the array can be pickled and survives a fork
+        return np.asarray(file[name][index])
+
+
+def zarr_variables(path: Path) -> dict[str, Variable]:
+    import zarr
+
+    root = zarr.open(path.resolve(), mode="r")
+    nodes = [("", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
+    stored = sum(file.stat().st_size for file in path.rglob("*"))
+    return {name: on_disk(node, node.__getitem__, stored) for name, node in nodes if isinstance(node, zarr.Array)}
+
+
+def on_disk(node: Any, fetch: Callable[[Any], Any], stored_bytes: int) -> Variable:
+    variable = Variable(tuple(node.shape), np.dtype(node.dtype), partial(fetch, ...), chunks=node.chunks)
+    if variable.size <= _BEST_PACKING * stored_bytes:
+        variable.read = partial(_read_run, fetch)
+    return variable
+
+
+def _read_run(fetch: Callable[[Any], Any], axis: int, start: int, stop: int) -> np.ndarray:
+    return fetch(along(axis, start, stop))

@@ -1,0 +1,218 @@
+"""Writing arrays and tables. Each file appears whole or not at all."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.memory import require_memory
+from commonsvd.errors import InputError
+from commonsvd.io.atomic import check_writable, replacing
+from commonsvd.io.loaded import FilePath, dimensions
+from commonsvd.io.matlab import OUR_HEADER
+from commonsvd.kernels.arrays import to_numpy
+
+Names = Sequence[Any] | None
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+_HDF5 = (".h5", ".hdf5")
+_ARRAY_ENDINGS = (".npy", ".npz", ".mat", *_HDF5, *_SEPARATORS)
+_TABLE_ENDINGS = (*_SEPARATORS, ".parquet", ".jsonl")
+_MAT_LIMIT = 2**31  # bytes in one variable of a version 5 file
+_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
+_PLAIN_NUMBER = re.compile(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?")
+
+
+def check_output(path: FilePath, kind: str = "array") -> str:
+    """Refuse a name that cannot be written, before the work is done. Returns its ending."""
+    check_writable(Path(path))
+    endings = _TABLE_ENDINGS if kind == "table" else _ARRAY_ENDINGS
+    if (suffix := Path(path).suffix.lower()) not in endings:
+        raise InputError(f"cannot write {path}: end the name with one of {', '.join(endings)}")
+    return suffix
+
+
+def write_array(
+    path: FilePath,
+    values: Any,
+    *,
+    column_names: Names = None,
+    row_names: Names = None,
+    row_title: str | None = None,
+    name: str = "data",
+) -> None:
+    """Write one array. Text, .mat, .npz and HDF5 files keep the names; .npy has no place for them."""
+    suffix = check_output(path)
+    with replacing(path) as temporary:
+        if suffix == ".npy" or suffix in _SEPARATORS:
+            _write_single(temporary, path, to_numpy(values), column_names, row_names, row_title)
+        else:
+            _write_archive(temporary, path, {name: values}, {name: column_names}, {name: row_names})
+
+
+def write_arrays(
+    path: FilePath,
+    arrays: Mapping[str, Any],
+    *,
+    column_names: Mapping[str, Names] | None = None,
+    row_names: Mapping[str, Names] | None = None,
+) -> list[Path]:
+    """Write several arrays to one archive or, for .npy and text, to out.U.csv and so on. Returns the files."""
+    suffix, path = check_output(path), Path(path)
+    columns, rows = column_names or {}, row_names or {}
+    if suffix != ".npy" and suffix not in _SEPARATORS:
+        with replacing(path) as temporary:
+            _write_archive(temporary, path, arrays, columns, rows)
+        return [path]
+    targets = {name: path.with_suffix(f".{name}{path.suffix}") for name in arrays}
+    with ExitStack() as stack:  # none is renamed until all are written
+        for name, target in targets.items():
+            temporary = stack.enter_context(replacing(target))
+            _write_single(temporary, target, to_numpy(arrays[name]), columns.get(name), rows.get(name), None)
+    return list(targets.values())
+
+
+def _write_single(file: Path, path: FilePath, values: np.ndarray, columns: Names, rows: Names, title: Any) -> None:
+    if file.suffix.lower() == ".npy":
+        _stream_npy(file, np.atleast_1d(values), iter(()))
+        return
+    if values.ndim > 2 or values.dtype.kind == "c":
+        what = "complex numbers" if values.ndim <= 2 else f"an array of {dimensions(values.shape)}"
+        raise InputError(f"{path} cannot hold {what}: end the name with .npy, .mat or .h5")
+    matrix = values.reshape(-1, 1) if values.ndim < 2 else values
+    matrix = matrix.astype(np.uint8) if matrix.dtype == bool else matrix
+    lines: Iterable[list[Any]] = (row.tolist() if row.dtype != np.float32 else list(map(str, row)) for row in matrix)
+    header = None if columns is None else [_as_text(name) for name in columns]
+    if rows is not None:
+        lines = ([_as_text(label), *line] for label, line in zip(rows, lines, strict=True))
+        # An empty corner marks the first column as labels, even if they are numbers.
+        header = [_as_text(title or ""), *(header or (f"column {k + 1}" for k in range(matrix.shape[1])))]
+    _write_rows(file, chain([header] if header else [], lines))
+
+
+def _as_text(label: Any) -> str:
+    """A label that a spreadsheet will not run as a formula."""
+    text = str(label)
+    return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text
+
+
+def _write_rows(file: Path, rows: Iterable[Sequence[Any]]) -> None:
+    with file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as text:
+        csv.writer(text, delimiter=_SEPARATORS[file.suffix.lower()]).writerows(rows)
+
+
+def _write_archive(
+    file: Path, path: FilePath, arrays: Mapping[str, Any], columns: Mapping[str, Names], rows: Mapping[str, Names]
+) -> None:
+    numbers: dict[str, Any] = {name: to_numpy(values) for name, values in arrays.items()}
+    labels = {
+        f"{name}_{kind}_names": np.array(list(map(str, names)), object)
+        for kind, given in (("column", columns), ("row", rows))
+        for name, names in given.items()
+        if names is not None
+    }
+    if file.suffix.lower() == ".npz":
+        with file.open("wb") as stream:
+            np.savez(stream, **(numbers | {name: names.astype(str) for name, names in labels.items()}))
+    elif file.suffix.lower() == ".mat":
+        _write_mat(file, path, numbers | labels)
+    else:
+        import h5py
+
+        # Through a Python file, a full disk is an ordinary OSError.
+        with file.open("w+b") as stream, h5py.File(stream, "w") as archive:
+            archive.update(numbers | labels)
+
+
+def _write_mat(file: Path, path: FilePath, arrays: dict[str, np.ndarray]) -> None:
+    from scipy.io import savemat
+
+    if any(array.nbytes >= _MAT_LIMIT for array in arrays.values()):
+        raise InputError(f"{path} cannot hold an array of 2 GB or more: end the name with .h5 or .npy")
+    with file.open("wb") as stream:
+        savemat(stream, arrays, oned_as="column")
+        stream.seek(0)
+        stream.write(OUR_HEADER.ljust(116))
+
+
+def write_table(path: FilePath, table: Any) -> None:
+    """Write a data frame, or a dictionary of columns, with text and numbers side by side."""
+    import pandas as pd
+
+    suffix, frame = check_output(path, "table"), pd.DataFrame(table)
+    with replacing(path) as temporary:
+        if suffix == ".parquet":
+            frame.to_parquet(temporary, index=False)
+        elif suffix == ".jsonl":
+            import json
+
+            records = frame.astype(object).where(frame.notna(), None).to_dict("records")
+            temporary.write_text("".join(json.dumps(record, default=str) + "\n" for record in records), "utf-8")
+        else:
+            rows = frame.astype(object).where(frame.notna(), "").itertuples(index=False, name=None)
+            safe = ([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+            _write_rows(temporary, chain([list(map(_as_text, frame.columns))], safe))
+
+
+def write_chunks(path: FilePath, chunks: Iterable[Any]) -> tuple[int, ...]:
+    """Join chunks along their first axis into one file, and return its shape. .npy and HDF5 take bounded memory."""
+    suffix, arrays = check_output(path), map(to_numpy, chunks)
+    if not (head := list(islice(arrays, 1))):
+        raise InputError(f"there is nothing to write to {path}: the input is empty")
+    first = head[0]
+    rest = (_like_first(array, first) for array in arrays)
+    if suffix != ".npy" and suffix not in _HDF5:
+        whole = _gather(path, first, rest)
+        write_array(path, whole)
+        return whole.shape
+    with replacing(path) as temporary:
+        return (_stream_npy if suffix == ".npy" else _stream_hdf5)(temporary, first, rest)
+
+
+def _like_first(array: np.ndarray, first: np.ndarray) -> np.ndarray:
+    if array.shape[1:] != first.shape[1:] or not np.can_cast(array.dtype, first.dtype):
+        raise InputError(
+            f"a chunk is {array.shape} {array.dtype}, and the first {first.shape} {first.dtype}: match them"
+        )
+    return array.astype(first.dtype, copy=False)
+
+
+def _gather(path: FilePath, first: np.ndarray, rest: Iterator[np.ndarray]) -> np.ndarray:
+    parts, size = [], 0
+    for array in chain([first], rest):
+        parts.append(array.copy())
+        size += array.nbytes
+        require_memory(2 * size, f"Gathering {path}", "end the name with .npy or .h5, which are written as they come")
+    return np.concatenate(parts)
+
+
+def _stream_npy(file: Path, first: np.ndarray, rest: Iterator[np.ndarray]) -> tuple[int, ...]:
+    header: Any = {"descr": np.lib.format.dtype_to_descr(first.dtype), "fortran_order": False, "shape": first.shape}
+    length = 0
+    with file.open("wb") as stream:
+        np.lib.format.write_array_header_1_0(stream, header)  # NumPy leaves room for the first axis to grow
+        for array in chain([first], rest):
+            stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            length += len(array)
+        header["shape"] = (length, *first.shape[1:])
+        stream.seek(0)
+        np.lib.format.write_array_header_1_0(stream, header)
+    return header["shape"]
+
+
+def _stream_hdf5(file: Path, first: np.ndarray, rest: Iterator[np.ndarray]) -> tuple[int, ...]:
+    import h5py
+
+    item = first.shape[1:]
+    run = max(1, min(len(first), (1 << 20) // max(1, first[:1].nbytes)))
+    with file.open("w+b") as stream, h5py.File(stream, "w") as archive:
+        data = archive.create_dataset("data", (0, *item), first.dtype, maxshape=(None, *item), chunks=(run, *item))
+        for array in chain([first], rest):
+            data.resize(len(data) + len(array), axis=0)
+            data[len(data) - len(array) :] = array
+        return data.shape
