@@ -40,7 +40,9 @@ def command(app: typer.Typer, name: str | None = None) -> Callable[[Callable[...
                 from commonsvd.engine.settings import settings
 
                 _check_paths(options)
-                stack.enter_context(settings(threads=threads, device=options.get("device"), progress=True))
+                stack.enter_context(
+                    settings(threads=threads, device=options.get("device"), progress=True, single_call=True)
+                )
                 if options.get("scheduler"):
                     from commonsvd.engine.cluster import connect
 

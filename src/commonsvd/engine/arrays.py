@@ -46,7 +46,8 @@ class MatrixList:
         for k, item in enumerate(items):
             if item.shape != first:
                 raise InputError(
-                    f"{name}[{k}] has shape {tuple(item.shape)} but {name}[0] has {first}: crop or pad them to one shape"
+                    f"{name}[{k}] has shape {tuple(item.shape)} but {name}[0] has {first}: "
+                    "crop or pad them to one shape"
                 )
         self.shape = (len(items), *first)
         examples = {item.dtype: item for item in items}.values()

@@ -53,3 +53,10 @@ def _is_sliceable(data: Any) -> bool:
     dtype = getattr(data, "dtype", None)
     by_position = hasattr(data, "shape") and hasattr(data, "__getitem__") and not hasattr(data, "iloc")
     return by_position and isinstance(dtype, np.dtype) and dtype.kind != "O"
+
+
+def is_one_item(data: Any, ndim: int) -> bool:
+    """Whether `data` is one `ndim`-dimensional item rather than a collection of them."""
+    if isinstance(data, list | tuple):
+        return ndim > 0 and len(data) > 0 and is_one_item(data[0], ndim - 1)
+    return len(data.shape) == ndim if hasattr(data, "shape") else ndim == 0

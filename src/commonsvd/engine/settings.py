@@ -13,6 +13,7 @@ class Settings:
     threads: int | None = None
     device: str = "cpu"
     progress: bool = False
+    single_call: bool = False
 
 
 _DEFAULTS = Settings()
@@ -23,14 +24,27 @@ def current() -> Settings:
     return _current.get()
 
 
+def worth_compiling(seconds_saved: float) -> bool:
+    """Whether a compiled kernel that would save about this much time should be loaded."""
+    return seconds_saved > (0.6 if current().single_call else 0.001)
+
+
 @contextmanager
-def settings(*, threads: int | None = None, device: str | None = None, progress: bool | None = None) -> Iterator[None]:
+def settings(
+    *,
+    threads: int | None = None,
+    device: str | None = None,
+    progress: bool | None = None,
+    single_call: bool | None = None,
+) -> Iterator[None]:
     """Change how calls inside the block run. What is left out stays as it is.
 
     Args:
         threads: The most threads to use. By default, as many as threadpoolctl allows BLAS.
         device: "cuda" or "cuda:1" streams host data through that card. "torch" runs the same route on the CPU.
         progress: Show a bar on standard error during long passes, if that is a terminal.
+        single_call: The process makes one call and ends, as the command does. Compiled kernels, which take half a
+            second to load, are then used only where they win that time back.
     """
     changed = current()
     with ExitStack() as stack:
@@ -47,5 +61,7 @@ def settings(*, threads: int | None = None, device: str | None = None, progress:
             changed = replace(changed, device=check_device(device))
         if progress is not None:
             changed = replace(changed, progress=progress)
+        if single_call is not None:
+            changed = replace(changed, single_call=single_call)
         stack.callback(_current.reset, _current.set(changed))
         yield

@@ -58,7 +58,7 @@ class StreamSource(Source):
             done += len(chunk)
         if expected is not None and done != expected:
             raise InputError(self._miscount(f"{done} items, not", expected))
-        self.length = done
+        self.length = done  # known from now on
 
     def _miscount(self, found: str, expected: int) -> str:
         remedy = "every pass must yield the same data" if self.weights is None else "pass one weight for each item"

@@ -1,1 +1,8 @@
-CLASSES = {"Basis": "basis.result", "CommonSVD": "estimators.common_svd"}
+CLASSES = {
+    "Basis": "basis.result",
+    "CommonSVD": "estimators.common_svd",
+    "Diagnosis": "basis.diagnosis",
+    "Mean": "basis.means",
+    "Scatter": "basis.scatter",
+    "Side": "basis.diagnosis",
+}

@@ -1,0 +1,55 @@
+"""Weighted means that merge, and stay exact under a large offset."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from commonsvd.engine.source import Chunk, Source
+from commonsvd.kernels.arrays import Array, like, to_numpy
+
+
+@dataclass(frozen=True)
+class Mean:
+    value: np.ndarray
+    log_weight: float  # base 2; −∞ for no weight at all
+
+    def __add__(self, other: "Mean") -> "Mean":
+        if other.log_weight > self.log_weight:
+            return other + self
+        if other.log_weight == -math.inf:
+            return self
+        total = float(np.logaddexp2(self.log_weight, other.log_weight))
+        return Mean(self.value + 2 ** (other.log_weight - total) * (other.value - self.value), total)
+
+
+def log_weights(chunk: Chunk, q: float = 1.0) -> np.ndarray | None:
+    """log₂ of w^q."""
+    with np.errstate(divide="ignore"):
+        return None if chunk.weights is None else q * np.log2(chunk.weights)
+
+
+def centred(A: Array, logs: np.ndarray | None) -> tuple[Mean, Array]:
+    """The weighted mean of a chunk, and the chunk without it."""
+    first, top = (0, 0.0) if logs is None else (int(logs.argmax()), float(logs.max()))
+    if top == -math.inf:
+        return Mean(np.zeros(A.shape[1:]), top), A
+    weights = np.ones(len(A)) if logs is None else np.exp2(logs - top)
+    total = float(weights.sum())
+    rest = A - A[first]  # exact for values close together, so a constant set gives zeros
+    shift = (like(weights / total, A) @ rest.reshape(len(A), -1)).reshape(A.shape[1:])
+    rest -= shift
+    return Mean(to_numpy(A[first]).astype(np.float64) + to_numpy(shift), top + math.log2(total)), rest
+
+
+def weighted_mean(source: Source) -> np.ndarray:
+    return source.reduce(lambda chunk: centred(chunk.values, log_weights(chunk))[0], Mean.__add__).value
+
+
+def minus(A: Array, matrix: np.ndarray) -> Array:
+    """A − matrix in A's precision, without first rounding a float64 matrix that may be far larger than the result."""
+    high = like(matrix, A)
+    result = A - high
+    if (low := matrix - to_numpy(high)).any():
+        result -= like(low, A)
+    return result

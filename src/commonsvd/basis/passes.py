@@ -1,0 +1,69 @@
+"""The passes over a set that the common SVD makes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from commonsvd.basis.means import log_weights
+from commonsvd.basis.normalization import unit
+from commonsvd.basis.preparation import Preparation
+from commonsvd.basis.recipe import Recipe
+from commonsvd.basis.scatter import Scatter, chunk_scatter
+from commonsvd.engine.memory import require_memory
+from commonsvd.engine.settings import worth_compiling
+from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.kernels.arrays import Array, like, namespace
+
+_FACTOR_CHUNK_BYTES = 512 << 10  # the factors take twice this again, and should stay in the cache
+
+
+def products_compiled(source: Source) -> bool:
+    return worth_compiling(2e-9 * source.size)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The work on one chunk. It holds no data, because it is sent to a cluster's workers."""
+
+    recipe: Recipe
+    preparation: Preparation
+    compiled: bool
+    probe: np.ndarray | None = None
+
+    def matrices(self, chunk: Chunk) -> tuple[Array, Array | None]:
+        """The prepared matrices and log₂ of their weights."""
+        A, logs = self.preparation(chunk), log_weights(chunk, self.recipe.q)
+        if self.probe is None:
+            return A, logs
+        overlap = like(unit(A).reshape(len(A), -1) @ like(self.probe, A), A, np.float64)
+        with np.errstate(divide="ignore"):
+            extra = 2 * namespace(A).log2(abs(overlap))
+        return A, extra if logs is None else extra + like(logs, extra)
+
+    def __call__(self, chunk: Chunk) -> Scatter:
+        center = self.recipe.center and self.preparation.mean is None
+        return chunk_scatter(chunk, *self.matrices(chunk), self.recipe.power, self.compiled, center)
+
+
+def plan(source: Source, recipe: Recipe, preparation: Preparation, *, break_ties: bool = False) -> tuple[Pass, int]:
+    """The work on each chunk, and the bytes of a chunk.
+
+    To break ties each weight is multiplied by ⟨A, G⟩²/‖A‖² for one fixed pseudo-random G, which does not depend on
+    the order of the set.
+    """
+    probe = np.random.default_rng(2204).standard_normal(math.prod(source.item_shape)) if break_ties else None
+    if recipe.p == 1:
+        chunk_bytes = CHUNK_BYTES if preparation.is_nothing and not recipe.center else CHUNK_BYTES // 4
+        return Pass(recipe, preparation, products_compiled(source), probe), chunk_bytes
+    return Pass(recipe, preparation, worth_compiling(8e-8 * source.size), probe), _FACTOR_CHUNK_BYTES
+
+
+def accumulate(source: Source, recipe: Recipe, preparation: Preparation, *, break_ties: bool = False) -> Scatter:
+    """L and R of the prepared set, in one pass."""
+    n, m = source.item_shape
+    sums_bytes = 8 * (n * n + m * m)
+    require_memory(10 * sums_bytes, f"The full bases of {n}×{m} matrices", "pass a rank, as a count or a pair")
+    work, chunk_bytes = plan(source, recipe, preparation, break_ties=break_ties)
+    chunk_bytes = max(chunk_bytes, sums_bytes // 2)
+    return source.reduce(work, Scatter.__add__, chunk_bytes=chunk_bytes, check=not preparation.is_nothing)

@@ -1,0 +1,115 @@
+"""A pair of bases, and the transform that they define."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from commonsvd.basis.diagnosis import Diagnosis
+from commonsvd.basis.means import minus
+from commonsvd.basis.passes import products_compiled
+from commonsvd.basis.whitening import Whitening
+from commonsvd.engine.inputs import as_source, is_one_item
+from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.kernels.products import two_sided
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Basis:
+    """Orthonormal columns U and V, in which a set's matrices A have the coefficients Uᵀ A V.
+
+    Attributes:
+        U: The left vectors as columns, largest first.
+        V: The right vectors.
+        left_values: The eigenvalues of L, descending, also those beyond the rank.
+        right_values: Those of R.
+        mean: The matrix that is subtracted first, if the set was centred.
+        whitening: The matrices that multiply from the left and the right, if the set was whitened.
+        diagnosis: Energy kept, gaps, ties and dominant matrices. Printing the basis shows them.
+    """
+
+    U: Array
+    V: Array
+    left_values: Array
+    right_values: Array
+    mean: np.ndarray | None = None
+    whitening: Whitening | None = None
+    diagnosis: Diagnosis | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the matrices."""
+        return self.U.shape[0], self.V.shape[0]
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """The shape of their coefficients."""
+        return self.U.shape[1], self.V.shape[1]
+
+    def transform(self, A: Any) -> Array:
+        """The coefficients of a set, or of one matrix. A Dask array stays lazy, and a tensor stays on its device."""
+        return self._apply(A, inverse=False)
+
+    def inverse_transform(self, C: Any) -> Array:
+        """The matrices with these coefficients, with centring and whitening undone."""
+        return self._apply(C, inverse=True)
+
+    def chunk_transform(self, source: Source, *, inverse: bool = False) -> Callable[[Chunk], Array]:
+        """The transform as a function of the source's chunks, for callers that stream its result."""
+        if source.item_shape != (expected := self.rank if inverse else self.shape):
+            kind = "coefficients" if inverse else "matrices"
+            raise InputError(
+                f"{source.name} holds matrices of shape {source.item_shape}, and this basis takes {kind} of {expected}"
+            )
+        left, right = (to_numpy(side).astype(np.float64) for side in (self.U, self.V))
+        if self.whitening is not None:
+            combine = np.linalg.solve if inverse else np.matmul
+            left, right = combine(self.whitening[0], left), combine(self.whitening[1], right)
+            # Each alone may leave float32's range where their product does not.
+            ratio = np.sqrt(np.abs(right).max() / np.abs(left).max())
+            left, right = left * ratio, right / ratio
+        mean, compiled = self.mean, products_compiled(source)
+
+        def forward(chunk: Chunk) -> Array:
+            A = chunk.values if mean is None else minus(chunk.values, mean)
+            return two_sided(left, A, right, chunk.out, compiled)
+
+        def backward(chunk: Chunk) -> Array:
+            A = two_sided(left.T, chunk.values, right.T, chunk.out, compiled)
+            if mean is not None:
+                A += like(mean, A)
+            return A
+
+        return backward if inverse else forward
+
+    def _apply(self, data: Any, *, inverse: bool) -> Array:
+        one = is_one_item(data, 2)
+        source = as_source((data[None] if hasattr(data, "dtype") else [data]) if one else data, "C" if inverse else "A")
+        shape = self.shape if inverse else self.rank
+        growth = max(1.0, shape[0] * shape[1] / (source.item_shape[0] * source.item_shape[1]))
+        result = source.map(self.chunk_transform(source, inverse=inverse), shape, chunk_bytes=int(CHUNK_BYTES / growth))
+        return result[0] if one else result
+
+    def describe(self) -> dict[str, str]:
+        """The lines of the summary."""
+        facts = {}
+        if steps := [step for step, used in (("whitened", self.whitening), ("centred", self.mean)) if used is not None]:
+            facts["first"] = " and ".join(steps)
+        if (diagnosis := self.diagnosis) is not None:
+            power = "a function" if diagnosis.p is None else f"{diagnosis.p:g}"
+            facts["fitted to"] = f"{diagnosis.count} matrices, p = {power}"
+            for name, side, values in (
+                ("left", diagnosis.left, self.left_values),
+                ("right", diagnosis.right, self.right_values),
+            ):
+                facts |= {f"{name} {key}": text for key, text in side.describe(to_numpy(values)).items()}
+            if diagnosis.dominant:
+                facts["dominated by"] = diagnosis.describe_dominant()
+        return facts
+
+    def __repr__(self) -> str:
+        title = "{} for {}×{} matrices, rank {}×{}".format(type(self).__name__, *self.shape, *self.rank)
+        return "\n".join([title, *(f"  {key:<19} {text}" for key, text in self.describe().items())])

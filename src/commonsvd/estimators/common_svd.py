@@ -1,0 +1,114 @@
+"""The common SVD as a scikit-learn transformer."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from commonsvd.basis.common import about_final_centre, fit_basis
+from commonsvd.basis.passes import accumulate
+from commonsvd.basis.preparation import Preparation, prepare
+from commonsvd.basis.recipe import ArrayFunction, Rank, Recipe
+from commonsvd.basis.result import Basis
+from commonsvd.basis.scatter import Scatter
+from commonsvd.basis.solution import solve
+from commonsvd.basis.whitening import given_whitening
+from commonsvd.errors import InputError
+from commonsvd.estimators.sets import SetTransformer, as_set
+from commonsvd.kernels.arrays import Array, like, numpy_dtype
+
+
+class CommonSVD(SetTransformer, BaseEstimator):
+    """Learns a common basis, and turns each matrix into a row of its coefficients.
+
+    Args:
+        rank, p, q, normalize, center, whiten, symmetric: As for `csvd`.
+        shape: (n, m), if the input is a table with one flattened matrix in each row.
+        flatten: Give coefficients as rows, as a pipeline needs. False gives matrices.
+
+    Attributes:
+        basis_: The fitted `Basis`. `U_`, `V_`, `left_values_` and `right_values_` are its attributes.
+        n_samples_seen_: The number of matrices so far.
+
+    Example:
+        >>> import commonsvd as cs, numpy as np
+        >>> A = np.random.default_rng(0).normal(size=(100, 8, 6))
+        >>> cs.CommonSVD(rank=(3, 2)).fit_transform(A).shape
+        (100, 6)
+    """
+
+    _stored = ("basis_", "n_samples_seen_", "sums_")
+    _fit_only = ("p", "normalize")
+
+    def __init__(
+        self,
+        rank: Rank = None,
+        *,
+        p: float | str | ArrayFunction = 1.0,
+        q: float = 1.0,
+        normalize: str | ArrayFunction | None = None,
+        center: bool = False,
+        whiten: Any = False,
+        symmetric: bool = False,
+        shape: tuple[int, int] | None = None,
+        flatten: bool = True,
+    ) -> None:
+        self.rank, self.p, self.q, self.normalize = rank, p, q, normalize
+        self.center, self.whiten, self.symmetric = center, whiten, symmetric
+        self.shape, self.flatten = shape, flatten
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the basis of a set, forgetting earlier batches."""
+        source = as_set(X, self.shape).weighted(sample_weight, "sample_weight")
+        self.basis_, self.sums_ = fit_basis(source, self._recipe())
+        self.n_samples_seen_ = source.length or 0
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch. The basis is that of all batches together, except that ties are reported and not resolved."""
+        source, recipe = as_set(X, self.shape).weighted(sample_weight, "sample_weight"), self._recipe()
+        recipe.check(source.item_shape)
+        earlier: Scatter | None = getattr(self, "sums_", None)
+        if reason := recipe.second_pass or (earlier is None and hasattr(self, "sums_") and "The fitted model"):
+            raise InputError(f"{reason} needs the whole set at once: use fit, not partial_fit")
+        if earlier and (shape := (len(earlier.left), len(earlier.right))) != source.item_shape:
+            raise InputError(f"this batch holds matrices of shape {source.item_shape}, and earlier ones had {shape}")
+        seen = getattr(self, "n_samples_seen_", 0)
+        batch = accumulate(source, recipe, prepare(source, recipe)).renumbered(seen)
+        self.sums_ = earlier + batch if earlier else batch
+        self.n_samples_seen_ = seen + (source.length or 0)
+        self._example = source.result(np.empty(0))
+        vars(self).pop("basis_", None)
+        return self
+
+    @cached_property
+    def basis_(self) -> Basis:
+        # Solved when first needed: an early batch alone may define no basis.
+        if getattr(self, "sums_", None) is None or self.sums_ is None:
+            raise NotFittedError("this CommonSVD is not fitted: call fit first")
+        shape = len(self.sums_.left), len(self.sums_.right)
+        sums, preparation = about_final_centre(self.sums_, Preparation(whitening=given_whitening(self.whiten, shape)))
+        example = self._example
+        return solve(sums, self._recipe(), preparation, numpy_dtype(example), lambda array: like(array, example))
+
+    def transform(self, X: Any) -> Array:
+        """The coefficients of each matrix."""
+        return self._as_output(self.basis_.transform(as_set(X, self.shape or self.basis_.shape)))
+
+    def inverse_transform(self, X: Any) -> Array:
+        """The matrices with these coefficients: rows if the input is a table."""
+        return self._as_input(self.basis_.inverse_transform(as_set(X, self.basis_.rank)))
+
+    @property
+    def _coefficient_shape(self) -> tuple[int, int]:
+        return self.basis_.rank
+
+    U_ = property(lambda self: self.basis_.U)
+    V_ = property(lambda self: self.basis_.V)
+    left_values_ = property(lambda self: self.basis_.left_values)
+    right_values_ = property(lambda self: self.basis_.right_values)
+
+    def _recipe(self) -> Recipe:
+        return Recipe(self.p, self.q, self.rank, self.normalize, self.center, self.whiten, self.symmetric)

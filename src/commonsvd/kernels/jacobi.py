@@ -1,0 +1,193 @@
+"""The SVDs of many small matrices at once, by one-sided Jacobi rotations in every lane.
+
+The vectors along a matrix's longer side are rotated until they are orthogonal; their lengths are the singular values.
+The other side's vectors are then one product away, which costs less than rotating them too.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from commonsvd.kernels.jit import kernel
+from commonsvd.kernels.lane_products import outer_sum
+from commonsvd.kernels.lanes import OVERWRITE, Pointer, allocate, lane_count, multiply, pack, read_only, spread
+from commonsvd.kernels.simd import (
+    fma,
+    if_greater,
+    maximum,
+    minimum,
+    numbers,
+    shift,
+    splat,
+    sqrt,
+    total,
+    vectors,
+    width,
+)
+
+_MAX_SWEEPS = 60
+_BAND = 4  # rows of the cyclic order that advance together; more would leave the first-level cache
+_NORM = 2.0**16  # matrices are scaled to this norm, so that fourth powers of rounding errors do not underflow
+_TINY = 1e-15
+
+
+@lru_cache(maxsize=64)
+def _schedule(rank: int, groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """The row-cyclic order, in stages of disjoint pairs whose square roots and divisions can overlap."""
+    pairs, ends = [], [0]
+    for top in range(0, rank - 1, _BAND):
+        for diagonal in range(2 * top + 1, top + _BAND + rank - 1):
+            stage = [(i, diagonal - i) for i in range(top, top + _BAND) if i < diagonal - i < rank]
+            pairs += [(g * rank + i, g * rank + j) for g in range(groups) for i, j in stage]
+            ends.append(len(pairs))
+    return np.array(pairs, np.intp).reshape(-1, 2), np.unique(ends)
+
+
+@kernel(forceinline=True)
+def _dot(x: Pointer, y: Pointer, length: int) -> Any:
+    even = odd = splat(x, 0)
+    for half in range(length >> 1):
+        even, odd = fma(x[2 * half], y[2 * half], even), fma(x[2 * half + 1], y[2 * half + 1], odd)
+    if length & 1:
+        even = fma(x[length - 1], y[length - 1], even)
+    return even + odd
+
+
+@kernel
+def _sweep(
+    rows: Pointer, length: int, norms: Pointer, turns: Pointer, pairs: Pointer, ends: Pointer, stages: int, eps: float
+) -> bool:
+    """Rotate each pair once, leaving the longer vector first. Returns whether the next sweep would change nothing."""
+    pitch = length | 1
+    zero, one, tiny = splat(rows, 0), splat(rows, 1), splat(rows, _TINY)
+    tolerance, noise = splat(rows, 4 * length * eps * eps), splat(rows, (eps * _NORM / 4) ** 2)
+    worst_cosine = worst_sine = zero  # both squared
+    for stage in range(stages):
+        first, stop = ends[stage], ends[stage + 1]
+        for k in range(first, stop):
+            i, j = pairs[2 * k], pairs[2 * k + 1]
+            a, b, dot = norms[i], norms[j], _dot(shift(rows, i * pitch), shift(rows, j * pitch), length)
+            high, low = maximum(a, b), minimum(a, b)
+            cosine = if_greater(low, noise, dot * dot / (a * b), zero)
+            dot, gap = if_greater(cosine, tolerance, dot + dot, zero), maximum(high - low, tiny)
+            radius = sqrt(fma(gap, gap, dot * dot))
+            scale = one / sqrt((radius + radius) * (radius + gap))
+            large, small = (radius + gap) * scale, dot * scale
+            turns[2 * (k - first)] = if_greater(b, a, small, large)
+            turns[2 * (k - first) + 1] = if_greater(b, a, large, small)
+            norms[i], norms[j] = fma(small * small, radius, high), fma(-small * small, radius, low)
+            worst_cosine, worst_sine = maximum(worst_cosine, cosine), maximum(worst_sine, small * small)
+        for k in range(first, stop):
+            x, y = shift(rows, pairs[2 * k] * pitch), shift(rows, pairs[2 * k + 1] * pitch)
+            c, s = turns[2 * (k - first)], turns[2 * (k - first) + 1]
+            for e in range(length):
+                u, v = x[e], y[e]
+                x[e], y[e] = fma(c, u, s * v), fma(-s, u, c * v)
+    left_over = worst_cosine * maximum(worst_cosine, worst_sine)
+    return total(if_greater(left_over, tolerance, one, zero)) == 0
+
+
+@kernel
+def _normalise(rows: Pointer, count: int, length: int, lengths: Pointer, orthogonalise: bool) -> None:
+    """Scale each row to length one; a zero row stays zero. Optionally take the earlier rows out of it first."""
+    pitch = length | 1
+    for i in range(count):
+        x = shift(rows, i * pitch)
+        lengths[i] = sqrt(_dot(x, x, length))
+        scale = splat(x, 1) / maximum(lengths[i], splat(x, _TINY))
+        for e in range(length):
+            x[e] *= scale
+        for j in range(i + 1, count if orthogonalise else 0):
+            y = shift(rows, j * pitch)
+            share = -_dot(x, y, length)
+            for e in range(length):
+                y[e] = fma(share, x[e], y[e])
+
+
+@kernel
+def _factorise(
+    A: np.ndarray,
+    scales: np.ndarray,
+    long: np.ndarray,
+    values: np.ndarray,
+    short: np.ndarray,
+    work: np.ndarray,
+    pairs: np.ndarray,
+    ends: np.ndarray,
+    batch: int,
+    eps: float,
+) -> None:
+    count, n, m = A.shape
+    lanes, rank, length = width(A), min(n, m), max(n, m)
+    pitch = length | 1
+    size = rank * pitch
+    copies = vectors(work)
+    norms, spare = shift(copies, batch * size), shift(copies, batch * (size + rank))
+    for first in range(0, len(long), batch):
+        rows = shift(vectors(long), first * size)
+        for g in range(batch):
+            start = min((first + g) * lanes, count - 1)
+            target = (shift(copies, g * size), pitch if n <= m else 1, 1 if n <= m else pitch)
+            last = min(lanes, count - start) - 1
+            pack(shift(numbers(A), start * n * m), last, n, m, vectors(scales)[first + g], target)
+        for index in range(batch * size):
+            rows[index] = copies[index]
+        for _ in range(_MAX_SWEEPS):
+            for i in range(batch * rank):
+                norms[i] = _dot(shift(rows, i * pitch), shift(rows, i * pitch), length)
+            if _sweep(rows, length, norms, spare, numbers(pairs), numbers(ends), len(ends) - 1, eps):
+                break
+        _normalise(rows, batch * rank, length, norms, n < 0)
+        for g in range(batch):
+            for i in range(rank):
+                vectors(values)[i * len(long) + first + g] = norms[g * rank + i] / vectors(scales)[first + g]
+            out = shift(vectors(short), (first + g) * rank * (rank | 1))
+            rotated, original = (shift(rows, g * size), pitch, 1), (shift(copies, g * size), pitch, 1)
+            multiply(rotated, original, out, rank | 1, rank, rank, length, OVERWRITE)
+            # The product leaves an error of eps·σ₁/σ, nearly all of it along the vectors of larger σ.
+            _normalise(out, rank, rank, spare, n > 0)
+
+
+@dataclass
+class LaneFactors:
+    """`left` and `right` are (groups, rank, padded size, lanes); `values` is (rank, K), descending to rounding."""
+
+    left: np.ndarray
+    values: np.ndarray
+    right: np.ndarray
+    shape: tuple[int, int]
+
+    def sums(self, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return outer_sum(self.left, self.shape[0], roots), outer_sum(self.right, self.shape[1], roots)
+
+
+def factorise(A: np.ndarray, squared_norms: np.ndarray) -> LaneFactors:
+    """The SVD of each matrix, whose squared norms must be finite and not underflow. Null vectors are arbitrary."""
+    count, n, m = A.shape
+    rank, pitch, lanes = min(n, m), max(n, m) | 1, lane_count(A.dtype)
+    batch = min(4, max(1, 320 // (rank * pitch)))  # tiny matrices have too few pairs to hide the latencies
+    groups = -(-count // (lanes * batch)) * batch
+    scales = np.ones(groups * lanes, A.dtype)
+    scales[:count] = _NORM / np.sqrt(np.where(squared_norms > 0, squared_norms, 1))
+    long, short = allocate((groups, rank, pitch), A.dtype), allocate((groups, rank, rank | 1), A.dtype)
+    values = allocate((rank, groups), A.dtype)
+    work = allocate((batch * rank * (pitch + 1) + max(rank, 2 * _BAND * batch),), A.dtype)
+    eps = float(np.finfo(A.dtype).eps)
+    _factorise(read_only(A), spread(scales, A.dtype), long, values, short, work, *_schedule(rank, batch), batch, eps)
+    sigma = values.reshape(rank, -1)[:, :count]
+    return LaneFactors(short, sigma, long, (n, m)) if n <= m else LaneFactors(long, sigma, short, (n, m))
+
+
+def from_lanes(array: np.ndarray, count: int) -> np.ndarray:
+    """(groups, ..., lanes) as (count, ...)."""
+    return np.moveaxis(array, -1, 1).reshape(-1, *array.shape[1:-1])[:count]
+
+
+def stack_svd(A: np.ndarray, squared_norms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Thin U, S and Vh of each matrix. Vectors of singular values below max(n, m)·eps·σ₁ are not meaningful."""
+    count, n, m = A.shape
+    factors = factorise(A, squared_norms)
+    U, Vh = from_lanes(factors.left[:, :, :n].swapaxes(1, 2), count), from_lanes(factors.right[:, :, :m], count)
+    return U, np.ascontiguousarray(np.minimum.accumulate(factors.values).T), Vh

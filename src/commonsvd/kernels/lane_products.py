@@ -1,0 +1,102 @@
+"""Products over sets of small matrices, laid side by side."""
+
+import numpy as np
+
+from commonsvd.kernels.jit import kernel
+from commonsvd.kernels.lanes import (
+    ADD_LOWER,
+    OVERWRITE,
+    allocate,
+    drain,
+    multiply,
+    pack,
+    read_only,
+    spread,
+    unpack,
+)
+from commonsvd.kernels.simd import numbers, shift, splat, vectors, width
+
+_SUM_LENGTH = 1024  # terms added in working precision before the sum moves to float64
+
+
+def _symmetric(lower: np.ndarray) -> np.ndarray:
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+
+
+@kernel
+def _product_sums(
+    A: np.ndarray, roots: np.ndarray, norms: np.ndarray, work: np.ndarray, left: np.ndarray, right: np.ndarray
+) -> None:
+    count, n, m = A.shape
+    lanes, pitch, groups = width(A), m | 1, len(norms)  # an odd pitch spreads a column over the cache's sets
+    left_sums = vectors(work)
+    right_sums, group = shift(left_sums, n * n), shift(left_sums, n * n + m * m)
+    rows, columns = (group, pitch, 1), (group, 1, pitch)
+    run = max(1, _SUM_LENGTH // max(n, m))
+    for first in range(0, groups, run):
+        for g in range(first, min(first + run, groups)):
+            source, last = shift(numbers(A), g * lanes * n * m), min(lanes, count - g * lanes) - 1
+            vectors(norms)[g] = pack(source, last, n, m, vectors(roots)[g], rows)
+            multiply(rows, rows, left_sums, n, n, n, m, ADD_LOWER)
+            multiply(columns, columns, right_sums, m, m, m, n, ADD_LOWER)
+        drain(left_sums, n * n, numbers(left))
+        drain(right_sums, m * m, numbers(right))
+
+
+def product_sums(A: np.ndarray, roots: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Σ r²·A Aᵀ, Σ r²·Aᵀ A and each ‖A‖², in one read."""
+    count, n, m = A.shape
+    factors = spread(np.broadcast_to(1.0, count) if roots is None else roots, A.dtype)
+    norms = allocate(factors.shape[:1], A.dtype)
+    left, right = np.zeros((n, n)), np.zeros((m, m))
+    _product_sums(read_only(A), factors, norms, allocate((n * n + m * m + n * (m | 1),), A.dtype, 0), left, right)
+    return _symmetric(left), _symmetric(right), norms.reshape(-1)[:count]
+
+
+@kernel
+def _outer_sum(factors: np.ndarray, roots: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
+    (groups, rank, pitch, _), size = factors.shape, len(out)
+    count = groups * rank
+    run = max(8, 512 // pitch)  # vectors that stay in the first-level cache together
+    group = row = 0
+    for index, first in enumerate(range(0, count, run)):
+        start, length = shift(vectors(factors), first * pitch), min(run, count - first)
+        for i in range(length):
+            root = vectors(roots)[row * groups + group]
+            group, row = (group + 1, 0) if row + 1 == rank else (group, row + 1)
+            for j in range(size):
+                start[i * pitch + j] *= root
+        multiply((start, 1, pitch), (start, 1, pitch), vectors(work), size, size, size, length, ADD_LOWER)
+        if index % (_SUM_LENGTH // run) == 0 or first + run >= count:
+            drain(vectors(work), size * size, numbers(out))
+
+
+def outer_sum(factors: np.ndarray, size: int, roots: np.ndarray) -> np.ndarray:
+    """Σ r²·x xᵀ over vectors x of `size` entries in lanes, as Jacobi leaves them, which it overwrites."""
+    (rank, count), out = roots.shape, np.zeros((size, size))
+    padded = allocate((rank, len(factors)), factors.dtype)
+    padded.reshape(rank, -1)[:, :count] = roots
+    padded.reshape(rank, -1)[:, count:] = 0
+    _outer_sum(factors, padded, allocate((size, size), factors.dtype, 0), out)
+    return _symmetric(out)
+
+
+@kernel
+def _two_sided(left: np.ndarray, A: np.ndarray, right: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
+    (count, n, m), (_, r, s) = A.shape, out.shape
+    lanes, pitch = width(A), max(n, m, s) | 1
+    group = vectors(work)
+    half = shift(group, max(n, r) * pitch)
+    for first in range(0, count, lanes):
+        last = min(lanes, count - first) - 1
+        pack(shift(numbers(A), first * n * m), last, n, m, splat(A, 1), (group, pitch, 1))
+        multiply((vectors(right), m, 1), (group, pitch, 1), half, pitch, s, n, m, OVERWRITE)
+        multiply((vectors(left), n, 1), (half, pitch, 1), group, pitch, r, s, n, OVERWRITE)
+        unpack((group, pitch, 1), r, s, shift(numbers(out), first * r * s), last)
+
+
+def two_sided(left: np.ndarray, A: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` with leftᵀ·A·right."""
+    (n, r), (m, s) = left.shape, right.shape
+    work = allocate((max(n, r) + s, max(n, m, s) | 1), A.dtype)
+    _two_sided(allocate((r, n), A.dtype, left.T), read_only(A), allocate((s, m), A.dtype, right.T), work, out)

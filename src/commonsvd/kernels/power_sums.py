@@ -1,0 +1,74 @@
+"""One chunk's part of L = Σ w (A Aᵀ)^p and R = Σ w (Aᵀ A)^p, whatever the scale of A and w.
+
+Weights come as base-2 logarithms and the sums carry a base-2 exponent, so nothing overflows.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
+from commonsvd.kernels.factors import Factors, factorise
+from commonsvd.kernels.products import product_sums, squared_norms
+from commonsvd.kernels.scaling import balance, in_range, safe_range
+
+# A power, or a function from singular values (rank, K) to the terms that replace σ^2p.
+Power: TypeAlias = float | Callable[[np.ndarray], np.ndarray]
+
+
+class PowerSums(NamedTuple):
+    left: np.ndarray
+    right: np.ndarray
+    traces: Array  # what each matrix adds to the trace of either sum
+    exponent: float  # all three are in units of 2^exponent
+
+
+def power_sums(A: Array, log_weights: Array | None, p: Power, compiled: bool) -> PowerSums:
+    """Raises `NotFiniteError` if A holds NaN or infinity."""
+    if log_weights is not None:
+        log_weights = like(log_weights, A, np.float64)
+    if p != 1:
+        factors, roots, exponent = weighted_factors(A, log_weights, p, compiled)
+        return PowerSums(*factors.sums(roots), (roots * roots).sum(0), exponent)
+    sums, norms = _products(A, log_weights, compiled)
+    if in_range(A, norms) and (log_weights is None or float(sums.traces.max()) > safe_range(A)[0]):
+        return sums
+    A, exponents = balance(A)
+    return _products(A, 2 * exponents + (0 if log_weights is None else log_weights), compiled)[0]
+
+
+def weighted_factors(A: Array, log_weights: Array | None, p: Power, compiled: bool) -> tuple[Factors, Array, float]:
+    """Each matrix's factors, the square roots of the weighted terms that go with them, and the terms' exponent."""
+    xp = namespace(A)
+    norms, exponents = squared_norms(A), 0.0
+    if not in_range(A, norms):
+        A, exponents = balance(A)
+        norms = squared_norms(A)
+    factors = factorise(A, norms, 0.0 if callable(p) else p, compiled)
+    values = factors.values
+    values = values * (values > max(A.shape[1:]) * float(np.finfo(numpy_dtype(A)).eps) * values[:1])
+    if callable(p):
+        with np.errstate(over="ignore"):
+            values = like(p(to_numpy(like(values, A, np.float64) * 2.0**exponents)), A, np.float64)
+        p, exponents = 0.5, 0.0
+    largest = xp.max(values, axis=0)
+    with np.errstate(divide="ignore"):
+        logs = 2 * p * (xp.log2(like(largest, A, np.float64)) + exponents)
+    gains, exponent = _relative_roots(logs if log_weights is None else logs + log_weights)
+    return factors, (values / xp.where(largest > 0, largest, 1.0)) ** p * like(gains, values), exponent
+
+
+def _relative_roots(logs: Array) -> tuple[Array, float]:
+    """√(2^logs) relative to the largest, and that largest logarithm."""
+    top = float(logs.max())
+    top = top if top > -math.inf else 0.0
+    return namespace(logs).exp((logs - top) * (math.log(2) / 2)), top
+
+
+def _products(A: Array, log_weights: Array | None, compiled: bool) -> tuple[PowerSums, Array]:
+    roots, exponent = (None, 0.0) if log_weights is None else _relative_roots(log_weights)
+    left, right, norms = product_sums(A, roots, compiled)
+    with np.errstate(invalid="ignore"):
+        return PowerSums(left, right, norms if roots is None else norms * roots**2, exponent), norms

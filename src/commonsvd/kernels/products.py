@@ -1,0 +1,67 @@
+"""Products over a chunk of matrices. With `compiled`, small NumPy matrices go through the Numba kernels."""
+
+import numpy as np
+
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
+
+_LANE_SIDE = 14  # from here on BLAS fills its registers with one matrix
+_CACHE_BYTES = 256 << 10
+
+
+def fits_lanes(*sides: int) -> bool:
+    return min(sides[:2]) <= _LANE_SIDE and max(sides) <= 2 * _LANE_SIDE
+
+
+def squared_norms(A: Array) -> Array:
+    flat = A.reshape(len(A), -1)
+    if is_tensor(A):
+        return namespace(A).linalg.vector_norm(flat, axis=1) ** 2
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.vecdot(flat, flat) if flat.shape[1] > 32 else np.einsum("ki,ki->k", flat, flat)
+
+
+def gram(rows: Array) -> np.ndarray:
+    """Σ x xᵀ over the last-axis vectors x of an array, as float64 on the host."""
+    flat = rows.reshape(-1, rows.shape[-1])
+    return to_numpy(flat.T @ flat).astype(np.float64, copy=False)
+
+
+def product_sums(A: Array, roots: Array | None, compiled: bool) -> tuple[np.ndarray, np.ndarray, Array]:
+    """Σ r²·A Aᵀ, Σ r²·Aᵀ A and each ‖A‖². Overflow and NaN are left for the caller to find in the norms."""
+    count, n, m = A.shape
+    if compiled and not is_tensor(A) and fits_lanes(n, m):
+        from commonsvd.kernels import lane_products
+
+        return lane_products.product_sums(A, roots)
+    step = count if is_tensor(A) else max(_CACHE_BYTES // A[0].nbytes, -(-max(n, m) // min(n, m)))
+    left, right, norms = np.zeros((n, n)), np.zeros((m, m)), []
+    with np.errstate(over="ignore", invalid="ignore"):
+        for start in range(0, count, step):
+            part = A[start : start + step]
+            norms.append(squared_norms(part))
+            if roots is not None:
+                part = part * like(roots[start : start + step], A)[:, None, None]
+            left += gram(part.mT)
+            right += gram(part)
+    return left, right, namespace(A).concat(norms)
+
+
+def two_sided(left: Array, A: Array, right: Array, out: np.ndarray | None = None, compiled: bool = False) -> Array:
+    """leftᵀ·A·right for each matrix, in `out` if that is given."""
+    left, right = like(left, A), like(right, A)
+    count, n, m = A.shape
+    if is_tensor(A):
+        return left.T @ (A @ right)
+    if out is None:
+        out = np.empty((count, left.shape[1], right.shape[1]), A.dtype)
+    if compiled and fits_lanes(n, m, *out.shape[1:]):
+        from commonsvd.kernels import lane_products
+
+        lane_products.two_sided(left, A, right, out)
+        return out
+    step = max(1, _CACHE_BYTES // 2 // max(A[0].nbytes, out[0].nbytes))
+    rows, right = np.ascontiguousarray(left.T), np.ascontiguousarray(right)
+    for start in range(0, count, step):
+        half = A[start : start + step].reshape(-1, m) @ right
+        np.matmul(rows, half.reshape(-1, n, right.shape[1]), out=out[start : start + step])
+    return out
