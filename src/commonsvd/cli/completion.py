@@ -1,3 +1,45 @@
-from commonsvd.cli.command import group
+"""commonsvd complete."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from commonsvd.cli.command import command, group
+from commonsvd.cli.options import OptionalOutput, Seed
+from commonsvd.cli.reading import Reading, reading_options
+from commonsvd.cli.report import Report
 
 app = group()
+
+
+@command(app)
+@reading_options()
+def complete(
+    data: Annotated[Path, Argument(help="A table or a matrix with empty, NA or NaN cells.")],
+    reading: Reading,
+    output: OptionalOutput = None,
+    rank: Annotated[int | None, Option(help="Factors besides the column means. Chosen by default.")] = None,
+    max_iter: Annotated[int, Option(help="The most iterations.")] = 500,
+    seed: Seed = 0,
+) -> Report:
+    """Fill the gaps of a table. Known cells, text and the columns left out by --columns stay as they are.
+
+    Held-out errors are in standard deviations of the columns, and rank 0 stands for the column means.
+    """
+    from commonsvd.applications.completion.table import complete as fill
+    from commonsvd.io.gapped import read_gapped
+
+    table = read_gapped(data, output, **reading)
+    filled, report = fill(table.numbers, rank, max_iter=max_iter, random_state=seed, return_report=True)
+    if output:
+        table.write(output, filled)
+    return {
+        "rows": filled.shape[0],
+        "columns": filled.shape[1],
+        "gaps_filled": report.gaps,
+        "rank": report.rank if report.errors else None,
+        "output": output or "none: give -o FILE to write the filled table",
+        "notes": table.notes or None,
+        "held_out": [{"rank": tried, "held_out_error": error} for tried, error in report.errors.items()] or None,
+    }

@@ -1,3 +1,137 @@
-from commonsvd.cli.command import group
+"""commonsvd ratings fit | predict | recommend."""
 
-app = group()
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from commonsvd.cli.command import command, group
+from commonsvd.cli.options import OptionalOutput, Output, Seed
+from commonsvd.cli.reading import Reading, reading_options
+from commonsvd.cli.report import Report
+from commonsvd.errors import InputError
+
+app = group("Predict ratings and recommend items.")
+
+Model = Annotated[Path, Argument(help="A model from `ratings fit`.")]
+
+
+def _load(path: Path) -> Any:
+    from commonsvd.applications.completion.ratings import MatrixCompletion
+    from commonsvd.io.models import load_as
+
+    return load_as(path, MatrixCompletion)
+
+
+@command(app)
+@reading_options()
+def fit(
+    data: Annotated[Path, Argument(help="A table of user, item and rating. --columns gives them in that order.")],
+    output: Output,
+    reading: Reading,
+    method: Annotated[str, Option(help="bayes, svd (fill and truncate) or gradient.")] = "bayes",
+    rank: Annotated[int | None, Option(help="Factors for each user and item. Chosen by default.")] = None,
+    max_iter: Annotated[int | None, Option(help="Sweeps of bayes, or the most passes of the other methods.")] = None,
+    validate: Annotated[bool, Option(help="Measure the error on a held-out tenth, which takes a second fit.")] = True,
+    seed: Seed = 0,
+) -> Report:
+    """Fit a model to ratings. The file that it writes holds every user's ratings."""
+    from commonsvd.applications.completion.ratings import MatrixCompletion
+    from commonsvd.io.models import save
+    from commonsvd.io.ratings import read_ratings
+
+    pairs, ratings, name = read_ratings(data, **reading)
+    columns, notes = dict(zip(("user", "item", "rating"), (*pairs.columns, name), strict=True)), pairs.attrs["notes"]
+    model = MatrixCompletion(rank, method=method, max_iter=max_iter, random_state=seed).fit(pairs, ratings)
+    del pairs, ratings
+    errors = model.held_out_errors() if validate and model.history_.nnz > 1 else {}
+    save(model, output)
+    return {
+        "columns": columns,
+        "ratings": model.history_.nnz,
+        "repeats": model.n_repeats_,
+        "users": len(model.users_),
+        "items": len(model.items_),
+        "range": [model.scaling_.low, model.scaling_.high],
+        "method": method,
+        "rank": model.rank_,
+        "held_out_rmse": errors.get("model"),
+        "biases_only_rmse": errors.get("biases"),
+        "output": output,
+        "notes": notes or None,
+    }
+
+
+@command(app)
+@reading_options("key", "columns", "header", "separator", "encoding", "skip")
+def predict(
+    model: Model,
+    reading: Reading,
+    pairs: Annotated[Path | None, Argument(help="A table of user and item ids.")] = None,
+    user: Annotated[str | None, Option(help="One user's id, in place of a table.")] = None,
+    item: Annotated[str | None, Option(help="One item's id, in place of a table.")] = None,
+    output: OptionalOutput = None,
+) -> Report:
+    """Predict ratings, each with its standard deviation. Unseen users and items are flagged."""
+    import pandas as pd
+
+    from commonsvd.io.ratings import read_pairs
+    from commonsvd.io.writing import write_table
+
+    if [user is None, item is None] != [pairs is not None] * 2:
+        raise InputError("give either a table of pairs, or both --user and --item")
+    fitted = _load(model)
+    if pairs is None:
+        asked = pd.DataFrame([[user, item]])
+    else:
+        asked = read_pairs(pairs, lambda name: fitted.knows_user(name) or fitted.knows_item(name), **reading)
+    table = pd.concat([asked.set_axis(["user", "item"], axis=1), fitted.predict_table(asked)], axis=1)
+    if output:
+        write_table(output, table)
+    return {
+        "pairs": len(table),
+        "with_unseen_user": table["unseen_user"].sum(),
+        "with_unseen_item": table["unseen_item"].sum(),
+        "output": output,
+        "notes": asked.attrs.get("notes") or None,
+        "predictions": None if output else table.to_dict("records"),
+    }
+
+
+@command(app)
+@reading_options("header", "separator", "decimal", "encoding")
+def recommend(
+    model: Model,
+    user: Annotated[str, Argument(help="The user's id. An unseen user gets the most rated items.")],
+    reading: Reading,
+    top: Annotated[int, Option("--top", "-k", help="The length of the list.")] = 10,
+    titles: Annotated[Path | None, Option(help="A table of item ids and titles.")] = None,
+    fold_in: Annotated[Path | None, Option(help="A table of further ratings, such as a new user's.")] = None,
+    output: OptionalOutput = None,
+) -> Report:
+    """List the items that a user is most likely to want, without those already rated."""
+    from commonsvd.applications.completion.observations import id_key
+    from commonsvd.errors import AccuracyWarning
+    from commonsvd.io.ratings import read_ratings, read_titles
+    from commonsvd.io.writing import write_table
+
+    fitted = _load(model)
+    if fold_in:
+        fitted.fold_in(*read_ratings(fold_in, **reading)[:2])
+    with warnings.catch_warnings(action="ignore", category=AccuracyWarning):  # the report says it
+        items = fitted.recommend(user, top)
+    predicted = fitted.predict_table([(user, item) for item in items])
+    table = predicted[["prediction", "std"]].copy()
+    if titles:
+        names = read_titles(titles, fitted.knows_item, **reading)
+        table.insert(0, "title", [names.get(id_key(item), "") for item in items])
+    table.insert(0, "item", items)
+    if output:
+        write_table(output, table)
+    return {
+        "user": user,
+        "ranked_by": "taste" if fitted.knows_user(user) else "popularity, because the user is unseen",
+        "output": output,
+        "items": table.to_dict("records"),
+    }

@@ -1,0 +1,1 @@
+"""Missing values: the gaps of a table, and sparse ratings."""

@@ -1,0 +1,66 @@
+"""A table or a matrix whose gaps are to be filled, and writing it back with everything else in place."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pandas import DataFrame
+
+from commonsvd.engine.checks import is_sparse
+from commonsvd.errors import InputError
+from commonsvd.io.arrays import CONTAINERS, open_array
+from commonsvd.io.grids import choose_columns
+from commonsvd.io.images import is_image
+from commonsvd.io.loaded import Loaded, listing
+from commonsvd.io.sound import SOUND_ENDINGS
+from commonsvd.io.tables import read_table
+from commonsvd.io.text import ending
+from commonsvd.io.writing import check_output, write_array, write_table
+
+
+@dataclass
+class Gapped:
+    """`numbers` is what to fill. For a table it is some columns of `whole`; else it is the values of `loaded`."""
+
+    numbers: Any
+    notes: list[str]
+    loaded: Loaded
+    whole: DataFrame | None = None
+
+    def write(self, path: Path, filled: Any) -> None:
+        if self.whole is not None and _takes_tables(path):
+            whole = self.whole.copy()
+            whole[list(filled.columns)] = filled
+            write_table(path, whole, header=self.whole.attrs["header"])
+            return
+        loaded = self.loaded
+        names = loaded.column_names if self.whole is None or not loaded.column_names else list(filled.columns)
+        values = filled if self.whole is None else filled.to_numpy(np.float64)
+        write_array(path, values, column_names=names, row_names=loaded.row_names, row_title=loaded.row_title)
+
+
+def _takes_tables(output: Path) -> bool:
+    return output.suffix.lower() not in CONTAINERS
+
+
+def read_gapped(path: Path, output: Path | None, *, columns: Any = None, **options: Any) -> Gapped:
+    """Read what is to be filled, and refuse at once an `output` that could not be written."""
+    is_table = not (path.is_dir() or is_image(path) or ending(path) in (*CONTAINERS, *SOUND_ENDINGS, ".mtx", ".mm"))
+    if output:
+        check_output(output, "table" if is_table and _takes_tables(output) else "array")
+    loaded = open_array(path, ndim=2, columns=columns, **options)  # this is what finds a typo among numbers
+    if is_sparse(loaded.values):
+        raise InputError(f"{path} is sparse, so a gap cannot be told from a zero: use commonsvd ratings fit")
+    if not is_table:
+        return Gapped(loaded.values, loaded.notes, loaded)
+    whole = read_table(path, **options)
+    names = list(whole.columns)
+    if columns is not None:
+        chosen = [names[index] for index in choose_columns(names, columns, path)]
+    else:
+        usable = whole.dropna(axis=1, how="all").select_dtypes("number").columns
+        chosen = [name for name in usable if name in (loaded.column_names or names)]
+    kept = [repr(name) for name in names if name not in chosen]
+    notes = whole.attrs["notes"] + [f"not used or filled: column {listing(kept)}"] * bool(kept)
+    return Gapped(whole[chosen], notes, loaded, whole)

@@ -1,0 +1,70 @@
+"""Tables of ratings, of pairs to predict, and of titles."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pandas import DataFrame
+
+from commonsvd.applications.completion.observations import id_key
+from commonsvd.errors import InputError
+from commonsvd.io.loaded import FilePath, listing
+from commonsvd.io.tables import numeric_column, place, read_table
+
+_USUAL_NAMES = {
+    "user": r"(user|customer|member|reviewer|reader|person|u)(id|name)?",
+    "item": r"(item|movie|film|product|book|song|track|article|game|i)(id)?|isbn|asin|sku",
+    "rating": r"(user|book|movie|star)?(rating|score|star|grade)s?",
+    "title": r"(item|movie|film|product|book)?(title|name)",
+}
+
+
+def _choose(frame: DataFrame, roles: tuple[str, ...], path: FilePath, by_position: bool) -> DataFrame:
+    """A column for each role: the one with a usual name for it, or else the first that has no other role."""
+    if frame.shape[1] < len(roles) or (by_position and frame.shape[1] > len(roles)):
+        raise InputError(
+            f"{path} gives {frame.shape[1]} column(s), {listing(list(frame.columns))[:200]}, for {len(roles)} roles: "
+            f"name those of the {' and the '.join(roles)} with --columns, or give --separator"
+        )
+    if frame.shape[1] > len(roles) and frame.columns[0] in ("column 1", "Unnamed: 0"):
+        frame = frame.iloc[:, 1:]  # the row numbers that pandas and R write
+    plain = {} if by_position else {name: re.sub(r"[\W_]", "", name.lower()) for name in frame.columns}
+    named = {role: [name for name in plain if re.fullmatch(_USUAL_NAMES[role], plain[name])] for role in roles}
+    others = (name for name in frame.columns if not any(name in names[:1] for names in named.values()))
+    chosen = frame[[names[0] if names else next(others) for names in named.values()]]
+    for role, name in zip(roles, chosen.columns, strict=True):
+        if role in ("user", "item") and (empty := np.flatnonzero(chosen[name] == "")).size:
+            raise InputError(
+                f"{path}, {place(frame, int(empty[0]))}: the {role} id is empty: give it, or remove the row"
+            )
+    return chosen
+
+
+def _read_ids(path: FilePath, roles: tuple[str, ...], is_id: Callable[[Any], bool], **options: Any) -> DataFrame:
+    """With no numbers in a table, its first row passes for names, unless those are ids that the model knows."""
+    frame = read_table(path, text=True, **options)
+    if options.get("header") is None and frame.attrs["header"] and any(map(is_id, filter(None, frame.columns[:2]))):
+        frame = read_table(path, text=True, **{**options, "header": False})
+    return _choose(frame, roles, path, bool(options.get("columns")))
+
+
+def read_ratings(path: FilePath, **options: Any) -> tuple[DataFrame, np.ndarray, str]:
+    """The (user, item) ids as they are written, the ratings, and the name of the ratings' column."""
+    frame = read_table(path, text=True, **options)
+    frame = _choose(frame, ("user", "item", "rating"), path, bool(options.get("columns")))
+    values = numeric_column(frame, frame.columns[2])
+    if (bad := np.flatnonzero(~np.isfinite(values))).size:
+        what = "missing" if np.isnan(values[bad[0]]) else "infinite"
+        raise InputError(f"{path}, {place(frame, int(bad[0]))}: the rating is {what}: give it, or remove the row")
+    return frame.iloc[:, :2], values, frame.columns[2]
+
+
+def read_pairs(path: FilePath, is_id: Callable[[Any], bool], **options: Any) -> DataFrame:
+    return _read_ids(path, ("user", "item"), is_id, **options)
+
+
+def read_titles(path: FilePath, is_id: Callable[[Any], bool], **options: Any) -> dict[str, str]:
+    """Titles by the `id_key` of their items."""
+    frame = _read_ids(path, ("item", "title"), is_id, **options)
+    return dict(zip(map(id_key, frame.iloc[:, 0]), frame.iloc[:, 1], strict=True))

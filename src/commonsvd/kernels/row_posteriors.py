@@ -1,0 +1,130 @@
+"""Gaussian posteriors of many small regressions, one for each row of a sparse matrix.
+
+Each row takes one lane of the vectors, which wastes least when neighbouring rows have about as many entries.
+"""
+
+import numpy as np
+
+from commonsvd.kernels.jit import kernel
+from commonsvd.kernels.lanes import ADD_LOWER, Pointer, allocate, multiply
+from commonsvd.kernels.simd import fma, gather, maximum, numbers, scatter, shift, splat, sqrt, vectors, width
+
+_DEPTH = 24  # entries of each row that are gathered at a time
+
+
+@kernel(forceinline=True)
+def _gather_entries(
+    tile: Pointer, size: int, indices: Pointer, values: Pointer, count: int, depth: int, design: Pointer
+) -> None:
+    """Put `count` entries into one lane as (regressors, target), and then zeros up to `depth`."""
+    lanes = width(tile)
+    for step in range(count):
+        source, target = shift(design, indices[step] * (size + 2)), shift(tile, step * (size + 1) * lanes)
+        for a in range(size):
+            target[a * lanes] = source[a]
+        target[size * lanes] = source[size] * values[step] - source[size + 1]
+    for index in range(count * (size + 1), depth * (size + 1)):
+        tile[index * lanes] = 0
+
+
+@kernel
+def _sum_products(
+    indptr: Pointer, last: int, indices: Pointer, values: Pointer, design: Pointer, tile: np.ndarray, gram: Pointer
+) -> None:
+    """For rows 0…last, the lower triangle of the Gram matrix of (regressors, target)."""
+    pitch, longest = tile.shape[1], 0
+    for index in range(pitch * pitch):
+        gram[index] = splat(gram, 0)
+    for lane in range(last + 1):
+        longest = max(longest, indptr[lane + 1] - indptr[lane])
+    for done in range(0, longest, _DEPTH):
+        depth = min(_DEPTH, longest - done)
+        for lane in range(last + 1):
+            first = indptr[lane] + done
+            count = max(0, min(depth, indptr[lane + 1] - first))
+            _gather_entries(
+                shift(numbers(tile), lane), pitch - 1, shift(indices, first), shift(values, first), count, depth, design
+            )
+        entries = (vectors(tile), 1, pitch)
+        multiply(entries, entries, gram, pitch, pitch, pitch, depth, ADD_LOWER)
+
+
+@kernel
+def _factor(gram: Pointer, size: int) -> None:
+    """Cholesky in place, with reciprocals on the diagonal. The last row becomes the forward-solved target."""
+    one, pitch = splat(gram, 1), size + 1
+    for b in range(size):
+        scale = gram[b * pitch + b] = one / sqrt(maximum(gram[b * pitch + b], one))  # no exact pivot is below one
+        column = shift(gram, b * pitch)  # kept in the upper triangle too, where it is contiguous
+        for a in range(b + 1, pitch):
+            row = shift(gram, a * pitch)
+            column[a] = row[b] = row[b] * scale
+            factor = -row[b]
+            for c in range(b + 1, a + 1):
+                row[c] = fma(factor, column[c], row[c])
+
+
+@kernel
+def _back_substitute(gram: Pointer, size: int, solution: Pointer, out: Pointer, last: int) -> None:
+    for a in range(size - 1, -1, -1):
+        row = shift(gram, a * (size + 1))
+        value = solution[a] * row[a]
+        scatter(shift(out, a), size, last, value)
+        for b in range(a):
+            solution[b] = fma(-value, row[b], solution[b])
+
+
+@kernel
+def _solve_rows(
+    matrix: tuple[np.ndarray, np.ndarray, np.ndarray],
+    design: np.ndarray,
+    precision: np.ndarray,
+    results: tuple[np.ndarray, np.ndarray, np.ndarray],
+    tile: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    (indptr, indices, values), (means, spreads, misfit) = matrix, results
+    count, size = means.shape
+    gram = vectors(work)
+    target = shift(gram, size * (size + 1))
+    for start in range(0, count, width(design)):
+        last = min(width(design), count - start) - 1
+        mean, spread = shift(numbers(means), start * size), shift(numbers(spreads), start * size)
+        _sum_products(
+            shift(numbers(indptr), start), last, numbers(indices), numbers(values), numbers(design), tile, gram
+        )
+        weight = gather(shift(numbers(precision), start), 1, last)
+        for index in range((size + 1) * (size + 1)):
+            gram[index] *= weight
+        for a in range(size):
+            prior = gather(shift(mean, a), size, last)
+            gram[a * (size + 2)] += splat(gram, 1)
+            target[a] += prior
+            target[size] = fma(prior, prior, target[size])
+        _factor(gram, size)
+        scatter(shift(numbers(misfit), start), 1, last, target[size])
+        _back_substitute(gram, size, target, mean, last)
+        for a in range(size):
+            target[a] = gather(shift(spread, a), size, last)
+        _back_substitute(gram, size, target, spread, last)
+
+
+def row_posteriors(
+    matrix: tuple[np.ndarray, np.ndarray, np.ndarray],
+    design: np.ndarray,
+    precision: np.ndarray,
+    prior: np.ndarray,
+    normals: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row has unknowns x ~ N(prior, I), and sees `w·value − c = d·x + noise` in column (d, w, c) of `design`.
+
+    `matrix` is (indptr, indices, values). Returns the posterior means, draws of x − mean made from the standard
+    `normals`, and the least values of `precision`·(squared error) + |x − prior|². All is in single precision.
+    """
+    single, pitch = np.dtype(np.float32), prior.shape[1] + 1
+    indptr, indices, values = matrix
+    matrix = np.require(indptr, np.int64, "C"), np.require(indices, np.int32, "C"), np.require(values, single, "C")
+    results = prior.astype(single, "C"), normals.astype(single, "C"), np.empty(len(prior), single)
+    work = allocate((_DEPTH, pitch), single, 0), allocate((pitch, pitch), single)
+    _solve_rows(matrix, np.require(design, single, "C"), np.require(precision, single, "C"), results, *work)
+    return results
