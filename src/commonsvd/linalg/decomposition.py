@@ -16,10 +16,10 @@ from commonsvd.linalg.dense import rank_cutoff, safe_svd, triangular_factor, wit
 from commonsvd.linalg.lanczos import MAX_ITER
 from commonsvd.linalg.operators import DenseOperator, FunctionOperator, Operator, gathered, in_memory, is_operator
 from commonsvd.linalg.result import SVD
-from commonsvd.linalg.sparse import SparseOperator, as_csr
+from commonsvd.linalg.sparse import as_csr, sparse_operator
 from commonsvd.linalg.stacks import stack_svd
 from commonsvd.linalg.streamed import SourceOperator, is_worth_loading
-from commonsvd.linalg.truncated import Stopping, check_rank, tall_svd, truncated_svd
+from commonsvd.linalg.truncated import Stopping, check_rank, thin_svd, truncated_svd
 
 _DIRECT_WORK = 30_000  # rows × columns × the shorter side, below which LAPACK is done before anything else starts
 
@@ -150,7 +150,7 @@ def _counts(result: SVD, rank: int | float | str) -> np.ndarray:
 def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
     """A source of known length or an operator, and the leading axes if it is a stack."""
     if is_sparse(A):
-        return SparseOperator(as_csr(A, name, allow_complex=True)), ()
+        return sparse_operator(as_csr(A, name, allow_complex=True)), ()
     if is_operator(A):
         return FunctionOperator(A, name), ()
     if isinstance(A, list | tuple) and not (A and hasattr(A[0], "shape")):
@@ -187,17 +187,6 @@ def as_dense(matrix: Operator | Source, full_matrices: bool = False) -> Array:
     if isinstance(matrix, Source):
         return gathered(matrix)
     return matrix.unscaled()
-
-
-def thin_svd(matrix: Array, full_matrices: bool = False) -> tuple[Array, Array, Array]:
-    """The SVD of a checked dense matrix, with arbitrary signs."""
-    if matrix.shape[1] > 2 * matrix.shape[0]:
-        left, values, right = thin_svd(matrix.mT, full_matrices)
-        return right.mT, values, left.mT
-    rows, columns = matrix.shape
-    if full_matrices or rows < 2 * columns or rows * columns**2 < 10 * _DIRECT_WORK:
-        return safe_svd(matrix, full_matrices=full_matrices)
-    return tall_svd(matrix)
 
 
 def _as_given(result: SVD, matrix: Operator | Source) -> SVD:

@@ -9,7 +9,7 @@ from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dt
 from commonsvd.linalg.signs import stable_signs
 
 EPSILON = float(np.finfo(np.float64).eps)
-_QR_ROWS = 1024  # rounding in LAPACK's sums grows with their length, and short panels stay in cache
+_PANEL_ROWS = 256  # rounding in LAPACK's sums grows with their length, and short panels stay in cache
 _CHOLESKY_CONDITION = 1e5  # of the equilibrated Gram matrix: ten digits of every singular value survive
 
 
@@ -25,10 +25,6 @@ def double(array: Array) -> Array:
 def adjoint(matrix: Array) -> Array:
     """The conjugate transpose; a view for real matrices."""
     return matrix.mT.conj()
-
-
-def identity(size: int, model: Array) -> Array:
-    return like(np.eye(size), model)
 
 
 def largest(array: Array) -> float:
@@ -63,7 +59,7 @@ def length(array: Array) -> float:
 def rank_cutoff(shape: tuple[int, ...], dtype: Any) -> float:
     """The share of σ₁ below which a singular value is rounding: that of the entries, or of the factorisation."""
     side = min(shape[-2:])
-    return max(epsilon(dtype) * (1 + math.sqrt(side)), EPSILON * max(side, 24))
+    return max(epsilon(dtype) * (1 + math.sqrt(side)), EPSILON * max(side, 32))
 
 
 def safe_svd(matrix: Array, *, full_matrices: bool = False, compute_uv: bool = True) -> Any:
@@ -135,18 +131,38 @@ def equilibrated_cholesky(gram: np.ndarray, condition: float = _CHOLESKY_CONDITI
     return np.linalg.cholesky(cosines, upper=True) * lengths
 
 
+def _panels(rows: Array) -> tuple[np.ndarray, np.ndarray] | None:
+    """A stack of short panels and the rows left over, for a NumPy matrix that is tall enough."""
+    width = rows.shape[1]
+    height = max(_PANEL_ROWS, 16 * width)
+    if is_tensor(rows) or len(rows) < 2 * height:
+        return None
+    whole = len(rows) - len(rows) % height
+    return rows[:whole].reshape(-1, height, width), rows[whole:]
+
+
 def triangular_factor(rows: Array) -> Array:
     """The R of a QR factorisation, in double precision. Its error does not grow with the number of rows."""
     rows = double(rows)
     if is_tensor(rows):
         return namespace(rows).linalg.qr(rows, mode="r")[1]
-    width = rows.shape[1]
-    panel = max(_QR_ROWS if width > 16 else _QR_ROWS // 8, 16 * width)
-    while len(rows) >= 2 * panel:
-        whole = len(rows) - len(rows) % panel
-        factors = np.linalg.qr(rows[:whole].reshape(-1, panel, width), mode="r")
-        rows = np.concatenate([factors.reshape(-1, width), rows[whole:]])
+    while split := _panels(rows):
+        rows = np.concatenate([np.linalg.qr(split[0], mode="r").reshape(-1, rows.shape[1]), split[1]])
     return np.linalg.qr(rows, mode="r")
+
+
+def panel_svd(rows: Array) -> tuple[Array, Array, Array]:
+    """The thin SVD of a tall matrix in double precision. Its error does not grow with the number of rows."""
+    if not (split := _panels(rows)):
+        return safe_svd(rows)
+    bases, factors = np.linalg.qr(split[0])
+    count, width = len(factors) * rows.shape[1], rows.shape[1]
+    left, values, right = panel_svd(np.concatenate([factors.reshape(count, width), split[1]]))
+    return (
+        np.concatenate([(bases @ left[:count].reshape(factors.shape)).reshape(-1, width), left[count:]]),
+        values,
+        right,
+    )
 
 
 def compressed(rows: Array) -> Array:

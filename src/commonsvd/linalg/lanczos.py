@@ -1,8 +1,10 @@
 """The largest eigenpairs of a Hermitian operator, by block Lanczos with thick restarts."""
 
 import math
+import operator
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +12,11 @@ import numpy as np
 
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.progress import progress
+from commonsvd.engine.threads import single_blas
 from commonsvd.errors import ConvergenceWarning
-from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import adjoint, descending_eigh, epsilon, largest, safe_svd, scaled, unit_scale
+from commonsvd.linalg.panels import pooled_inner, pooled_product
 
 MAX_ITER = 2000
 _BASIS_BYTES = 512 << 20  # beyond this the basis restarts sooner rather than grow
@@ -25,6 +29,7 @@ class Eigenpairs:
     values: np.ndarray
     vectors: Array
     residuals: np.ndarray
+    lowest: float = 0.0  # the smallest eigenvalue seen on the way; the true one is no larger
     n_iter: int = 0
     converged: bool = True
 
@@ -41,6 +46,7 @@ def top_eigenpairs(
     block: int = 16,
     start: Array = None,
     warn: bool = True,
+    pooled: bool = False,
 ) -> Eigenpairs:
     """The `count` algebraically largest eigenpairs, repeated ones included.
 
@@ -55,15 +61,18 @@ def top_eigenpairs(
         block: Vectors in each call. More cost more arithmetic and fewer calls.
         start: Columns near the wanted vectors, to begin from in place of a random block.
         warn: Whether to warn if `max_iter` is reached.
+        pooled: Say so if `apply` runs on the engine's threads. The iteration then uses them too, in place of BLAS's.
     """
     model = np.empty(0) if model is None else model
+    pooled = pooled and not is_tensor(model)
     generator, used = np.random.default_rng(random_state), 0
     block = block if start is None else start.shape[1]
     while size > 2 * count + 6 * block:
-        pairs = _Lanczos(apply, size, count, block, model, generator).run(start, tol, max_iter - used)
+        with single_blas() if pooled else nullcontext():
+            pairs = _Lanczos(apply, size, count, block, model, generator, pooled).run(start, tol, max_iter - used)
         pairs.n_iter = used = used + pairs.n_iter
         # A block sees no more copies of a value than it has vectors, so a full run of them may hide others.
-        if pairs.converged and _has_full_run(pairs.values, block, tol, epsilon(numpy_dtype(model))):
+        if pairs.converged and _has_full_run(pairs, block, tol, epsilon(numpy_dtype(model))):
             block, start, pairs.converged = min(count, 4 * block), None, False
             if used < max_iter:
                 continue
@@ -84,7 +93,7 @@ def matrix_eigenpairs(matrix: Array, count: int) -> Eigenpairs:
         if pairs.converged:
             return pairs
     values, vectors = descending_eigh(matrix)
-    return Eigenpairs(values[:count], like(vectors[:, :count], matrix), np.zeros(count))
+    return Eigenpairs(values[:count], like(vectors[:, :count], matrix), np.zeros(count), values[-1])
 
 
 def warn_unconverged(steps: int, tol: float) -> None:
@@ -92,14 +101,15 @@ def warn_unconverged(steps: int, tol: float) -> None:
     warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
-def _has_full_run(values: np.ndarray, block: int, tol: float, rounding: float) -> bool:
-    """Whether `block` values in a row are equal, with a smaller one after them."""
-    if len(values) <= block:
+def _has_full_run(pairs: Eigenpairs, block: int, tol: float, rounding: float) -> bool:
+    """Whether `block` values in a row cannot be told apart, with a smaller one after them."""
+    if len(values := pairs.values) <= block:
         return False
     first, last = values[:-block], values[block - 1 : -1]
     floor = 8 * rounding * np.abs(values).max()
-    close = first - last <= 30 * tol * np.abs(first) + floor
-    return bool((close & (last - values[-1] > tol * np.abs(last) + floor)).any())
+    doubt = np.lib.stride_tricks.sliding_window_view(pairs.residuals[:-1], block).max(axis=1)
+    close = first - last <= doubt + min(30 * tol, 3e-5) * np.abs(first) + floor
+    return bool((close & (last - values[-1] > 2 * tol * np.abs(last) + floor)).any())
 
 
 def _from_whole_matrix(apply: Callable[[Array], Array], size: int, count: int, model: Array) -> Eigenpairs:
@@ -107,16 +117,25 @@ def _from_whole_matrix(apply: Callable[[Array], Array], size: int, count: int, m
     starts = range(0, size, 64)
     columns = [like(apply(like(np.eye(size, min(64, size - at), -at), model)), model) for at in starts]
     values, vectors = descending_eigh(namespace(model).concat(columns, axis=1))
-    return Eigenpairs(values[:count], like(vectors[:, :count], model), np.zeros(count), len(starts))
+    return Eigenpairs(values[:count], like(vectors[:, :count], model), np.zeros(count), values[-1], len(starts))
 
 
 class _Lanczos:
     """An orthonormal basis, kept as rows, and the operator projected on it."""
 
     def __init__(
-        self, apply: Callable[[Array], Array], size: int, count: int, block: int, model: Array, generator: Any
+        self,
+        apply: Callable[[Array], Array],
+        size: int,
+        count: int,
+        block: int,
+        model: Array,
+        generator: Any,
+        pooled: bool,
     ) -> None:
         self.apply, self.count, self.block, self.generator = apply, count, block, generator
+        self.inner = pooled_inner if pooled else lambda rows, others: (rows.conj() @ others.mT).conj()
+        self.product = pooled_product if pooled else operator.matmul
         dtype = numpy_dtype(model)
         roomy = min(4 * count + 20 * block, _BASIS_BYTES // (size * dtype.itemsize), size - 2 * block)
         self.capacity = max(roomy, 2 * count + 4 * block)
@@ -132,7 +151,7 @@ class _Lanczos:
     def run(self, start: Array, tol: float, max_iter: int) -> Eigenpairs:
         first = self._random(self.block) if start is None else like(start.mT, self.basis)
         self._append(first, 0.0)
-        count, due, steps = self.count, self.count, 0
+        count, due, steps, lowest = self.count, self.count, 0, math.inf
         with progress("Iterating", None) as advance:
             while True:
                 coupling = self._step()
@@ -142,11 +161,13 @@ class _Lanczos:
                 if self.filled < count or not (full or self.filled >= due or steps >= max_iter):
                     continue
                 values, vectors = descending_eigh(self.projected[: self.filled, : self.filled])
+                lowest = min(lowest, values[-1])
                 residuals = np.linalg.norm(vectors[-self.block :, :count].T @ coupling, axis=1)
                 allowed = np.maximum(tol * np.abs(values[:count]), self.rounding * np.abs(values).max())
                 if not (open_pairs := int((residuals > allowed).sum())) or steps >= max_iter:
                     found = self._combined(vectors[:, :count]).mT
-                    return Eigenpairs(values[:count] / self.scale, found, residuals / self.scale, steps, not open_pairs)
+                    values, residuals = values / self.scale, residuals / self.scale
+                    return Eigenpairs(values[:count], found, residuals, lowest / self.scale, steps, not open_pairs)
                 if full:
                     self._restart(values, vectors)
                 due = self.filled + self._patience(open_pairs)
@@ -172,8 +193,8 @@ class _Lanczos:
     def _without(self, rows: Array, begin: int, end: int) -> tuple[Array, np.ndarray]:
         """`rows` less their part in a run of the basis, and that part's coordinates."""
         known = self.basis[begin:end]
-        overlaps = (known @ adjoint(rows)).mT.conj()
-        return rows - overlaps @ known, to_numpy(overlaps).astype(self.projected.dtype)
+        overlaps = self.inner(rows, known)
+        return rows - self.product(overlaps, known), to_numpy(overlaps).astype(self.projected.dtype)
 
     def _append(self, rows: Array, norm: float) -> np.ndarray:
         """Make an orthonormal block that spans `rows` the next one, and return their coordinates in it."""
@@ -207,7 +228,7 @@ class _Lanczos:
         self.filled, self.coupled = kept, 0
 
     def _combined(self, coefficients: np.ndarray) -> Array:
-        return like(coefficients.T, self.basis) @ self.basis[: self.filled]
+        return self.product(like(coefficients.T.copy(), self.basis), self.basis[: self.filled])
 
     def _random(self, count: int) -> Array:
         return like(self.generator.standard_normal((count, self.basis.shape[1]), np.float32), self.basis)

@@ -1,6 +1,8 @@
 """A matrix as the products that truncated methods need, whether it is dense, streamed or only a function."""
 
+import functools
 import math
+import operator
 import sys
 from abc import ABC, abstractmethod
 from typing import Any
@@ -14,6 +16,9 @@ from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import adjoint, compressed, double, largest, length, scaled, unit_scale
+from commonsvd.linalg.panels import over_runs
+
+_PANEL_ROWS, _PANEL_VALUES = 128, 1 << 18
 
 
 def is_operator(value: object) -> bool:
@@ -58,6 +63,7 @@ class Operator(ABC):
     block = 8  # vectors that one pass over the matrix handles for little more than the cost of one
     gram_side = 0  # up to this side, forming AᴴA costs less than iterating for even one vector
     transposable = True
+    pooled = False  # whether products run on the engine's threads
 
     @abstractmethod
     def times(self, block: Array) -> Array: ...
@@ -122,12 +128,24 @@ class DenseOperator(Operator):
             matrix = scaled(matrix, self.scale)
             self.squares = _sum_of_squares(matrix)
         self.matrix, self.shape, self.model = matrix, tuple(matrix.shape), matrix[:0, 0]
+        self.pooled = not is_tensor(matrix) and matrix.size > 16 * _PANEL_VALUES
 
     def times(self, block: Array) -> Array:
         return (block.mT @ self.matrix.mT).mT
 
     def adjoint_times(self, block: Array) -> Array:
         return adjoint(adjoint(block) @ self.matrix)
+
+    def normal(self, block: Array) -> Array:
+        if not self.pooled:
+            return super().normal(block)
+        rows, height = np.ascontiguousarray(block.T), max(_PANEL_ROWS, _PANEL_VALUES // self.shape[1])
+
+        def part(run: slice) -> Array:  # each panel is used twice while it is in cache
+            panels = (self.matrix[run][at : at + height] for at in range(0, run.stop - run.start, height))
+            return functools.reduce(operator.iadd, ((rows @ panel.T).conj() @ panel for panel in panels))
+
+        return adjoint(sum(over_runs(part, self.shape[0], self.matrix.size)))
 
     def norm(self) -> float:
         return math.sqrt(self.squares)

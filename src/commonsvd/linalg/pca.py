@@ -16,7 +16,7 @@ from commonsvd.linalg.lanczos import MAX_ITER, matrix_eigenpairs
 from commonsvd.linalg.moments import Mean, Spread, source_mean, source_scatter, source_spread, spread_of
 from commonsvd.linalg.operators import DenseOperator, Operator, exact_products, gathered, in_memory
 from commonsvd.linalg.principal import Principal
-from commonsvd.linalg.sparse import SparseOperator, as_csr, column_means
+from commonsvd.linalg.sparse import as_csr, column_means, sparse_operator
 from commonsvd.linalg.streamed import LOADED_BYTES, SourceOperator, is_worth_loading
 from commonsvd.linalg.truncated import Stopping, check_rank, count_for_share, truncated_svd
 
@@ -80,7 +80,7 @@ def _weighted(found: Principal, weights: np.ndarray | None) -> Principal:
 def _of_sparse(rows: Any, wanted: Wanted, weights: np.ndarray | None, stopping: Stopping) -> Principal:
     wanted = _checked(wanted, *rows.shape)
     mean = Mean(rows.shape[0], rows.shape[0], column_means(rows, weights))
-    return _of_operator(SparseOperator(rows, mean.mean, weights), mean, wanted, rows.dtype, stopping)
+    return _of_operator(sparse_operator(rows, mean.mean, weights), mean, wanted, rows.dtype, stopping)
 
 
 def _of_source(source: Source, wanted: Wanted, stopping: Stopping) -> Principal:
@@ -148,7 +148,9 @@ def _of_operator(matrix: Operator, mean: Mean, wanted: Wanted, dtype: np.dtype, 
     axes = completed(found.Vh, wanted) if isinstance(wanted, int) else found.Vh
     values, norm = to_numpy(double(found.S)), matrix.norm() / matrix.scale
     remainder = np.empty((0, matrix.shape[1])) if len(axes) == most else None
-    return replace(_finished(mean, axes, values, norm, dtype, remainder), residual=found.residual)
+    return replace(
+        _finished(mean, axes, values, norm, dtype, remainder), residual=found.residual, n_iter=found.n_iter or 1
+    )
 
 
 def _count(wanted: Wanted, values: np.ndarray, norm: float, most: int) -> int:

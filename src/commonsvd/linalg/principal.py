@@ -1,7 +1,7 @@
 """Principal axes, and the coordinates of rows along them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class Principal:
         freedom: What sums of squares are divided by: `count` − 1, or its counterpart for unequal weights.
         residual: A bound on the relative error of the singular values, where they were iterated for.
         remainder: The other axes times their singular values, where they are known. More rows can then be added.
+        n_iter: Products with a block of vectors; one where the matrix was factorised directly.
     """
 
     mean: np.ndarray
@@ -37,6 +38,7 @@ class Principal:
     freedom: float
     residual: float = 0.0
     remainder: np.ndarray | None = None
+    n_iter: int = 1
 
     @property
     def deviations(self) -> np.ndarray:
@@ -83,6 +85,12 @@ class Principal:
 
         chunk_bytes = max((4 << 20) // len(self.mean), 512) * len(self.axes)
         return scores.map(expand, (len(self.mean),), chunk_bytes=chunk_bytes)
+
+    def leading(self, count: int) -> "Principal":
+        """The first `count` components."""
+        rest = self.singular_values[count:, None] * to_numpy(self.axes[count:])
+        remainder = None if self.remainder is None else np.concatenate([rest, self.remainder])
+        return replace(self, axes=self.axes[:count], singular_values=self.singular_values[:count], remainder=remainder)
 
     def typed(self, values: Any) -> Array:
         """Numbers in the dtype and on the device of the axes."""

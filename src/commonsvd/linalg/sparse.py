@@ -1,14 +1,24 @@
 """Sparse matrices as operators, centred without being filled in."""
 
+import functools
 import math
+import operator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.arrays import ArraySource
 from commonsvd.engine.checks import check_shape, position, working_dtype
+from commonsvd.engine.settings import worth_compiling
+from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
-from commonsvd.linalg.dense import largest, length, scaled, unit_scale
+from commonsvd.kernels.arrays import like
+from commonsvd.linalg.dense import double, largest, length, scaled, unit_scale
 from commonsvd.linalg.operators import Operator
+from commonsvd.linalg.panels import over_runs
+
+_COMPILED_ENTRIES = 50_000
 
 
 def as_csr(matrix: Any, name: str, *, allow_complex: bool = False) -> Any:
@@ -26,6 +36,19 @@ def as_csr(matrix: Any, name: str, *, allow_complex: bool = False) -> Any:
         what = "NaN" if np.isnan(rows.data[entry]) else "infinity"
         raise InputError(f"{where} is {what}: remove it or fill it in first")
     return rows
+
+
+def sparse_source(rows: Any, name: str) -> Source:
+    """The rows of a CSR matrix, filled in a chunk at a time."""
+    return ArraySource(_Filled(rows), name, rows.dtype)
+
+
+class _Filled:
+    def __init__(self, rows: Any) -> None:
+        self.rows, self.shape = rows, rows.shape
+
+    def __getitem__(self, run: slice) -> np.ndarray:
+        return self.rows[run].toarray()
 
 
 def _with_data(rows: Any, data: np.ndarray) -> Any:
@@ -57,34 +80,89 @@ def column_means(rows: Any, weights: np.ndarray | None) -> np.ndarray:
 
 
 class SparseOperator(Operator):
-    """A CSR matrix less `shift` in every row, with each row times the root of its weight."""
+    """A CSR or CSC matrix, less the outer product of an optional pair of real vectors."""
 
-    def __init__(self, rows: Any, shift: np.ndarray | None = None, weights: np.ndarray | None = None) -> None:
+    def __init__(self, rows: Any, scale: float, outer: tuple[np.ndarray, np.ndarray] | None) -> None:
+        self.rows, self.scale, self.outer = rows, scale, outer
         self.shape, self.model = rows.shape, np.empty(0, rows.dtype)
-        if shift is not None:
-            rows, shift = split_shift(rows, shift)
-        self.roots = np.ones(rows.shape[0], rows.dtype)
-        if weights is not None:
-            self.roots = np.sqrt(weights).astype(rows.dtype)
-            rows = _with_data(rows, rows.data * np.repeat(self.roots, np.diff(rows.indptr)))
-        self.scale = unit_scale(largest(rows.data)) if rows.nnz else 1.0
-        self.rows = _with_data(rows, scaled(rows.data, self.scale))
-        self.shift = None if shift is None else scaled(shift, self.scale).astype(rows.dtype)
+        self.pooled = rows.dtype.kind == "f" and rows.nnz > _COMPILED_ENTRIES and worth_compiling(rows.nnz * 4e-7)
+
+    @cached_property
+    def _by_rows(self) -> Any:
+        return self.rows.tocsr()
+
+    @cached_property
+    def _column_sums(self) -> np.ndarray:
+        return like(double(self.outer[0]) @ self.rows, self.model) if self.outer else self.model
 
     def times(self, block: np.ndarray) -> np.ndarray:
-        product = self.rows @ block
-        if self.shift is not None:
-            product -= self.roots[:, None] * (self.shift @ block)
+        product = _compiled_product(self._by_rows, block, False) if self.pooled else self.rows @ block
+        if self.outer:
+            product -= self.outer[0][:, None] * (self.outer[1] @ block)
         return product
 
     def adjoint_times(self, block: np.ndarray) -> np.ndarray:
         product = (self.rows.T @ block.conj()).conj()
-        if self.shift is not None:
-            product -= self.shift.conj()[:, None] * (self.roots @ block)
+        if self.outer:
+            product -= self.outer[1][:, None] * (self.outer[0] @ block)
+        return product
+
+    def normal(self, block: np.ndarray) -> np.ndarray:
+        if not self.pooled:
+            return super().normal(block)
+        product = _compiled_product(self._by_rows, block, True)
+        if self.outer:
+            left, pair = self.outer[0], np.stack([self.outer[1], self._column_sums])
+            along_right, along_sums = pair @ block
+            product -= pair.T @ np.stack([along_sums - float(double(left) @ left) * along_right, along_right])
         return product
 
     def norm(self) -> float:
         squares = length(self.rows.data) ** 2 if self.rows.nnz else 0.0
-        if self.shift is not None:  # the shift is the mean
-            squares -= (length(self.roots) * length(self.shift)) ** 2
+        if self.outer:  # it is a mean, and so orthogonal to what is left
+            squares -= math.prod(map(length, self.outer)) ** 2
         return math.sqrt(max(squares, 0.0))
+
+    def unscaled(self) -> np.ndarray:
+        return super().unscaled() if self.outer else scaled(self.rows.toarray(), 1 / self.scale)
+
+    def adjoint(self) -> Operator:
+        return SparseOperator(self.rows.T.conj(copy=False), self.scale, self.outer and self.outer[::-1])
+
+
+def sparse_operator(rows: Any, mean: np.ndarray | None = None, weights: np.ndarray | None = None) -> SparseOperator:
+    """A checked CSR matrix less its `mean` in every row, with each row times the root of its weight."""
+    if mean is not None:
+        rows, mean = split_shift(rows, mean)
+    roots = np.ones(rows.shape[0], rows.dtype)
+    if weights is not None:
+        roots = np.sqrt(weights).astype(rows.dtype)
+        rows = _with_data(rows, rows.data * np.repeat(roots, np.diff(rows.indptr)))
+    scale = unit_scale(largest(rows.data)) if rows.nnz else 1.0
+    outer = None if mean is None else (roots, scaled(mean, scale).astype(rows.dtype))
+    return SparseOperator(_with_data(rows, scaled(rows.data, scale)), scale, outer)
+
+
+def _compiled_product(rows: Any, block: np.ndarray, back: bool) -> np.ndarray:
+    """A·block, or with `back` Aᵀ·A·block."""
+    from commonsvd.kernels.lanes import allocate, lane_count, read_only
+    from commonsvd.kernels.sparse_products import row_products
+
+    count, dtype = block.shape[1], block.dtype
+    pitch = -(-count // lane_count(dtype))
+    pitch += pitch % 2 if pitch > 1 else 0
+    padded = allocate((len(block), pitch), dtype)
+    flat = padded.reshape(len(block), -1)
+    flat[:, :count], flat[:, count:] = block, 0
+    starts, *arrays = (read_only(np.ascontiguousarray(part)) for part in (rows.indptr, rows.indices, rows.data))
+    whole = None if back else allocate((rows.shape[0], pitch), dtype)
+
+    def part(entries: slice) -> np.ndarray:  # runs of equal work, not of equal length
+        first, stop = np.searchsorted(starts[:-1], np.array([entries.start, entries.stop], starts.dtype))
+        out = allocate(padded.shape[:2], dtype, 0.0) if whole is None else whole[first:stop]
+        row_products(starts[first : stop + 1], *arrays, padded, out, back)
+        return out
+
+    parts = over_runs(part, rows.nnz + 1, 4 * rows.nnz)
+    out = functools.reduce(operator.iadd, parts) if whole is None else whole
+    return out.reshape(len(out), -1)[:, :count]

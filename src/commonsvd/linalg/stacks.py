@@ -3,13 +3,13 @@
 import numpy as np
 
 from commonsvd.engine.memory import require_memory
+from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
 from commonsvd.linalg.dense import epsilon, safe_svd, with_signs
 from commonsvd.linalg.result import SVD
 
 _JACOBI_SIDE = 40  # LAPACK is as fast beyond this
-_JACOBI_VALUES = 1 << 17  # a smaller job is done before the kernel has loaded
 _BATCHED_SIDE = 32  # CUDA's solver takes larger matrices one by one, which is slower than the host
 _BATCH = 1 << 15  # and it fails on more than 65,535 at once
 
@@ -27,7 +27,7 @@ def stack_svd(source: Source, full_matrices: bool) -> SVD:
         for shape, dtype in zip(shapes, dtypes, strict=True)
     ]
     thin = n == m or not full_matrices
-    lanes = thin and source.dtype.kind == "f" and side <= _JACOBI_SIDE and source.size >= _JACOBI_VALUES
+    lanes = thin and source.dtype.kind == "f" and side <= _JACOBI_SIDE and worth_compiling(source.size * 1e-7)
     lanes = lanes and n * m <= 8192
 
     def fill(chunk: Chunk) -> None:

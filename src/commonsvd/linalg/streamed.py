@@ -31,6 +31,7 @@ class SourceOperator(Operator):
     block = 32
     gram_side = 2048
     transposable = False
+    pooled = True
 
     def __init__(self, source: Source, shift: np.ndarray | None = None) -> None:
         source.require_repeatable("A truncated SVD")

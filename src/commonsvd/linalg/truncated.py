@@ -16,6 +16,7 @@ from commonsvd.linalg.dense import (
     double,
     epsilon,
     equilibrated_cholesky,
+    panel_svd,
     rank_cutoff,
     safe_svd,
 )
@@ -73,23 +74,37 @@ def truncated_svd(matrix: Operator, rank: int | float, stopping: Stopping) -> SV
     pairs = route.right_vectors(rank) if isinstance(rank, int) else route.vectors_for_share(rank)
     if not pairs.converged:
         warn_unconverged(pairs.n_iter, stopping.tol)
-    left, values, right = restricted_svd(matrix, pairs)
-    return SVD(left, _unscaled(values, matrix), right, _residual(pairs, matrix), pairs.n_iter, pairs.converged)
+    values, vectors = pairs.values, pairs.vectors
+    if epsilon(numpy_dtype(vectors)) * values[0] ** 2 < _ORTHOGONAL * values[-1] ** 2:
+        left, right = matrix.times(vectors / like(values, vectors)), adjoint(vectors)
+    else:
+        left, values, right = _restricted_svd(matrix, values, vectors)
+    return SVD(
+        left, _unscaled(values, matrix.scale, left), right, _residual(pairs, matrix), pairs.n_iter, pairs.converged
+    )
 
 
-def tall_svd(dense: Array) -> tuple[Array, Array, Array]:
-    """The thin SVD of a tall matrix. The Gram matrix only chooses a basis, so this is as accurate as LAPACK."""
+def thin_svd(dense: Array, full_matrices: bool = False) -> tuple[Array, Array, Array]:
+    """The SVD of a checked dense matrix, with arbitrary signs."""
+    rows, columns = dense.shape
+    if columns > 2 * rows:
+        left, values, right = thin_svd(dense.mT, full_matrices)
+        return right.mT, values, left.mT
+    if full_matrices or rows < 2 * columns or (rows < 512 and rows * columns**2 < 300_000):
+        return safe_svd(dense, full_matrices=full_matrices)
+    # The Gram matrix only chooses a basis, so this is as accurate as LAPACK's SVD.
     matrix = DenseOperator(double(dense))
     squares, vectors = descending_eigh(matrix.gram())
-    if squares[-1] <= 1e-12 * squares[0]:
-        return safe_svd(dense)
-    left, values, right = restricted_svd(matrix, Eigenpairs(np.sqrt(squares), vectors, squares * 0), exact=True)
-    return like(left, dense), like(values / matrix.scale, dense, np.finfo(numpy_dtype(dense)).dtype), like(right, dense)
+    if squares[-1] > 1e-12 * squares[0]:
+        left, values, right = _restricted_svd(matrix, np.sqrt(squares), vectors)
+    else:
+        left, values, right = panel_svd(matrix.dense())
+    return like(left, dense), _unscaled(to_numpy(values), matrix.scale, dense), like(right, dense)
 
 
-def _unscaled(values: np.ndarray, matrix: Operator) -> Array:
+def _unscaled(values: np.ndarray, scale: float, model: Array) -> Array:
     with np.errstate(over="ignore"):
-        return like(values / matrix.scale, matrix.model, np.finfo(numpy_dtype(matrix.model)).dtype)
+        return like(values / scale, model, np.finfo(numpy_dtype(model)).dtype)
 
 
 def _residual(pairs: Eigenpairs, matrix: Operator) -> float:
@@ -135,6 +150,7 @@ class _Route:
         return top_eigenpairs(
             apply, size, count, model=self.matrix.model, tol=stopping.tol, max_iter=stopping.max_iter,
             random_state=stopping.generator(), block=min(block, max(block // 2, count + 2)), warn=False,
+            pooled=self.matrix.pooled,
         )  # fmt: skip
 
     def _from_squares(self, count: int) -> Eigenpairs:
@@ -158,7 +174,9 @@ class _Route:
         if self._is_narrow(count) or side <= 6 * count + 100:
             _, values, right = safe_svd(self.matrix.factor())
             values, vectors = to_numpy(values[:count]), like(adjoint(right[:count]), self.matrix.model)
-            return Eigenpairs(values.astype(np.float64), vectors, np.full(count, self.rounding * first), pairs.n_iter)
+            return Eigenpairs(
+                values.astype(np.float64), vectors, np.full(count, self.rounding * first), 0, pairs.n_iter
+            )
         # The eigenvalues of [[0, A], [Aᴴ, 0]] are ±σ, so nothing is squared.
         matrix, xp = self.matrix, namespace(self.matrix.model)
         both = self._iterate(
@@ -168,22 +186,18 @@ class _Route:
         )
         vectors = xp.linalg.qr(both.vectors[rows:])[0]
         residuals = math.sqrt(2) * both.residuals + self.rounding * first
-        return Eigenpairs(np.abs(both.values), vectors, residuals, pairs.n_iter + both.n_iter, both.converged)
+        return Eigenpairs(np.abs(both.values), vectors, residuals, 0, pairs.n_iter + both.n_iter, both.converged)
 
 
-def restricted_svd(matrix: Operator, pairs: Eigenpairs, *, exact: bool = False) -> tuple[Array, np.ndarray, Array]:
+def _restricted_svd(matrix: Operator, values: np.ndarray, right: Array) -> tuple[Array, np.ndarray, Array]:
     """The SVD of the matrix restricted to the right vectors found. This step squares nothing."""
-    values, right = pairs.values, pairs.vectors
-    rounding = epsilon(numpy_dtype(right))
-    if not exact and rounding * values[0] ** 2 < _ORTHOGONAL * values[-1] ** 2:
-        return matrix.times(right / like(values, right)), values, adjoint(right)
     image = matrix.times(right)
     factor = equilibrated_cholesky(
         to_numpy(adjoint(image) @ image).astype(np.result_type(numpy_dtype(image), float)), 4
     )
-    if factor is None or values[-1] < 100 * rounding * values[0]:
-        left, values, turn = safe_svd(image)
-        return left, to_numpy(values).astype(np.float64), turn @ adjoint(right)
+    if factor is None or values[-1] < 100 * epsilon(numpy_dtype(right)) * values[0]:
+        left, values, turn = panel_svd(double(image))
+        return like(left, image), to_numpy(values), like(turn, right) @ adjoint(right)
     inner, values, turn = safe_svd(factor)
     left = (like(np.linalg.solve(factor, inner).T, image) @ image.mT).mT
     return left, values, like(turn, right) @ adjoint(right)

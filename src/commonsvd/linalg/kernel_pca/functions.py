@@ -1,0 +1,196 @@
+"""Kernel functions, and sums of them over fixed centres."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.checks import is_sparse, require_finite
+from commonsvd.engine.settings import worth_compiling
+from commonsvd.engine.source import Source
+from commonsvd.engine.threads import parallel_map
+from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
+from commonsvd.linalg.dense import double, largest
+
+NAMES = ("linear", "rbf", "poly", "polynomial", "sigmoid", "cosine", "precomputed")
+TILE = 384  # a square of this side stays in cache
+DEVICE_TILE = 8192
+_FAR = 1e6  # γ‖x‖² beyond which ‖x‖² + ‖y‖² − 2x·y loses too many digits
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A kernel with its parameters. `origin` is subtracted from rows where that leaves the result unchanged."""
+
+    name: str | Callable[..., Any]
+    gamma: float = 1.0
+    degree: float = 3
+    coef0: float = 1.0
+    origin: np.ndarray | None = None
+
+    @property
+    def is_definite(self) -> bool:
+        """Whether its matrices are known to have no negative eigenvalue."""
+        whole_power = self.name == "poly" and self.coef0 >= 0 and self.degree == int(self.degree)
+        return whole_power or self.name in ("linear", "rbf", "cosine")
+
+    def lift(self, rows: Any, right: bool = False) -> Any:
+        """Rows in the form that `between` takes: for most kernels, one in which a dot product does nearly all."""
+        rows = rows.toarray() if is_sparse(rows) and (self.origin is not None or callable(self.name)) else rows
+        rows = rows.astype(np.float64) if is_sparse(rows) else double(rows)
+        rows = rows if self.origin is None else rows - like(self.origin, rows)
+        with np.errstate(over="ignore"):
+            if self.name == "rbf":
+                rows = rows * math.sqrt(2 * self.gamma)
+                halves = _squares(rows) / -2
+                return _widened(rows, *(namespace(halves).ones_like(halves), halves)[:: -1 if right else 1])
+        if self.name == "cosine":
+            sizes = abs(rows).max(axis=1).toarray() if is_sparse(rows) else namespace(rows).max(abs(rows), axis=1)
+            rows = rows / (sizes + (sizes == 0))[:, None]
+            rows = rows / (_squares(rows) + (sizes == 0))[:, None] ** 0.5
+            return rows.tocsr() if is_sparse(rows) else rows
+        return rows * self.gamma if self.name in ("poly", "sigmoid") and not right else rows
+
+    def between(self, left: Any, right: Any, compiled: bool = False) -> Array:
+        """The matrix for lifted rows, in their precision."""
+        if callable(self.name):
+            values = like(self.name(to_numpy(left), to_numpy(right)), left)
+        elif self.name == "rbf":
+            return _gaussian(left, right, compiled)
+        else:
+            with np.errstate(all="ignore"):
+                values = self._of_products(_products(left, right))
+        if self.name == "poly" or callable(self.name):
+            require_finite(values, "a block of the kernel matrix")
+        return values
+
+    def diagonal(self, rows: Array) -> Array:
+        """k(x, x) for each row, for a definite kernel."""
+        if self.name == "poly":
+            with np.errstate(over="ignore"):
+                return self._of_products(_squares(double(rows)) * self.gamma)
+        return like(np.ones(len(rows)), rows, np.float64)
+
+    def _of_products(self, products: Array) -> Array:
+        if self.name in ("linear", "cosine"):
+            return products
+        products += self.coef0
+        if self.name == "sigmoid":
+            return namespace(products).tanh(products)
+        if self.degree not in range(2, 9):
+            return products**self.degree
+        power = products * products  # a general power is twenty times slower
+        for _ in range(int(self.degree) - 2):
+            power *= products
+        return power
+
+
+def is_long_job(entries: float) -> bool:
+    """Whether so many kernel values repay loading the compiled exponential."""
+    return entries > 4e6 and worth_compiling(entries * 2e-9)
+
+
+def _squares(rows: Any) -> Array:
+    return (rows * rows).sum(1)
+
+
+def _widened(rows: Any, *columns: Array) -> Any:
+    if is_sparse(rows):
+        from scipy.sparse import hstack
+
+        return hstack([rows, np.stack(columns, axis=1)], format="csr")
+    return namespace(rows).concat([rows, *(column[:, None] for column in columns)], axis=1)
+
+
+def _products(left: Any, right: Any) -> Array:
+    products = left @ right.T
+    return products.toarray() if is_sparse(products) else products
+
+
+def reach(lifted: Any) -> float:
+    """The largest γ‖x‖² among rows lifted for the Gaussian kernel, or one if that is more."""
+    return largest(lifted[:, -2:].toarray() if is_sparse(lifted) else lifted[:, -2:])
+
+
+def _gaussian(left: Any, right: Any, compiled: bool) -> Array:
+    if min(far := (reach(left), reach(right))) < _FAR and max(far) < 1e300:
+        exponents = _products(left, right)
+    else:
+        from scipy.spatial.distance import cdist
+
+        sides = [side[:, :-2].toarray() if is_sparse(side) else to_numpy(side[:, :-2]) for side in (left, right)]
+        exponents = cdist(*sides, "sqeuclidean") / -2
+        exponents = like(exponents, left) if is_tensor(left) else exponents
+    if is_tensor(exponents):
+        return exponents.exp_()
+    if exponents.dtype == np.float64 and compiled and exponents.flags.c_contiguous:
+        from commonsvd.kernels.exponential import decay
+
+        decay(exponents.reshape(-1))
+        return exponents
+    return np.exp(exponents, out=exponents)
+
+
+def blockwise(function: Callable[..., Any], parameters: dict[str, Any], row: np.ndarray) -> Callable[..., Any]:
+    """A user's kernel as a function of two blocks of rows, whether it was written for blocks or for two rows."""
+
+    def for_blocks(left: np.ndarray, right: np.ndarray) -> Any:
+        return function(left, right, **parameters)
+
+    def for_rows(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        values = np.array([[function(x, y, **parameters) for y in right] for x in left], dtype=np.float64)
+        if values.size != len(left) * len(right):
+            raise InputError("the kernel must return one number for two rows, or a matrix for two blocks of rows")
+        return values.reshape(len(left), len(right))
+
+    shape = (4, 5) if len(row) in (2, 3) else (2, 3)  # unlike the width, so that nothing broadcasts by accident
+    try:
+        takes_blocks = np.shape(for_blocks(*(np.tile(row, (count, 1)) for count in shape))) == shape
+    except (ValueError, TypeError, IndexError):
+        takes_blocks = False
+    return for_blocks if takes_blocks else for_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """The functions x ↦ Σ_j k(x, centres[j]) coefficients[j] − offset. Precomputed kernels have no centres."""
+
+    kernel: Kernel
+    centres: Any
+    coefficients: np.ndarray
+    offset: np.ndarray
+
+    def __call__(self, rows: Source | Any, dtype: Any = None) -> Array:
+        """The values for a source's rows, or for those of a checked CSR matrix."""
+        count = rows.length or 0 if isinstance(rows, Source) else rows.shape[0]
+        centres = None if self.centres is None else self.kernel.lift(self.centres, right=True)
+
+        compiled = is_long_job(count * len(self.coefficients))
+
+        def evaluate(values: Any) -> Array:
+            return self.of_block(values, centres, compiled)
+
+        if isinstance(rows, Source):
+            chunk_bytes = TILE * rows.item_shape[0] * rows.dtype.itemsize * max(1, 2048 // len(self.coefficients))
+            shape = self.offset.shape
+            return rows.map(lambda chunk: evaluate(chunk.values), shape, dtype=dtype, chunk_bytes=chunk_bytes)
+        parts = parallel_map(lambda start: evaluate(rows[start : start + TILE]), range(0, count, TILE))
+        return np.concatenate(parts, dtype=dtype or rows.dtype)
+
+    def of_block(self, rows: Any, centres: Any, compiled: bool) -> Array:
+        model = np.empty(0) if is_sparse(rows) else double(rows[:0])
+        weights, offset = like(self.coefficients, model), like(self.offset, model)
+        if centres is None:
+            return (rows if is_sparse(rows) else double(rows)) @ weights - offset
+        left = self.kernel.lift(rows)
+        if is_tensor(model):
+            centres = like(centres.toarray() if is_sparse(centres) else centres, model)
+        step = max(64, (DEVICE_TILE if is_tensor(model) else TILE) ** 2 // left.shape[0])
+        starts = range(0, len(weights), step)
+        return (
+            sum(self.kernel.between(left, centres[at : at + step], compiled) @ weights[at : at + step] for at in starts)
+            - offset
+        )

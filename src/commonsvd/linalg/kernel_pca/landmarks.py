@@ -1,0 +1,144 @@
+"""Kernel PCA in the span of a few rows, for data too long for passes over the whole kernel matrix."""
+
+import math
+import operator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from commonsvd.engine.checks import require_finite
+from commonsvd.engine.inputs import as_source
+from commonsvd.engine.source import Chunk, Source
+from commonsvd.kernels.arrays import Array, is_tensor, like, to_numpy
+from commonsvd.linalg.dense import double
+from commonsvd.linalg.kernel_pca.functions import DEVICE_TILE, TILE, Expansion, Kernel, is_long_job
+from commonsvd.linalg.kernel_pca.tiles import KernelMatrix
+from commonsvd.linalg.lanczos import Eigenpairs, top_eigenpairs
+from commonsvd.linalg.truncated import Stopping
+
+SAMPLE_ROWS = 20_000
+_PIVOT_FLOOR = 1e-11  # of k(x, x): a row this near the span adds only rounding
+_SAFETY = 1.5  # on an error that is estimated from a sample
+
+
+class Landmarks:
+    """Rows chosen by randomly pivoted Cholesky, with the matrix that makes their kernel functions orthonormal."""
+
+    def __init__(self, kernel: Kernel, pool: np.ndarray, generator: np.random.Generator) -> None:
+        self.kernel, self.pool, self.generator = kernel, pool, generator
+        self.rows, self.whitening = pool[:0], np.empty((0, 0))
+
+    def matrix(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return self.kernel.between(self.kernel.lift(left), self.kernel.lift(right, right=True))
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        return self.matrix(rows, self.rows) @ self.whitening if len(self.rows) else np.empty((len(rows), 0))
+
+    def grow(self, total: int) -> bool:
+        """Draw rows in proportion to their distance from the span, up to `total`. False if none is left outside."""
+        from scipy.linalg.lapack import dpstrf, dtrtri
+
+        while (room := min(total - len(self.rows), 512)) > 0:
+            offered = self.pool[self.generator.permutation(len(self.pool))[: 3 * room + 500]]
+            features, diagonal = self.features(offered), self.kernel.diagonal(offered)
+            distances = diagonal - np.vecdot(features, features)
+            outside = np.flatnonzero(distances > _PIVOT_FLOOR * np.maximum(diagonal, np.median(diagonal)))
+            if not len(outside):
+                return False
+            drawn = outside[np.argsort(self.generator.exponential(size=len(outside)) / distances[outside])[:room]]
+            lengths = np.sqrt(diagonal[drawn])
+            rest = self.matrix(offered[drawn], offered[drawn]) - features[drawn] @ features[drawn].T
+            upper, order, rank, _ = dpstrf(rest / lengths / lengths[:, None], tol=_PIVOT_FLOOR / 2)
+            if not rank:
+                return False
+            order = order[:rank] - 1
+            inverse = np.triu(dtrtri(upper[:rank, :rank])[0]) / lengths[order, None]
+            above = -(self.whitening @ features[drawn[order]].T) @ inverse
+            self.whitening = np.block([[self.whitening, above], [np.zeros((rank, len(self.rows))), inverse]])
+            self.rows = np.concatenate([self.rows, offered[drawn[order]]])
+        return True
+
+    def covariance_times(self, source: Source, block: np.ndarray) -> np.ndarray:
+        """The centred features' scatter matrix times a block, in one pass."""
+        kernel, centres, coefficients = self.kernel, self.kernel.lift(self.rows, right=True), self.whitening @ block
+        compiled = is_long_job(20 * (source.length or 0) * len(centres))
+
+        def sums(chunk: Chunk) -> np.ndarray:
+            return _products(kernel, chunk, centres, coefficients, compiled)
+
+        total = source.reduce(sums, operator.add, chunk_bytes=4096 * source.item_shape[0] * source.dtype.itemsize)
+        means = total[:, -1] / (source.length if source.weights is None else source.weights.sum())
+        return self.whitening.T @ (total[:, :-1] - np.outer(means, total[:, -1] @ coefficients))
+
+    def eigenpairs(self, source: Source, count: int, stopping: Stopping, start: np.ndarray | None) -> Eigenpairs:
+        return top_eigenpairs(
+            lambda block: self.covariance_times(source, block), len(self.rows), min(count, len(self.rows)),
+            tol=stopping.tol, max_iter=stopping.max_iter, random_state=self.generator, start=start, warn=False,
+            pooled=True,
+        )  # fmt: skip
+
+    def expansion(self, vectors: np.ndarray) -> Expansion:
+        return Expansion(self.kernel, self.rows, self.whitening @ vectors, np.zeros(vectors.shape[1]))
+
+
+def _products(kernel: Kernel, chunk: Chunk, centres: Array, coefficients: Array, compiled: bool) -> np.ndarray:
+    """Kᵀ W [K C, 1] for a chunk's rows, a few at a time so that K stays in cache."""
+    lifted = kernel.lift(chunk.values)
+    centres, total = like(centres, lifted), 0
+    coefficients = like(np.c_[coefficients, np.zeros(len(centres))], lifted)
+    weights = None if chunk.weights is None else like(chunk.weights[:, None], lifted)
+    step = max(256, (DEVICE_TILE if is_tensor(lifted) else TILE) ** 2 // len(centres))
+    for at in range(0, len(lifted), step):
+        values = kernel.between(lifted[at : at + step], centres, compiled)
+        scores = values @ coefficients
+        scores[:, -1] = 1
+        total += (scores if weights is None else scores * weights[at : at + step]).mT @ values
+    return to_numpy(total).T
+
+
+def take_rows(source: Source, chosen: np.ndarray) -> np.ndarray:
+    """The rows at ascending positions, as float64 on the host."""
+
+    def pick(chunk: Chunk) -> list[np.ndarray]:
+        first, stop = np.searchsorted(chosen, [chunk.start, chunk.start + len(chunk.values)])
+        return [to_numpy(double(chunk.values[(chosen[first:stop] - chunk.start).tolist()]))]
+
+    return np.concatenate(source.reduce(pick, operator.add))
+
+
+@dataclass
+class Trial:
+    """Landmarks, with a sample's leading eigenvectors in their span and the relative error of its eigenvalues."""
+
+    landmarks: Landmarks
+    start: np.ndarray
+    error: float
+
+
+def choose_landmarks(kernel: Kernel, source: Source, count: int, stopping: Stopping, memory: float) -> Trial:
+    """Add landmarks until a sample shows that they are enough, or they fill the memory allowed."""
+    generator = stopping.generator()
+    sizes = to_numpy(source.map(lambda chunk: kernel.diagonal(chunk.values), (), dtype=np.float64))
+    require_finite(sizes, "the kernel's diagonal")
+    # Rows that are long in feature space can make a component by themselves, so they are likelier to be drawn.
+    chances = np.minimum(SAMPLE_ROWS * (1 + sizes / (sizes.mean() or 1)) / (2 * len(sizes)), 1)
+    pooled, sampled = (np.flatnonzero(generator.random(len(sizes)) < chances) for _ in range(2))
+    landmarks, rows = Landmarks(kernel, take_rows(source, pooled), generator), take_rows(source, sampled)
+    sample, exact = as_source(rows, "X", 2).weighted(1 / chances[sampled]), KernelMatrix(kernel, rows)
+    most, total = max(math.isqrt(int(memory) // 32), 2 * count), max(256, 4 * count)
+    while True:
+        more = landmarks.grow(min(total, most))
+        pairs = landmarks.eigenpairs(sample, count + 5, replace(stopping, tol=math.sqrt(stopping.tol) / 30), None)
+        error = _SAFETY * _shortfall(landmarks.expansion(pairs.vectors[:, :count]), sample, exact, pairs.values[:count])
+        if error <= stopping.tol or total >= most or not more:
+            return Trial(landmarks, pairs.vectors, error)
+        total = int(total * min(2.0, max(1.25, math.sqrt(error / stopping.tol))))
+
+
+def _shortfall(expansion: Expansion, sample: Source, exact: KernelMatrix, values: np.ndarray) -> float:
+    """By what share the true kernel's Rayleigh quotients exceed the eigenvalues found. Sampling inflates it."""
+    real = values > 1e-12 * values[0]
+    scores = to_numpy(expansion(sample))[:, real]
+    weighted = (scores - np.average(scores, axis=0, weights=sample.weights)) * np.asarray(sample.weights)[:, None]
+    quotients = (weighted * exact.times(weighted)).sum(axis=0) / values[real]
+    return float(np.abs(quotients / values[real] - 1).max(initial=0))

@@ -1,0 +1,157 @@
+"""The pseudoinverse and least squares."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.checks import as_array
+from commonsvd.engine.inputs import as_source
+from commonsvd.engine.memory import require_memory
+from commonsvd.engine.source import Source
+from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import Array, is_tensor, like, numpy_dtype
+from commonsvd.linalg.decomposition import as_dense, check_cutoff, open_matrix, svd
+from commonsvd.linalg.dense import adjoint, double, epsilon, length, safe_svd
+from commonsvd.linalg.lanczos import warn_unconverged
+from commonsvd.linalg.normal_equations import Factors, column_scales, factorise, solve
+from commonsvd.linalg.operators import Operator
+from commonsvd.linalg.result import SVD
+from commonsvd.linalg.truncated import Stopping
+
+_DIRECT_WORK = 1e11  # rows × columns × the shorter side, up to which a sparse matrix is factorised
+_DIRECT_VALUES = 5e7
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares:
+    """What `lstsq` returns.
+
+    Attributes:
+        x: The solution: a vector, or a column for each right-hand side.
+        residual: ‖b − Ax‖, for each right-hand side.
+        rank: The rank of A with its columns scaled to one size. None if a large sparse problem was iterated.
+    """
+
+    x: Array
+    residual: Array
+    rank: int | None
+    _condition: Callable[[], float] = field(repr=False)
+
+    @cached_property
+    def condition(self) -> float:
+        """The largest singular value of A over the smallest that counts. An estimate where `rank` is None."""
+        return self._condition()
+
+
+def pinv(A: Any, *, rtol: float | None = None) -> Array:
+    """The Moore–Penrose pseudoinverse.
+
+    Args:
+        A: Anything that `svd` takes.
+        rtol: Singular values up to this share of the largest count as zero. The default is that of `matrix_rank`.
+
+    >>> pinv([[2, 0], [0, 0]])
+    array([[0.5, 0. ],
+           [0. , 0. ]])
+    """
+    left, values, right = svd(A)
+    kept = values > check_cutoff(rtol, (left.shape[-2], right.shape[-1]), numpy_dtype(values)) * values[..., :1]
+    return SVD(adjoint(right), kept / (values + ~kept), adjoint(left)).reconstruct()
+
+
+def lstsq(A: Any, b: Any, *, rtol: float | None = None, tol: float = 1e-14, max_iter: int = 20_000) -> LeastSquares:
+    """The x that minimises ‖b − Ax‖, and the shortest such x if there are several.
+
+    Args:
+        A: A real or complex matrix, in any form that `svd` takes. Its columns may be in any units.
+        b: A vector, or a column for each right-hand side.
+        rtol: Once the columns are scaled to one size, singular values up to this share of the largest count as zero.
+        tol: For a sparse matrix too large to factorise: the relative change to A and b for which x is exact.
+        max_iter: The most steps for such a matrix.
+
+    Returns:
+        A result with `x`, `residual`, `rank` and `condition`.
+
+    >>> fit = lstsq([[1, 0], [1, 1], [1, 2]], [1, 3, 5])
+    >>> fit.x, fit.rank
+    (array([1., 2.]), 2)
+    """
+    stopping, (matrix, stacked) = Stopping(tol, max_iter), open_matrix(A)
+    if stacked:
+        raise InputError("A is a stack of matrices: pass one matrix, or use pinv(A) @ b")
+    targets = as_array(b, "b", (1, 2), allow_complex=True)
+    shape, dtype = (
+        (matrix.shape, matrix.model.dtype)
+        if isinstance(matrix, Operator)
+        else ((matrix.length, *matrix.item_shape), matrix.dtype)
+    )
+    if len(targets) != shape[0]:
+        raise InputError(f"A has {shape[0]} rows but b has {len(targets)}: pass one value of b for each row")
+    columns, cutoff = double(targets.reshape(len(targets), -1)), check_cutoff(rtol, shape, dtype)
+    scales = column_scales(columns)
+    if isinstance(matrix, Operator) and (
+        math.prod(shape) > _DIRECT_VALUES or math.prod(shape) * min(shape) > _DIRECT_WORK
+    ):
+        found = _iterated(matrix, columns * scales, stopping)
+    else:
+        source = as_source(as_dense(matrix), "A", 2, allow_complex=True) if isinstance(matrix, Operator) else matrix
+        found = _direct(source, columns * scales, cutoff, np.result_type(dtype, targets.dtype))
+    model = next((value for value in (A, b) if is_tensor(value)), targets)
+    dtype = np.result_type(dtype, targets.dtype)
+    x, residual = like(found.x / scales, model, dtype), like(found.residual / scales, model, np.finfo(dtype).dtype)
+    if targets.ndim == 1:
+        x, residual = x[:, 0], residual[0]
+    return LeastSquares(x, residual, found.rank, found._condition)
+
+
+def _direct(source: Source, targets: np.ndarray, cutoff: float, dtype: np.dtype) -> LeastSquares:
+    if source.dtype.kind == "c":  # as a real problem of twice the size
+        matrix, width = as_dense(source), source.item_shape[0]
+        matrix = like(matrix, np.empty(0, source.dtype))
+        real = as_source(np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]), "A", 2)
+        found = _direct(real, np.concatenate([targets.real, targets.imag]), cutoff, dtype)
+        return LeastSquares(
+            found.x[:width] + 1j * found.x[width:], found.residual, (found.rank or 0) // 2, found._condition
+        )
+    if targets.dtype.kind == "c":
+        found, count = _direct(source, np.hstack([targets.real, targets.imag]), cutoff, dtype), targets.shape[1]
+        residual = np.hypot(found.residual[:count], found.residual[count:])
+        return LeastSquares(found.x[:, :count] + 1j * found.x[:, count:], residual, found.rank, found._condition)
+    width = source.item_shape[0]
+    require_memory(64 * width * min(width, len(targets)), f"Least squares with {width} unknowns")
+    factors = factorise(source, cutoff)
+    solution, residual = solve(source, factors, targets, epsilon(dtype))
+    return LeastSquares(
+        solution * factors.scales[:, None], residual, factors.expand.shape[1], partial(_condition, factors)
+    )
+
+
+def _condition(factors: Factors) -> float:
+    """‖A‖·‖A⁺‖. Two largest singular values are accurate where a smallest would not be."""
+    if not factors.expand.size:
+        return math.inf
+    forward, backward = factors.factor / factors.scales, factors.expand * factors.scales[:, None]
+    return math.prod(float(safe_svd(part, compute_uv=False)[0]) for part in (forward, backward))
+
+
+def _iterated(matrix: Operator, targets: np.ndarray, stopping: Stopping) -> LeastSquares:
+    from scipy.sparse.linalg import LinearOperator, lsmr
+
+    linear = LinearOperator(
+        matrix.shape,
+        lambda x: matrix.times(x.reshape(-1, 1)),
+        lambda y: matrix.adjoint_times(y.reshape(-1, 1)),
+        dtype=np.result_type(matrix.model, targets),
+    )
+    runs = [
+        lsmr(linear, b, atol=stopping.tol, btol=stopping.tol, conlim=0, maxiter=stopping.max_iter) for b in targets.T
+    ]
+    if any(run[1] >= 6 for run in runs):
+        warn_unconverged(stopping.max_iter, stopping.tol)
+    solution = np.stack([run[0] for run in runs], axis=1)
+    residual = np.array([length(column) for column in (targets - linear @ solution).T])
+    return LeastSquares(solution * matrix.scale, residual, None, partial(float, max(run[6] for run in runs)))
