@@ -56,11 +56,11 @@ def weighted_factors(A: Array, log_weights: Array | None, p: Power, compiled: bo
     largest = xp.max(values, axis=0)
     with np.errstate(divide="ignore"):
         logs = 2 * p * (xp.log2(like(largest, A, np.float64)) + exponents)
-    gains, exponent = _relative_roots(logs if log_weights is None else logs + log_weights)
+    gains, exponent = relative_roots(logs if log_weights is None else logs + log_weights)
     return factors, (values / xp.where(largest > 0, largest, 1.0)) ** p * like(gains, values), exponent
 
 
-def _relative_roots(logs: Array) -> tuple[Array, float]:
+def relative_roots(logs: Array) -> tuple[Array, float]:
     """√(2^logs) relative to the largest, and that largest logarithm."""
     top = float(logs.max())
     top = top if top > -math.inf else 0.0
@@ -68,7 +68,7 @@ def _relative_roots(logs: Array) -> tuple[Array, float]:
 
 
 def _products(A: Array, log_weights: Array | None, compiled: bool) -> tuple[PowerSums, Array]:
-    roots, exponent = (None, 0.0) if log_weights is None else _relative_roots(log_weights)
+    roots, exponent = (None, 0.0) if log_weights is None else relative_roots(log_weights)
     left, right, norms = product_sums(A, roots, compiled)
     with np.errstate(invalid="ignore"):
         return PowerSums(left, right, norms if roots is None else norms * roots**2, exponent), norms
