@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.basis.iterative import iterate, needs_iteration
 from commonsvd.basis.means import weighted_mean
 from commonsvd.basis.passes import accumulate
 from commonsvd.basis.preparation import Preparation, prepare
 from commonsvd.basis.recipe import ArrayFunction, Rank, Recipe
 from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter
-from commonsvd.basis.solution import solve
+from commonsvd.basis.solution import Solver
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Source
 
@@ -63,17 +64,19 @@ def mean_svd(A: Any, weights: Any = None, *, rank: Rank = None) -> Basis:
     source, recipe = as_source(A).weighted(weights), Recipe(rank=rank)
     recipe.check(source.item_shape)
     scatter = accumulate(as_source(weighted_mean(source)[None]), recipe, Preparation())
-    return solve(scatter, recipe, Preparation(), source.dtype, source.result)
+    return Solver(recipe, Preparation(), source.result([])).from_sums(scatter)
 
 
 def fit_basis(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     """The basis, and the sums if later batches can be added to them."""
     recipe.check(source.item_shape)
+    if needs_iteration(source, recipe):
+        return iterate(source, recipe), None
     preparation = prepare(source, recipe)
     scatter = accumulate(source, recipe, preparation)
     final, preparation = about_final_centre(scatter, preparation)
     second = (lambda: accumulate(source, recipe, preparation, break_ties=True)) if source.repeatable else None
-    basis = solve(final, recipe, preparation, source.dtype, source.result, second)
+    basis = Solver(recipe, preparation, source.result([])).from_sums(final, second)
     return basis, None if recipe.second_pass else scatter
 
 

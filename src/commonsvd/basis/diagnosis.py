@@ -1,17 +1,18 @@
 """What a fit found out about itself, and the summary that prints it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from commonsvd.basis.scatter import Scatter
 
-_SHOWN = 6
+_NAMED = 12
 _OUTLIER = 10  # times the mean of the other matrices
 
 
 @dataclass(frozen=True)
-class Side:
+class SideDiagnosis:
     """The spectrum of L or of R.
 
     Attributes:
@@ -39,12 +40,10 @@ class Side:
         shares = self.shares[: self.rank - self.unresolved + 1]
         return 1 - shares[1:] / shares[:-1]
 
-    def describe(self, values: np.ndarray) -> dict[str, str]:
-        more = " ..." if len(values) > _SHOWN else ""
-        facts = {"values": " ".join(f"{value:.4g}" for value in values[:_SHOWN]) + more}
-        facts["energy kept"] = f"{self.energy:.2%}"
+    def describe(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {"energy_kept": self.energy}
         if len(gaps := self.gaps):
-            facts["smallest gap"] = f"{gaps.min():.2%} after vector {gaps.argmin()}"
+            facts["gaps"] = gaps
         if self.ties:
             outcome = f"{_ranges(self.open_ties)} not resolved" if self.open_ties else "resolved by a second sum"
             facts["ties"] = f"vectors {_ranges(self.ties)}; {outcome}"
@@ -65,13 +64,13 @@ class Diagnosis:
 
     count: int
     p: float | None
-    left: Side
-    right: Side
+    left: SideDiagnosis
+    right: SideDiagnosis
     dominant: dict[int, float]
 
     def describe_dominant(self) -> str:
-        named = ", ".join(f"{index} ({share:.0%})" for index, share in list(self.dominant.items())[: 2 * _SHOWN])
-        more = f" and {len(self.dominant) - 2 * _SHOWN} more" if len(self.dominant) > 2 * _SHOWN else ""
+        named = ", ".join(f"{index} ({share:.0%})" for index, share in list(self.dominant.items())[:_NAMED])
+        more = f" and {len(self.dominant) - _NAMED} more" if len(self.dominant) > _NAMED else ""
         return f"matrices {named}{more}; normalize='unit' gives every matrix an equal say"
 
 
@@ -81,7 +80,7 @@ def _ranges(ranges: list[tuple[int, int]]) -> str:
 
 def dominant_matrices(scatter: Scatter) -> dict[int, float]:
     """The few matrices that each far outweigh the rest's mean, if together they hold a quarter of the trace."""
-    trace = float(scatter.left.trace())
+    trace = scatter.trace
     ranked = sorted(scatter.heavy.items(), key=lambda pair: (-pair[1], pair[0]))[: max(1, scatter.count // 4)]
     held, count = 0.0, 0
     for place, (_, part) in enumerate(ranked[: scatter.count - 1], 1):

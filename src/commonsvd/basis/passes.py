@@ -63,7 +63,8 @@ def accumulate(source: Source, recipe: Recipe, preparation: Preparation, *, brea
     """L and R of the prepared set, in one pass."""
     n, m = source.item_shape
     sums_bytes = 8 * (n * n + m * m)
-    require_memory(10 * sums_bytes, f"The full bases of {n}×{m} matrices", "pass a rank, as a count or a pair")
+    remedy = "pass a rank as a count or a pair, on data that can be read more than once"
+    require_memory(10 * sums_bytes, f"The full bases of {n}×{m} matrices", remedy)
     work, chunk_bytes = plan(source, recipe, preparation, break_ties=break_ties)
     chunk_bytes = max(chunk_bytes, sums_bytes // 2)
     return source.reduce(work, Scatter.__add__, chunk_bytes=chunk_bytes, check=not preparation.is_nothing)

@@ -30,10 +30,10 @@ class Preparation:
         return A if self.normalize is None else normalized(A, chunk, self.normalize)
 
 
-def prepare(source: Source, recipe: Recipe) -> Preparation:
-    """The preparation for a recipe. Where one pass can do it, centring is left to the sums."""
+def prepare(source: Source, recipe: Recipe, *, center_first: bool = False) -> Preparation:
+    """The preparation for a recipe. Where one pass can do it, centring is left to the sums unless asked."""
     whitening, mean = given_whitening(recipe.whiten, source.item_shape), None
-    if reason := recipe.second_pass:
+    if reason := recipe.second_pass or (center_first and "center=True"):
         source.require_repeatable(reason)
         if recipe.center or recipe.whitens_by_mean:
             mean = weighted_mean(source)

@@ -1,6 +1,7 @@
 """A pair of bases, and the transform that they define."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,8 +58,16 @@ class Basis:
         """The matrices with these coefficients, with centring and whitening undone."""
         return self._apply(C, inverse=True)
 
-    def chunk_transform(self, source: Source, *, inverse: bool = False) -> Callable[[Chunk], Array]:
-        """The transform as a function of the source's chunks, for callers that stream its result."""
+    def stream(self, A: Any, *, inverse: bool = False) -> Iterator[Array]:
+        """The transform, or its inverse, a chunk at a time: for results that do not fit in memory."""
+        source = as_source(A)
+        return source.stream(self._on_chunks(source, inverse), chunk_bytes=self._chunk_bytes(inverse))
+
+    def _chunk_bytes(self, inverse: bool) -> int:
+        """Few coefficients make many values, and it is those that must fit."""
+        return CHUNK_BYTES * math.prod(self.rank) // math.prod(self.shape) if inverse else CHUNK_BYTES
+
+    def _on_chunks(self, source: Source, inverse: bool) -> Callable[[Chunk], Array]:
         if source.item_shape != (expected := self.rank if inverse else self.shape):
             kind = "coefficients" if inverse else "matrices"
             raise InputError(
@@ -89,27 +98,31 @@ class Basis:
         one = is_one_item(data, 2)
         source = as_source((data[None] if hasattr(data, "dtype") else [data]) if one else data, "C" if inverse else "A")
         shape = self.shape if inverse else self.rank
-        growth = max(1.0, shape[0] * shape[1] / (source.item_shape[0] * source.item_shape[1]))
-        result = source.map(self.chunk_transform(source, inverse=inverse), shape, chunk_bytes=int(CHUNK_BYTES / growth))
+        result = source.map(self._on_chunks(source, inverse), shape, chunk_bytes=self._chunk_bytes(inverse))
         return result[0] if one else result
 
-    def describe(self) -> dict[str, str]:
-        """The lines of the summary."""
-        facts = {}
+    def describe(self) -> dict[str, Any]:
+        """The facts of the summary, as numbers, vectors and text."""
+        facts: dict[str, Any] = {}
         if steps := [step for step, used in (("whitened", self.whitening), ("centred", self.mean)) if used is not None]:
-            facts["first"] = " and ".join(steps)
-        if (diagnosis := self.diagnosis) is not None:
-            power = "a function" if diagnosis.p is None else f"{diagnosis.p:g}"
-            facts["fitted to"] = f"{diagnosis.count} matrices, p = {power}"
-            for name, side, values in (
-                ("left", diagnosis.left, self.left_values),
-                ("right", diagnosis.right, self.right_values),
-            ):
-                facts |= {f"{name} {key}": text for key, text in side.describe(to_numpy(values)).items()}
-            if diagnosis.dominant:
-                facts["dominated by"] = diagnosis.describe_dominant()
+            facts["prepared"] = " and ".join(steps)
+        if diagnosis := self.diagnosis:
+            facts |= {"matrices": diagnosis.count, "p": diagnosis.p or "a function"}
+        for name in ("left", "right"):
+            facts[f"{name}_values"] = to_numpy(getattr(self, f"{name}_values"))
+            if diagnosis:
+                facts |= {f"{name}_{key}": fact for key, fact in getattr(diagnosis, name).describe().items()}
+        if diagnosis and diagnosis.dominant:
+            facts["dominated_by"] = diagnosis.describe_dominant()
         return facts
 
     def __repr__(self) -> str:
         title = "{} for {}×{} matrices, rank {}×{}".format(type(self).__name__, *self.shape, *self.rank)
-        return "\n".join([title, *(f"  {key:<19} {text}" for key, text in self.describe().items())])
+        lines = (f"  {key.replace('_', ' '):<18} {_brief(fact)}" for key, fact in self.describe().items())
+        return "\n".join([title, *lines])
+
+
+def _brief(fact: Any) -> str:
+    if isinstance(fact, np.ndarray):
+        return " ".join(f"{value:.4g}" for value in fact[:8]) + (" ..." if len(fact) > 8 else "")
+    return f"{fact:.4g}" if isinstance(fact, float) else str(fact)

@@ -9,7 +9,7 @@ from commonsvd.basis.means import Mean, centred, log_weights
 from commonsvd.engine.source import Chunk
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, namespace, to_numpy
-from commonsvd.kernels.power_sums import Power, power_sums
+from commonsvd.kernels.power_sums import Power, PowerSums, power_sums
 from commonsvd.kernels.scaling import NotFiniteError
 
 _HEAVY = 0.005  # the share of the trace from which a matrix is remembered
@@ -30,6 +30,10 @@ class Scatter:
     single: np.ndarray | None = None  # the matrix itself, while there is only one
     pivot: Mean | None = None
     mean: Mean | None = None
+
+    @property
+    def trace(self) -> float:
+        return float(self.left.trace())
 
     def __add__(self, other: "Scatter") -> "Scatter":
         total = self._plus(other)
@@ -66,8 +70,11 @@ def _of_difference(difference: np.ndarray, log_weight: float) -> Scatter:
 
 
 def _of_matrices(A: Array, logs: Array | None, p: Power, compiled: bool, start: int = 0) -> Scatter:
-    sums, xp = power_sums(A, logs, p, compiled), namespace(A)
-    trace = float(sums.left.trace())
+    return as_scatter(power_sums(A, logs, p, compiled), A, logs, start)
+
+
+def as_scatter(sums: PowerSums, A: Array, logs: Array | None, start: int) -> Scatter:
+    xp, trace = namespace(A), float(sums.left.trace())
     (heavy,) = xp.nonzero(sums.traces > _HEAVY * trace)
     traces = dict(zip((to_numpy(heavy) + start).tolist(), to_numpy(sums.traces[heavy]).tolist(), strict=True))
     count = len(A) if logs is None else int((logs > -math.inf).sum())

@@ -2,59 +2,125 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from commonsvd.basis.diagnosis import Diagnosis, Side, dominant_matrices
+from commonsvd.basis.diagnosis import Diagnosis, SideDiagnosis, dominant_matrices
 from commonsvd.basis.preparation import Preparation
 from commonsvd.basis.recipe import Recipe, check_rank
 from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter
 from commonsvd.basis.spectrum import Spectrum, with_stable_signs
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array
+from commonsvd.kernels.arrays import Array, like, numpy_dtype
 from commonsvd.kernels.factors import lapack_svd
 from commonsvd.linalg.signs import stable_signs
 
+# For side 0 or 1 and some orthonormal columns, the second sum within their span.
+Projected: TypeAlias = Callable[[int, np.ndarray], np.ndarray]
 
-def solve(
-    scatter: Scatter,
-    recipe: Recipe,
-    preparation: Preparation,
-    dtype: np.dtype,
-    deliver: Callable[[np.ndarray], Array],
-    second_sum: Callable[[], Scatter] | None = None,
-) -> Basis:
-    """The basis for sums about their final centre.
 
-    `deliver` turns a float64 result into what the caller expects. `second_sum` is called only if there are ties.
-    """
-    if scatter.exponent == -math.inf:
-        what = "do not vary" if recipe.center else "are all zero" + (" once normalised" if recipe.normalize else "")
-        raise InputError(f"the matrices of positive weight {what}, so they define no basis: check the data")
-    eps = float(np.finfo(dtype).eps)
-    wanted = check_rank(recipe.rank, (len(scatter.left), len(scatter.right)), recipe.symmetric)
-    spectra = [Spectrum.of(matrix) for matrix in _sides(scatter, recipe.symmetric)]
-    if scatter.single is not None and not recipe.symmetric:
-        sides = _from_svd(scatter.single, spectra, recipe, wanted, eps)
-        U, V = spectra[0].vectors, spectra[1].vectors
-    else:
-        second = second_sum and cache(lambda: _sides(second_sum(), recipe.symmetric))
-        tolerance = _tie_tolerance(eps, recipe, preparation)
-        sides = [_finish(spectrum, wanted[i], eps, tolerance, second, i) for i, spectrum in enumerate(spectra)]
-        U, V = with_stable_signs(spectra[0].vectors, spectra[-1].vectors)
-    p = None if callable(recipe.p) else float(recipe.p)
-    with np.errstate(over="ignore"):
-        return Basis(
-            U=deliver(U[:, : sides[0].rank].copy()),
-            V=deliver(V[:, : sides[-1].rank].copy()),
-            left_values=deliver(_in_units(spectra[0].values, scatter.exponent)),
-            right_values=deliver(_in_units(spectra[-1].values, scatter.exponent)),
-            mean=preparation.mean,
-            whitening=preparation.whitening,
-            diagnosis=Diagnosis(scatter.count, p, sides[0], sides[-1], dominant_matrices(scatter)),
+@dataclass(frozen=True)
+class Solver:
+    """`example` is an array with the dtype, library and device that the results are to have."""
+
+    recipe: Recipe
+    preparation: Preparation
+    example: Array
+
+    @property
+    def eps(self) -> float:
+        return float(np.finfo(numpy_dtype(self.example)).eps)
+
+    def from_sums(self, scatter: Scatter, second_sum: Callable[[], Scatter] | None = None) -> Basis:
+        """The basis for sums about their final centre. `second_sum` is called only if there are ties."""
+        self.require_nonzero(scatter)
+        symmetric = self.recipe.symmetric
+        if scatter.single is not None and not symmetric:
+            return self.from_matrix(scatter, scatter.single, full=True)
+        spectra = [Spectrum.of(matrix) for matrix in _sides(scatter, symmetric)]
+        if second_sum is None:
+            return self.from_spectra(scatter, spectra, None)
+        second = cache(lambda: _sides(second_sum(), symmetric))
+        return self.from_spectra(scatter, spectra, lambda side, span: span.T @ second()[side] @ span)
+
+    def from_spectra(self, scatter: Scatter, spectra: list[Spectrum], second: Projected | None) -> Basis:
+        sides = [
+            self._ordered(spectrum, wanted, second and partial(second, side))
+            for side, (spectrum, wanted) in enumerate(zip(spectra, self._wanted(spectra), strict=False))
+        ]
+        return self._basis(scatter, spectra, sides, *with_stable_signs(spectra[0].vectors, spectra[-1].vectors))
+
+    def from_matrix(self, scatter: Scatter, matrix: np.ndarray, full: bool) -> Basis:
+        """One matrix's own SVD: L and R alone cannot pair the vectors of equal singular values."""
+        (U,), (S,), (Vh,) = lapack_svd(matrix[None].astype(np.float64), full)
+        S, power, trace = S * (max(matrix.shape) * self.eps * S[0] < S), self.recipe.power, scatter.trace
+        terms = power(S[:, None])[:, 0] if callable(power) else (S / S[0]) ** (2 * power)
+        order, signs = np.argsort(-terms, kind="stable"), stable_signs(U)[0, : len(S)]
+        spectra, sides = [], []
+        for vectors in (U, Vh.T):
+            vectors[:, : len(S)] = (vectors[:, : len(S)] * signs)[:, order]
+            vectors[:, len(S) :] *= stable_signs(vectors)[:, len(S) :]
+            values = np.pad(terms[order] / terms.sum() * trace, (0, vectors.shape[1] - len(S)))
+            spectra.append(Spectrum(values, vectors, trace))
+        for spectrum, wanted in zip(spectra, self._wanted(spectra), strict=True):
+            rank = spectrum.rank(wanted)
+            ties = [tie for tie in spectrum.ties(0.0, self._tie_tolerance) if tie[0] < rank]
+            sides.append(
+                SideDiagnosis(spectrum.values / trace, rank, ties, ties, max(0, rank - spectrum.resolved(0.0)))
+            )
+        return self._basis(scatter, spectra, sides, U, Vh.T)
+
+    def require_nonzero(self, scatter: Scatter) -> None:
+        if scatter.exponent == -math.inf:
+            what = "are all zero once normalised" if self.recipe.normalize else "are all zero"
+            what = "do not vary" if self.recipe.center and not self.recipe.normalize else what
+            raise InputError(f"the matrices of positive weight {what}, so they define no basis: check the data")
+
+    def _wanted(self, spectra: list[Spectrum]) -> tuple[Any, Any]:
+        return check_rank(self.recipe.rank, (len(spectra[0].vectors), len(spectra[-1].vectors)), self.recipe.symmetric)
+
+    @property
+    def _tie_tolerance(self) -> float:
+        """The relative gap that rounding in the sums can open between equal eigenvalues."""
+        if self.preparation.whitening is None or not self.recipe.whitens_by_mean:
+            return self.eps ** (2 / 3)
+        return max(self.eps ** (2 / 3), min(1e-6, 2e-15 * float(np.linalg.cond(self.preparation.whitening[0])) ** 2))
+
+    def _ordered(
+        self, spectrum: Spectrum, wanted: float | None, second: Callable[..., np.ndarray] | None
+    ) -> SideDiagnosis:
+        """Order, in place, the vectors that the eigenvalues leave open."""
+        rank, tolerance = spectrum.rank(wanted), self._tie_tolerance
+        ties = open_ties = [tie for tie in spectrum.ties(self.eps, tolerance) if tie[0] < rank]
+        if second:
+            open_ties = [rest for tie in ties for rest in spectrum.rotate(*tie, second, tolerance)]
+        # Values below float32's rounding may still carry information, so only true zeros are settled.
+        if (null := spectrum.resolved(float(np.finfo(np.float64).eps))) < rank:
+            spectrum.settle(null, len(spectrum.values))
+        for start, stop in open_ties:
+            spectrum.settle(start, stop)
+        return SideDiagnosis(
+            spectrum.values / spectrum.trace, rank, ties, open_ties, max(0, rank - spectrum.resolved(self.eps))
         )
+
+    def _basis(
+        self, scatter: Scatter, spectra: list[Spectrum], sides: list[SideDiagnosis], U: Array, V: Array
+    ) -> Basis:
+        p = None if callable(self.recipe.p) else float(self.recipe.p)
+        with np.errstate(over="ignore"):
+            return Basis(
+                U=like(U[:, : sides[0].rank].copy(), self.example),
+                V=like(V[:, : sides[-1].rank].copy(), self.example),
+                left_values=like(_in_units(spectra[0].values, scatter.exponent), self.example),
+                right_values=like(_in_units(spectra[-1].values, scatter.exponent), self.example),
+                mean=self.preparation.mean,
+                whitening=self.preparation.whitening,
+                diagnosis=Diagnosis(scatter.count, p, sides[0], sides[-1], dominant_matrices(scatter)),
+            )
 
 
 def _sides(scatter: Scatter, symmetric: bool) -> list[np.ndarray]:
@@ -64,49 +130,3 @@ def _sides(scatter: Scatter, symmetric: bool) -> list[np.ndarray]:
 def _in_units(values: np.ndarray, exponent: float) -> np.ndarray:
     whole = math.floor(exponent)
     return np.ldexp(values * 2 ** (exponent - whole), max(-9999, min(9999, whole)))
-
-
-def _tie_tolerance(eps: float, recipe: Recipe, preparation: Preparation) -> float:
-    """The relative gap that rounding in the sums can open between equal eigenvalues."""
-    if preparation.whitening is None or not recipe.whitens_by_mean:
-        return eps ** (2 / 3)
-    return max(eps ** (2 / 3), min(1e-6, 2e-15 * float(np.linalg.cond(preparation.whitening[0])) ** 2))
-
-
-def _finish(
-    spectrum: Spectrum,
-    wanted: int | float | None,
-    eps: float,
-    tolerance: float,
-    second: Callable[[], list[np.ndarray]] | None,
-    index: int,
-) -> Side:
-    """Order the vectors that the eigenvalues leave open, in place."""
-    rank, resolved = spectrum.rank(wanted), spectrum.resolved(eps)
-    ties = open_ties = [tie for tie in spectrum.ties(eps, tolerance) if tie[0] < rank]
-    if second:
-        open_ties = [rest for tie in ties for rest in spectrum.rotate(*tie, second()[index], tolerance)]
-    # Unresolved values may still carry information in single precision, so only true zeros are settled.
-    if (null := spectrum.resolved(np.finfo(np.float64).eps)) < rank:
-        spectrum.settle(null, len(spectrum.values))
-    for start, stop in open_ties:
-        spectrum.settle(start, stop)
-    return Side(spectrum.values / spectrum.trace, rank, ties, open_ties, max(0, rank - resolved))
-
-
-def _from_svd(matrix: np.ndarray, spectra: list[Spectrum], recipe: Recipe, wanted: tuple, eps: float) -> list[Side]:
-    """One matrix's own SVD, put into `spectra`: L and R alone cannot pair the vectors of equal singular values."""
-    U, (S,), Vh = lapack_svd(matrix[None].astype(np.float64), full=True)
-    S = S * (max(matrix.shape) * eps * S[0] < S)
-    terms = recipe.power(S[:, None])[:, 0] if callable(recipe.power) else (S / S[0]) ** (2 * recipe.power)
-    order, signs = np.argsort(-terms, kind="stable"), stable_signs(U[0])[0, : len(S)]
-    sides = []
-    for spectrum, vectors, rank in zip(spectra, (U[0], Vh[0].T), wanted, strict=True):
-        vectors[:, : len(S)] = (vectors[:, : len(S)] * signs)[:, order]
-        vectors[:, len(S) :] *= stable_signs(vectors)[:, len(S) :]
-        spectrum.vectors = vectors
-        spectrum.values = np.pad(terms[order] / terms.sum() * spectrum.trace, (0, len(vectors) - len(S)))
-        rank = spectrum.rank(rank)
-        ties = [tie for tie in spectrum.ties(0.0, eps ** (2 / 3)) if tie[0] < rank]
-        sides.append(Side(spectrum.values / spectrum.trace, rank, ties, ties, max(0, rank - spectrum.resolved(0.0))))
-    return sides

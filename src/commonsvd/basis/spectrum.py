@@ -1,5 +1,6 @@
 """From L or R to its eigenvectors: ties, what is below rounding, signs and the rank."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,17 +36,20 @@ class Spectrum:
         reached = np.cumsum(self.values)
         return int(np.searchsorted(reached, wanted * reached[-1] * (1 - 1e-14))) + 1
 
-    def rotate(self, start: int, stop: int, second: np.ndarray, tolerance: float) -> list[tuple[int, int]]:
-        """Turn a range of vectors into eigenvectors of `second` within their span. Returns the ties that remain."""
+    def rotate(
+        self, start: int, stop: int, second: Callable[..., np.ndarray], tolerance: float
+    ) -> list[tuple[int, int]]:
+        """Turn a range of vectors into eigenvectors of `second(vectors)`. Returns the ties that remain."""
         span = self.vectors[:, start:stop]
-        inner = Spectrum.of(span.T @ second @ span if second.ndim == 2 else (span.T * second) @ span)
+        inner = Spectrum.of(second(span))
         self.vectors[:, start:stop] = span @ inner.vectors
         return [(start + a, start + b) for a, b in equal_runs(inner.values, tolerance * inner.values[0])]
 
     def settle(self, start: int, stop: int) -> None:
         """Choose vectors that the data leaves open by their span alone, as near the axes as it allows."""
         if stop - start > 1:
-            self.rotate(start, stop, np.sqrt(np.arange(len(self.vectors), 0, -1)), 0.0)
+            order = np.sqrt(np.arange(len(self.vectors), 0, -1))
+            self.rotate(start, stop, lambda span: span.T * order @ span, 0.0)
 
 
 def equal_runs(values: np.ndarray, slack: np.ndarray | float) -> list[tuple[int, int]]:

@@ -63,6 +63,14 @@ def command(app: typer.Typer, name: str | None = None) -> Callable[[Callable[...
     return register
 
 
+def source_of(values: Any, name: str, scheduler: str | None) -> Any:
+    """Data from files as a source, which the cluster's workers read for themselves if there is one."""
+    from commonsvd.engine.cluster import on_workers
+    from commonsvd.engine.inputs import as_source
+
+    return as_source(on_workers(values) if scheduler else values, name, len(values.shape))
+
+
 def _say(kind: str, message: object) -> None:
     typer.echo(f"{kind}: {printable(str(message))}", err=True)
 

@@ -17,6 +17,7 @@ from commonsvd.kernels.arrays import Array
 T = TypeVar("T")
 
 _FAN_IN = 8
+_BLOCK_BYTES = 64 << 20
 
 
 @contextmanager
@@ -31,6 +32,14 @@ def connect(address: str) -> Iterator[None]:
         ) from error
     with client:
         yield
+
+
+def on_workers(data: Any) -> Any:
+    """Anything sliceable as a Dask array. Workers take their own slices, so they must see its files."""
+    array = import_extra("dask.array", "dask")
+    count = max(1, min(_BLOCK_BYTES // (math.prod(data.shape[1:]) * data.dtype.itemsize), -(-data.shape[0] // 8)))
+    meta = np.empty((0,) * len(data.shape), data.dtype)
+    return array.from_array(data, chunks=(count, *data.shape[1:]), name=False, meta=meta)
 
 
 class _OnBlock:

@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
@@ -13,11 +12,11 @@ from commonsvd.basis.preparation import Preparation, prepare
 from commonsvd.basis.recipe import ArrayFunction, Rank, Recipe
 from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter
-from commonsvd.basis.solution import solve
+from commonsvd.basis.solution import Solver
 from commonsvd.basis.whitening import given_whitening
 from commonsvd.errors import InputError
 from commonsvd.estimators.sets import SetTransformer, as_set
-from commonsvd.kernels.arrays import Array, like, numpy_dtype
+from commonsvd.kernels.arrays import Array
 
 
 class CommonSVD(SetTransformer, BaseEstimator):
@@ -39,7 +38,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
         (100, 6)
     """
 
-    _stored = ("basis_", "n_samples_seen_", "sums_")
+    _stored = ("basis_", "n_samples_seen_", "sums_", "summed_with_")
     _fit_only = ("p", "normalize")
 
     def __init__(
@@ -61,25 +60,30 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the basis of a set, forgetting earlier batches."""
-        source = as_set(X, self.shape).weighted(sample_weight, "sample_weight")
+        source = self._read(X, reset=True).weighted(sample_weight, "sample_weight")
+        self.summed_with_ = self._summing_options()
         self.basis_, self.sums_ = fit_basis(source, self._recipe())
         self.n_samples_seen_ = source.length or 0
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch. The basis is that of all batches together, except that ties are reported and not resolved."""
-        source, recipe = as_set(X, self.shape).weighted(sample_weight, "sample_weight"), self._recipe()
+        source, recipe = self._read(X, reset=not hasattr(self, "sums_")), self._recipe()
+        source = source.weighted(sample_weight, "sample_weight")
         recipe.check(source.item_shape)
         earlier: Scatter | None = getattr(self, "sums_", None)
         if reason := recipe.second_pass or (earlier is None and hasattr(self, "sums_") and "The fitted model"):
             raise InputError(f"{reason} needs the whole set at once: use fit, not partial_fit")
         if earlier and (shape := (len(earlier.left), len(earlier.right))) != source.item_shape:
             raise InputError(f"this batch holds matrices of shape {source.item_shape}, and earlier ones had {shape}")
+        options = self._summing_options()
+        if changed := [key for key, value in getattr(self, "summed_with_", {}).items() if options[key] != value]:
+            raise InputError(f"{changed[0]} has changed since the earlier batches: call fit to start again")
         seen = getattr(self, "n_samples_seen_", 0)
         batch = accumulate(source, recipe, prepare(source, recipe)).renumbered(seen)
-        self.sums_ = earlier + batch if earlier else batch
+        self.sums_, self.summed_with_ = earlier + batch if earlier else batch, options
         self.n_samples_seen_ = seen + (source.length or 0)
-        self._example = source.result(np.empty(0))
+        self._example = source.result([])
         vars(self).pop("basis_", None)
         return self
 
@@ -90,12 +94,11 @@ class CommonSVD(SetTransformer, BaseEstimator):
             raise NotFittedError("this CommonSVD is not fitted: call fit first")
         shape = len(self.sums_.left), len(self.sums_.right)
         sums, preparation = about_final_centre(self.sums_, Preparation(whitening=given_whitening(self.whiten, shape)))
-        example = self._example
-        return solve(sums, self._recipe(), preparation, numpy_dtype(example), lambda array: like(array, example))
+        return Solver(self._recipe(), preparation, self._example).from_sums(sums)
 
     def transform(self, X: Any) -> Array:
         """The coefficients of each matrix."""
-        return self._as_output(self.basis_.transform(as_set(X, self.shape or self.basis_.shape)))
+        return self._as_output(self.basis_.transform(self._read(X, reset=False)))
 
     def inverse_transform(self, X: Any) -> Array:
         """The matrices with these coefficients: rows if the input is a table."""
@@ -112,3 +115,11 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     def _recipe(self) -> Recipe:
         return Recipe(self.p, self.q, self.rank, self.normalize, self.center, self.whiten, self.symmetric)
+
+    def _summing_options(self) -> dict[str, Any]:
+        """The options that all batches must share. A function counts by its name, which is all that a file keeps."""
+        options = {key: getattr(self, key) for key in ("p", "q", "normalize", "center")}
+        return {
+            key: getattr(value, "__name__", "a function") if callable(value) else value
+            for key, value in options.items()
+        }

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import TransformerMixin
+from sklearn.utils.validation import validate_data
 
 from commonsvd.engine.checks import as_numbers, check_count, is_dask
 from commonsvd.engine.inputs import as_source, is_one_item
@@ -48,6 +49,15 @@ class SetTransformer(TransformerMixin):
         """A name for each coefficient, such as `commonsvd0_2`."""
         prefix = type(self).__name__.lower()
         return np.array([f"{prefix}{i}_{j}" for i, j in np.ndindex(self._coefficient_shape)], dtype=object)
+
+    def _read(self, X: Any, *, reset: bool) -> Source:
+        """The set in X. A data frame's column names are remembered, or checked against those remembered."""
+        if hasattr(X, "columns"):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        elif reset:
+            for name in ("feature_names_in_", "n_features_in_"):
+                vars(self).pop(name, None)
+        return as_set(X, self.shape)
 
     def _as_output(self, coefficients: Array) -> Array:
         return coefficients.reshape(len(coefficients), -1) if self.flatten else coefficients

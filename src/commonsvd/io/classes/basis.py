@@ -4,5 +4,5 @@ CLASSES = {
     "Diagnosis": "basis.diagnosis",
     "Mean": "basis.means",
     "Scatter": "basis.scatter",
-    "Side": "basis.diagnosis",
+    "SideDiagnosis": "basis.diagnosis",
 }

@@ -1,0 +1,101 @@
+"""The leading vectors of L and R for matrices so large that neither sum can be formed."""
+
+import operator
+from dataclasses import dataclass
+
+import numpy as np
+
+from commonsvd.basis.passes import Pass, plan
+from commonsvd.basis.preparation import prepare
+from commonsvd.basis.recipe import Recipe, check_rank
+from commonsvd.basis.result import Basis
+from commonsvd.basis.scatter import Scatter, as_scatter
+from commonsvd.basis.solution import Solver
+from commonsvd.basis.spectrum import Spectrum
+from commonsvd.engine.source import Chunk, Source
+from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.kernels.factors import DenseFactors
+from commonsvd.kernels.power_sums import Power, PowerSums, relative_roots, weighted_factors
+from commonsvd.kernels.products import squared_norms
+from commonsvd.kernels.scaling import balance
+
+# Beyond this side, iterating beats forming the sum. It is larger where each pass must factorise the matrices again.
+_SIDE_FOR_PRODUCTS, _SIDE_FOR_POWERS = 2500, 6000
+_EXTRA = 4  # vectors beyond the rank, which show the gap or a tie there
+_BLOCK = 32
+
+
+def needs_iteration(source: Source, recipe: Recipe) -> bool:
+    ranks = check_rank(recipe.rank, source.item_shape, recipe.symmetric)
+    side, rank = max(zip(source.item_shape, ranks, strict=True), key=lambda pair: pair[0])
+    large = side > (_SIDE_FOR_PRODUCTS if recipe.p == 1 else _SIDE_FOR_POWERS)
+    return large and source.repeatable and isinstance(rank, int) and 10 * rank < side
+
+
+def _weighted_rows(A: Array, logs: Array | None, p: Power) -> tuple[Array, Array, float]:
+    """For each side, rows F whose Fᵀ F is the chunk's part of that side's sum; and the sums' exponent."""
+    logs = like(np.zeros(len(A)) if logs is None else logs, A, np.float64)
+    if p == 1:
+        A, exponents = balance(A)
+        roots, exponent = relative_roots(logs + 2 * exponents)
+        A = A * like(roots, A)[:, None, None]
+        return A.mT, A, exponent
+    factors, roots, exponent = weighted_factors(A, logs, p, compiled=False)
+    assert isinstance(factors, DenseFactors)
+    scale = like(roots.T, factors.left)[:, :, None]
+    return factors.left * scale, factors.right * scale, exponent
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """The sums of a pass, known only by their traces and their products with vectors."""
+
+    work: Pass
+
+    def traces(self, chunk: Chunk) -> Scatter:
+        """A scatter whose 1×1 sums are the trace."""
+        A, logs = self.work.matrices(chunk)
+        rows, _, exponent = _weighted_rows(A, logs, self.work.recipe.power)
+        traces = squared_norms(rows)
+        total = np.full((1, 1), float(traces.sum()))
+        return as_scatter(PowerSums(total, total, traces, exponent), A, logs, chunk.start)
+
+    def times(self, source: Source, sides: list[int], block: Array, exponent: float) -> np.ndarray:
+        """The mean of these sides' sums times a block, in units of 2^exponent."""
+
+        def part(chunk: Chunk) -> np.ndarray:
+            *both, own = _weighted_rows(*self.work.matrices(chunk), self.work.recipe.power)
+            flat = [both[side].reshape(-1, len(block)) for side in sides]
+            product = to_numpy(sum(rows.T @ (rows @ like(block, rows)) for rows in flat)).astype(np.float64)
+            return product * 2.0 ** (own - exponent) if product.any() else product
+
+        return source.reduce(part, operator.add, check=False) / len(sides)
+
+
+def iterate(source: Source, recipe: Recipe) -> Basis:
+    """Block Lanczos on each long side, with one pass over the set for each product."""
+    from commonsvd.linalg.lanczos import top_eigenpairs
+
+    preparation = prepare(source, recipe, center_first=recipe.center)
+    solver = Solver(recipe, preparation, source.result([]))
+    terms, probed = (_Terms(plan(source, recipe, preparation, break_ties=ties)[0]) for ties in (False, True))
+    scatter = source.reduce(terms.traces, Scatter.__add__)
+    solver.require_nonzero(scatter)
+    ranks = check_rank(recipe.rank, source.item_shape)
+    if scatter.single is not None and not recipe.symmetric and max(ranks) <= min(source.item_shape):
+        return solver.from_matrix(scatter, scatter.single, full=False)
+    sides = [[0, 1]] if recipe.symmetric else [[0], [1]]
+
+    def spectrum(side: int) -> Spectrum:
+        def apply(block: Array) -> np.ndarray:
+            return terms.times(source, sides[side], block, scatter.exponent)
+
+        if (size := source.item_shape[side]) <= 10 * (ranks[side] + _BLOCK):
+            return Spectrum.of(apply(np.eye(size)))
+        pairs = top_eigenpairs(apply, size, ranks[side] + _EXTRA, tol=max(1e-12, 30 * solver.eps), block=_BLOCK)
+        return Spectrum(np.maximum(pairs.values, 0), pairs.vectors, scatter.trace)
+
+    def second(side: int, span: np.ndarray) -> np.ndarray:
+        return span.T @ probed.times(source, sides[side], span, scatter.exponent)
+
+    return solver.from_spectra(scatter, list(map(spectrum, range(len(sides)))), second)
