@@ -172,7 +172,9 @@ def _read_moved(read: Callable[[int, int, int], np.ndarray], axis: int, start: i
 def _names(variables: dict[str, Variable], name: str, kind: str, shape: tuple[int, ...]) -> list[str] | None:
     """The names that our own writer stores beside an array."""
     found = variables.get(f"{name}_{kind}_names")
-    return found.load().tolist() if found and found.dtype.kind == "U" and found.shape == shape else None
+    if found is None or found.dtype.kind not in "UO" or found.shape != shape:
+        return None
+    return [label.decode() if isinstance(label, bytes) else str(label) for label in found.load()]
 
 
 def select(loaded: Loaded, path: FilePath, columns: Any, missing: Any) -> Loaded:

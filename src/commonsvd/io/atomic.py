@@ -1,5 +1,6 @@
 """Writing a file whole or not at all."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -34,8 +35,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             os.fsync(file.fileno())
         temporary.replace(target)
     except OSError as error:
-        if error.errno and error.filename in (None, str(temporary)):
-            raise OSError(error.errno, error.strerror, str(path)) from error
+        if error.filename in (None, str(temporary)):
+            cause = error.strerror or f"could not be written ({error}): check the free space"
+            raise OSError(error.errno or errno.EIO, cause, str(path)) from error
         raise
     finally:
         temporary.unlink(missing_ok=True)

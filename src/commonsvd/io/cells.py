@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 GAPS = frozenset(["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", "–", "—", "."])
+_FEW = 500
 _SPACES = " \u00a0\u202f\u2009'’"
 
 
@@ -54,6 +55,10 @@ def blank(column: Any) -> np.ndarray:
 def decimal_marks(column: Any) -> str:
     """The marks that some cell can only be read with; or "?." or "?," if there is nothing but the like of 1,234."""
     marked = column.filter(pc.or_(pc.match_substring(column, "."), pc.match_substring(column, ",")))
+    for mark in ".,":  # most columns show their mark at once, and hold no other
+        alone = len(marked) > _FEW and not pc.any(pc.match_substring(marked, ".,".replace(mark, ""))).as_py()
+        if alone and decimal_marks(marked[:_FEW]) == mark:
+            return mark
     point, comma = (flags(pc.match_substring_regex(marked, _NUMBER[mark])) for mark in ".,")
     certain = "." * bool((point & ~comma).any()) + "," * bool((comma & ~point).any())
     if certain or not point.any():
@@ -64,18 +69,27 @@ def decimal_marks(column: Any) -> str:
 def to_numbers(column: Any, mark: str, missing: Collection[str] = ()) -> tuple[np.ndarray, np.ndarray]:
     """float64 values with NaN for gaps, and which cells are neither numbers nor gaps."""
     words = np.zeros(len(column), bool)
-    values = None
-    if mark == "." or not is_text(column):
-        with suppress(pa.ArrowInvalid):
-            values = np.asarray(pc.cast(column, pa.float64(), safe=False))
-    if values is None:
-        good = pc.match_substring_regex(column, _NUMBER[mark])
-        gaps = pa.array([*GAPS, *(word.lower() for word in missing)])
-        words = ~flags(good) & ~flags(pc.is_in(pc.utf8_lower(column), gaps)) & ~blank(column)
-        values = np.asarray(pc.cast(_plain(pc.if_else(good, column, None), mark), pa.float64()))
+    if not is_text(column):
+        values = (column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)).to_numpy(False)
+    elif (values := _cast(column, mark)) is None:
+        column = pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array([*GAPS, *map(str.lower, missing)])), None, column)
+        if (values := _cast(column, mark)) is None:
+            good = pc.match_substring_regex(column, _NUMBER[mark])
+            words = flags(pc.invert(good))
+            values = _plain(pc.if_else(good, column, None), mark).cast(pa.float64()).to_numpy(False)
     for code in filter(is_number, missing):
         values = np.where(values == float(code.replace(",", ".").replace("−", "-")), np.nan, values)
     return values, words
+
+
+def _cast(column: Any, mark: str) -> np.ndarray | None:
+    """The quick way, for a column of nothing but plain numbers."""
+    if mark == ",":
+        column = pc.replace_substring(pc.replace_substring(column, ".", "!"), ",", ".")
+    with suppress(pa.ArrowInvalid):
+        column[:20].cast(pa.float64())  # a failing cast is slow, so labels are turned away early
+        return column.cast(pa.float64()).to_numpy(False)
+    return None
 
 
 def _plain(numbers: Any, mark: str) -> Any:

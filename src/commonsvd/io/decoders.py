@@ -1,7 +1,9 @@
 """Pixels from Pillow and tifffile, without the losses that each has by default."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ FORMATS |= {".bmp": "BMP", ".webp": "WEBP"} | dict.fromkeys((".pgm", ".ppm", ".p
 _ORIENTATION, _BITS, _SUBFILE = 274, 258, 254  # TIFF and EXIF tags
 # Pillow keeps the high bytes of 16-bit colour. Decoding again with these layouts gives the low bytes.
 _LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # damage is reported once, as an error
 
 
 @dataclass
@@ -59,6 +63,9 @@ def _describe_tiff(path: Path) -> ImageInfo | None:
             return None
     with TiffFile(path) as file:
         pages = {frame: page for frame, page in enumerate(file.pages) if not (frame and page.is_reduced)}
+        file.filehandle.seek(file.pages.next_page_offset)
+        if not pages or any(file.filehandle.read(file.tiff.offsetsize)):  # tifffile stops at a broken link, and goes on
+            raise ValueError(f"the list of pages breaks off after {len(pages)}")
         if (declared := (file.imagej_metadata or {}).get("images", 0)) > len(pages) * pages[0].samplesperpixel:
             raise InputError(f"{path} declares {declared} pages but lists {len(pages)}: save it again, as BigTIFF")
         for page in pages.values():
@@ -72,11 +79,16 @@ def _describe_tiff(path: Path) -> ImageInfo | None:
     return ImageInfo(path, sizes, dtype, any(page.extrasamples for page in pages.values()), list(pages), True)
 
 
-def _open(path: Path) -> Any:
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
     from PIL import Image
 
     try:
-        return Image.open(path, formats=list(dict.fromkeys(FORMATS.values())))
+        # Given a name, Pillow maps the file, and then scrambles a TIFF page that has to be turned.
+        with path.open("rb") as file, Image.open(file, formats=list(dict.fromkeys(FORMATS.values()))) as image:
+            yield image
+    except Image.UnidentifiedImageError as error:
+        raise ValueError("no readable image header") from error
     except Image.DecompressionBombError as error:
         pixels, limit = map(int, re.findall(r"\d+", str(error))[:2])
         raise InputError(

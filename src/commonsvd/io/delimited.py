@@ -4,6 +4,8 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from io import BytesIO, TextIOWrapper
 from itertools import islice
 from typing import Any
@@ -20,6 +22,7 @@ from commonsvd.io.loaded import FilePath
 from commonsvd.io.text import read_utf8
 
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_UNUSED = "\x1f"  # a separator that no file has
 _SMALL = 1 << 16  # bytes; below this, Arrow's reader saves nothing
 _BATCH_CELLS = 500_000
 
@@ -27,20 +30,24 @@ csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))  # a cell may hold 
 
 
 def read_delimited(
-    path: FilePath, *, header: Any, separator: Any, decimal: Any, encoding: Any, skip: int, all_text: bool
+    path: FilePath, *, header: Any, separator: Any, decimal: Any, encoding: Any, skip: int, keep_text: str
 ) -> Grid:
+    """`keep_text` names the cells that must stay as they are written: "all", the "whole" numbers, or "none"."""
     content = read_utf8(path, encoding)
     if not skip and (hint := re.match(rb'"?sep=([ -~\t])"?\r?\n', content)):  # Excel's way to name the separator
         separator, skip = separator or hint[1].decode(), 1
+    if separator is None and all(re.match(rb"[^\s,;:]+::", line) for line in content[:4096].split(b"\n")[:2]):
+        separator = "::"  # as in the MovieLens files
     separator = _NAMED_SEPARATORS.get(separator, separator) or _find_separator(content, skip)
-    if len(separator) != 1 or separator in '"\r\n':
-        raise InputError(f"--separator is {separator!r}: give one character, or 'tab' or 'space'")
+    if len(separator) > 1:  # the parsers take one character, and such files have no quoting
+        content, separator = content.replace(separator.encode(), _UNUSED.encode()), _UNUSED
+    if separator in '"\r\n':
+        raise InputError(f"--separator is {separator!r}: give a character such as ';', or 'tab' or 'space'")
     top = top_rows(_rows(content, separator, skip))
     layout = find_layout(top, header, str(path), spaced=separator == " ")
-    body = [row.cells for row in top if row.line >= layout.first_line and len(row.cells) == layout.width]
     grid = None
     if len(content) > _SMALL:
-        grid = _read_regular(content, separator, layout, [] if all_text else body, decimal)
+        grid = _read_regular(content, separator, layout, *_plan(top, layout, separator, decimal, keep_text))
     grid = grid or _read_any(content, separator, layout, path)
     grid.points_in_doubt = separator == ";"
     return grid
@@ -64,26 +71,23 @@ def _rows(content: bytes, separator: str, skip: int, strict_for: FilePath | None
 
 def _find_separator(content: bytes, skip: int) -> str:
     """CleverCSV chooses among the separators that split most rows evenly."""
-    tops = {mark: top_rows(_rows(content, mark, skip)) for mark in ",;\t| " if mark.encode() in content}
+    head = content if skip else content[: 1 << 20]
+    tops = {mark: top_rows(_rows(content, mark, skip)) for mark in ",;\t| " if mark.encode() in head}
     even = [mark for mark, rows in tops.items() if _splits(rows, mark) or _splits(rows[-5:], mark)]
     if " " in even and "\t" in even:
         even.remove(" ")
     if len(even) < 2:
-        return even[0] if even else "," if "," not in tops or _has_quoted_commas(tops[","]) else "\x1f"
+        return even[0] if even else _UNUSED
     from clevercsv.consistency import ConsistencyDetector
     from clevercsv.dialect import SimpleDialect
 
     rows = tops[even[0]]
-    lines = islice(TextIOWrapper(BytesIO(content), "utf-8"), rows[max(len(rows) // 2, len(rows) - 20)].line - 1, None)
-    sample = "".join(re.sub(" +", " ", line[:2000].strip(" \n")) + "\n" for line in islice(lines, 20))
+    lines = islice(TextIOWrapper(BytesIO(content), "utf-8"), rows[max(len(rows) // 2, len(rows) - 10)].line - 1, None)
+    sample = "".join(re.sub(" +", " ", line[:2000].strip(" \n")) + "\n" for line in islice(lines, 10))
     dialects = [SimpleDialect(mark, '"', "") for mark in even]
     scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
     # On a tie the comma loses, because it is also a decimal mark.
-    return max(dialects, key=lambda dialect: (scores[dialect].Q, dialect.delimiter not in ", ")).delimiter
-
-
-def _has_quoted_commas(rows: list[Row]) -> bool:
-    return all(len(row.cells) == 1 for row in rows)
+    return max(zip(even, dialects, strict=True), key=lambda pair: (scores[pair[1]].Q, pair[0] not in ", "))[0]
 
 
 def _splits(rows: list[Row], separator: str) -> bool:
@@ -97,35 +101,46 @@ def _splits(rows: list[Row], separator: str) -> bool:
     return width > 1 and (2 * count >= len(rows) or 4 * sum(len(row.cells) > 1 for row in rows) > 3 * len(rows))
 
 
-def _read_regular(content: bytes, separator: str, layout: Layout, body: list[list[str]], decimal: Any) -> Grid | None:
-    """Arrow's fast reader, for a file with one whole row on each line. It parses the columns of fractions itself."""
-    marks = [decimal_marks(pa.array(column)) for column in zip(*body, strict=True)]
-    mark = decimal or ("," if "," in marks and "." not in marks else ".")
-    text = [str(index) for index in range(layout.width) if not marks or marks[index] != mark]
+def _plan(top: list[Row], layout: Layout, separator: str, decimal: Any, keep_text: str) -> tuple[list[int], str | None]:
+    """The columns that Arrow may parse as numbers, and their decimal mark if the top rows show it."""
+    body = [row.cells for row in top if row.line >= layout.first_line and len(row.cells) == layout.width]
+    numeric = [] if keep_text == "all" else layout.numeric
+    marks = decimal or decimal_marks(pa.array([cells[index] for cells in body for index in numeric], pa.string()))
+    if marks not in (".", ","):
+        return numeric if marks in ("", "?.") and keep_text == "none" else [], None
+    if keep_text == "whole":
+        numeric = [index for index in numeric if any(marks in cells[index] for cells in body)]
+    return numeric, marks
+
+
+def _read_regular(content: bytes, separator: str, layout: Layout, numeric: list[int], mark: str | None) -> Grid | None:
+    """Arrow's fast reader, for a file with one whole row on each line."""
     file = BytesIO(content)
     if any(b"\r" in file.readline()[:-2] for _ in range(layout.first_line - 1)):
         return None
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(content)[file.tell() :]),
-            pyarrow.csv.ReadOptions(
-                column_names=list(map(str, range(layout.width))),
-                use_threads=thread_count() > 1,
-                block_size=max(1 << 20, min(layout.width << 12, 1 << 28)),
-            ),
-            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(text, pa.string()), null_values=[""], decimal_point=mark
-            ),
-        )
-    except pa.ArrowException:
+    start = file.tell()
+    point = mark or (_UNUSED if separator == ";" else ".")  # a mark that is in doubt is judged later, from the text
+    parse = partial(_parse, pa.py_buffer(content)[start:], separator, layout.width, point)
+    if (table := parse(numeric)) is None and (not numeric or (table := parse([])) is None):
         return None
-    if content.find(b'"', file.tell()) >= 0:
-        lines = content.count(b"\n", file.tell()) + (not content.endswith(b"\n"))
-        if lines != len(table) or content.count(b'"', file.tell()) % 2 or f'{separator} "'.encode() in content:
+    if content.find(b'"', start) >= 0:
+        lines = content.count(b"\n", start) + (not content.endswith(b"\n"))
+        if lines != len(table) or content.count(b'"', start) % 2 or f'{separator} "'.encode() in content:
             return None
-    numbered = layout.first_line + np.arange(len(table))
-    return Grid(layout.names, table.columns, numbered, layout.notes, "line", mark if mark in marks else None)
+    return Grid(layout.names, table.columns, layout.first_line + np.arange(len(table)), layout.notes, "line", mark)
+
+
+def _parse(content: Any, separator: str, width: int, point: str, numeric: list[int]) -> Any:
+    types = dict.fromkeys(map(str, range(width)), pa.string()) | dict.fromkeys(map(str, numeric), pa.float64())
+    block = max(1 << 20, min(width << 12, 1 << 28))
+    with suppress(pa.ArrowException):
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=list(types), use_threads=thread_count() > 1, block_size=block),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], decimal_point=point, check_utf8=False),
+        )
+    return None
 
 
 def _read_any(content: bytes, separator: str, layout: Layout, path: FilePath) -> Grid:

@@ -32,7 +32,7 @@ def read_grid(
     decimal: str | None = None,
     encoding: str | None = None,
     skip: int | None = None,
-    all_text: bool = False,
+    keep_text: str = "none",
 ) -> Grid:
     check_choice(decimal, "--decimal", (None, ".", ","))
     skip = check_count(skip or 0, "--skip", least=0)
@@ -47,7 +47,7 @@ def read_grid(
             grid = read_json_lines(path, encoding)
         else:
             options = {"header": header, "separator": separator, "decimal": decimal, "encoding": encoding}
-            grid = read_delimited(path, skip=skip, all_text=all_text, **options)
+            grid = read_delimited(path, skip=skip, keep_text=keep_text, **options)
     grid.columns = [pc.utf8_trim_whitespace(column) if is_text(column) else column for column in grid.columns]
     _drop_empty(grid, path)
     _drop_totals(grid)

@@ -23,6 +23,7 @@ class Row(NamedTuple):
 @dataclass
 class Layout:
     width: int
+    numeric: list[int]  # the columns that seem to hold numbers
     first_line: int  # of the data
     names: list[str] | None
     notes: list[str]
@@ -48,7 +49,7 @@ def top_rows(rows: Any) -> list[Row]:
         if any(stripped := [cell.strip() for cell in row.cells]):
             top.append(Row(row.line, stripped))
             cells += len(stripped)
-            if len(top) >= 300 or (len(top) >= 12 and cells > 20_000):
+            if len(top) >= 200 or (len(top) >= 6 and cells > 5000):
                 break
     return top
 
@@ -65,7 +66,8 @@ def find_layout(rows: list[Row], header: bool | None, title: str, *, spaced: boo
     elif names is not None and header is False:
         start, names = at, None
     elif names is not None:
-        start = at + 1 + (at + 1 < start and _holds_units(rows[at + 1].cells, numeric))
+        below = rows[at + 1].cells
+        start = at + 1 + ((at + 1 < start and _holds_units(below, numeric)) or not "".join(below).strip("-–—:"))
     elif start and not spaced:
         _refuse_misfit(rows[start - 1], rows[start:], title)
     if start == len(rows):
@@ -74,7 +76,7 @@ def find_layout(rows: list[Row], header: bool | None, title: str, *, spaced: boo
     notes = [f"set aside above the data: {describe_rows(aside)}"] if aside else []
     if names and any(map(is_number, names)) and header is None:
         notes.append(f"line {rows[at].line} was taken for column names: pass --no-header if it is data")
-    return Layout(width, rows[start].line, names, notes)
+    return Layout(width, numeric, rows[start].line, names, notes)
 
 
 def describe_rows(rows: list[Row]) -> str:
@@ -85,12 +87,17 @@ def _shape(rows: list[Row]) -> tuple[int, list[int]]:
     """The number of columns, and which of them hold numbers. The rows that are richest in numbers decide."""
     votes: dict[int, float] = dict.fromkeys((len(row.cells) for row in rows), 0.0)
     for row in rows:
-        votes[len(row.cells)] += 0.01 + (sum(map(is_number, row.cells)) / len(row.cells)) ** 2
+        some = row.cells[:50]
+        votes[len(row.cells)] += 0.01 + (sum(map(is_number, some)) / len(some)) ** 2
     width = max(reversed(votes), key=votes.__getitem__)
     body = [row.cells for row in rows if len(row.cells) == width]
     body = body[next((index for index, cells in enumerate(body) if any(map(is_number, cells))), 0) :]
-    counts = [(sum(map(is_number, column)), sum(map(is_word, column))) for column in zip(*body, strict=True)]
-    return width, [index for index, (numbers, words) in enumerate(counts) if numbers >= max(words, 1)]
+    found = [(index, column, sum(map(is_number, column))) for index, column in enumerate(zip(*body, strict=True))]
+    return width, [k for k, cells, count in found if count and (2 * count >= len(cells) or count >= _words(cells))]
+
+
+def _words(cells: tuple[str, ...]) -> int:
+    return sum(map(is_word, cells))
 
 
 def _first_data_row(rows: list[Row], width: int, numeric: list[int]) -> int:
@@ -145,7 +152,7 @@ def _find_names(above: list[Row], data: list[Row], width: int, numeric: list[int
 
 
 def _holds_units(cells: list[str], numeric: list[int]) -> bool:
-    labels = [cell for index, cell in enumerate(cells) if index not in numeric]
+    labels = [cells[index] for index in set(range(len(cells))).difference(numeric)]
     if all(cell.lower() in GAPS or _UNIT.fullmatch(cell) for cell in cells) or not any(
         map(str.isalnum, "".join(cells))
     ):

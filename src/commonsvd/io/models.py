@@ -4,7 +4,6 @@ import json
 import math
 import os
 import zipfile
-import zlib
 from io import BytesIO
 from typing import Any, TypeVar
 
@@ -19,11 +18,23 @@ Model = TypeVar("Model")
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, LookupError, TypeError)
+_PIECE = 16 << 20
+_MANIFEST_GROWTH = 30  # from JSON text to Python objects, at worst
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a basis or a fitted estimator to exactly this path. An earlier file stays whole if the write fails."""
+    """Write a basis or a fitted estimator. An earlier file stays whole if the write fails.
+
+    Args:
+        model: What to store.
+        path: The file, usually ending in .npz. No ending is added.
+
+    >>> import tempfile, commonsvd as cs
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(cs.csvd(np.ones((4, 3, 2))), f"{folder}/model.npz")
+    ...     load(f"{folder}/model.npz").U.shape
+    (3, 3)
+    """
     arrays: list[np.ndarray] = []
     tree = encode_model(model, arrays)
     manifest = {"format": "commonsvd", "version": FORMAT_VERSION, "arrays": len(arrays), "model": tree}
@@ -35,17 +46,35 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` or a command wrote. Arrays come back as NumPy arrays."""
+    """Read what `save` or a command wrote. Arrays come back as NumPy arrays, and no code in the file can run.
+
+    Args:
+        path: The file. One that is damaged, or from a newer release, raises `InputError`.
+    """
     with open(path, "rb") as file:  # noqa: PTH123
         try:
             with zipfile.ZipFile(file) as archive:
                 require_memory(sum(member.file_size for member in archive.infolist()), f"Loading {path}")
                 manifest = _read_manifest(archive, path)
-                return decode(manifest["model"], [_read_array(archive, i) for i in range(manifest["arrays"])])
+                arrays = _UsedOnce(_read_array(archive, index) for index in range(manifest["arrays"]))
+                if not (isinstance(manifest["model"], dict) and manifest["model"].keys() == {"class", "fields"}):
+                    raise ValueError("its manifest holds no model")
+                return decode(manifest["model"], arrays)
         except InputError:
             raise
-        except _DAMAGE as error:
-            raise InputError(f"{path} is damaged or is not a model file ({error}): restore it or fit again") from error
+        except Exception as error:  # zipfile, NumPy and the stored classes raise almost any class on damaged input
+            cause = " ".join(str(error).split())[:200]
+            raise InputError(f"{path} is damaged or is not a model file ({cause}): restore it or fit again") from error
+
+
+class _UsedOnce(list[np.ndarray]):
+    """`save` names each array once. A manifest that repeats one could multiply a small file's size."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if (array := super().__getitem__(index)) is None or index < 0:
+            raise ValueError(f"array {index} is named twice")
+        self[index] = None  # type: ignore[call-overload]
+        return array
 
 
 def load_as(path: str | os.PathLike[str], kind: type[Model]) -> Model:
@@ -58,9 +87,12 @@ def load_as(path: str | os.PathLike[str], kind: type[Model]) -> Model:
 def _read_manifest(archive: zipfile.ZipFile, path: str | os.PathLike[str]) -> dict[str, Any]:
     if _MANIFEST not in archive.namelist():
         raise ValueError("it has no manifest")
-    manifest = json.loads(archive.read(_MANIFEST))
+    require_memory(_MANIFEST_GROWTH * archive.getinfo(_MANIFEST).file_size, f"Loading {path}")
+    manifest = json.loads(_read_member(archive, _MANIFEST))
     if manifest["format"] != "commonsvd":
         raise ValueError("its manifest is another program's")
+    if type(manifest["version"]) is not int or manifest["version"] < 1:
+        raise ValueError("its manifest has no version")
     if manifest["version"] > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {manifest['version']}, and this release reads up to {FORMAT_VERSION}: "
@@ -69,12 +101,21 @@ def _read_manifest(archive: zipfile.ZipFile, path: str | os.PathLike[str]) -> di
     return manifest
 
 
+def _read_member(archive: zipfile.ZipFile, name: str) -> bytearray:
+    """A member whose checksum is right, unpacked in pieces so that it cannot outgrow its declared size."""
+    if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{name} is packed in an unknown way")
+    content = bytearray()
+    with archive.open(name) as member:
+        while piece := member.read(_PIECE):
+            content += piece
+    return content
+
+
 def _read_array(archive: zipfile.ZipFile, index: int) -> np.ndarray:
-    # Read whole before it is parsed, so that the checksum also covers the header.
-    with archive.open(f"{index}.npy") as member:
-        content = bytearray(member.read())
+    content = _read_member(archive, f"{index}.npy")  # whole, so that the checksum also covers the header
     length = 12 + int.from_bytes(content[8:12], "little")
     shape, fortran, dtype = np.lib.format.read_array_header_2_0(BytesIO(content[8:length]))
-    if dtype.hasobject or math.prod(shape) * dtype.itemsize != len(content) - length:
+    if dtype.kind not in "biufcSUmM" or math.prod(shape) * dtype.itemsize != len(content) - length:
         raise ValueError(f"array {index} does not hold what its header declares")
     return np.frombuffer(content, dtype, offset=length).reshape(shape, order="F" if fortran else "C")

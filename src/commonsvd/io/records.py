@@ -18,26 +18,43 @@ _SHEET_CELL = "V32"  # what calamine holds for each cell of the rectangle in use
 
 
 def read_sheet(path: FilePath, *, key: str | None, header: bool | None, skip: int) -> Grid:
-    from python_calamine import CalamineWorkbook
-
     errors = _survey_workbook(path)
-    with CalamineWorkbook.from_path(path) as book:
-        if key is not None and key not in book.sheet_names:
-            raise InputError(f"{path} has no sheet {key!r}: choose one with --key: {listing(book.sheet_names)}")
-        sheets = [book.get_sheet_by_name(name) for name in ([key] if key else book.sheet_names)]
-        filled = [sheet for sheet in sheets if sheet.height] or sheets[:1]
-        if len(filled) > 1:
-            names = [f"{sheet.name} ({sheet.height}×{sheet.width})" for sheet in filled]
-            raise InputError(f"{path} has several sheets: choose one with --key: {listing(names)}")
-        rows = filled[0].to_python(skip_empty_area=False)[skip:]
+    rows, notes = _choose_sheet(path, key)
+    rows = rows[skip:]
     top = top_rows(Row(skip + 1 + index, list(map(_as_text, row))) for index, row in enumerate(rows))
     layout = find_layout(top, header, str(path))
     body = rows[layout.first_line - 1 - skip :]
-    columns = [_column([None if cell == "" else cell for cell in column]) for column in zip(*body, strict=True)]
-    notes = layout.notes + (
-        [f"cells that show an error such as #DIV/0! are gaps ({errors} in the file)"] * bool(errors)
+    columns = [_column(list(map(_sheet_value, column))) for column in zip(*body, strict=True)]
+    notes += layout.notes + [f"cells that show an error such as #DIV/0! are gaps ({errors} in the file)"] * bool(errors)
+    return Grid(layout.names, columns, layout.first_line + np.arange(len(body)), notes)
+
+
+def _choose_sheet(path: FilePath, key: str | None) -> tuple[list[list[Any]], list[str]]:
+    """The rows of the sheet named, or of the only one with numbers."""
+    from python_calamine import CalamineWorkbook
+
+    with CalamineWorkbook.from_path(path) as book:
+        if key is not None and key not in book.sheet_names:
+            raise InputError(f"{path} has no sheet {key!r}: choose one with --key: {listing(book.sheet_names)}")
+        sheets = [
+            book.get_sheet_by_name(name, load_merged_cells=False) for name in ([key] if key else book.sheet_names)
+        ]
+    filled = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in sheets if sheet.height}
+    fitting = [name for name, rows in filled.items() if any(type(c) in (int, float) for row in rows for c in row)]
+    if len(fitting := fitting or list(filled)) > 1:
+        choices = [f"{name} ({len(rows)}×{len(rows[0])})" for name, rows in filled.items()]
+        raise InputError(f"{path} has several sheets: choose one with --key: {listing(choices)}")
+    others = [name for name in filled if name not in fitting]
+    return filled[fitting[0]] if fitting else [], [f"set aside as without numbers: sheet {listing(others)}"] * bool(
+        others
     )
-    return Grid(layout.names, columns, layout.first_line + np.arange(len(body)), notes, decimal=None)
+
+
+def _sheet_value(cell: Any) -> Any:
+    """A sheet does not tell whole numbers from others, nor empty cells from empty text."""
+    if type(cell) is float and cell.is_integer() and abs(cell) <= 2**53:
+        return int(cell)
+    return None if cell == "" else cell
 
 
 def _survey_workbook(path: FilePath) -> int:
@@ -81,7 +98,9 @@ def read_json_lines(path: FilePath, encoding: str | None) -> Grid:
             try:
                 records[number] = json.loads(line)
             except ValueError as error:
-                raise InputError(f"{path}, line {number} is not JSON ({error}): put one record on each line") from error
+                raise InputError(
+                    f"{path}, line {number} is not a JSON record ({line.strip()[:40]!r}): put one whole record on each line"
+                ) from error
     named = any(isinstance(record, dict) for record in records.values())
     rows = [_fields(record) for record in records.values()]
     names = list(dict.fromkeys(name for row in rows for name in row))

@@ -2,15 +2,15 @@
 
 import json
 from bisect import bisect_right
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
 from commonsvd.io.cells import blank, decimal_marks, flags, is_numeric, is_text, meant_as_numbers, to_numbers
 from commonsvd.io.grids import choose_columns, column_names, read_grid
@@ -30,13 +30,14 @@ class _Table:
         self.path, self.grid, self.decimal, self.names = path, grid, decimal, column_names(grid)
         codes = [] if missing is None else missing if isinstance(missing, list | tuple | set) else [missing]
         self.missing = [str(code).strip() for code in codes]
+        self.marks = self.each(lambda column: decimal_marks(column) if is_text(column) else "", grid.columns)
 
     def place(self, row: int, index: int) -> str:
         return f"{self.path}, {self.grid.unit} {self.grid.lines[row]}, column {self.names[index]!r}"
 
-    @cached_property
-    def marks(self) -> list[str]:
-        return [decimal_marks(column) if is_text(column) else "" for column in self.grid.columns]
+    def each(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+        """`map` over columns, on the pool if they are long."""
+        return parallel_map(function, items) if len(self.grid.lines) > 20_000 else list(map(function, items))
 
     def mark(self, index: int) -> str:
         """The decimal mark that the column shows, or else the rest of the table; "?" if that is in doubt."""
@@ -93,8 +94,10 @@ class _Table:
             return pa.array(["" if value is None else str(value) for value in column.to_pylist()])
         if pa.types.is_floating(column.type) and (whole := _as_integers(column)) is not None:
             column = whole
-        # The apostrophe is how spreadsheets, and our own writer, keep a label from being a formula.
-        return pc.replace_substring_regex(pc.fill_null(column.cast(pa.string()), ""), "^'([-=+@])", r"\1")
+        column = pc.fill_null(column.cast(pa.string()), "")
+        if pc.any(pc.starts_with(column, "'")).as_py():  # how our writer keeps a label from being a formula
+            return pc.replace_substring_regex(column, "^'([-=+@])", r"\1")
+        return column
 
     def typed(self, index: int) -> Any:
         """A column for a data frame: numbers where nothing is lost by that, else as it is written."""
@@ -160,9 +163,9 @@ def read_table(
     ...     read_table(path)["mm"].tolist()
     [2.5, 4.0]
     """
-    table, chosen = _open(path, columns, decimal, missing, all_text=bool(text), **options)
+    table, chosen = _open(path, columns, decimal, missing, keep_text="all" if text else "whole", **options)
     as_text = {*chosen} if text is True else {*(text or ())}
-    parts = [table.text(k) if {k, table.names[k]} & as_text else table.typed(k) for k in chosen]
+    parts = table.each(lambda k: table.text(k) if {k, table.names[k]} & as_text else table.typed(k), chosen)
     frame = pa.table(parts, [table.names[index] for index in chosen]).to_pandas()
     grid = table.grid
     jumps = np.flatnonzero(np.diff(grid.lines, prepend=-1) != 1)
@@ -205,28 +208,32 @@ def numeric_table(
     """The numeric columns of a table as float64, with NaN for gaps. The first column of labels names the rows."""
     table, chosen = _open(path, columns, decimal, missing, **options)
     grid, names = table.grid, table.names
-    empty = [k for k in chosen if columns is None and blank(grid.columns[k]).all()]
+    empty = [index for index in chosen if columns is None and blank(grid.columns[index]).all()]
     # pandas and R write their row labels, which may be numbers, first and without a name.
     unnamed = [0] if columns is None and grid.names and grid.names[0] in ("", "Unnamed: 0") and chosen[1:] else []
-    found = {k: table.numbers(k, required=columns is not None) for k in chosen if k not in empty + unnamed}
-    numeric = {index: values for index, values in found.items() if values is not None}
+    tried = [index for index in chosen if index not in empty + unnamed]
+    found = table.each(lambda index: table.numbers(index, required=columns is not None), tried)
+    numeric = {index: values for index, values in zip(tried, found, strict=True) if values is not None}
     if not numeric:
         raise InputError(f"{path} has no column of numbers, only {listing(names)[:200]!r}: check it, or --separator")
-    for index, values in numeric.items() if not gaps else ():
+    for index, values in () if gaps else numeric.items():
         table.refuse_gaps(values, index)
-    loaded = Loaded(_side_by_side(list(numeric.values()), path), notes=grid.notes)
-    loaded.column_names = None if grid.names is None else [names[index] for index in numeric]
-    labels = [k for k in chosen if k not in numeric and k not in empty]
+    labels = [index for index in chosen if index not in numeric and index not in empty]
     for kind, aside in (("labels", labels), ("empty", empty)):
         if aside:
             grid.notes.append(f"set aside as {kind}: column {listing([repr(names[index]) for index in aside])}")
     if columns is not None:
         labels = [k for k, column in enumerate(grid.columns) if k not in numeric and _holds_labels(column)]
-    if labels:
-        loaded.row_names, loaded.row_title = (
-            table.text(labels[0]).to_pylist(),
-            (grid.names[labels[0]] or None) if grid.names else None,
-        )
+    return _named(table, numeric, labels[0] if labels else None)
+
+
+def _named(table: _Table, numeric: dict[int, np.ndarray], labels: int | None) -> Loaded:
+    loaded = Loaded(_side_by_side(list(numeric.values()), table.path), notes=table.grid.notes)
+    if labels is not None:
+        loaded.row_names = table.text(labels).to_numpy(False).tolist()
+    if header := table.grid.names:
+        loaded.column_names = [table.names[index] for index in numeric]
+        loaded.row_title = None if labels is None else header[labels] or None
     return loaded
 
 
@@ -238,7 +245,12 @@ def _side_by_side(columns: list[np.ndarray], path: FilePath) -> np.ndarray:
     shape = (len(columns[0]), len(columns))
     require_array(path, shape, np.float64)
     matrix = np.empty(shape)
-    for start in range(0, len(matrix), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        np.stack([column[rows] for column in columns], axis=1, out=matrix[rows])
+
+    def fill(run: range) -> None:
+        for start in run:
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            matrix[rows] = np.array([column[rows] for column in columns]).T
+
+    starts = range(0, len(matrix), _ROWS_AT_ONCE)
+    parallel_map(fill, [starts[first : first + 16] for first in range(0, len(starts), 16)])
     return matrix

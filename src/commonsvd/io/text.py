@@ -1,6 +1,7 @@
 """The bytes and the text of a file that may be compressed."""
 
-import codecs
+import warnings
+from contextlib import suppress
 from importlib import import_module
 from io import BytesIO
 from pathlib import Path
@@ -47,15 +48,20 @@ def read_utf8(path: FilePath, encoding: str | None = None) -> bytes:
 
 def _decode(content: bytes, path: FilePath, encoding: str | None) -> str:
     try:
-        text = codecs.decode(content, encoding or _encoding_of(content, path))
+        text = content.decode(encoding or _encoding_of(content, path))
     except (LookupError, UnicodeError) as error:
         raise InputError(f"{path} cannot be read as text ({error}): give its encoding with --encoding") from error
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _encoding_of(content: bytes, path: FilePath) -> str:
-    from chardet import detect
+    with suppress(UnicodeDecodeError):
+        if "\0" not in content.decode()[:2]:  # valid UTF-8 is not open to guessing
+            return "utf-8"
+    from charset_normalizer import from_bytes
 
-    if (found := detect(content, max_bytes=len(content) or 1)["encoding"]) is None:
+    if (found := from_bytes(content).best()) is None:
         raise InputError(f"{path} is not text, nor a format known by this ending: check the name, or give --encoding")
-    return found
+    if not found.bom:
+        warnings.warn(f"{path} is read as {found.encoding}: give --encoding if its letters look wrong", stacklevel=2)
+    return found.encoding

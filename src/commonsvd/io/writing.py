@@ -1,9 +1,11 @@
 """Writing arrays and tables. Each file appears whole or not at all."""
 
 import csv
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from io import FileIO
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -61,8 +63,12 @@ def write_arrays(
     *,
     column_names: Mapping[str, Names] | None = None,
     row_names: Mapping[str, Names] | None = None,
+    inputs: Iterable[FilePath] = (),
 ) -> list[Path]:
-    """Write several arrays to one archive or, for .npy and text, to out.U.csv and so on. Returns the files."""
+    """Write several arrays to one archive or, for .npy and text, to out.U.csv and so on. Returns the files.
+
+    None of them may be among `inputs`.
+    """
     suffix, path = check_output(path), Path(path)
     columns, rows = column_names or {}, row_names or {}
     if suffix != ".npy" and suffix not in _SEPARATORS:
@@ -70,6 +76,9 @@ def write_arrays(
             _write_archive(temporary, path, arrays, columns, rows)
         return [path]
     targets = {name: path.with_suffix(f".{name}{path.suffix}") for name in arrays}
+    for given in inputs:
+        if any(target.exists() and target.samefile(given) for target in targets.values()):
+            raise InputError(f"{given} is one of the inputs and would be lost: choose another output name")
     with ExitStack() as stack:  # none is renamed until all are written
         for name, target in targets.items():
             temporary = stack.enter_context(replacing(target))
@@ -90,7 +99,8 @@ def _write_single(file: Path, path: FilePath, values: np.ndarray, columns: Names
     header = None if columns is None else [_as_text(name) for name in columns]
     if rows is not None:
         lines = ([_as_text(label), *line] for label, line in zip(rows, lines, strict=True))
-        # An empty corner marks the first column as labels, even if they are numbers.
+        if 2 * sum(bool(_PLAIN_NUMBER.fullmatch(str(label))) for label in rows) >= len(rows):
+            title = ""  # an empty corner keeps these labels from being read back as data
         header = [_as_text(title or ""), *(header or (f"column {k + 1}" for k in range(matrix.shape[1])))]
     _write_rows(file, chain([header] if header else [], lines))
 
@@ -110,22 +120,19 @@ def _write_archive(
     file: Path, path: FilePath, arrays: Mapping[str, Any], columns: Mapping[str, Names], rows: Mapping[str, Names]
 ) -> None:
     numbers: dict[str, Any] = {name: to_numpy(values) for name, values in arrays.items()}
-    labels = {
+    labels: dict[str, Any] = {
         f"{name}_{kind}_names": np.array(list(map(str, names)), object)
         for kind, given in (("column", columns), ("row", rows))
         for name, names in given.items()
         if names is not None
     }
     if file.suffix.lower() == ".npz":
-        with file.open("wb") as stream:
+        with file.open("w+b") as stream:
             np.savez(stream, **(numbers | {name: names.astype(str) for name, names in labels.items()}))
     elif file.suffix.lower() == ".mat":
         _write_mat(file, path, numbers | labels)
     else:
-        import h5py
-
-        # Through a Python file, a full disk is an ordinary OSError.
-        with file.open("w+b") as stream, h5py.File(stream, "w") as archive:
+        with _new_hdf5(file) as (archive, _):
             archive.update(numbers | labels)
 
 
@@ -140,7 +147,7 @@ def _write_mat(file: Path, path: FilePath, arrays: dict[str, np.ndarray]) -> Non
         stream.write(OUR_HEADER.ljust(116))
 
 
-def write_table(path: FilePath, table: Any) -> None:
+def write_table(path: FilePath, table: Any, *, header: bool = True) -> None:
     """Write a data frame, or a dictionary of columns, with text and numbers side by side."""
     import pandas as pd
 
@@ -149,14 +156,12 @@ def write_table(path: FilePath, table: Any) -> None:
         if suffix == ".parquet":
             frame.to_parquet(temporary, index=False)
         elif suffix == ".jsonl":
-            import json
-
             records = frame.astype(object).where(frame.notna(), None).to_dict("records")
             temporary.write_text("".join(json.dumps(record, default=str) + "\n" for record in records), "utf-8")
         else:
             rows = frame.astype(object).where(frame.notna(), "").itertuples(index=False, name=None)
             safe = ([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-            _write_rows(temporary, chain([list(map(_as_text, frame.columns))], safe))
+            _write_rows(temporary, chain([list(map(_as_text, frame.columns))] * header, safe))
 
 
 def write_chunks(path: FilePath, chunks: Iterable[Any]) -> tuple[int, ...]:
@@ -206,13 +211,50 @@ def _stream_npy(file: Path, first: np.ndarray, rest: Iterator[np.ndarray]) -> tu
 
 
 def _stream_hdf5(file: Path, first: np.ndarray, rest: Iterator[np.ndarray]) -> tuple[int, ...]:
-    import h5py
-
     item = first.shape[1:]
     run = max(1, min(len(first), (1 << 20) // max(1, first[:1].nbytes)))
-    with file.open("w+b") as stream, h5py.File(stream, "w") as archive:
+    with _new_hdf5(file) as (archive, stream):
         data = archive.create_dataset("data", (0, *item), first.dtype, maxshape=(None, *item), chunks=(run, *item))
         for array in chain([first], rest):
             data.resize(len(data) + len(array), axis=0)
             data[len(data) - len(array) :] = array
+            stream.check()
         return data.shape
+
+
+class _PatientFile(FileIO):
+    """Keeps a failure for later, because the HDF5 library ends the process if a write fails while it closes."""
+
+    failure: BaseException | None = None
+
+    def write(self, content: Any) -> int:
+        rest = whole = memoryview(content).cast("B")
+        try:
+            while rest and self.failure is None:
+                rest = rest[super().write(rest) :]
+        except (OSError, KeyboardInterrupt) as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+    def check(self) -> None:
+        if self.failure is not None:
+            raise self.failure
+
+
+@contextmanager
+def _new_hdf5(file: Path) -> Iterator[tuple[Any, _PatientFile]]:
+    import h5py
+
+    with _PatientFile(file, "w+") as stream:
+        try:
+            with h5py.File(stream, "w") as archive:
+                yield archive, stream
+        finally:
+            stream.check()
