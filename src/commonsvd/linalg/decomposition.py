@@ -150,7 +150,7 @@ def _counts(result: SVD, rank: int | float | str) -> np.ndarray:
 def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
     """A source of known length or an operator, and the leading axes if it is a stack."""
     if is_sparse(A):
-        return sparse_operator(as_csr(A, name, allow_complex=True)), ()
+        return sparse_operator(as_csr(A, name, allow_complex=True, merge=False)), ()
     if is_operator(A):
         return FunctionOperator(A, name), ()
     if isinstance(A, list | tuple) and not (A and hasattr(A[0], "shape")):

@@ -175,12 +175,19 @@ def compressed(rows: Array) -> Array:
     return triangular_factor(rows) if factor is None else like(factor, rows)
 
 
-def completed(rows: Array, count: int) -> Array:
-    """Orthonormal rows, followed by further ones until there are `count`."""
+def complete(rows: Array, known: int) -> Array:
+    """Overwrite the rows after the first `known`, which are orthonormal, so that all are."""
+    if known < len(rows):
+        extra = like(np.random.default_rng(rows.shape).standard_normal((len(rows) - known, rows.shape[1])), rows)
+        for _ in range(1 if 4 * len(rows) < rows.shape[1] else 2):
+            extra = extra - (extra @ adjoint(rows[:known])) @ rows[:known]
+            extra = adjoint(namespace(rows).linalg.qr(adjoint(extra))[0])
+        rows[known:] = extra
+    return rows
+
+
+def padded(rows: Array, count: int) -> Array:
+    """With rows of zeros added, up to `count`."""
     if len(rows) >= count:
         return rows
-    extra = like(np.random.default_rng(rows.shape).standard_normal((count - len(rows), rows.shape[1])), rows)
-    xp = namespace(rows)
-    for _ in range(2):
-        extra = adjoint(xp.linalg.qr(adjoint(extra - (extra @ adjoint(rows)) @ rows))[0])
-    return xp.concat([rows, extra])
+    return namespace(rows).concat([rows, like(np.zeros((count - len(rows), rows.shape[1])), rows)])

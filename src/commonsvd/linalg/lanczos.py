@@ -12,11 +12,12 @@ import numpy as np
 
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.progress import progress
+from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.threads import single_blas
 from commonsvd.errors import ConvergenceWarning
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import adjoint, descending_eigh, epsilon, largest, safe_svd, scaled, unit_scale
-from commonsvd.linalg.panels import pooled_inner, pooled_product
+from commonsvd.linalg.panels import pooled_product, there_and_back
 
 MAX_ITER = 2000
 _BASIS_BYTES = 512 << 20  # beyond this the basis restarts sooner rather than grow
@@ -134,8 +135,8 @@ class _Lanczos:
         pooled: bool,
     ) -> None:
         self.apply, self.count, self.block, self.generator = apply, count, block, generator
-        self.inner = pooled_inner if pooled else lambda rows, others: (rows.conj() @ others.mT).conj()
-        self.product = pooled_product if pooled else operator.matmul
+        self.pooled = pooled and size * (count + block) > 50_000
+        self.compiled = self.pooled and worth_compiling(size * count**2 * 1e-9)
         dtype = numpy_dtype(model)
         roomy = min(4 * count + 20 * block, _BASIS_BYTES // (size * dtype.itemsize), size - 2 * block)
         self.capacity = max(roomy, 2 * count + 4 * block)
@@ -193,8 +194,11 @@ class _Lanczos:
     def _without(self, rows: Array, begin: int, end: int) -> tuple[Array, np.ndarray]:
         """`rows` less their part in a run of the basis, and that part's coordinates."""
         known = self.basis[begin:end]
-        overlaps = self.inner(rows, known)
-        return rows - self.product(overlaps, known), to_numpy(overlaps).astype(self.projected.dtype)
+        if self.pooled and end > begin:
+            image, part = there_and_back(known, rows.conj().T, self.compiled)
+            return (rows.T - part.conj()).T, adjoint(image).astype(self.projected.dtype)
+        overlaps = (rows.conj() @ known.mT).conj()
+        return rows - overlaps @ known, to_numpy(overlaps).astype(self.projected.dtype)
 
     def _append(self, rows: Array, norm: float) -> np.ndarray:
         """Make an orthonormal block that spans `rows` the next one, and return their coordinates in it."""
@@ -228,7 +232,9 @@ class _Lanczos:
         self.filled, self.coupled = kept, 0
 
     def _combined(self, coefficients: np.ndarray) -> Array:
-        return self.product(like(coefficients.T.copy(), self.basis), self.basis[: self.filled])
+        return (pooled_product if self.pooled else operator.matmul)(
+            like(coefficients.T.copy(), self.basis), self.basis[: self.filled]
+        )
 
     def _random(self, count: int) -> Array:
         return like(self.generator.standard_normal((count, self.basis.shape[1]), np.float32), self.basis)

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
 from commonsvd.linalg.dense import compressed, double
 from commonsvd.linalg.streamed import flat_rows
 
 _NEAR_ZERO = 10  # a mean whose square is within this many variances costs a digit at most, and is not subtracted
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES = 8 << 20
+_COMPILED_WIDTH = 200
 
 
 @dataclass
@@ -95,30 +98,34 @@ def _chunk_mean(chunk: Chunk) -> Mean:
     return Mean(offset.count, offset.weight, to_numpy(double(rows[int(weights.argmax())])) + offset.mean)
 
 
-def _chunk_scatter(chunk: Chunk) -> Scatter:
+def _chunk_scatter(chunk: Chunk, compiled: bool) -> Scatter:
     rows = flat_rows(chunk)
     with np.errstate(all="ignore"):
         if chunk.weights is not None or len(rows) < 256:
             spread = spread_of(rows, chunk.weights)
             weight, mean, scatter = spread.weight, spread.mean, double(spread.blocks[0].mT @ spread.blocks[0])
         else:
-            weight, (mean, scatter) = len(rows), _plain_scatter(rows)
+            weight, (mean, scatter) = len(rows), _plain_scatter(rows, compiled)
         if not math.isfinite(scatter.diagonal().sum()) or not np.isfinite(mean).all():
             chunk.require_finite()
     return Scatter(len(rows), weight, mean, scatter)
 
 
-def _plain_scatter(rows: Array) -> tuple[np.ndarray, Array]:
+def _plain_scatter(rows: Array, compiled: bool) -> tuple[np.ndarray, Array]:
     """A few rows tell roughly where the mean is, and whether it is far enough from zero to matter."""
     sample = to_numpy(rows[:: len(rows) // 32])
     centre = sample[0] + (sample - sample[0]).mean(axis=0)
-    if np.all(centre**2 <= _NEAR_ZERO * np.square(sample - centre).mean(axis=0)):
-        centre = np.zeros_like(centre)
+    if compiled:
+        from commonsvd.kernels.row_scatter import shifted_products
+
+        sums, products = shifted_products(rows, centre)
     else:
-        rows = rows - like(centre, rows)
-    products = double(rows.mT @ rows)
-    offset = double(like(np.ones(len(rows)), rows) @ rows) / len(rows)
-    return centre + to_numpy(offset), products - offset[:, None] * (len(rows) * offset)
+        if np.all(centre**2 <= _NEAR_ZERO * np.square(sample - centre).mean(axis=0)):
+            centre = np.zeros_like(centre)
+        else:
+            rows = rows - like(centre, rows)
+        sums, products = double(like(np.ones(len(rows)), rows) @ rows), double(rows.mT @ rows)
+    return centre + to_numpy(sums) / len(rows), products - sums[:, None] * (sums / len(rows))
 
 
 def _chunk_bytes(source: Source) -> int:
@@ -132,7 +139,11 @@ def source_mean(source: Source) -> Mean:
 
 
 def source_scatter(source: Source) -> Scatter:
-    return source.reduce(_chunk_scatter, Scatter.merged, chunk_bytes=_chunk_bytes(source), check=False)
+    narrow = math.prod(source.item_shape) <= _COMPILED_WIDTH and not source.on_device
+    compiled = narrow and worth_compiling(min(source.size, 1e9) * 1e-9)
+    return source.reduce(
+        partial(_chunk_scatter, compiled=compiled), Scatter.merged, chunk_bytes=_chunk_bytes(source), check=False
+    )
 
 
 def source_spread(source: Source) -> Spread:

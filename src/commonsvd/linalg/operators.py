@@ -1,8 +1,6 @@
 """A matrix as the products that truncated methods need, whether it is dense, streamed or only a function."""
 
-import functools
 import math
-import operator
 import sys
 from abc import ABC, abstractmethod
 from typing import Any
@@ -12,13 +10,14 @@ import numpy as np
 from commonsvd.engine.arrays import ArraySource
 from commonsvd.engine.checks import check_shape, require_finite, working_dtype
 from commonsvd.engine.memory import require_memory
+from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import adjoint, compressed, double, largest, length, scaled, unit_scale
-from commonsvd.linalg.panels import over_runs
+from commonsvd.linalg.panels import there_and_back
 
-_PANEL_ROWS, _PANEL_VALUES = 128, 1 << 18
+_POOLED_VALUES = 1 << 18
 
 
 def is_operator(value: object) -> bool:
@@ -62,7 +61,6 @@ class Operator(ABC):
     scale = 1.0
     block = 8  # vectors that one pass over the matrix handles for little more than the cost of one
     gram_side = 0  # up to this side, forming AᴴA costs less than iterating for even one vector
-    transposable = True
     pooled = False  # whether products run on the engine's threads
 
     @abstractmethod
@@ -94,6 +92,10 @@ class Operator(ABC):
         """A few rows with the matrix's singular values and right singular vectors."""
         return compressed(self.dense())
 
+    def is_better_transposed(self, rank: int | float) -> bool:
+        """Iterations run on right singular vectors, which should be the shorter ones."""
+        return self.shape[0] < self.shape[1]
+
     def adjoint(self) -> "Operator":
         return _Adjoint(self)
 
@@ -114,7 +116,6 @@ class _Adjoint(Operator):
 
 
 class DenseOperator(Operator):
-    block = 16
     gram_side = 300
 
     def __init__(self, matrix: Array, name: str = "A") -> None:
@@ -128,7 +129,9 @@ class DenseOperator(Operator):
             matrix = scaled(matrix, self.scale)
             self.squares = _sum_of_squares(matrix)
         self.matrix, self.shape, self.model = matrix, tuple(matrix.shape), matrix[:0, 0]
-        self.pooled = not is_tensor(matrix) and matrix.size > 16 * _PANEL_VALUES
+        self.pooled = not is_tensor(matrix) and matrix.size > _POOLED_VALUES
+        self.compiled = self.pooled and matrix.dtype.kind == "f" and worth_compiling(matrix.size * 1e-8)
+        self.block = 32 if is_tensor(matrix) else 16 if matrix.itemsize == 4 else 8
 
     def times(self, block: Array) -> Array:
         return (block.mT @ self.matrix.mT).mT
@@ -137,15 +140,7 @@ class DenseOperator(Operator):
         return adjoint(adjoint(block) @ self.matrix)
 
     def normal(self, block: Array) -> Array:
-        if not self.pooled:
-            return super().normal(block)
-        rows, height = np.ascontiguousarray(block.T), max(_PANEL_ROWS, _PANEL_VALUES // self.shape[1])
-
-        def part(run: slice) -> Array:  # each panel is used twice while it is in cache
-            panels = (self.matrix[run][at : at + height] for at in range(0, run.stop - run.start, height))
-            return functools.reduce(operator.iadd, ((rows @ panel.T).conj() @ panel for panel in panels))
-
-        return adjoint(sum(over_runs(part, self.shape[0], self.matrix.size)))
+        return there_and_back(self.matrix, block, self.compiled)[1] if self.pooled else super().normal(block)
 
     def norm(self) -> float:
         return math.sqrt(self.squares)
@@ -155,6 +150,11 @@ class DenseOperator(Operator):
 
     def dense(self) -> Array:
         return self.matrix
+
+    def is_better_transposed(self, rank: int | float) -> bool:
+        if self.compiled and isinstance(rank, int) and min(self.shape) > self.gram_side + 24 * rank:
+            return not self.matrix.flags.c_contiguous  # the vectors are a small part of the work, and the layout counts
+        return super().is_better_transposed(rank)
 
     def adjoint(self) -> Operator:
         other = object.__new__(DenseOperator)

@@ -3,7 +3,7 @@
 An iteration whose operator runs on those threads must not wake BLAS's own between steps: they would go on spinning.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from commonsvd.kernels.arrays import Array
 T = TypeVar("T")
 
 _THREAD_VALUES = 1 << 17  # handing less than this to a thread costs more than it saves
+_PANEL_ROWS, _PANEL_VALUES = 128, 1 << 18
 
 
 def over_runs(function: Callable[[slice], T], length: int, values: int) -> list[T]:
@@ -23,14 +24,64 @@ def over_runs(function: Callable[[slice], T], length: int, values: int) -> list[
     return parallel_map(function, [slice(*ends) for ends in pairwise(length * k // count for k in range(count + 1))])
 
 
-def pooled_inner(rows: np.ndarray, others: np.ndarray) -> Array:
-    """rows·othersᴴ."""
-    conjugates = rows.conj()
-    return sum(over_runs(lambda run: conjugates[:, run] @ others[:, run].T, rows.shape[1], others.size)).conj()
+def in_lanes(block: np.ndarray) -> np.ndarray:
+    """A copy of a real block in which each row is one aligned vector, or an even number of them."""
+    from commonsvd.kernels.lanes import allocate, lane_count
+
+    count = block.shape[1]
+    pitch = -(-count // lane_count(block.dtype))
+    lanes = allocate((len(block), pitch + pitch % 2 if pitch > 1 else 1), block.dtype)
+    flat = lanes.reshape(len(block), -1)
+    flat[:, :count], flat[:, count:] = block, 0
+    return lanes
+
+
+def out_of_lanes(lanes: np.ndarray, count: int) -> np.ndarray:
+    return lanes.reshape(len(lanes), -1)[:, :count]
+
+
+def there_and_back(rows: np.ndarray, block: np.ndarray, compiled: bool) -> tuple[np.ndarray, np.ndarray]:
+    """rows·block, and rowsᴴ times that."""
+    if not (compiled and rows.flags.c_contiguous and rows.flags.aligned and rows.dtype.kind == "f"):
+        return _by_panels(rows, block)
+    from commonsvd.kernels import thin_products
+    from commonsvd.kernels.lanes import allocate, read_only
+
+    lanes, count = in_lanes(block), block.shape[1]
+
+    def part(run: slice) -> tuple[np.ndarray, np.ndarray]:
+        image = allocate((run.stop - run.start + thin_products.BAND, lanes.shape[1]), rows.dtype)
+        back = allocate(lanes.shape[:2], rows.dtype, 0.0)
+        thin_products.there_and_back(read_only(rows[run]), lanes, image, back)
+        return out_of_lanes(image[: -thin_products.BAND], count), out_of_lanes(back, count)
+
+    return _joined(over_runs(part, len(rows), rows.size))
+
+
+def _by_panels(rows: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    columns, height = np.ascontiguousarray(block.T), max(_PANEL_ROWS, _PANEL_VALUES // rows.shape[1])
+
+    def panel_products(panel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:  # used twice while it is in cache
+        image = columns @ panel.T
+        return image.T, (image.conj() @ panel).conj().T
+
+    def part(run: slice) -> tuple[np.ndarray, np.ndarray]:
+        return _joined(panel_products(rows[run][at : at + height]) for at in range(0, run.stop - run.start, height))
+
+    return _joined(over_runs(part, len(rows), rows.size))
+
+
+def _joined(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    image, total = next(parts := iter(parts))
+    images = [image]
+    for image, back in parts:
+        images.append(image)
+        total += back
+    return np.concatenate(images), total
 
 
 def pooled_product(coefficients: np.ndarray, rows: np.ndarray) -> Array:
     """coefficients·rows."""
-    out = np.empty((len(coefficients), rows.shape[1]), rows.dtype)
+    out = np.empty((len(coefficients), rows.shape[1]), np.result_type(coefficients, rows))
     over_runs(lambda run: np.matmul(coefficients, rows[:, run], out=out[:, run]), rows.shape[1], rows.size)
     return out

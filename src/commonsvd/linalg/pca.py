@@ -11,7 +11,17 @@ from commonsvd.engine.inputs import as_source
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
-from commonsvd.linalg.dense import completed, compressed, double, epsilon, length, rank_cutoff, row_signs, safe_svd
+from commonsvd.linalg.dense import (
+    complete,
+    compressed,
+    double,
+    epsilon,
+    length,
+    padded,
+    rank_cutoff,
+    row_signs,
+    safe_svd,
+)
 from commonsvd.linalg.lanczos import MAX_ITER, matrix_eigenpairs
 from commonsvd.linalg.moments import Mean, Spread, source_mean, source_scatter, source_spread, spread_of
 from commonsvd.linalg.operators import DenseOperator, Operator, exact_products, gathered, in_memory
@@ -138,14 +148,17 @@ def of_spread(spread: Spread, wanted: Wanted, dtype: np.dtype, stopping: Stoppin
     norm = length(values)
     kept = _count(wanted, values, norm, min(spread.count, width))
     remainder = values[kept:, None] * to_numpy(axes[kept:])
-    return _finished(spread, completed(axes[:kept], kept), values[:kept], norm, dtype, remainder=remainder)
+    return _finished(
+        spread, complete(padded(axes[:kept], kept), len(axes)), values[:kept], norm, dtype, remainder=remainder
+    )
 
 
 def _of_operator(matrix: Operator, mean: Mean, wanted: Wanted, dtype: np.dtype, stopping: Stopping) -> Principal:
     most = min(mean.count, matrix.shape[1])
     wanted = wanted or most
-    found = truncated_svd(matrix, min(wanted, *matrix.shape) if isinstance(wanted, int) else wanted, stopping)
-    axes = completed(found.Vh, wanted) if isinstance(wanted, int) else found.Vh
+    spare = max(0, int(wanted) - matrix.shape[0])  # centring leaves one component fewer than there are rows
+    found = truncated_svd(matrix, wanted - spare, stopping, spare)
+    axes = complete(padded(found.Vh, len(found.S) + spare), len(found.S))
     values, norm = to_numpy(double(found.S)), matrix.norm() / matrix.scale
     remainder = np.empty((0, matrix.shape[1])) if len(axes) == most else None
     return replace(

@@ -16,25 +16,30 @@ from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import like
 from commonsvd.linalg.dense import double, largest, length, scaled, unit_scale
 from commonsvd.linalg.operators import Operator
-from commonsvd.linalg.panels import over_runs
+from commonsvd.linalg.panels import in_lanes, out_of_lanes, over_runs
 
 _COMPILED_ENTRIES = 50_000
 
 
-def as_csr(matrix: Any, name: str, *, allow_complex: bool = False) -> Any:
-    """A checked CSR array without repeated entries. It may share the caller's memory."""
+def as_csr(matrix: Any, name: str, *, allow_complex: bool = False, merge: bool = True) -> Any:
+    """A checked CSR array, which may share the caller's memory. `merge` adds up repeated entries."""
     from scipy.sparse import csr_array
 
     check_shape(matrix.shape, 2, name)
     rows = csr_array(matrix.astype(working_dtype(matrix.dtype, name, allow_complex=allow_complex), copy=False))
-    if not rows.has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
+    rows = _merged(rows) if merge else rows
     if not (good := np.isfinite(rows.data)).all():
         entry = np.argmin(good)
         where = position(name, (np.searchsorted(rows.indptr, entry, "right") - 1, rows.indices[entry]))
         what = "NaN" if np.isnan(rows.data[entry]) else "infinity"
         raise InputError(f"{where} is {what}: remove it or fill it in first")
+    return rows
+
+
+def _merged(rows: Any) -> Any:
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
     return rows
 
 
@@ -118,7 +123,7 @@ class SparseOperator(Operator):
         return product
 
     def norm(self) -> float:
-        squares = length(self.rows.data) ** 2 if self.rows.nnz else 0.0
+        squares = length(_merged(self._by_rows).data) ** 2 if self.rows.nnz else 0.0
         if self.outer:  # it is a mean, and so orthogonal to what is left
             squares -= math.prod(map(length, self.outer)) ** 2
         return math.sqrt(max(squares, 0.0))
@@ -145,24 +150,19 @@ def sparse_operator(rows: Any, mean: np.ndarray | None = None, weights: np.ndarr
 
 def _compiled_product(rows: Any, block: np.ndarray, back: bool) -> np.ndarray:
     """A·block, or with `back` Aᵀ·A·block."""
-    from commonsvd.kernels.lanes import allocate, lane_count, read_only
+    from commonsvd.kernels.lanes import allocate, read_only
     from commonsvd.kernels.sparse_products import row_products
 
-    count, dtype = block.shape[1], block.dtype
-    pitch = -(-count // lane_count(dtype))
-    pitch += pitch % 2 if pitch > 1 else 0
-    padded = allocate((len(block), pitch), dtype)
-    flat = padded.reshape(len(block), -1)
-    flat[:, :count], flat[:, count:] = block, 0
+    lanes, dtype = in_lanes(block), block.dtype
     starts, *arrays = (read_only(np.ascontiguousarray(part)) for part in (rows.indptr, rows.indices, rows.data))
-    whole = None if back else allocate((rows.shape[0], pitch), dtype)
+    whole = None if back else allocate((rows.shape[0], lanes.shape[1]), dtype)
 
     def part(entries: slice) -> np.ndarray:  # runs of equal work, not of equal length
         first, stop = np.searchsorted(starts[:-1], np.array([entries.start, entries.stop], starts.dtype))
-        out = allocate(padded.shape[:2], dtype, 0.0) if whole is None else whole[first:stop]
-        row_products(starts[first : stop + 1], *arrays, padded, out, back)
+        out = allocate(lanes.shape[:2], dtype, 0.0) if whole is None else whole[first:stop]
+        row_products(starts[first : stop + 1], *arrays, lanes, out, back)
         return out
 
     parts = over_runs(part, rows.nnz + 1, 4 * rows.nnz)
     out = functools.reduce(operator.iadd, parts) if whole is None else whole
-    return out.reshape(len(out), -1)[:, :count]
+    return out_of_lanes(out, block.shape[1])

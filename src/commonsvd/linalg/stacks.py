@@ -6,10 +6,11 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
+from commonsvd.kernels.factors import fits_jacobi
 from commonsvd.linalg.dense import epsilon, safe_svd, with_signs
 from commonsvd.linalg.result import SVD
+from commonsvd.linalg.signs import _NEAR_TIE as NEAR_TIE
 
-_JACOBI_SIDE = 40  # LAPACK is as fast beyond this
 _BATCHED_SIDE = 32  # CUDA's solver takes larger matrices one by one, which is slower than the host
 _BATCH = 1 << 15  # and it fails on more than 65,535 at once
 
@@ -27,8 +28,8 @@ def stack_svd(source: Source, full_matrices: bool) -> SVD:
         for shape, dtype in zip(shapes, dtypes, strict=True)
     ]
     thin = n == m or not full_matrices
-    lanes = thin and source.dtype.kind == "f" and side <= _JACOBI_SIDE and worth_compiling(source.size * 1e-7)
-    lanes = lanes and n * m <= 8192
+    lanes = thin and source.dtype.kind == "f" and fits_jacobi((n, m), source.dtype)
+    lanes = lanes and count >= 8 and worth_compiling(source.size * 1e-7)
 
     def fill(chunk: Chunk) -> None:
         targets = [output[chunk.start :][: len(chunk.values)] for output in outputs]
@@ -59,14 +60,15 @@ def _fill_on_device(matrices: Array, targets: list[Array], full_matrices: bool) 
 def _fill_by_rotations(matrices: np.ndarray, targets: list[np.ndarray]) -> None:
     """Jacobi rotations for all, and LAPACK for the few that are singular or of extreme size."""
     from commonsvd.kernels import jacobi
+    from commonsvd.kernels.sign_lanes import unpack_signed
 
     flat, limits = matrices.reshape(len(matrices), -1), np.finfo(matrices.dtype)
     with np.errstate(all="ignore"):
         squares = np.vecdot(flat, flat)
         ordinary = (squares > limits.tiny / limits.eps**2) & (squares < limits.max)
-        for target, part in zip(targets, with_signs(*jacobi.stack_svd(matrices, squares)), strict=True):
-            target[...] = part
-        values = targets[1]
+        factors, (left, values, right) = jacobi.factorise(matrices, squares), targets
+        unpack_signed(factors.left, factors.right, left, right, NEAR_TIE)
+        values[...] = np.minimum.accumulate(factors.values).T
         ordinary &= values[:, -1] > 4 * max(matrices.shape[1:]) * epsilon(matrices.dtype) * values[:, 0]
     if not ordinary.all():
         _fill(matrices, targets, ~ordinary)

@@ -30,7 +30,6 @@ class SourceOperator(Operator):
 
     block = 32
     gram_side = 2048
-    transposable = False
     pooled = True
 
     def __init__(self, source: Source, shift: np.ndarray | None = None) -> None:
@@ -73,6 +72,9 @@ class SourceOperator(Operator):
 
     def normal(self, block: Array) -> Array:
         return like(self._sum(lambda rows, _: adjoint(rows) @ (rows @ like(block, rows)), 4 * self.block), self.model)
+
+    def is_better_transposed(self, rank: int | float) -> bool:
+        return False  # that would take two passes for each step
 
     def norm(self) -> float:
         return self.size

@@ -16,6 +16,7 @@ from commonsvd.linalg.dense import (
     double,
     epsilon,
     equilibrated_cholesky,
+    padded,
     panel_svd,
     rank_cutoff,
     safe_svd,
@@ -65,10 +66,10 @@ def count_for_share(values: np.ndarray, norm: float, share: float) -> int | None
     return int(np.argmax(reached)) + 1 if reached.any() else None
 
 
-def truncated_svd(matrix: Operator, rank: int | float, stopping: Stopping) -> SVD:
-    """The leading triplets, with arbitrary signs."""
-    if matrix.transposable and matrix.shape[0] < matrix.shape[1]:
-        result = truncated_svd(matrix.adjoint(), rank, stopping)
+def truncated_svd(matrix: Operator, rank: int | float, stopping: Stopping, spare: int = 0) -> SVD:
+    """The leading triplets, with arbitrary signs. The longer vectors may be followed by `spare` zero ones."""
+    if matrix.is_better_transposed(rank):
+        result = truncated_svd(matrix.adjoint(), rank, stopping, spare)
         return replace(result, U=adjoint(result.Vh), Vh=adjoint(result.U))
     route = _Route(matrix, stopping)
     pairs = route.right_vectors(rank) if isinstance(rank, int) else route.vectors_for_share(rank)
@@ -76,7 +77,8 @@ def truncated_svd(matrix: Operator, rank: int | float, stopping: Stopping) -> SV
         warn_unconverged(pairs.n_iter, stopping.tol)
     values, vectors = pairs.values, pairs.vectors
     if epsilon(numpy_dtype(vectors)) * values[0] ** 2 < _ORTHOGONAL * values[-1] ** 2:
-        left, right = matrix.times(vectors / like(values, vectors)), adjoint(vectors)
+        weights = padded((vectors / like(values, vectors)).mT, len(values) + spare).mT
+        left, right = matrix.times(weights), adjoint(vectors)
     else:
         left, values, right = _restricted_svd(matrix, values, vectors)
     return SVD(
@@ -149,7 +151,7 @@ class _Route:
         stopping, block = self.stopping, self.matrix.block
         return top_eigenpairs(
             apply, size, count, model=self.matrix.model, tol=stopping.tol, max_iter=stopping.max_iter,
-            random_state=stopping.generator(), block=min(block, max(block // 2, count + 2)), warn=False,
+            random_state=stopping.generator(), block=min(block, max(block // 2, 8 * -(-count // 8))), warn=False,
             pooled=self.matrix.pooled,
         )  # fmt: skip
 
