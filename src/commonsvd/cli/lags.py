@@ -1,3 +1,101 @@
-from commonsvd.cli.command import group
+"""`commonsvd lags`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from commonsvd.cli.command import command, group
+from commonsvd.cli.options import Plot
+from commonsvd.cli.reading import Reading, reading_options
+from commonsvd.cli.report import Report
+from commonsvd.errors import InputError
 
 app = group()
+
+
+@command(app)
+@reading_options()
+def lags(
+    signal: Annotated[Path, Argument(help="A series: .mat, .wav, .csv, .npy and the like.")],
+    reading: Reading,
+    rate: Annotated[float | None, Option(help="Samples a second. A sound file gives its own.")] = None,
+    second: Annotated[Path | None, Option(help="File of a second series, taken at the later time.")] = None,
+    second_key: Annotated[str | None, Option(help="Variable of the second series.")] = None,
+    second_column: Annotated[str | None, Option(help="Column or channel of the second series.")] = None,
+    max_lag: Annotated[int | None, Option(help="The largest lag, in samples. Suits the length by default.")] = None,
+    degree: Annotated[int, Option(help="How many polynomials of the ranks.")] = 10,
+    lines: Annotated[int, Option(min=1, help="The most lines to list.")] = 10,
+    max_frequency: Annotated[float | None, Option(help="List and draw only the lines up to here.")] = None,
+    mark: Annotated[list[str] | None, Option(help="An expected frequency: 107.3 or outer=107.3. Repeatable.")] = None,
+    lag: Annotated[int | None, Option(help="Lag of the figure's joint density. The strongest by default.")] = None,
+    plot: Plot = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Save the analysis to this .npz file.")] = None,
+) -> Report:
+    """Find what recurs in a signal: features over the lag, and spectral lines."""
+    import commonsvd as cs
+    from commonsvd.io.figures import write_figure
+    from commonsvd.io.signals import read_signal
+
+    markers = dict(map(_parse_marker, mark or []))
+    if output and output.suffix.lower() != ".npz":
+        raise InputError(f"cannot save the analysis to {output}: end the name with .npz, or use --plot for a figure")
+    signals = [read_signal(signal, **reading)]
+    if second or second_key or second_column:
+        choice = {"key": second_key or reading.get("key"), "columns": second_column or reading.get("columns")}
+        signals.append(read_signal(second or signal, **{**reading, **choice}))
+    rates = {one.rate for one in signals if one.rate}
+    if len(rates) > 1:
+        raise InputError(f"{signal} and {second} have different sample rates: resample one of them")
+    analysis = cs.LagAnalysis(next(iter(rates), 1.0) if rate is None else rate, max_lag=max_lag, degree=degree)
+    try:
+        analysis.fit(*(one.values for one in signals))
+    except InputError as error:
+        raise InputError(f"{signal}: {error}") from error
+    if plot:
+        title = " and ".join(one.name for one in signals)
+        write_figure(plot, cs.plot.lags(analysis, markers=markers, lag=lag, max_frequency=max_frequency, title=title))
+    if output:
+        cs.save(analysis, output)
+    peaks = [peak for peak in analysis.peaks_ if max_frequency is None or peak.frequency <= max_frequency]
+    return {
+        "series": [one.name for one in signals],
+        "samples": len(signals[0].values),
+        **_summary(analysis),
+        "notes": [note for one in signals for note in one.notes] or None,
+        "lines": [vars(peak) for peak in peaks[:lines]],
+        "expected": [_beside_nearest(*marker, analysis.peaks_) for marker in markers.items()] or None,
+    }
+
+
+def _summary(analysis: Any) -> Report:
+    return {
+        "sample_rate": analysis.sample_rate,
+        "frequency_unit": analysis.frequency_unit_,
+        "max_lag": len(analysis.lags_),
+        "significant_lags": len(analysis.significant_lags_),
+        "feature_shares": analysis.explained_variance_ratio_.round(4),
+        "basis_functions": analysis.parity_[0],
+        "verdict": analysis.verdict_,
+    }
+
+
+def _parse_marker(text: str) -> tuple[str, float]:
+    from commonsvd.engine.checks import check_positive
+
+    name, _, value = text.rpartition("=")
+    try:
+        return name or value, check_positive(float(value), "--mark")
+    except ValueError:
+        raise InputError(f"--mark is {text!r}: give a frequency above zero, such as 107.3 or outer=107.3") from None
+
+
+def _beside_nearest(name: str, frequency: float, peaks: list[Any]) -> Report:
+    nearest = min(peaks, key=lambda peak: abs(peak.frequency - frequency), default=None)
+    return {
+        "marker": name,
+        "frequency": frequency,
+        "nearest_line": nearest and nearest.frequency,
+        "off_by_percent": nearest and round(100 * (nearest.frequency / frequency - 1), 2),
+        "strength": nearest and nearest.strength,
+    }

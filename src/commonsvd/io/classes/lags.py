@@ -1,1 +1,1 @@
-CLASSES = {"LagAnalysis": "applications.lags.analysis"}
+CLASSES = {"LagAnalysis": "applications.lags.analysis", "Peak": "applications.lags.lines"}
