@@ -1,3 +1,103 @@
-from commonsvd.cli.command import group
+"""`commonsvd text`."""
 
-app = group()
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from commonsvd.cli import search as shared
+from commonsvd.cli.command import command, group
+from commonsvd.cli.options import Output, Seed
+from commonsvd.cli.reading import Reading, reading_options
+from commonsvd.cli.report import Report
+
+app = group("Search and cluster texts by latent semantic analysis.")
+
+Column = Annotated[
+    str | None, Option("--column", "--columns", help="A table's text columns: names or numbers from 1, with commas.")
+]
+
+
+@command(app, "index")
+@reading_options("key", "header", "separator", "encoding", "skip")
+def make_index(
+    sources: Annotated[list[Path], Argument(help="Text files, folders of them, JSON Lines files or tables.")],
+    output: Output,
+    reading: Reading,
+    column: Column = None,
+    names: Annotated[str | None, Option(help="The column that names each row. By default name, id or title.")] = None,
+    lines: Annotated[bool, Option("--lines", help="Each line of a text file is a document.")] = False,
+    rank: Annotated[int | None, Option(help="Number of components. Suits the corpus by default.")] = None,
+    weighting: Annotated[str, Option(help="log-entropy, tf-idf, count or binary.")] = "log-entropy",
+    center: Annotated[bool, Option("--center", help="Subtract the mean document.")] = False,
+    blend: Annotated[float, Option(help="BM25's share of the score, from 0 to 1.")] = 0.2,
+    language: Annotated[str, Option(help="auto, none, or a Snowball language such as german.")] = "auto",
+    stem: Annotated[bool, Option(help="Reduce words to their stems.")] = True,
+    stop_words: Annotated[bool, Option(help="Drop the language's function words.")] = True,
+    min_documents: Annotated[int, Option(help="Leave words that fewer documents hold out of the SVD.")] = 1,
+    topics: Annotated[int, Option(min=0, help="How many components to show by their words.")] = 5,
+    add: shared.Add = False,
+) -> Report:
+    """Index documents, and show their main topics."""
+    import commonsvd as cs
+    from commonsvd.io.corpora import read_corpus
+    from commonsvd.io.models import load_as
+
+    shared.check_index_path(output)
+    corpus = read_corpus(sources, column=column, names=names, lines=lines, **reading)
+    if add:
+        index = load_as(output, cs.LSA)
+        # A table's rows may share a name, so only the same text under the same name is a repeat.
+        known = [(index.name(k), index.documents_[k]) for k in range(len(index.documents_))]
+        if new := shared.unindexed(known, list(zip(corpus.names, corpus.texts, strict=True))):
+            index.add([corpus.texts[k] for k in new], [corpus.names[k] for k in new])
+    else:
+        words = {"language": None if language == "none" else language.lower(), "stem": stem, "stop_words": stop_words}
+        index = cs.LSA(rank, weighting=weighting, center=center, blend=blend, min_documents=min_documents, **words)  # type: ignore[arg-type]
+        index.fit(corpus.texts, names=corpus.names)
+    cs.save(index, output)
+    shown = zip(index.singular_values_, index.topics()[:topics], strict=False)
+    return {
+        "documents": len(index.vectors_),
+        "added": len(new) if add else None,
+        "without_words": len(index.wordless_) or None,
+        "terms": len(index.vocabulary_.terms),
+        "stemmer": index.vocabulary_.analyzer.stemmer,
+        "components": len(index.singular_values_),
+        "notes": corpus.notes or None,
+        "topics": [{"topic": k, "singular_value": value, "words": row} for k, (value, row) in enumerate(shown, 1)],
+    }
+
+
+@command(app)
+def search(
+    index: shared.IndexFile,
+    query: Annotated[list[str], Argument(help="Words to look for.")],
+    top: shared.Top = 10,
+    min_score: Annotated[float, Option(help="Leave out hits that score no more than this.")] = 0.001,
+) -> Report:
+    """List the documents that best match a query."""
+    import commonsvd as cs
+    from commonsvd.io.models import load_as
+
+    hits = load_as(index, cs.LSA).search(" ".join(query), top, min_score=min_score)
+    rows = [{"name": hit.name, "score": round(hit.score, 4), "snippet": hit.snippet} for hit in hits]
+    return {"hits": rows, "reason": hits.reason}
+
+
+@command(app)
+def cluster(
+    index: shared.IndexFile,
+    clusters: shared.Clusters,
+    method: shared.Method = "auto",
+    metric: shared.Metric = "cosine",
+    seed: Seed = 0,
+    output: shared.Labels = None,
+) -> Report:
+    """Group the documents, and show the words of each group."""
+    import commonsvd as cs
+    from commonsvd.io.models import load_as
+
+    model = load_as(index, cs.LSA)
+    labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)
+    return shared.cluster_report(model, labels, output, words=model.cluster_words(labels))

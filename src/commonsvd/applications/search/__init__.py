@@ -1,0 +1,1 @@
+"""Search and clustering of texts and images, on one index."""

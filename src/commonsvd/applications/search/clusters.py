@@ -1,0 +1,81 @@
+"""Clusters of unit vectors, the same in whatever order the items come."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from commonsvd.engine.checks import check_choice, check_count
+from commonsvd.engine.memory import require_memory
+from commonsvd.errors import InputError
+
+_WARD_ITEMS = 4000
+
+
+def cluster_vectors(vectors: np.ndarray, n: int, method: str, metric: str, random_state: int) -> np.ndarray:
+    check_choice(method, "method", ("auto", "kmeans", "ward"))
+    check_choice(metric, "metric", ("cosine", "spearman"))
+    rows = np.flatnonzero(vectors.any(axis=1))
+    points = vectors[rows] if metric == "cosine" else _rank_rows(vectors[rows])
+    # Sorting along a fixed direction makes the random choices independent of the items' order.
+    key = np.einsum("ij,j->i", points, np.random.default_rng(0).normal(size=points.shape[1]))
+    order = np.argsort(key, kind="stable")
+    distinct = np.count_nonzero(np.diff(key[order], prepend=-np.inf))
+    if check_count(n, "the number of clusters") > distinct:
+        raise InputError(f"{n} clusters were asked for, but only {distinct} items differ: ask for at most that many")
+    found = _ward(points[order], n) if method == "ward" else _kmeans(points[order], n, method, random_state)
+    by_size = np.lexsort((np.unique(found, return_index=True)[1], -np.bincount(found)))
+    labels = np.full(len(vectors), -1)
+    labels[rows[order]] = np.argsort(by_size)[found]
+    return labels
+
+
+def _rank_rows(points: np.ndarray) -> np.ndarray:
+    """Centred ranks of length one, whose products are Spearman correlations."""
+    from scipy.stats import rankdata
+    from sklearn.preprocessing import normalize
+
+    return normalize(rankdata(points, axis=1) - (points.shape[1] + 1) / 2).astype(np.float32)
+
+
+def _ward(points: np.ndarray, n: int) -> np.ndarray:
+    from sklearn.cluster import AgglomerativeClustering
+
+    require_memory(8 * len(points) ** 2, f"Ward's method on {len(points)} items", "use the method auto or kmeans")
+    return AgglomerativeClustering(n).fit_predict(points) if n > 1 else np.zeros(len(points), np.int64)
+
+
+def _kmeans(points: np.ndarray, n: int, method: str, random_state: int) -> np.ndarray:
+    from sklearn.cluster import KMeans
+    from threadpoolctl import threadpool_limits
+
+    if method == "auto" and n <= _WARD_ITEMS // 2:
+        sample = points[np.sort(np.random.default_rng(random_state).permutation(len(points))[:_WARD_ITEMS])]
+        model = KMeans(n, init=centroids(sample, _ward(sample, n)), n_init=1)
+    else:
+        model = KMeans(n, n_init=10 if len(points) <= _WARD_ITEMS else 1, random_state=random_state)
+    with threadpool_limits(1, "openmp"):  # OpenMP's threads would hang a forked child, and reorder the sums
+        return np.unique(model.fit_predict(points), return_inverse=True)[1]
+
+
+def membership(labels: np.ndarray) -> csr_array:
+    """A sparse (clusters, items) matrix that averages over each cluster. Items labelled −1 are in none."""
+    items = np.flatnonzero(labels >= 0)
+    shares = (1 / np.bincount(labels[items])[labels[items]]).astype(np.float32)
+    return csr_array((shares, (labels[items], items)), shape=(labels.max() + 1, len(labels)))
+
+
+def centroids(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return membership(labels) @ points
+
+
+def members(vectors: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    """The positions in each cluster, the most typical first."""
+    groups = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+    centres = zip(groups, centroids(vectors, labels), strict=True)
+    return [group[np.argsort(-(vectors[group] @ centre), kind="stable")] for group, centre in centres]
+
+
+def check_labels(labels: object, count: int) -> np.ndarray:
+    array = np.asarray(labels)
+    if array.shape != (count,) or array.dtype.kind not in "iu" or not 0 <= array.max() < count:
+        raise InputError(f"labels must be {count} whole numbers, one for each item: pass what cluster returned")
+    return array

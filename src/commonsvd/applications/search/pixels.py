@@ -1,0 +1,79 @@
+"""Bringing images of any size, depth and colour to one form."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from commonsvd.applications.search.index import unit_rows
+from commonsvd.engine.checks import as_array, as_numbers
+from commonsvd.engine.progress import progress
+from commonsvd.engine.threads import ordered_map
+from commonsvd.errors import InputError
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_RUN = 16
+
+
+def common_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, int]:
+    """The median height and width, shrunk to at most 128 a side, or 64 for over 10,000 images."""
+    median = np.median([shape[:2] for shape in shapes], axis=0)
+    height, width = np.maximum(median * min(1, (128 if len(shapes) <= 10_000 else 64) / median.max()), 1)
+    return round(height), round(width)
+
+
+def _grey(image: Any, name: str) -> np.ndarray:
+    """One checked image as float32 luma, scaled so that its largest magnitude is one."""
+    if isinstance(image, str | os.PathLike):
+        raise InputError(f"{name} is a path: open it first with commonsvd.read")
+    if getattr(image, "mode", None) in ("P", "PA", "CMYK", "YCbCr", "HSV"):  # Pillow's, whose numbers are not light
+        image = image.convert("RGBA")
+    raw = as_numbers(image, name)
+    if raw.ndim not in (2, 3) or (raw.ndim == 3 and raw.shape[2] > 4):
+        raise InputError(f"{name} has shape {raw.shape}: pass (height, width), or (height, width, 3) for colour")
+    values = as_array(raw.astype(np.float32) if raw.dtype.kind in "biu" else raw, name, (2, 3))
+    if values.ndim == 3:
+        light = values[..., :3] @ _LUMA if values.shape[2] > 2 else values[..., 0]
+        if values.shape[2] % 2 == 0:  # the last channel is opacity, and the background white
+            white = max(values.max(), np.iinfo(raw.dtype).max if raw.dtype.kind == "u" else 0) or 1
+            light = white + (light - white) * (values[..., -1] / white)
+        values = light
+    return (values / (max(values.max(), -values.min()) or 1)).astype(np.float32, order="C", copy=False)
+
+
+def _resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    if image.shape == shape:
+        return image
+    from PIL import Image
+
+    return np.asarray(Image.fromarray(image).resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3))
+
+
+def prepared(images: Sequence[Any], shape: tuple[int, int]) -> Iterator[np.ndarray]:
+    """Runs of images of one shape and length one, so that neither exposure nor bit depth matters."""
+
+    def prepare(start: int) -> np.ndarray:
+        run = range(start, min(start + _RUN, len(images)))
+        stack = np.stack([_resize(_grey(images[k], f"images[{k}]"), shape) for k in run])
+        return unit_rows(stack.reshape(len(run), -1)).reshape(stack.shape)
+
+    with progress("Reading images", len(images)) as advance:
+        for stack in ordered_map(prepare, range(0, len(images), _RUN)):
+            advance(len(stack))
+            yield stack
+
+
+def suitable_shape(images: Any) -> tuple[int, int]:
+    shapes = [np.shape(images[k]) for k in range(len(images))]
+    for k, shape in enumerate(shapes):
+        if len(shape) < 2 or 0 in shape:
+            _grey(images[k], f"images[{k}]")  # says what is wrong with it
+    return common_shape(shapes)
+
+
+def shifter(length: int, share: float) -> np.ndarray:
+    """The matrix that moves a line of pixels by a share of its length, repeating the edge."""
+    pixels = np.arange(length)
+    sources = np.clip(pixels + share * length, 0, length - 1)
+    return np.maximum(1 - np.abs(sources[:, None] - pixels), 0).astype(np.float32)

@@ -1,0 +1,202 @@
+"""Latent semantic analysis, blended with BM25."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+from sklearn.utils.validation import check_is_fitted
+
+from commonsvd.applications.search.clusters import check_labels, membership
+from commonsvd.applications.search.documents import Documents, check_texts, snippet
+from commonsvd.applications.search.index import Index, best_first, check_names, contenders, unit_rows
+from commonsvd.applications.search.latent import LatentSpace
+from commonsvd.applications.search.vocabulary import Vocabulary
+from commonsvd.applications.search.weights import WEIGHTINGS, bm25, term_weights
+from commonsvd.engine.checks import check_choice, check_count
+from commonsvd.errors import InputError
+
+_FEEDBACK = 10  # documents
+_REACHED = 0.3  # of a query's length; with this much in the components, they are trusted in full
+_FOCUS = 4  # the power of their BM25 scores that weights them
+
+
+class LSA(Index):
+    """Search and clustering of texts by their subjects as well as their exact words.
+
+    The textbook method is `LSA(k, weighting="binary", center=True, blend=0)`.
+
+    Args:
+        n_components: The rank of the SVD. By default it suits the corpus, and the later components fade out.
+        weighting: "log-entropy", "tf-idf", "count" or "binary".
+        center: Subtract the mean document first.
+        blend: BM25's share of the score, from 0 to 1; more for a query that the components hardly reach. Above 0,
+            BM25's best matches also steer the query's vector.
+        language: A Snowball language such as "german", None for no language, or "auto".
+        stem: Reduce words to their stems.
+        stop_words: Drop the language's function words; or a list of your own.
+        min_documents: Leave words that fewer documents hold out of the SVD. BM25 still finds them.
+
+    Attributes:
+        vectors_: A row of length one for each document; zero for an empty one.
+        documents_: The texts, kept for the snippets.
+
+    >>> index = LSA().fit(["Cats chase mice.", "Banks lend money.", "The cat sleeps."])
+    >>> index.search("lending", k=1)[0].snippet
+    'Banks lend money.'
+    """
+
+    _stored = ("vectors_", "names_", "documents_", "vocabulary_", "postings_", "space_")
+    _blank = "has no word that the index knows (stop words are not indexed)"
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        weighting: str = "log-entropy",
+        center: bool = False,
+        blend: float = 0.2,
+        language: str | None = "auto",
+        stem: bool = True,
+        stop_words: bool | Sequence[str] = True,
+        min_documents: int = 1,
+    ) -> None:
+        self.n_components = n_components
+        self.weighting = weighting
+        self.center = center
+        self.blend = blend
+        self.language = language
+        self.stem = stem
+        self.stop_words = stop_words
+        self.min_documents = min_documents
+
+    def fit(self, texts: Any, y: None = None, *, names: Iterable[Any] | None = None) -> Self:
+        """Index `texts`, any iterable of strings. `names` are shown in hits."""
+        check_choice(self.weighting, "weighting", WEIGHTINGS)
+        check_count(self.min_documents, "min_documents")
+        self._checked_blend()
+        if isinstance(texts, str):
+            raise InputError("texts is one string: pass a list with a string for each document")
+        documents = Documents.of(check_texts(texts))
+        names = check_names(names, len(documents))
+        vocabulary, counts = Vocabulary.learn(documents, self.language, self.stem, self.stop_words)
+        postings = counts.T.tocsr()
+        weights = term_weights(postings, self.weighting, self.min_documents)
+        self.space_ = LatentSpace.learn(postings.T.tocsr(), weights, self.weighting, self.n_components, self.center)
+        self.names_, self.documents_, self.vocabulary_ = names, documents, vocabulary
+        self.vectors_ = self.space_.directions(counts)[0]
+        self._set_postings(postings)
+        return self
+
+    def transform(self, texts: Any) -> np.ndarray:
+        """The coordinates of each text along the components, a row each."""
+        check_is_fitted(self)
+        return self.space_.coordinates(self._count(self._take(texts)))
+
+    def fit_transform(self, texts: Any, y: None = None, *, names: Iterable[Any] | None = None) -> np.ndarray:
+        return self.fit(texts, names=names).space_.coordinates(self.postings_.T.tocsr())
+
+    @property
+    def terms_(self) -> list[str]:
+        """The stems that the columns of `components_` stand for."""
+        return self.vocabulary_.terms[: len(self.space_.axes)]
+
+    @property
+    def components_(self) -> np.ndarray:
+        return self.space_.axes.T
+
+    @property
+    def singular_values_(self) -> np.ndarray:
+        return self.space_.singular_values
+
+    def topics(self, n_words: int = 8) -> list[list[str]]:
+        """For each component, the words that weigh most in it. Those on its negative side begin with "-"."""
+        check_is_fitted(self)
+        words = self.vocabulary_.words
+        return [["-" * bool(row[i] < 0) + words[i] for i in _leading(abs(row), n_words)] for row in self.components_]
+
+    def cluster_words(self, labels: Any, n_words: int = 8) -> list[list[str]]:
+        """For each cluster in `labels`, the words that most set it apart from the corpus."""
+        check_is_fitted(self)
+        weighted = self.space_.weigh(self.postings_.T.tocsr())
+        means = membership(check_labels(labels, len(self.vectors_))) @ weighted
+        usual = weighted.mean(axis=0) if means.shape[0] > 1 else 0
+        excess = (means[[label]].toarray()[0] - usual for label in range(means.shape[0]))
+        return [[self.vocabulary_.words[i] for i in _leading(row, n_words)] for row in excess]
+
+    def _checked_blend(self) -> float:
+        if not isinstance(self.blend, Real) or not 0 <= float(self.blend) <= 1:
+            raise InputError(f"blend is {self.blend!r}: pass a share from 0 (LSA alone) to 1 (BM25 alone)")
+        return float(self.blend)
+
+    def _set_postings(self, postings: csr_array) -> None:
+        self.postings_ = postings
+        for derived in ("_bm25", "wordless_"):
+            self.__dict__.pop(derived, None)
+
+    @cached_property
+    def _bm25(self) -> csr_array:
+        return bm25(self.postings_)
+
+    @cached_property
+    def wordless_(self) -> np.ndarray:
+        """Positions of the documents that hold no term."""
+        return np.flatnonzero(self.postings_.sum(axis=0) == 0)
+
+    def _empty_items(self) -> np.ndarray:
+        return self.wordless_
+
+    def _take(self, items: Any) -> Sequence[str]:
+        return check_texts(items)
+
+    def _count(self, texts: Sequence[str]) -> csr_array:
+        return self.vocabulary_.count(Documents.of(texts))
+
+    def _absorb(self, items: Sequence[str]) -> np.ndarray:
+        documents = Documents.of(items)
+        self.vocabulary_, counts = self.vocabulary_.grown(documents)
+        earlier = self.postings_.copy()
+        earlier.resize((counts.shape[1], earlier.shape[1]))
+        self._set_postings(hstack([earlier, counts.T.tocsr()], format="csr"))
+        self.documents_ += documents
+        return self.space_.directions(counts)[0]
+
+    def _score(self, queries: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        blend, counts = self._checked_blend(), self._count(queries)
+        vectors, reach = self.space_.directions(counts)
+        if blend == 0:
+            return vectors @ self.vectors_.T, reach == 0
+        # The components say little about a query that lies mostly outside them, so BM25 gets more of its score.
+        shares = blend / (blend + (1 - blend) * np.minimum(reach / _REACHED, 1))
+        exact = np.zeros((len(queries), len(self.vectors_)), np.float32)
+        for row in np.flatnonzero(np.diff(counts.indptr)):
+            terms = slice(*counts.indptr[row : row + 2])
+            self._match(counts.indices[terms], counts.data[terms], exact[row])
+            vectors[row] += self._feedback(exact[row])
+            exact[row] *= shares[row] / exact[row].max()
+        exact += ((1 - shares[:, None]) * unit_rows(vectors)) @ self.vectors_.T
+        return exact, np.diff(counts.indptr) == 0
+
+    def _match(self, terms: np.ndarray, repeats: np.ndarray, scores: np.ndarray) -> None:
+        """Add each document's BM25 score to `scores`."""
+        table = self._bm25
+        for term, times in zip(terms.tolist(), repeats.tolist(), strict=True):
+            run = slice(*table.indptr[term : term + 2])
+            np.add.at(scores, table.indices[run], table.data[run] * times)
+
+    def _feedback(self, matches: np.ndarray) -> np.ndarray:
+        """The weighted mean vector of the best exact matches."""
+        best = contenders(matches, _FEEDBACK, above=0)
+        weights = (matches[best] / matches[best].max()) ** _FOCUS
+        return weights @ self.vectors_[best] / weights.sum()
+
+    def _snippets(self, query: str, positions: list[int]) -> Sequence[str | None]:
+        found, ends = self._count([query]).indices, self.postings_.indptr
+        terms = [self.vocabulary_.terms[i] for i in found[np.argsort(ends[found + 1] - ends[found])]]  # rarest first
+        return [snippet(self.documents_[i], terms, self.vocabulary_.analyzer) for i in positions]
+
+
+def _leading(weights: np.ndarray, count: int) -> list[int]:
+    return best_first(weights, check_count(count, "n_words"), above=1e-6 * max(weights.max(), 0))

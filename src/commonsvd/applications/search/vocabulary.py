@@ -1,0 +1,62 @@
+"""The terms of an index."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from commonsvd.applications.search.counting import WordCounts
+from commonsvd.applications.search.documents import Documents
+from commonsvd.applications.search.words import Analyzer, choose_language
+from commonsvd.errors import InputError
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`terms` are stems, in the order of the columns; `words` holds the commonest word for each, to be shown."""
+
+    analyzer: Analyzer
+    terms: list[str]
+    words: list[str]
+
+    @classmethod
+    def learn(
+        cls, texts: Documents, language: str | None, stem: bool, stop_words: bool | Iterable[str]
+    ) -> tuple["Vocabulary", csr_array]:
+        """The vocabulary of `texts`, and their counts in it."""
+        found = WordCounts(texts)
+        totals = found.totals()
+        analyzer = Analyzer.of(choose_language(language, found.words, totals), stem, stop_words)
+        vocabulary, counts = cls(analyzer, [], [])._extended(found, totals)
+        if not vocabulary.terms:
+            raise InputError("the texts hold no words other than stop words: check them, or keep the stop words")
+        return vocabulary, counts
+
+    def grown(self, texts: Documents) -> tuple["Vocabulary", csr_array]:
+        """With the new terms of `texts` at its end, and their counts in it."""
+        found = WordCounts(texts)
+        return self._extended(found, found.totals())
+
+    def count(self, texts: Documents) -> csr_array:
+        """Counts of the known terms, a row for each text."""
+        found = WordCounts(texts)
+        return self._merged(found, self.analyzer.terms(found.words))
+
+    @cached_property
+    def _columns(self) -> dict[str | None, int]:
+        return {term: column for column, term in enumerate(self.terms)}
+
+    def _merged(self, found: WordCounts, terms: list[str | None]) -> csr_array:
+        columns = self._columns
+        return found.by_text([columns.get(term, -1) for term in terms], len(self.terms))
+
+    def _extended(self, found: WordCounts, totals: np.ndarray) -> tuple["Vocabulary", csr_array]:
+        words, terms, known = found.words, self.analyzer.terms(found.words), self._columns
+        # Sorted, so that the order of the documents leaves no trace. The commonest word for a term comes last.
+        by_word = np.array(sorted(range(len(words)), key=words.__getitem__, reverse=True), np.int64)
+        shown = {terms[i]: words[i] for i in by_word[np.argsort(totals[by_word], kind="stable")].tolist()}
+        new = sorted(term for term in shown if term is not None and term not in known)
+        larger = Vocabulary(self.analyzer, self.terms + new, self.words + [shown[term] for term in new])
+        return larger, larger._merged(found, terms)

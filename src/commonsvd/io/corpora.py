@@ -1,0 +1,133 @@
+"""Collections to index: texts from folders and tables, and images that are read when they are needed."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from commonsvd.errors import InputError
+from commonsvd.io.grids import choose_columns
+from commonsvd.io.images import describe_image, list_files, list_images, read_pages
+from commonsvd.io.tables import place, read_table
+from commonsvd.io.text import ending, read_text
+
+_TEXTS = (".txt", ".text", ".md", ".markdown", ".rst", ".org", ".tex", ".eml", ".log", "")
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson")
+_TEXT_COLUMNS = ("text", "body", "content", "contents", "abstract", "document")
+_PREVIEW = 320  # pixels
+_NAME_COLUMNS = ("name", "id", "_id", "title")
+
+
+@dataclass
+class Corpus:
+    texts: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def append(self, text: str, name: str) -> None:
+        self.texts.append(text)
+        self.names.append(name)
+
+
+def read_corpus(
+    paths: Sequence[Path], *, column: str | None = None, names: str | None = None, lines: bool = False, **options: Any
+) -> Corpus:
+    """A document for each text file, each row of a table, or with `lines` each line. Folders are searched in depth."""
+    corpus = Corpus()
+    for given in paths:
+        for path in _files_in(given, _TABLES if column else _TEXTS, corpus) if given.is_dir() else [given]:
+            if column or (ending(path) in _TABLES and not lines):
+                _read_rows(path, column, names, options, corpus)
+            elif not lines:
+                corpus.append(read_text(path, options.get("encoding")), str(path))
+            else:
+                for number, line in enumerate(read_text(path, options.get("encoding")).split("\n"), 1):
+                    if line.strip():
+                        corpus.append(line, f"{path} line {number}")
+    if not corpus.texts:
+        raise InputError(f"{paths[0]} holds no documents: give text files, a folder of them, or a table")
+    if len(corpus.texts) == 1 and not lines:
+        corpus.notes.append(f"{corpus.names[0]} is the only document; --lines makes one of each line")
+    return corpus
+
+
+def _files_in(folder: Path, endings: tuple[str, ...], corpus: Corpus) -> list[Path]:
+    visible = list_files(folder)
+    wanted = [path for path in visible if ending(path).rstrip(".0123456789") in endings]
+    if others := sorted({ending(path) for path in set(visible).difference(wanted)}):
+        skipped = f"{len(visible) - len(wanted)} files ({', '.join(others)}) in {folder} were left out"
+        if not wanted:
+            raise InputError(f"{skipped}, and none is left: name the files themselves, or give --column for tables")
+        corpus.notes.append(skipped)
+    return wanted
+
+
+def _read_rows(path: Path, column: str | None, names: str | None, options: dict[str, Any], corpus: Corpus) -> None:
+    if any(map(str.isalpha, column or "")) and options.get("header") is None:  # a name implies a row of names
+        options = {**options, "header": True}
+    frame = read_table(path, text=True, **options)
+    known = {str(name).strip().lower(): name for name in frame.columns}
+    chosen = _named(frame, column, path) if column else [_text_column(frame, known, path)]
+    usual = [known[name] for name in _NAME_COLUMNS if name in known][:1]
+    labels = _named(frame, names, path) if names else usual
+    corpus.texts += map("\n".join, zip(*(frame[name].tolist() for name in chosen), strict=True))
+    rows = zip(*(frame[name].tolist() for name in labels), strict=True) if labels else [()] * len(frame)
+    corpus.names += (" ".join(cells).strip() or f"{path} {place(frame, row)}" for row, cells in enumerate(rows))
+    corpus.notes += frame.attrs["notes"]
+    if not column and frame.shape[1] > 1:
+        corpus.notes.append(f"the texts are column {chosen[0]} of {path}; --column chooses others")
+
+
+def _named(frame: Any, wanted: str, path: Path) -> list[Any]:
+    return [frame.columns[position] for position in choose_columns(list(frame.columns), wanted, path)]
+
+
+def _text_column(frame: Any, known: dict[str, Any], path: Path) -> Any:
+    """The column with a name such as "text", or else the one whose cells are by far the longest."""
+    if len(usual := [known[name] for name in _TEXT_COLUMNS if name in known]) == 1:
+        return usual[0]
+    sizes = {name: frame[name].str.len().sum() for name in frame.columns}
+    longest, *others = sorted(sizes, key=sizes.__getitem__, reverse=True)
+    if others and sizes[longest] < 3 * sizes[others[0]]:
+        raise InputError(f"{path} has the columns {', '.join(frame.columns)}: choose the text with --column")
+    return longest
+
+
+class ImageFiles(Sequence[np.ndarray]):
+    """Every page of every image under `paths`. A page is decoded when it is asked for, and not kept."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        found = [(path, describe_image(path).pages) for path in list_images(list(paths))]
+        self.shapes = [shape for _, pages in found for shape in pages]
+        self.names = [
+            os.path.abspath(path) + (f"#{page + 1}" if len(pages) > 1 else "")  # noqa: PTH100  (links keep their names)
+            for path, pages in found
+            for page in range(len(pages))
+        ]
+        self._pages = lru_cache(4)(read_pages)  # a file's pages are decoded together
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: Any) -> Any:
+        path, page = _locate(self.names[index])
+        return self._pages(path)[page]
+
+
+def _locate(name: str) -> tuple[Path, int]:
+    path, mark, page = name.rpartition("#")
+    return (Path(path), int(page) - 1) if mark and page.isdecimal() else (Path(name), 0)
+
+
+def read_preview(name: str) -> np.ndarray:
+    """A small copy of the image behind one of `ImageFiles.names`, in colour if it has any."""
+    path, page = _locate(name)
+    if not path.is_file():
+        raise InputError(f"the indexed image {name} is not there to be drawn: index the files again, or drop --plot")
+    image = read_pages(path, colour=True)[page]
+    step = max(1, max(image.shape[:2]) // _PREVIEW)
+    return image[::step, ::step].copy()
