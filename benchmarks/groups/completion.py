@@ -4,6 +4,8 @@ import subprocess
 import sys
 import time
 import warnings
+from contextlib import redirect_stderr
+from io import StringIO
 
 import numpy as np
 import pandas as pd
@@ -48,7 +50,7 @@ def _against_myfm(case, pairs, ratings, error_target=None, speed_target=None):
         errors.append(_rmse(np.clip(model.predict(asked), ratings.min(), ratings.max()), ratings[test]))
         return errors[-1]
 
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):  # myFM always draws a progress bar
         row = compare(
             case,
             lambda: cs.MatrixCompletion().fit(pairs[~test], ratings[~test]),

@@ -6,8 +6,9 @@ Each row takes one lane of the vectors, which wastes least when neighbouring row
 import numpy as np
 
 from commonsvd.kernels.jit import kernel
+from commonsvd.kernels.lane_cholesky import back_substitute, factor
 from commonsvd.kernels.lanes import ADD_LOWER, Pointer, allocate, multiply
-from commonsvd.kernels.simd import fma, gather, maximum, numbers, scatter, shift, splat, sqrt, vectors, width
+from commonsvd.kernels.simd import fma, gather, numbers, scatter, shift, splat, vectors, width
 
 _DEPTH = 24  # entries of each row that are gathered at a time
 
@@ -50,31 +51,6 @@ def _sum_products(
 
 
 @kernel
-def _factor(gram: Pointer, size: int) -> None:
-    """Cholesky in place, with reciprocals on the diagonal. The last row becomes the forward-solved target."""
-    one, pitch = splat(gram, 1), size + 1
-    for b in range(size):
-        scale = gram[b * pitch + b] = one / sqrt(maximum(gram[b * pitch + b], one))  # no exact pivot is below one
-        column = shift(gram, b * pitch)  # kept in the upper triangle too, where it is contiguous
-        for a in range(b + 1, pitch):
-            row = shift(gram, a * pitch)
-            column[a] = row[b] = row[b] * scale
-            factor = -row[b]
-            for c in range(b + 1, a + 1):
-                row[c] = fma(factor, column[c], row[c])
-
-
-@kernel
-def _back_substitute(gram: Pointer, size: int, solution: Pointer, out: Pointer, last: int) -> None:
-    for a in range(size - 1, -1, -1):
-        row = shift(gram, a * (size + 1))
-        value = solution[a] * row[a]
-        scatter(shift(out, a), size, last, value)
-        for b in range(a):
-            solution[b] = fma(-value, row[b], solution[b])
-
-
-@kernel
 def _solve_rows(
     matrix: tuple[np.ndarray, np.ndarray, np.ndarray],
     design: np.ndarray,
@@ -101,12 +77,12 @@ def _solve_rows(
             gram[a * (size + 2)] += splat(gram, 1)
             target[a] += prior
             target[size] = fma(prior, prior, target[size])
-        _factor(gram, size)
+        factor(gram, size)
         scatter(shift(numbers(misfit), start), 1, last, target[size])
-        _back_substitute(gram, size, target, mean, last)
+        back_substitute(gram, size, target, mean, last)
         for a in range(size):
             target[a] = gather(shift(spread, a), size, last)
-        _back_substitute(gram, size, target, spread, last)
+        back_substitute(gram, size, target, spread, last)
 
 
 def row_posteriors(

@@ -6,7 +6,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from commonsvd.applications.completion.observations import entry_rows
-from commonsvd.engine.threads import parallel_map
+from commonsvd.engine.threads import parallel_map, serial
+from commonsvd.linalg.decomposition import svd
+from commonsvd.linalg.result import SVD
 
 LEAST_NOISE = 1e-4  # as a variance; single precision cannot resolve less
 _PAIRS_AT_ONCE = 1 << 14
@@ -38,7 +40,8 @@ class Side:
 def plain_side(vectors: np.ndarray, error: float = 1.0) -> Side:
     """A side with one root-mean-square `error` for every prediction. An unseen id gets a zero vector."""
     padded = np.pad(vectors.astype(np.float32), ((0, 1), (0, 0)))
-    return Side(padded, np.full(len(padded), max(error, LEAST_NOISE**0.5), np.float32), np.zeros(len(padded), np.float32))
+    noise = np.full(len(padded), max(error, LEAST_NOISE**0.5), np.float32)
+    return Side(padded, noise, np.zeros_like(noise))
 
 
 def predict(users: np.ndarray, items: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -51,6 +54,12 @@ def predict(users: np.ndarray, items: np.ndarray, rows: np.ndarray, columns: np.
 
 def residuals(users: np.ndarray, items: np.ndarray, matrix: csr_array) -> np.ndarray:
     return matrix.data - predict(users, items, entry_rows(matrix), matrix.indices)
+
+
+def rough_svd(matrix: csr_array, most: int) -> SVD:
+    """Up to `most` leading triplets. On one thread, because a sampler or a near tie would magnify other rounding."""
+    with serial():
+        return svd(matrix, min(most, *matrix.shape), tol=1e-2)
 
 
 def fit_biases(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from commonsvd.applications.completion.factors import LEAST_NOISE, Side, design_rows, regressors
+from commonsvd.applications.completion.factors import LEAST_NOISE, Side, design_rows, regressors, rough_svd
 from commonsvd.applications.completion.observations import with_values
 from commonsvd.engine.progress import progress
 from commonsvd.engine.threads import parallel_map
@@ -25,7 +25,7 @@ def _features(matrix: csr_array) -> list[np.ndarray]:
     """For users and for items, the leading directions of the pattern of ratings, their values aside."""
     counts = np.diff(matrix.indptr), np.bincount(matrix.indices, minlength=matrix.shape[1])
     roots = [np.sqrt(np.maximum(count, 1), dtype=np.float32) for count in counts]
-    U, S, Vh = svd(with_values(matrix, np.repeat(1 / roots[0], counts[0])), min(_FEATURES, *matrix.shape), tol=1e-2)
+    U, S, Vh = rough_svd(with_values(matrix, np.repeat(1 / roots[0], counts[0])), _FEATURES)
     tables = []
     for directions, count in zip((U * S, Vh.T * S / roots[1][:, None]), counts, strict=True):
         table = np.column_stack([directions * np.sqrt(len(count) / np.square(directions).sum()), np.log1p(count) / 2])

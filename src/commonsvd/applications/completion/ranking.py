@@ -1,7 +1,7 @@
 """A model for ranking: a filtered SVD of who liked what.
 
-A rating counts by its quantile among all ratings and a gap as zero, which gives a user's row q. The scores are
-q·V·diag(gains)·Vᵀ. The gains are those that best find ratings which were hidden.
+A rating counts by its quantile among all ratings, plus a little, and a gap as zero, which gives a user's row q.
+The scores are q·V·diag(gains)·Vᵀ. The gains are those that best find ratings which were hidden.
 """
 
 from dataclasses import dataclass
@@ -9,11 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from commonsvd.applications.completion.factors import rough_svd
 from commonsvd.applications.completion.observations import entry_rows, select_entries, with_values
-from commonsvd.linalg.decomposition import svd
+from commonsvd.engine.threads import parallel_map
 
 _RANK = 128
 _LEVELS = 1024
+_INTEREST = 0.3  # even the lowest rating shows that the user chose the item
 _ACTIVITY_POWER = 0.25  # the most active users would otherwise set the directions alone
 _PROBED_USERS, _PROBED_ITEMS, _PROBED_LIST = 1000, 3000, 20
 # A filter is σᵖ / (σᵖ + σⱼᵖ), given as (p, j): ridge regression where p = 2, and nearly truncation where p is large.
@@ -36,13 +38,13 @@ class Ranking:
 
 def _liking(levels: np.ndarray, ratings: np.ndarray) -> np.ndarray:
     places = np.searchsorted(levels, ratings, "left") + np.searchsorted(levels, ratings, "right")
-    return (places.astype(np.float32) + 1) / (2 * len(levels) + 2)
+    return places.astype(np.float32) / (2 * len(levels)) + _INTEREST
 
 
 def _directions(liking: csr_array) -> tuple[np.ndarray, np.ndarray]:
     counts = np.diff(liking.indptr)
     weighted = liking.data * np.repeat(np.maximum(counts, 1).astype(np.float32) ** -_ACTIVITY_POWER, counts)
-    _, S, Vh = svd(with_values(liking, weighted), min(_RANK, *liking.shape), tol=1e-2)
+    _, S, Vh = rough_svd(with_values(liking, weighted), _RANK)
     return S / S[0], Vh.T
 
 
@@ -52,19 +54,23 @@ def _gains(values: np.ndarray, power: int, knee: int) -> np.ndarray:
 
 
 def _best_filter(values: np.ndarray, V: np.ndarray, shown: csr_array, hidden: csr_array) -> tuple[int, int]:
-    """The filter whose short lists hold the largest share of each user's hidden liking."""
+    """The filter whose short lists hold most of each user's hidden liking, if it beats the first beyond chance."""
+    if hidden.nnz == 0:
+        return _FILTERS[0]
     popular = np.argsort(-shown.sum(axis=0), kind="stable")[:_PROBED_ITEMS]
     users = np.flatnonzero(np.diff(hidden.indptr))
     wanted, rated = hidden[users][:, popular].toarray() ** 2, shown[users][:, popular].nonzero()
     wanted /= hidden[users].power(2).sum(axis=1)[:, None]
     tastes, length = shown[users] @ V, min(_PROBED_LIST, 1 + len(popular) // 10)
 
-    def recall(candidate: tuple[int, int]) -> float:
+    def recalls(candidate: tuple[int, int]) -> np.ndarray:
         scores = (tastes * _gains(values, *candidate)) @ V[popular].T
         scores[rated] = -np.inf
-        return float(wanted[scores >= np.partition(scores, -length, axis=1)[:, -length, None]].sum())
+        return np.sum(wanted, axis=1, where=scores >= np.partition(scores, -length, axis=1)[:, -length, None])
 
-    return max(_FILTERS, key=recall)
+    found = np.array(parallel_map(recalls, _FILTERS))
+    lead = found - found[0]
+    return _FILTERS[int(np.argmax(lead.mean(axis=1) - 2 * lead.std(axis=1) / np.sqrt(len(users))))]
 
 
 def fit_ranking(history: csr_array, rng: np.random.Generator) -> Ranking:

@@ -26,6 +26,7 @@ METHODS = ("bayes", "svd", "gradient")
 _TEXTBOOK = {"svd": textbook.fill_and_truncate, "gradient": textbook.gradient_descent}
 _SWEEPS, _PASSES = 64, 200
 _SMALL_RANK, _LARGE_RANK, _RICH_DATA = 14, 30, 25  # the last is a number of ratings for each user and item
+_TILT = 0.4  # for each standard deviation of the predicted rating
 _BYTES_PER_RATING = 80
 
 
@@ -178,18 +179,24 @@ class MatrixCompletion(BaseEstimator):
             k: The length of the list.
         """
         k, row = check_count(k, "k"), self._ids[0].find_one(user)
-        scores = self._popularity / self._popularity.max()
         if row < 0:
             warnings.warn(f"user {user!r} is unseen: these are the most rated items", AccuracyWarning, stacklevel=2)
-        else:
-            own = slice(*self.history_.indptr[row : row + 2])
-            rated = self.history_.indices[own]
-            liking = self.ranking_.scores(rated, self.history_.data[own], len(scores))
-            # Popularity decides among the items of which the model says nothing.
-            scores = np.where(np.abs(liking) > 1e-4 * np.abs(liking).max(), liking, 1e-12 * scores)
-            scores[rated], k = -np.inf, min(k, len(scores) - len(rated))
-        best = np.flatnonzero(scores >= np.partition(scores, -k)[-k]) if 0 < k < len(scores) else np.arange(len(scores))
+        scores = self._popularity if row < 0 else self._scores(row)
+        least = np.partition(scores, -k)[-k] if k < len(scores) else -np.inf
+        best = np.flatnonzero((scores >= least) & (scores > -np.inf))
         return self.items_[best[np.argsort(-scores[best], kind="stable")[:k]]].tolist()
+
+    def _scores(self, row: int) -> np.ndarray:
+        """How likely the user is to choose each item, tilted towards those that they would rate highly."""
+        own = slice(*self.history_.indptr[row : row + 2])
+        rated, items = self.history_.indices[own], self.item_side_.vectors[:-1]
+        chance = self.ranking_.scores(rated, self.history_.data[own], len(items))
+        rating = np.einsum("ij,j->i", items, np.append(np.float32(1), self.user_side_.vectors[row, 1:]))
+        tilted = chance * np.exp(_TILT * rating.clip(-5, 5))
+        # Popularity decides among the items of which the ranking says nothing.
+        scores = np.where(np.abs(chance) > 1e-4 * np.abs(chance).max(), tilted, 1e-24 * self._popularity)
+        scores[rated] = -np.inf
+        return scores
 
     def fold_in(self, pairs: Any, ratings: Any = None) -> Self:
         """Add new users, or new ratings by known ones, without refitting. No other user's predictions change.

@@ -2,27 +2,18 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from commonsvd.applications.completion.scaling import find_scaling
-from commonsvd.applications.completion.table_model import fit_table
+from commonsvd.applications.completion.table_rank import choose_and_fit
 from commonsvd.engine.checks import as_array, check_count, check_positive, require_finite
 from commonsvd.engine.memory import require_memory
-from commonsvd.engine.progress import progress
 from commonsvd.errors import ConvergenceWarning, InputError
 from commonsvd.kernels.arrays import is_tensor, like
 from commonsvd.linalg.truncated import Stopping
-
-_MOST_RANK = 128
-_FOLDS, _ENOUGH_HIDDEN = 10, 1000
-_TRIAL_ROWS, _TRIAL_SLACK = 10_000, 5
-_GAIN = 0.995  # a larger rank must lower the error by this factor
-_EXACT = 1e-4
-_TINY = 60  # known cells
 
 
 @dataclass(frozen=True)
@@ -49,7 +40,7 @@ def complete(
     M: Any,
     rank: int | None = None,
     *,
-    tol: float = 5e-3,
+    tol: float = 1e-2,
     max_iter: int = 500,
     random_state: int = 0,
     return_report: bool = False,
@@ -114,78 +105,8 @@ def _fill(
     varying, fitted = scaling.spread > 0, np.zeros(filled.shape)
     report = CompletionReport(int(gaps.sum()), 0, {})
     if gaps[:, varying].any():
-        table = scaling.standardise(filled)[:, varying]
-        order = _row_order(table)
-        table = table[order]
-        errors = _held_out_errors(table, rank, _TRIAL_SLACK * tol, max_iter, rng)
-        rank = (_exact_rank(table, tol, max_iter) or _best_rank(errors)) if rank is None else min(rank, table.shape[1])
-        fitted[np.ix_(order, varying)], *progress_made = _fit(table, rank, tol, max_iter)
-        report = CompletionReport(report.gaps, rank, errors, *progress_made)
+        fit, errors = choose_and_fit(scaling.standardise(filled)[:, varying], rank, tol, max_iter, rng)
+        fitted[:, varying] = fit.values
+        report = CompletionReport(report.gaps, fit.rank, errors, fit.n_iter, fit.converged)
     np.copyto(filled, scaling.restore(fitted), where=gaps, casting="same_kind")
     return filled, report
-
-
-def _row_order(table: np.ndarray) -> np.ndarray:
-    """An order set by the rows' contents, so that the held-out cells do not depend on the order given."""
-    return np.argsort(np.nan_to_num(table, nan=np.pi) @ np.random.default_rng(0).normal(size=table.shape[1]))
-
-
-def _fit(table: np.ndarray, rank: int, tol: float, max_iter: int) -> tuple[np.ndarray, int, bool]:
-    require_memory(48 * table.shape[1] * (rank + 1) ** 2, f"Rank {rank}", "pass a smaller rank")
-    patterns = np.packbits(np.isnan(table[:, :64]), axis=1)
-    order = np.lexsort(patterns.T)
-    fitted, count, converged = fit_table(table[order], rank, tol, max_iter)
-    return fitted[np.argsort(order)], count, converged
-
-
-def _exact_rank(table: np.ndarray, tol: float, max_iter: int) -> int | None:
-    """A tiny table has no cells to spare, so a rank that fits it exactly with too few parameters is better evidence."""
-    known = np.count_nonzero(~np.isnan(table))
-    for rank in range(1, min(table.shape) if known <= _TINY else 0):
-        if rank * (sum(table.shape) - rank - 1) + table.shape[1] >= known:
-            break
-        if np.nanmax(np.abs(_fit(table, rank, tol, max_iter)[0] - table)) < _EXACT:
-            return rank
-    return None
-
-
-def _best_rank(errors: dict[int, float]) -> int:
-    """The smallest rank that is about as good as the best."""
-    return min((rank for rank, error in errors.items() if error <= min(errors.values()) / _GAIN + _EXACT), default=0)
-
-
-def _held_out_errors(
-    table: np.ndarray, rank: int | None, tol: float, max_iter: int, rng: np.random.Generator
-) -> dict[int, float]:
-    """Hide a tenth of the known cells, or each tenth in turn if they are few, and try ranks until none gains."""
-    table = table[:: max(1, len(table) // max(_TRIAL_ROWS, 10 * table.shape[1]))]
-    cells = rng.permutation(np.flatnonzero(~np.isnan(table)))
-    folds = np.array_split(cells, min(_FOLDS, len(cells)))[: math.ceil(_ENOUGH_HIDDEN * _FOLDS / len(cells))]
-
-    def misses(hidden: np.ndarray, rank: int) -> np.ndarray:
-        shown = table.copy()
-        shown.flat[hidden] = np.nan
-        return _fit(shown, rank, tol, max_iter)[0].flat[hidden] - table.flat[hidden]
-
-    def error(rank: int) -> float:
-        advance(1)
-        return math.sqrt(np.mean(np.concatenate([misses(fold, rank) for fold in folds]) ** 2))
-
-    with progress("Choosing the rank", None) as advance:
-        if rank is not None:
-            return {candidate: error(candidate) for candidate in sorted({0, min(rank, table.shape[1])})}
-        return _search(error, min(_MOST_RANK, min(table.shape) - 1))
-
-
-def _search(error: Callable[[int], float], most: int) -> dict[int, float]:
-    """Double the rank while that gains, then bisect below the best. Spare factors shrink away, so few trials do."""
-    errors, rank = {0: error(0)}, 0
-    while rank < most and errors[rank] > _EXACT and (rank < 4 or _best_rank(errors) == rank):
-        rank = min(most, 2 * rank or 1)
-        errors[rank] = error(rank)
-    while best := _best_rank(errors):
-        below = max(rank for rank in errors if rank < best)
-        if best - below <= max(1, best // 16 if errors[best] < 0.9 * errors[below] else best // 3):
-            break
-        errors[(below + best) // 2] = error((below + best) // 2)
-    return dict(sorted(errors.items()))

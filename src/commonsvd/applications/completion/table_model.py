@@ -4,27 +4,38 @@ A cell is x·w + noise, with x for its row (the last entry is one, for the colum
 level for each column. Both keep a covariance, which shrinks each fit by as much as its few known cells call for.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
+from commonsvd.engine.memory import require_memory
+from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.threads import ordered_map
 from commonsvd.linalg.decomposition import svd
 
-_BLOCK_NUMBERS = 1 << 19
+_BLOCK_NUMBERS = 1 << 18
+_COMPILED_FACTORS = 2000
 _LEAST_NOISE = 1e-10
 _POOLING = 4.0  # cells' worth of pull of each column's noise towards the table's
 
 
+class Fit(NamedTuple):
+    values: np.ndarray
+    rank: int
+    n_iter: int
+    converged: bool
+
+
 @dataclass
 class _Block:
-    """Rows with zeros in their gaps. Those with the same gaps share a covariance, which is found once."""
+    """Rows with zeros in their gaps, and the model's values for them."""
 
     values: np.ndarray
     known: np.ndarray
-    patterns: np.ndarray
-    pattern_of: np.ndarray
+    fitted: np.ndarray
 
 
 @dataclass
@@ -55,33 +66,36 @@ class _Packing:
         return vectors.take(self.rows, axis=1) * vectors.take(self.columns, axis=1)
 
 
-def _blocks(table: np.ndarray, rank: int) -> list[_Block]:
-    length = max(64, _BLOCK_NUMBERS // ((rank + 1) ** 2 + table.shape[1] // 2))
-    blocks = []
-    for rows in np.array_split(table, 1 if len(table) <= length else 2 * -(-len(table) // (2 * length))):
-        known = ~np.isnan(rows)
-        first = np.append(True, (known[1:] != known[:-1]).any(axis=1))
-        blocks.append(_Block(np.where(known, rows, 0), known, known[first], np.cumsum(first) - 1))
-    return blocks
+def _blocks(table: np.ndarray, fitted: np.ndarray, rank: int) -> list[_Block]:
+    length = max(256, _BLOCK_NUMBERS // ((rank + 1) ** 2 // 2 + table.shape[1]))
+    count, known = 1 if len(table) <= length else 2 * -(-len(table) // (2 * length)), ~np.isnan(table)
+    return list(map(_Block, *(np.array_split(part, count) for part in (np.where(known, table, 0), known, fitted))))
 
 
-def _infer_rows(block: _Block, columns: Columns, packing: _Packing) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' posterior means, and a covariance for each pattern of gaps."""
-    rank = columns.means.shape[1] - 1
-    sums = packing.unpack((block.patterns / columns.noise) @ columns.moments)
-    covariances = np.linalg.inv(sums[:, :rank, :rank] + np.eye(rank))
-    pull = block.values @ (columns.means[:, :rank] / columns.noise[:, None]) - sums[block.pattern_of, rank, :rank]
-    means = np.ones((len(pull), rank + 1))
-    means[:, :rank] = np.einsum("ij,ijk->ik", pull, covariances[block.pattern_of])
-    return means, covariances
+def _second_moments(packing: _Packing, packed: np.ndarray, means: np.ndarray) -> None:
+    """What the kernel of this name does, for jobs too small to load it."""
+    rank = means.shape[1]
+    covariances = np.linalg.inv(packing.unpack(packed)[:, :rank, :rank] + np.eye(rank))
+    means[...] = np.einsum("ij,ijk->ik", means, covariances)
+    packed[...] = packing.outer(np.column_stack([means, np.ones(len(means))]))
+    packed[:, : -rank - 1] += packing.pack(covariances)
 
 
-def _row_sums(columns: Columns, packing: _Packing, block: _Block) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The rows' means, and Σ E[x xᵀ] over all rows, Σ E[x xᵀ] for each column and Σ value·x for each column."""
-    means, covariances = _infer_rows(block, columns, packing)
-    moments, spread = packing.outer(means), packing.pack(covariances)
-    moments[:, : spread.shape[1]] += spread[block.pattern_of]
-    return means, [moments.sum(axis=0), block.known.T.astype(np.float64) @ moments, block.values.T @ means]
+def _fit_rows(columns: Columns, solve: Callable[..., None], block: _Block) -> list[np.ndarray]:
+    """Refresh a block's fitted values. Returns their squared change, and the sums that the columns need.
+
+    Those are Σ E[x xᵀ] over all rows, then Σ E[x xᵀ] and Σ value·x over each column's known cells.
+    """
+    rank, known = columns.means.shape[1] - 1, block.known.astype(np.float64)
+    moments = known @ (columns.moments / columns.noise[:, None])
+    means = block.values @ (columns.means[:, :rank] / columns.noise[:, None]) - moments[:, -rank - 1 : -1]
+    solve(moments, means)
+    means = moments[:, -rank - 1 :]  # now with the final one
+    values = means @ columns.means.T
+    block.fitted -= values
+    change = np.vdot(block.fitted, block.fitted)
+    block.fitted[...] = values
+    return [change, moments.sum(axis=0), known.T @ moments, block.values.T @ means]
 
 
 def _fit_columns(sums: list[np.ndarray], squares: np.ndarray, old: Columns, packing: _Packing) -> Columns:
@@ -99,7 +113,7 @@ def _fit_columns(sums: list[np.ndarray], squares: np.ndarray, old: Columns, pack
         squares - 2 * np.einsum("ij,ij->i", means, sums[2]) + np.einsum("ijk,ijk->i", second, moments), 0
     )
     noise = (error + _POOLING * error.sum() / counts.sum()) / (counts + _POOLING)
-    return Columns(means @ root, packing.pack(root.T @ second @ root), np.maximum(noise, _LEAST_NOISE))
+    return Columns(means @ root, packing.pack(root.T @ second @ root), noise)
 
 
 def _start(table: np.ndarray, rank: int, packing: _Packing) -> Columns:
@@ -111,30 +125,24 @@ def _start(table: np.ndarray, rank: int, packing: _Packing) -> Columns:
     return Columns(means, packing.outer(means), np.full(len(means), 0.1))
 
 
-def fit_table(table: np.ndarray, rank: int, tol: float, max_iter: int) -> tuple[np.ndarray, int, bool]:
-    """The model's value for every cell, the number of iterations, and whether they converged.
+def fit_table(table: np.ndarray, rank: int, tol: float, max_iter: int, cooling: float = 1) -> Fit:
+    """Iterate until the values change by less than `tol` of the noise.
 
-    They stop once the values change by less than `tol` of the noise. Rows with the same gaps should be neighbours.
+    A `cooling` below one forces the noise down by that factor each time, which ends in plain least squares.
     """
-    packing, blocks = _Packing(rank + 1), _blocks(table, rank)
-    columns, squares = _start(table, rank, packing), np.nansum(table**2, axis=0)
-    fitted = np.zeros(table.shape)
-    parts = np.split(fitted, np.cumsum([len(block.values) for block in blocks[:-1]], dtype=int))
+    require_memory(48 * table.shape[1] * (rank + 1) ** 2, f"Rank {rank}", "pass a smaller rank")
+    packing, fitted = _Packing(rank + 1), np.zeros(table.shape)
+    solve: Callable[..., None] = partial(_second_moments, packing)
+    if len(table) * rank >= _COMPILED_FACTORS and worth_compiling(len(table) * rank**2 * 2e-6):
+        from commonsvd.kernels.lane_cholesky import second_moments
+
+        solve = second_moments
+    blocks, columns, squares = _blocks(table, fitted, rank), _start(table, rank, packing), np.nansum(table**2, axis=0)
     for iteration in range(1, max_iter + 1):
-        results = ordered_map(partial(_visit, columns, packing), zip(blocks, parts, strict=True))
+        results = ordered_map(partial(_fit_rows, columns, solve), blocks)
         change, *sums = reduce(lambda total, part: list(map(np.add, total, part)), results)
-        if iteration > 2 and change <= tol**2 * table.size * columns.noise.mean():
-            return fitted, iteration, True
+        if iteration > 1 + bool(rank) and change <= tol**2 * table.size * columns.noise.mean():
+            return Fit(fitted, rank, iteration, True)
         columns = _fit_columns(sums, squares, columns, packing)
-    return fitted, max_iter, False
-
-
-def _visit(columns: Columns, packing: _Packing, task: tuple[_Block, np.ndarray]) -> list[np.ndarray]:
-    """Refresh a block's fitted values. Returns their squared change, then the sums that the columns need."""
-    block, fitted = task
-    means, sums = _row_sums(columns, packing, block)
-    values = means @ columns.means.T
-    fitted -= values
-    change = np.vdot(fitted, fitted)
-    fitted[...] = values
-    return [change, *sums]
+        columns.noise = np.maximum(np.minimum(columns.noise, 2 * cooling**iteration), _LEAST_NOISE)
+    return Fit(fitted, rank, max_iter, False)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.sparse import csr_array
 
-from commonsvd.applications.completion.factors import Side, fit_biases, plain_side, residuals
+from commonsvd.applications.completion.factors import Side, fit_biases, plain_side, residuals, rough_svd
 from commonsvd.applications.completion.observations import entry_rows, hold_out, with_values
 from commonsvd.engine.progress import progress
 from commonsvd.linalg.decomposition import svd
@@ -25,7 +25,7 @@ _STEP, _PENALTY, _START_SPREAD = 0.01, 0.12, 0.05
 def _first_pass(matrix: csr_array, rank: int) -> tuple[np.ndarray, np.ndarray, SVD]:
     """The biases, and the truncated SVD of what they leave, with zeros in the gaps."""
     biases = fit_biases(matrix)
-    return *biases, svd(with_values(matrix, residuals(*biases, matrix)), rank, tol=1e-2)
+    return *biases, rough_svd(with_values(matrix, residuals(*biases, matrix)), rank)
 
 
 def fill_and_truncate(matrix: csr_array, rank: int, rng: np.random.Generator) -> Passes:
