@@ -1,0 +1,1 @@
+"""The optimisers: one generator of steps in each file, run by `basis.driver`."""

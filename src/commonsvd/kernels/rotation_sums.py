@@ -1,0 +1,148 @@
+"""One fused read of a set: its coefficients, a penalty on each, and the sums that give the penalty's derivatives.
+
+A few matrices at a time are laid out as (row, matrix, column), with each row padded to whole vectors. Every step is
+then one plain matrix product that stays in the cache.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from commonsvd.kernels.jit import kernel
+from commonsvd.kernels.lanes import ADD, Matrix, Pointer, allocate, drain, lane_count, multiply, read_only
+from commonsvd.kernels.simd import fma, if_greater, maximum, minimum, numbers, shift, splat, total, vectors, width
+
+_BATCH_BYTES = 10 << 10
+
+
+@kernel(forceinline=True)
+def _product(x: Matrix, y: Pointer, out: Pointer, pitches: Any, rows: int, columns: int, inner: int, add: bool) -> None:
+    """out = x·y, where x holds numbers and the rows of y and of out hold `columns` vectors. Tiled as `multiply` is."""
+    (left, row, step), (y_pitch, pitch) = x, pitches
+    for i0 in range(0, rows, 4):
+        i1, i2, i3 = min(i0 + 1, rows - 1), min(i0 + 2, rows - 1), min(i0 + 3, rows - 1)
+        x0, x1, x2, x3 = shift(left, i0 * row), shift(left, i1 * row), shift(left, i2 * row), shift(left, i3 * row)
+        o0, o1, o2, o3 = shift(out, i0 * pitch), shift(out, i1 * pitch), shift(out, i2 * pitch), shift(out, i3 * pitch)
+        for j0 in range(0, columns, 2):
+            j1 = min(j0 + 1, columns - 1)
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(out, 0)
+            for k in range(inner):
+                at, a, b = k * step, y[k * y_pitch + j0], y[k * y_pitch + j1]
+                s0, s1, s2, s3 = splat(out, x0[at]), splat(out, x1[at]), splat(out, x2[at]), splat(out, x3[at])
+                a0, b0, a1, b1 = fma(s0, a, a0), fma(s0, b, b0), fma(s1, a, a1), fma(s1, b, b1)
+                a2, b2, a3, b3 = fma(s2, a, a2), fma(s2, b, b2), fma(s3, a, a3), fma(s3, b, b3)
+            if add:
+                a0, a1, a2, a3 = a0 + o0[j0], a1 + o1[j0], a2 + o2[j0], a3 + o3[j0]
+                b0, b1, b2, b3 = b0 + o0[j1], b1 + o1[j1], b2 + o2[j1], b3 + o3[j1]
+            o0[j0], o1[j0], o2[j0], o3[j0], o0[j1], o1[j1], o2[j1], o3[j1] = a0, a1, a2, a3, b0, b1, b2, b3
+
+
+@kernel(forceinline=True)
+def _quartic(C: Pointer, D: Pointer, weights: Pointer, n: int, count: int, across: int, second: bool) -> float:
+    """Put the first derivative of −w·c⁴ in D; or else the second, and square C. Returns the penalty."""
+    value = splat(C, 0)
+    for i in range(n):
+        row = splat(C, 0)
+        for k in range(count):
+            factor, first = splat(C, weights[k]) * splat(C, -12 if second else -4), (i * count + k) * across
+            for at in range(first, first + across):
+                c = C[at]
+                if second:
+                    C[at], D[at] = c * c, factor * c * c
+                else:
+                    D[at] = d = factor * c * (c * c)
+                    row = fma(d, c, row)
+        value += row
+    return total(value) / 4
+
+
+@kernel(forceinline=True)
+def _huber(C: Pointer, D: Pointer, weights: Pointer, sizes: Any, factors: Pointer, corner: float, second: bool) -> Any:
+    """The same for w·|factor·c|, rounded within `corner` of zero. Returns the rounded penalty and the exact one."""
+    n, count, across = sizes
+    zero, one, steep, half = splat(C, 0), splat(C, 1), splat(C, 1 / corner), splat(C, -corner / 2)
+    smooth = exact = zero
+    for i in range(n):
+        smooth_row = exact_row = zero
+        for k in range(count):
+            weight, first = splat(C, weights[k]), (i * count + k) * across
+            for j in range(across):
+                c, factor = C[first + j], factors[i * across + j]
+                z = c * factor
+                if second:
+                    C[first + j] = c * c
+                    D[first + j] = if_greater(one, abs(z) * steep, weight * steep * factor * factor, zero)
+                else:
+                    slope = maximum(-one, minimum(one, z * steep))
+                    D[first + j] = weight * slope * factor
+                    smooth_row = fma(weight * slope, fma(slope, half, z), smooth_row)
+                    exact_row = fma(weight, abs(z), exact_row)
+        smooth, exact = smooth + smooth_row, exact + exact_row
+    return total(smooth), total(exact)
+
+
+@kernel
+def _sums(
+    A: np.ndarray,
+    weights: np.ndarray,
+    U: np.ndarray,
+    V: np.ndarray,
+    factors: np.ndarray,
+    corner: float,
+    work: np.ndarray,
+    lanes: np.ndarray,
+    right: np.ndarray,
+    left: np.ndarray,
+) -> tuple[float, float]:
+    (length, n, m), batch, across = A.shape, work.shape[1], V.shape[1]
+    C, D = vectors(work), shift(vectors(work), batch * n * across)
+    smooth = exact = 0.0
+    for first in range(0, length, batch):
+        count, w = min(batch, length - first), shift(numbers(weights), first)
+        wide = count * across
+        for k in range(count):
+            matrix = shift(numbers(A), (first + k) * n * m)
+            _product((matrix, m, 1), vectors(V), shift(D, k * across), (across, wide), n, across, m, False)
+        _product((numbers(U), 1, n), D, C, (wide, wide), n, wide, n, False)
+        for order in range(len(left)):
+            if corner > 0:
+                rounded, value = _huber(C, D, w, (n, count, across), vectors(factors), corner, order == 1)
+            else:
+                rounded = value = _quartic(C, D, w, n, count, across, order == 1)
+            smooth, exact = smooth + rounded, exact + value
+            multiply((C, wide, 1), (D, wide, 1), shift(vectors(lanes), order * n * n), n, n, n, wide, ADD)
+            columns, out = (numbers(work), 1, across * width(A)), shift(vectors(right), order * m * across)
+            _product(columns, D, out, (across, across), m, across, n * count, True)
+    drain(vectors(lanes), left.size, numbers(left))
+    return smooth, exact
+
+
+def _padded(matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    rows, columns = matrix.shape
+    array = allocate((rows, -(-columns // lane_count(dtype))), dtype)
+    flat = array.reshape(rows, -1)
+    flat[:, :columns], flat[:, columns:] = matrix, 0
+    return array
+
+
+class RotationSums:
+    """The sums over a chunk for the coefficients C = Uᵀ A V, under −c⁴ or, with a `corner`, under |factor·c|."""
+
+    def __init__(
+        self, U: np.ndarray, V: np.ndarray, dtype: np.dtype, orders: int, corner: float, factors: np.ndarray | None
+    ) -> None:
+        self.U, self.V = np.array(U, dtype, order="C"), _padded(V, dtype)
+        self.factors = self.V if factors is None else _padded(factors, dtype)
+        self.orders, self.corner = orders, float(corner)
+
+    def __call__(self, A: np.ndarray, weights: np.ndarray | None) -> tuple[float, float, np.ndarray, np.ndarray]:
+        """The rounded and the exact penalty; Σ C f′ᵀ and Σ C² f″ᵀ; Σ Cᵀ f′ and Σ C²ᵀ f″."""
+        (length, n, m), across, orders = A.shape, self.V.shape[1], self.orders
+        batch = max(3, _BATCH_BYTES // (n * self.V[0].nbytes)) | 1  # odd, so that rows spread over the cache's sets
+        work, lanes = allocate((2, batch, n * across), A.dtype), allocate((orders, n, n), A.dtype)
+        right, left = allocate((orders, m, across), A.dtype), np.zeros((orders, n, n))
+        lanes.fill(0)
+        right.fill(0)
+        weights = np.ones(length, A.dtype) if weights is None else weights.astype(A.dtype)
+        values = _sums(read_only(A), weights, self.U, self.V, self.factors, self.corner, work, lanes, right, left)
+        return *values, left, right.reshape(orders, m, -1)[:, :, :m].astype(np.float64)
