@@ -4,7 +4,7 @@ A solver is a generator of steps that never stops by itself unless it can go no 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -36,6 +36,8 @@ class Run:
 
     def __post_init__(self) -> None:
         self.point, value, self.gain = next(self.steps)
+        if not math.isfinite(value) or math.isnan(self.gain):
+            raise InputError(f"the objective is {value} at a start, or its gradient is not finite: rescale the set")
         self.history = [value]
 
     def advance(self, tol: float, max_iter: int, noise: float = 0.0) -> "Run":
@@ -52,18 +54,21 @@ class Run:
         return self
 
 
-def best_run(solvers: list[Steps], tol: float, max_iter: int, noise: float) -> Run:
-    """Run each solver until it is nearly done, and finish the best."""
-    best = Run(solvers[0])
-    if len(solvers) > 1:
-        screening = max(tol, _SCREENING), min(max_iter, _SCREENING_STEPS), noise
-        best.advance(*screening)
-        while len(solvers) > 1:
-            run = Run(solvers.pop(1)).advance(*screening)
-            # An earlier start keeps a tie, so that rounding does not choose between equally good optima.
-            if run.history[-1] < best.history[-1] - _SCREENING * abs(best.history[-1]):
-                best = run
-    return best.advance(tol, max_iter, noise)
+def best_run(solvers: Iterable[Steps], tol: float, max_iter: int, noise: float) -> Run:
+    """Run each solver until it is nearly done, and finish the best. Its history opens with the first one's start."""
+    screening = max(tol, _SCREENING), min(max_iter, _SCREENING_STEPS), noise
+    runs = (Run(steps).advance(*screening) for steps in solvers)
+    best = next(runs)
+    first = best.history[0]
+    for run in runs:
+        # An earlier start keeps a tie, so that rounding does not choose between equally good optima.
+        if run.history[-1] < best.history[-1] - _SCREENING * min(
+            abs(best.history[-1]), first - best.history[-1]
+        ) - noise * abs(first):
+            best = run
+    best.advance(tol, max_iter, noise)
+    best.history = [first, *(min(first, value) for value in best.history[1:])]
+    return best
 
 
 def check_seed(random_state: Any) -> np.random.Generator:

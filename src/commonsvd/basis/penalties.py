@@ -121,7 +121,7 @@ class Absolute(_Fused):
 
     factors: np.ndarray
     corner: float = 1.0
-    name, degree, tol = "l1", 1, 1e-7
+    name, degree, tol = "l1", 1, 1e-6
 
     def terms(self, C: Array, curvature: bool) -> Terms:
         factors = like(self.factors, C)

@@ -1,5 +1,6 @@
 """A set, an objective and a geometry, joined into a function that the solvers can call."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,6 +34,10 @@ class Evaluation:
     exact = property(lambda self: self.sums.exact)
 
 
+def energy_along(vectors: np.ndarray, scatter: np.ndarray) -> np.ndarray:
+    return np.maximum(np.vecdot(vectors, scatter @ vectors, axis=0), 0)
+
+
 def _on_chunk(function: Callable[[Array, Any], T], preparation: Preparation, top: float, chunk: Chunk) -> T | None:
     A, weights = preparation(chunk), chunk.weights
     if weights is None:
@@ -54,6 +59,7 @@ class Problem:
     Attributes:
         scatter: L and R at p = 1 in those units, if they are known.
         total_weight: The sum of the weights in those units.
+        count: The number of matrices of positive weight.
     """
 
     source: Source
@@ -64,6 +70,7 @@ class Problem:
     top_weight: float = 1.0
     scatter: Point | None = None
     total_weight: float = 1.0
+    count: int = 0
 
     @property
     def compiled(self) -> bool:
@@ -74,17 +81,33 @@ class Problem:
     def eps(self) -> float:
         return float(np.finfo(self.source.dtype).eps)
 
+    @property
+    def energy(self) -> float:
+        """Σ w ‖A‖² in working units."""
+        return self.total_weight * math.prod(self.rotations.shape)
+
+    @property
+    def work(self) -> int:
+        """The multiplications in one transform of the set."""
+        return self.count * math.prod(self.rotations.shape) * sum(self.rotations.shape)
+
+    @property
+    def side_scatter(self) -> Point:
+        """What measures the energy along U's vectors and V's: L and R, or their mean if U = V."""
+        assert self.scatter is not None
+        return ((self.scatter[0] + self.scatter[1]) / 2,) * 2 if self.rotations.symmetric else self.scatter
+
     def with_penalty(self, penalty: Penalty) -> "Problem":
         return replace(self, penalty=penalty)
 
     def scaled(self, point: Point) -> Point:
         """The factors that give coefficients in working units. Each takes half, so that neither overflows."""
-        half = 2.0 ** (-self.exponent / 2)
+        half = 1.0 if self.penalty.degree is None else 2.0 ** (-self.exponent / 2)
         return point[0] * half, point[1] * half
 
     def reduce(self, function: Callable[[Array, Any], T], merge: Callable[[T, T], T], chunk_bytes: int) -> T:
         """One pass: `function` of the prepared matrices of positive weight, and their weights."""
-        work = partial(_on_chunk, function, self.preparation, self.top_weight)
+        work = partial(_on_chunk, function, self.preparation, 1.0 if self.penalty.degree is None else self.top_weight)
         chunk_bytes = max(chunk_bytes, 8 * sum(side * side for side in self.rotations.shape))
         result = self.source.reduce(work, partial(_merge_present, merge), chunk_bytes=chunk_bytes, check=False)
         assert result is not None
@@ -112,7 +135,7 @@ class Problem:
     @property
     def rounding(self) -> float:
         """The size below which an energy that remains is rounding."""
-        return 0.0 if self.scatter is None or self.penalty.degree != 2 else self.eps * float(self.scatter[0].trace())
+        return self.eps * self.energy if self.penalty.degree == 2 else 0.0
 
     def curvatures(self, at: Evaluation) -> np.ndarray:
         """The second derivative along each angle; or, without the objective's own, a guess at its size."""
@@ -129,14 +152,4 @@ class Problem:
 
     def energies(self, point: Point, side: int) -> np.ndarray:
         """The energy along each vector of one side."""
-        assert self.scatter is not None
-        return np.maximum(np.vecdot(point[side], self.scatter[side] @ point[side], axis=0), 0)
-
-    def load(self) -> tuple[np.ndarray, np.ndarray]:
-        """The prepared matrices and their weights, on the host."""
-
-        def take(A: Array, weights: Any) -> list[tuple[np.ndarray, np.ndarray]]:
-            return [(to_numpy(A), np.ones(len(A)) if weights is None else weights)]
-
-        matrices, weights = zip(*self.reduce(take, list.__add__, 16 * CHUNK_BYTES), strict=True)
-        return np.concatenate(matrices), np.concatenate(weights)
+        return energy_along(point[side], self.side_scatter[side])

@@ -1,1 +1,1 @@
-CLASSES = {"BasisMixture": "estimators.mixture"}
+CLASSES = {"BasisMixture": "estimators.mixture", "RefinedBasis": "basis.refined"}

@@ -1,0 +1,67 @@
+"""Joint diagonalisation of symmetric matrices."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from commonsvd.basis.common import fit_basis
+from commonsvd.basis.recipe import Recipe
+from commonsvd.basis.refined import RefinedBasis
+from commonsvd.basis.refinement import Search
+from commonsvd.basis.starts import first_basis
+from commonsvd.engine.inputs import as_source
+from commonsvd.engine.source import CHUNK_BYTES, Chunk
+from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import namespace, to_numpy
+
+
+def joint_diagonalize(
+    C: Any,
+    weights: Any = None,
+    *,
+    whiten: bool = False,
+    n_starts: int | None = None,
+    tol: float | None = None,
+    max_iter: int = 5000,
+    random_state: Any = 0,
+) -> RefinedBasis:
+    """One orthogonal U that makes every Uᵀ C U as diagonal as it can be. `objective` is the energy left off the diagonal.
+
+    Args:
+        C: Symmetric matrices, (K, n, n), in any form that `csvd` takes.
+        weights: One weight of zero or more for each matrix.
+        whiten: First whiten by the weighted mean, which must be positive definite. `transform` then does so too.
+        n_starts, tol, max_iter, random_state: As for `refine`.
+
+    Example:
+        >>> import commonsvd as cs, numpy as np
+        >>> C = np.array([[[2.0, 1.0], [1.0, 2.0]], [[5.0, -1.0], [-1.0, 5.0]]])
+        >>> np.diagonal(cs.joint_diagonalize(C).transform(C), axis1=1, axis2=2)
+        array([[1., 3.],
+               [6., 4.]])
+    """
+    source = as_source(C, "C") if weights is None else as_source(C, "C").weighted(weights)
+    search = Search("auto", n_starts, tol, max_iter, random_state)
+    if source.item_shape[0] != source.item_shape[1]:
+        raise InputError(
+            "C holds {}×{} matrices: for those, use refine(A, objective='diagonal')".format(*source.item_shape)
+        )
+    source.require_repeatable("Joint diagonalisation")
+    check = partial(_require_symmetric, float(np.finfo(source.dtype).eps) ** 0.5)
+    source.reduce(check, lambda *_: None, chunk_bytes=CHUNK_BYTES // 8)
+    start = fit_basis(source, Recipe(whiten=whiten, symmetric=True))[0]
+    return search.run(source, first_basis(source, start, None, True), "diagonal", True)
+
+
+def _require_symmetric(tolerance: float, chunk: Chunk) -> None:
+    C, xp = chunk.values, namespace(chunk.values)
+    flat, gaps = C.reshape(len(C), -1), (C - C.mT).reshape(len(C), -1)
+    uneven = to_numpy(xp.max(gaps, axis=1) > tolerance * xp.max(abs(flat), axis=1))
+    if uneven.any():
+        k = int(uneven.argmax())
+        i, j = divmod(int(gaps[k].argmax()), C.shape[1])
+        raise InputError(
+            f"{chunk.name}[{chunk.start + k}] is not symmetric: entry ({i}, {j}) is {float(C[k, i, j]):g} and ({j}, {i}) "
+            f"is {float(C[k, j, i]):g}. Symmetrise the set, or use refine(A, objective='diagonal')"
+        )

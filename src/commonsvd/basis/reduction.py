@@ -1,0 +1,91 @@
+"""A set held in memory for Jacobi sweeps: weights folded in, and shortened where the objective allows."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from commonsvd.basis.penalties import OffDiagonal, Quartic
+from commonsvd.basis.problem import Problem
+from commonsvd.basis.rotations import Point
+from commonsvd.engine.source import CHUNK_BYTES
+from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.kernels.products import gram, two_sided
+
+_MOST_HELD = 1 << 24  # numbers
+_WORTH_REDUCING = 1.5  # matrices for each one that a reduced set has
+
+
+@dataclass(frozen=True)
+class Held:
+    """Coefficients in the bases `frame`, whose plain objective plus `constant` is the problem's."""
+
+    matrices: np.ndarray
+    frame: Point
+    constant: float = 0.0
+
+
+def _free_entries(problem: Problem) -> int:
+    n, m = problem.rotations.shape
+    return n * (n + 1) // 2 if problem.rotations.symmetric else n * m
+
+
+def _reduces(problem: Problem) -> bool:
+    return isinstance(problem.penalty, OffDiagonal) and problem.count > _WORTH_REDUCING * _free_entries(problem)
+
+
+def can_hold(problem: Problem) -> bool:
+    """Whether sweeps exist for this objective, and its set is small enough once reduced."""
+    count = _free_entries(problem) if _reduces(problem) else problem.count
+    exists = isinstance(problem.penalty, OffDiagonal if problem.rotations.symmetric else OffDiagonal | Quartic)
+    return exists and count * math.prod(problem.rotations.shape) <= _MOST_HELD
+
+
+def _coefficients(factors: Point, degree: Any, symmetric: bool, A: Array, weights: Any) -> tuple[Array, float]:
+    """Weighted coefficients in float64. Under U = V, without the parts that no rotation changes; and their energy."""
+    C = two_sided(factors[0], like(A, A, np.float64), factors[1])
+    if weights is not None:
+        C *= like(weights ** (1 / degree), C)[:, None, None]
+    if not symmetric:
+        return C, 0.0
+    skew = C - C.mT
+    skew *= 0.5
+    C -= skew
+    diagonals = C.reshape(len(C), -1)[:, :: C.shape[1] + 1]
+    diagonals -= diagonals.mean(1)[:, None]
+    return C, float(skew.reshape(-1) @ skew.reshape(-1))
+
+
+def _part(coefficients: Any, entries: np.ndarray | None, A: Array, weights: Any) -> tuple[Any, float]:
+    C, constant = coefficients(A, weights)
+    if entries is None:
+        return [to_numpy(C)], constant
+    return gram(C.reshape(len(C), -1)[:, like(entries, C, np.int64)]), constant
+
+
+def hold(problem: Problem, frame: Point) -> Held:
+    """One pass. Off-diagonal energy depends on the set only through the Gram matrix of its entries, so any other set
+    with that Gram matrix will do, and one has no more matrices than there are entries."""
+    (n, m), symmetric = problem.rotations.shape, problem.rotations.symmetric
+    kept = np.tri(n, dtype=bool) if symmetric else np.ones((n, m), bool)
+    entries = np.flatnonzero(kept) if _reduces(problem) else None
+    work = partial(_part, partial(_coefficients, problem.scaled(frame), problem.penalty.degree, symmetric), entries)
+    chunk_bytes = CHUNK_BYTES // 8 if entries is None else max(CHUNK_BYTES // 8, 4 * len(entries) ** 2)
+    joined, constant = problem.reduce(work, lambda a, b: (a[0] + b[0], a[1] + b[1]), chunk_bytes)
+    if entries is None:
+        return Held(np.concatenate(joined), frame, constant)
+    rows = _root(joined)
+    places = np.cumsum(kept).reshape(n, m) - 1
+    return Held(rows.take(np.where(kept, places, places.T) if symmetric else places, axis=1), frame, constant)
+
+
+def _root(matrix: np.ndarray) -> np.ndarray:
+    """Rows X with Xᵀ X = matrix, to rounding relative to each entry's own size."""
+    from scipy.linalg.lapack import dpstrf
+
+    scale = np.sqrt(matrix.diagonal())
+    divisor = np.where(scale > 0, scale, 1)
+    factor, order, rank, _ = dpstrf(matrix / divisor / divisor[:, None])
+    return np.triu(factor)[: max(rank, 1), np.argsort(order)] * scale

@@ -1,0 +1,184 @@
+"""Direct optimisation of a common basis."""
+
+import math
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from commonsvd.basis.driver import Run, Steps, best_run, check_seed
+from commonsvd.basis.objectives import Objective, check_objective
+from commonsvd.basis.penalties import Quartic
+from commonsvd.basis.problem import Problem, energy_along
+from commonsvd.basis.recipe import Rank
+from commonsvd.basis.reduction import can_hold, hold
+from commonsvd.basis.refined import RefinedBasis, in_data_units, largest_first
+from commonsvd.basis.result import Basis
+from commonsvd.basis.rotations import Point
+from commonsvd.basis.solvers.alternation import alternating_eigenvectors
+from commonsvd.basis.solvers.descent import gradient_descent
+from commonsvd.basis.solvers.jacobi import jacobi_sweeps
+from commonsvd.basis.solvers.polar import polar_steps
+from commonsvd.basis.solvers.quasi_newton import quasi_newton
+from commonsvd.basis.solvers.smoothing import sharpening_stages
+from commonsvd.basis.spectrum import with_stable_signs
+from commonsvd.basis.starts import first_basis, pose
+from commonsvd.engine.checks import check_choice, check_count, check_positive
+from commonsvd.engine.inputs import as_source
+from commonsvd.engine.source import Source
+from commonsvd.engine.threads import single_blas
+from commonsvd.errors import ConvergenceWarning, InputError
+
+_SOLVERS: dict[str, Callable[[Problem, Point], Steps]] = {
+    "lbfgs": quasi_newton,
+    "polar": polar_steps,
+    "alternating": alternating_eigenvectors,
+    "gradient": gradient_descent,
+}
+METHODS = ("auto", "jacobi", *_SOLVERS)
+_SMALL = 1e6  # multiplications in one transform of the set, summed over the starts
+_THREADED_BLAS_SIDE = 200
+
+
+def refine(
+    A: Any,
+    start: Any = None,
+    *,
+    objective: Any = "l4",
+    weights: Any = None,
+    symmetric: bool = False,
+    rank: Rank = None,
+    method: str = "auto",
+    n_starts: int | None = None,
+    tol: float | None = None,
+    max_iter: int = 5000,
+    random_state: Any = 0,
+) -> RefinedBasis:
+    """Minimise an objective of the coefficients Uᵀ A V over orthogonal U and V. The result is never worse than its start.
+
+    Args:
+        A: The set, as for `csvd`. It must be readable more than once.
+        start: None for the common SVD, "identity", a `Basis`, a pair (U, V), or one matrix for both. A basis's
+            centring and whitening are kept. A truncated one is turned within its span, except under "energy".
+        objective: "l4" is −Σ w c⁴, "l1" is Σ w |c|, "diagonal" is the energy off the diagonal, and "energy" is minus
+            the energy kept at the rank. Or your own: an `Objective`, a pair (f, f′), or f of each coefficient.
+        weights: One weight of zero or more for each matrix.
+        symmetric: Keep U = V.
+        rank: How many vectors of the start to keep, as for `csvd`.
+        method: "auto" picks among "lbfgs", "polar" (for "l4"), "jacobi" (for "l4" and "diagonal") and "alternating"
+            (for "energy"). "gradient" is the paper's gradient descent.
+        n_starts: How many starts to try; all but the first are random. By default a given start runs alone, and a
+            small problem without one gets up to 40.
+        tol: Stop when about this share of the objective is left to gain. By default 1e-11, or 1e-6 for "l1".
+        max_iter: The most iterations. Reaching it gives a `ConvergenceWarning`.
+        random_state: The seed of the random starts.
+
+    Example:
+        >>> import commonsvd as cs, numpy as np
+        >>> basis = cs.refine([[[1.0, 1.0], [1.0, 1.0]], [[1.0, -1.0], [-1.0, 1.0]]])
+        >>> round(basis.objective, 6), basis.converged
+        (-32.0, True)
+    """
+    source = as_source(A) if weights is None else as_source(A).weighted(weights)
+    search = Search(method, 1 if n_starts is None and start is not None else n_starts, tol, max_iter, random_state)
+    objective = check_objective(objective)
+    source.require_repeatable("Refinement")
+    return search.run(source, first_basis(source, start, rank, symmetric), objective, symmetric)
+
+
+@dataclass(frozen=True)
+class Search:
+    """How to look for the optimum. The fields are `refine`'s arguments."""
+
+    method: str
+    n_starts: int | None
+    tol: float | None
+    max_iter: int
+    random_state: Any
+
+    def __post_init__(self) -> None:
+        check_choice(self.method, "method", METHODS)
+        check_count(self.max_iter, "max_iter")
+        check_count(1 if self.n_starts is None else self.n_starts, "n_starts")
+        check_positive(1 if self.tol is None else self.tol, "tol")
+
+    def run(self, source: Source, first: Basis, objective: str | Objective, symmetric: bool) -> RefinedBasis:
+        # Products of small matrices gain nothing from BLAS's threads, which then spin against the pool's.
+        with single_blas() if max(first.shape) < _THREADED_BLAS_SIDE else nullcontext():
+            problem, point, spans = pose(source, first, objective, symmetric)
+            method = _method(problem, self.method)
+            tol = self.tol or max(problem.penalty.tol, problem.eps**1.4)
+            run = self._best(problem, point, method, tol)
+        status = "converged" if run.gain <= tol else "stalled" if run.stalled else "max_iter"
+        if status != "converged":
+            warnings.warn(_unfinished(run, tol), ConvergenceWarning, stacklevel=3)
+        return _result(source, first, problem, spans, run, method, status)
+
+    def _best(self, problem: Problem, point: Point, method: str, tol: float) -> Run:
+        count = self.n_starts or max(1, min(40 if method == "jacobi" else 6, int(_SMALL / problem.work)))
+        rng, starts = check_seed(self.random_state), [point]
+        if count > 2 and method == "lbfgs" and problem.penalty.name == "l1":
+            quartic = problem.with_penalty(Quartic())  # it is quick to search widely, and its optima are sparse too
+            starts.append(
+                Search("auto", None, None, 100, rng)._best(quartic, point, _method(quartic, "auto"), 1e-4).point
+            )
+        if count > 1:
+            starts += problem.rotations.random(rng, count - len(starts))
+        if method == "jacobi":
+            solver: Any = partial(jacobi_sweeps, problem, hold(problem, point))
+        else:
+            sharpened = method == "lbfgs" and problem.penalty.name == "l1"
+            solver = partial(sharpening_stages if sharpened else _SOLVERS[method], problem)
+        return best_run(map(solver, starts), tol, self.max_iter, 8 * problem.eps)
+
+
+def _method(problem: Problem, asked: str) -> str:
+    """The solver. It depends on the problem's size alone, so that every back end takes the same path."""
+    name = problem.penalty.name
+    suitable = ["jacobi"] * can_hold(problem) + ["polar"] * (name == "l4")
+    suitable += ["alternating"] * (name == "energy" and not problem.rotations.symmetric) + ["lbfgs", "gradient"]
+    if asked == "auto":
+        return "polar" if name == "l4" and problem.work > _SMALL / 2 else suitable[0]
+    if asked not in suitable:
+        raise InputError(f"method {asked!r} does not suit this objective and set: choose one of {', '.join(suitable)}")
+    return asked
+
+
+def _unfinished(run: Run, tol: float) -> str:
+    where = f"after {len(run.history) - 1} iterations"
+    if run.stalled:
+        return f"no step along the gradient lowered the objective {where} (tol {tol:g}): test it with check_gradient"
+    last = (run.history[-2] - run.history[-1]) / (abs(run.history[-1]) or 1)
+    return f"not converged {where}: the last gained {last:.1e} of the objective, and tol is {tol:g}. Raise max_iter"
+
+
+def _result(
+    source: Source, first: Basis, problem: Problem, spans: Point | None, run: Run, method: str, status: str
+) -> RefinedBasis:
+    penalty, log_weight = problem.penalty, math.log2(problem.top_weight)
+    own = penalty.degree is None  # then the order and the signs may matter, so they are left alone
+    point = run.point if own else largest_first(problem, run.point)
+    U, V = point if spans is None else (spans[0] @ point[0], spans[1] @ point[1])
+    U, V = (U, V) if own else with_stable_signs(U, V)
+    history = np.array(run.history) - (problem.energy if penalty.name == "energy" else 0)
+    energies = map(energy_along, point, problem.side_scatter)
+    with np.errstate(over="ignore"):
+        left, right = (source.result(in_data_units(side, 2 * problem.exponent + log_weight)) for side in energies)
+    return RefinedBasis(
+        U=source.result(U.copy()),
+        V=source.result(V.copy()),
+        left_values=left,
+        right_values=right,
+        mean=first.mean,
+        whitening=first.whitening,
+        objective_name=penalty.name,
+        method=method,
+        history=history
+        if penalty.degree is None
+        else in_data_units(history, penalty.degree * problem.exponent + log_weight),
+        status=status,
+    )
