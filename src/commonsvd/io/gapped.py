@@ -56,11 +56,9 @@ def read_gapped(path: Path, output: Path | None, *, columns: Any = None, **optio
         return Gapped(loaded.values, loaded.notes, loaded)
     whole = read_table(path, **options)
     names = list(whole.columns)
-    if columns is not None:
-        chosen = [names[index] for index in choose_columns(names, columns, path)]
-    else:
-        usable = whole.dropna(axis=1, how="all").select_dtypes("number").columns
-        chosen = [name for name in usable if name in (loaded.column_names or names)]
+    wanted = [names[index] for index in choose_columns(names, columns, path)] if columns else loaded.column_names
+    usable = set(whole.dropna(axis=1, how="all").select_dtypes("number").columns)
+    chosen = [name for name in wanted or names if name in usable]
     kept = [repr(name) for name in names if name not in chosen]
     notes = whole.attrs["notes"] + [f"not used or filled: column {listing(kept)}"] * bool(kept)
     return Gapped(whole[chosen], notes, loaded, whole)

@@ -8,7 +8,7 @@ import numpy as np
 from commonsvd.kernels.jit import kernel
 from commonsvd.kernels.lane_cholesky import back_substitute, factor
 from commonsvd.kernels.lanes import ADD_LOWER, Pointer, allocate, multiply
-from commonsvd.kernels.simd import fma, gather, numbers, scatter, shift, splat, vectors, width
+from commonsvd.kernels.simd import fma, gather, numbers, prefetch, scatter, shift, splat, vectors, width
 
 _DEPTH = 24  # entries of each row that are gathered at a time
 
@@ -18,22 +18,29 @@ def _gather_entries(
     tile: Pointer, size: int, indices: Pointer, values: Pointer, count: int, depth: int, design: Pointer
 ) -> None:
     """Put `count` entries into one lane as (regressors, target), and then zeros up to `depth`."""
-    lanes = width(tile)
+    lanes, stride = width(tile), (size + 1) | 1
     for step in range(count):
-        source, target = shift(design, indices[step] * (size + 2)), shift(tile, step * (size + 1) * lanes)
+        source, target = shift(design, indices[step] * (size + 2)), shift(tile, step * stride * lanes)
         for a in range(size):
             target[a * lanes] = source[a]
         target[size * lanes] = source[size] * values[step] - source[size + 1]
-    for index in range(count * (size + 1), depth * (size + 1)):
+    for index in range(count * stride, depth * stride):
         tile[index * lanes] = 0
 
 
 @kernel
 def _sum_products(
-    indptr: Pointer, last: int, indices: Pointer, values: Pointer, design: Pointer, tile: np.ndarray, gram: Pointer
+    indptr: Pointer,
+    last: int,
+    indices: Pointer,
+    values: Pointer,
+    design: Pointer,
+    tile: np.ndarray,
+    gram: Pointer,
+    pitch: int,
 ) -> None:
     """For rows 0…last, the lower triangle of the Gram matrix of (regressors, target)."""
-    pitch, longest = tile.shape[1], 0
+    longest = 0
     for index in range(pitch * pitch):
         gram[index] = splat(gram, 0)
     for lane in range(last + 1):
@@ -46,7 +53,10 @@ def _sum_products(
             _gather_entries(
                 shift(numbers(tile), lane), pitch - 1, shift(indices, first), shift(values, first), count, depth, design
             )
-        entries = (vectors(tile), 1, pitch)
+            for ahead in range(first + depth, min(first + 2 * depth, indptr[lane + 1])):
+                for a in range(0, pitch + 16, 16):
+                    prefetch(shift(design, indices[ahead] * (pitch + 1) + a))
+        entries = (vectors(tile), 1, pitch | 1)  # an odd stride spreads them over the cache's sets
         multiply(entries, entries, gram, pitch, pitch, pitch, depth, ADD_LOWER)
 
 
@@ -67,7 +77,14 @@ def _solve_rows(
         last = min(width(design), count - start) - 1
         mean, spread = shift(numbers(means), start * size), shift(numbers(spreads), start * size)
         _sum_products(
-            shift(numbers(indptr), start), last, numbers(indices), numbers(values), numbers(design), tile, gram
+            shift(numbers(indptr), start),
+            last,
+            numbers(indices),
+            numbers(values),
+            numbers(design),
+            tile,
+            gram,
+            size + 1,
         )
         weight = gather(shift(numbers(precision), start), 1, last)
         for index in range((size + 1) * (size + 1)):
@@ -101,6 +118,6 @@ def row_posteriors(
     indptr, indices, values = matrix
     matrix = np.require(indptr, np.int64, "C"), np.require(indices, np.int32, "C"), np.require(values, single, "C")
     results = prior.astype(single, "C"), normals.astype(single, "C"), np.empty(len(prior), single)
-    work = allocate((_DEPTH, pitch), single, 0), allocate((pitch, pitch), single)
+    work = allocate((_DEPTH, pitch | 1), single, 0), allocate((pitch, pitch), single)
     _solve_rows(matrix, np.require(design, single, "C"), np.require(precision, single, "C"), results, *work)
     return results

@@ -104,7 +104,7 @@ class _Chain:
             return float(np.sum(error / self.noise[run])), self._moments(run)
 
         errors, moments = zip(*parallel_map(work, self.tasks), strict=True)
-        self.moments = sum(moments)
+        self.moments = np.sum(moments, axis=0)
         return max(LEAST_NOISE, (0.5 + level * sum(errors) / 2) / self.rng.standard_gamma(1 + self.matrix.nnz / 2))
 
 

@@ -80,7 +80,7 @@ class MatrixCompletion(BaseEstimator):
         history = last_ratings(rows, places, values, (len(users.values), len(items.values)))
         del rows, places
         self.scaling_, self.user_side_, self.item_side_, self.n_iter_ = self._factorise(history)
-        vars(self).pop("ranking_", None)
+        self.__dict__.pop("ranking_", None)
         self._remember(users, items, history, len(values) - history.nnz)
         return self
 
@@ -105,7 +105,7 @@ class MatrixCompletion(BaseEstimator):
     def _remember(self, users: Ids, items: Ids, history: csr_array, repeats: int) -> None:
         self.users_, self.items_, self.history_, self.n_repeats_ = users.values, items.values, history, repeats
         self._ids = users, items
-        vars(self).pop("_popularity", None)
+        self.__dict__.pop("_popularity", None)
         if repeats:
             message = f"{repeats} of the ratings repeat a pair of user and item: the last of each counts"
             warnings.warn(message, UserWarning, stacklevel=3)
@@ -210,8 +210,12 @@ class MatrixCompletion(BaseEstimator):
         columns, values = check_ratings(pairs, ratings)
         (users, rows), (items, places) = (ids.extended(column) for ids, column in zip(self._ids, columns, strict=True))
         old = self.history_.tocoo()
-        entries = map(np.concatenate, zip((*old.coords, old.data), (rows, places, values), strict=True))
-        history = last_ratings(*entries, (len(users.values), len(items.values))).astype(old.dtype)  # type: ignore[call-arg]
+        history = last_ratings(
+            np.append(old.row, rows),
+            np.append(old.col, places),
+            np.append(old.data, values.astype(old.dtype)),
+            (len(users.values), len(items.values)),
+        )
         changed = np.unique(rows)
         own = history[changed]
         own.data = self.scaling_.standardise(own.data)
@@ -221,7 +225,8 @@ class MatrixCompletion(BaseEstimator):
         folded = factors.fold_in(self.user_side_, item_side, np.diff(self.history_.indptr), own)
         for name, part in vars(folded).items():
             getattr(user_side, name)[changed] = part
-        self.user_side_, self.item_side_ = user_side, item_side
+        # The ranking is settled now, so that it does not depend on whether `recommend` was called before.
+        self.user_side_, self.item_side_, self.ranking_ = user_side, item_side, self.ranking_
         self._remember(users, items, history, old.nnz + len(values) - history.nnz)
         return self
 

@@ -126,7 +126,7 @@ def _start(table: np.ndarray, rank: int, packing: _Packing) -> Columns:
 
 
 def fit_table(table: np.ndarray, rank: int, tol: float, max_iter: int, cooling: float = 1) -> Fit:
-    """Iterate until the values change by less than `tol` of the noise.
+    """Iterate until the values change by less than `tol` of the noise, and the noise no longer falls fast.
 
     A `cooling` below one forces the noise down by that factor each time, which ends in plain least squares.
     """
@@ -138,10 +138,12 @@ def fit_table(table: np.ndarray, rank: int, tol: float, max_iter: int, cooling: 
 
         solve = second_moments
     blocks, columns, squares = _blocks(table, fitted, rank), _start(table, rank, packing), np.nansum(table**2, axis=0)
+    noise = np.inf
     for iteration in range(1, max_iter + 1):
         results = ordered_map(partial(_fit_rows, columns, solve), blocks)
         change, *sums = reduce(lambda total, part: list(map(np.add, total, part)), results)
-        if iteration > 1 + bool(rank) and change <= tol**2 * table.size * columns.noise.mean():
+        noise, before = columns.noise.mean(), noise
+        if iteration > 1 + bool(rank) and change <= tol**2 * table.size * noise and noise > 0.8 * before:
             return Fit(fitted, rank, iteration, True)
         columns = _fit_columns(sums, squares, columns, packing)
         columns.noise = np.maximum(np.minimum(columns.noise, 2 * cooling**iteration), _LEAST_NOISE)
