@@ -10,15 +10,17 @@ from commonsvd.engine.checks import require_finite
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, is_tensor, like, to_numpy
-from commonsvd.linalg.dense import double
-from commonsvd.linalg.kernel_pca.functions import DEVICE_TILE, TILE, Expansion, Kernel, is_long_job
+from commonsvd.linalg.dense import double, epsilon
+from commonsvd.linalg.kernel_pca.functions import DEVICE_TILE, TILE, Expansion, Kernel, is_long_job, reach
 from commonsvd.linalg.kernel_pca.tiles import KernelMatrix
 from commonsvd.linalg.lanczos import Eigenpairs, top_eigenpairs
+from commonsvd.linalg.operators import exact_products
 from commonsvd.linalg.truncated import Stopping
 
 SAMPLE_ROWS = 20_000
 _PIVOT_FLOOR = 1e-11  # of k(x, x): a row this near the span adds only rounding
-_SAFETY = 1.5  # on an error that is estimated from a sample
+_SINGLE_LANDMARKS = 1000  # fewer are fast enough in double precision
+_SAFETY = 1.2  # on an error that is estimated from a sample
 
 
 class Landmarks:
@@ -39,7 +41,7 @@ class Landmarks:
         from scipy.linalg.lapack import dpstrf, dtrtri
 
         while (room := min(total - len(self.rows), 512)) > 0:
-            offered = self.pool[self.generator.permutation(len(self.pool))[: 3 * room + 500]]
+            offered = self.pool[self.generator.permutation(len(self.pool))[: 2 * room + 200]]
             features, diagonal = self.features(offered), self.kernel.diagonal(offered)
             distances = diagonal - np.vecdot(features, features)
             outside = np.flatnonzero(distances > _PIVOT_FLOOR * np.maximum(diagonal, np.median(diagonal)))
@@ -58,9 +60,17 @@ class Landmarks:
             self.rows = np.concatenate([self.rows, offered[drawn[order]]])
         return True
 
-    def covariance_times(self, source: Source, block: np.ndarray) -> np.ndarray:
+    def _allows_single(self, tol: float) -> bool:
+        """Whether kernel values in single precision, magnified by the whitening, stay well within the tolerance."""
+        if self.kernel.name != "rbf" or len(self.rows) < _SINGLE_LANDMARKS:
+            return False
+        noise = epsilon(np.float32) * reach(self.kernel.lift(self.rows))
+        return noise * float(self.whitening.diagonal().max()) < 3 * tol
+
+    def covariance_times(self, source: Source, block: np.ndarray, single: bool) -> np.ndarray:
         """The centred features' scatter matrix times a block, in one pass."""
         kernel, centres, coefficients = self.kernel, self.kernel.lift(self.rows, right=True), self.whitening @ block
+        centres = centres.astype(np.float32) if single else centres
         compiled = is_long_job(20 * (source.length or 0) * len(centres))
 
         def sums(chunk: Chunk) -> np.ndarray:
@@ -71,8 +81,9 @@ class Landmarks:
         return self.whitening.T @ (total[:, :-1] - np.outer(means, total[:, -1] @ coefficients))
 
     def eigenpairs(self, source: Source, count: int, stopping: Stopping, start: np.ndarray | None) -> Eigenpairs:
+        single = self._allows_single(stopping.tol)
         return top_eigenpairs(
-            lambda block: self.covariance_times(source, block), len(self.rows), min(count, len(self.rows)),
+            lambda block: self.covariance_times(source, block, single), len(self.rows), min(count, len(self.rows)),
             tol=stopping.tol, max_iter=stopping.max_iter, random_state=self.generator, start=start, warn=False,
             pooled=True,
         )  # fmt: skip
@@ -83,17 +94,17 @@ class Landmarks:
 
 def _products(kernel: Kernel, chunk: Chunk, centres: Array, coefficients: Array, compiled: bool) -> np.ndarray:
     """Kᵀ W [K C, 1] for a chunk's rows, a few at a time so that K stays in cache."""
-    lifted = kernel.lift(chunk.values)
+    lifted = exact_products(like(kernel.lift(chunk.values), chunk.values, centres.dtype))
     centres, total = like(centres, lifted), 0
     coefficients = like(np.c_[coefficients, np.zeros(len(centres))], lifted)
     weights = None if chunk.weights is None else like(chunk.weights[:, None], lifted)
-    step = max(256, (DEVICE_TILE if is_tensor(lifted) else TILE) ** 2 // len(centres))
+    step = max(128, (DEVICE_TILE if is_tensor(lifted) else TILE) ** 2 // len(centres))
     for at in range(0, len(lifted), step):
         values = kernel.between(lifted[at : at + step], centres, compiled)
         scores = values @ coefficients
         scores[:, -1] = 1
         total += (scores if weights is None else scores * weights[at : at + step]).mT @ values
-    return to_numpy(total).T
+    return to_numpy(double(total)).T
 
 
 def take_rows(source: Source, chosen: np.ndarray) -> np.ndarray:
@@ -125,14 +136,14 @@ def choose_landmarks(kernel: Kernel, source: Source, count: int, stopping: Stopp
     pooled, sampled = (np.flatnonzero(generator.random(len(sizes)) < chances) for _ in range(2))
     landmarks, rows = Landmarks(kernel, take_rows(source, pooled), generator), take_rows(source, sampled)
     sample, exact = as_source(rows, "X", 2).weighted(1 / chances[sampled]), KernelMatrix(kernel, rows)
-    most, total = max(math.isqrt(int(memory) // 32), 2 * count), max(256, 4 * count)
+    most, total = max(math.isqrt(int(memory) // 24), 2 * count), max(256, 4 * count)
     while True:
         more = landmarks.grow(min(total, most))
         pairs = landmarks.eigenpairs(sample, count + 5, replace(stopping, tol=math.sqrt(stopping.tol) / 30), None)
         error = _SAFETY * _shortfall(landmarks.expansion(pairs.vectors[:, :count]), sample, exact, pairs.values[:count])
         if error <= stopping.tol or total >= most or not more:
             return Trial(landmarks, pairs.vectors, error)
-        total = int(total * min(2.0, max(1.25, math.sqrt(error / stopping.tol))))
+        total = int(total * min(4.0, max(1.25, 1.1 * math.sqrt(error / stopping.tol))))
 
 
 def _shortfall(expansion: Expansion, sample: Source, exact: KernelMatrix, values: np.ndarray) -> float:
