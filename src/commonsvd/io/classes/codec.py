@@ -1,1 +1,1 @@
-CLASSES = {"BlockCodec": "applications.codec.block_codec"}
+CLASSES = {"BlockCodec": "applications.codec.block_codec", "CodecModel": "applications.codec.model"}

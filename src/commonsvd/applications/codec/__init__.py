@@ -1,0 +1,1 @@
+"""An image codec whose block transforms are learned."""

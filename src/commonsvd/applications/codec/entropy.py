@@ -1,0 +1,88 @@
+"""Symbols to bits and back, with constriction's ANS coder.
+
+Labels go a wave at a time and values a position at a time, so that each call to the coder handles many symbols.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from constriction import stream
+
+from commonsvd.applications.codec.container import damaged
+from commonsvd.applications.codec.layout import Layout, Symbols
+from commonsvd.applications.codec.model import TOKEN_STARTS, TOKEN_WIDTHS, CodecModel, tokens_of
+from commonsvd.kernels import block_rates
+from commonsvd.kernels.block_rates import FACTS, HISTORY, LARGEST_SIZE, LEVELS
+
+_ANY_ODDS = stream.model.Categorical(perfect=False)
+_PLAIN = stream.model.Uniform()
+
+
+def history_of(symbols: Symbols) -> np.ndarray:
+    history = np.zeros((len(symbols.values), HISTORY), np.int16)
+    block_rates.start_history(symbols.labels, symbols.neighbours, 0, history)
+    history[:, FACTS : FACTS + 64] = np.minimum(np.abs(symbols.values), LARGEST_SIZE)
+    return history
+
+
+def positions(model: CodecModel, symbols: Symbols, history: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """For each position: the blocks that have a value there, sorted by table, and how many each table has."""
+    for position in range(symbols.labels[1, :-1].max()):
+        blocks, counts = np.empty(len(history), np.int64), np.zeros(2 * LEVELS, np.int64)
+        block_rates.sort_by_context(
+            position, symbols.labels, history, model.history_weights, model.size_gains, blocks, counts
+        )
+        yield position, blocks[: counts.sum()], counts
+
+
+def _label_runs(model: CodecModel, layout: Layout, symbols: Symbols) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Views of the labels in coding order, each with its odds given the labels before it."""
+    stages = [(0, model.class_scores), (1, model.end_scores)][model.classes == 1 :]
+    for start, stop in layout.waves:
+        for stage, scores in stages:
+            odds = np.empty((stop - start, scores.shape[2]))
+            block_rates.label_odds(stage, symbols.labels, symbols.neighbours, start, scores, odds)
+            yield symbols.labels[stage, start:stop], odds
+
+
+def _tables(model: CodecModel, counts: np.ndarray) -> list[tuple[Any, int]]:
+    return [(table, count) for table, count in zip(model.tables, counts.tolist(), strict=True) if count]
+
+
+def write(model: CodecModel, layout: Layout, symbols: Symbols) -> bytes:
+    calls: list[tuple[Any, ...]] = [(run, _ANY_ODDS, odds) for run, odds in _label_runs(model, layout, symbols)]
+    for position, blocks, counts in positions(model, symbols, history_of(symbols)):
+        values = symbols.values[blocks, position]
+        tokens, start = tokens_of(np.abs(values)), 0
+        for table, count in _tables(model, counts):
+            calls.append((tokens[start : start + count], table))
+            start += count
+        values, tokens = values[tokens > 0], tokens[tokens > 0]
+        calls.append((2 * (np.abs(values) - TOKEN_STARTS[tokens]) + (values < 0), _PLAIN, 2 * TOKEN_WIDTHS[tokens]))
+    coder = stream.stack.AnsCoder()
+    for call in reversed(calls):  # a stack: the last in is the first out
+        coder.encode_reverse(*call)
+    return coder.get_compressed().astype("<u4").tobytes()
+
+
+def read(model: CodecModel, layout: Layout, data: bytes) -> Symbols:
+    """The inverse of `write`. Any bits decode to symbols within range, so the kernels need no checks."""
+    if data.endswith(bytes(4)):
+        raise damaged("its bits end in an empty word")
+    coder = stream.stack.AnsCoder(np.frombuffer(data, "<u4").astype(np.uint32))
+    symbols = Symbols.blank(layout.neighbours, model.classes)
+    for run, odds in _label_runs(model, layout, symbols):
+        run[:] = coder.decode(_ANY_ODDS, odds)
+    history = history_of(symbols)
+    for position, blocks, counts in positions(model, symbols, history):
+        tokens = np.concatenate([coder.decode(table, count) for table, count in _tables(model, counts)])
+        used = np.flatnonzero(tokens)
+        blocks, tokens = blocks[used], tokens[used]
+        plain = coder.decode(_PLAIN, 2 * TOKEN_WIDTHS[tokens])
+        sizes = TOKEN_STARTS[tokens] + (plain >> 1)
+        symbols.values[blocks, position] = np.where(plain & 1, -sizes, sizes)
+        history[blocks, FACTS + position] = np.minimum(sizes, LARGEST_SIZE)
+    if not coder.is_empty():
+        raise damaged("its bits do not end where its blocks do")
+    return symbols

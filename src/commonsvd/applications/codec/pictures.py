@@ -1,0 +1,117 @@
+"""Images as the codec takes them, and as planes: centred, in steps, with colours decorrelated."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from commonsvd.applications.codec.container import DTYPES, HIGHEST, LOWEST, WIDEST, Header, check_size
+from commonsvd.engine.checks import as_numbers, require_finite
+from commonsvd.errors import InputError
+
+# Orthonormal, so that an error in the planes is the same error in red, green and blue.
+_COLOURS = (np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])).astype(np.float32)
+_CONVERT = "convert it to uint8 or uint16, for example with skimage.util.img_as_ubyte"
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """A checked image and the range of its values."""
+
+    pixels: np.ndarray
+    low: int
+    span: int
+
+    @property
+    def peak(self) -> int:
+        """The white of PSNR: 255 for 8 bits and 65535 for 16. Wider types count as the one that holds their values."""
+        size = self.pixels.dtype.itemsize
+        return 255 if size == 1 or (size > 2 and self.low >= 0 and self.low + self.span < 256) else 65535
+
+    @property
+    def depth_factor(self) -> float:
+        """What turns a step that suits 8 bits into one that suits this image."""
+        return max(1, self.span / 255)
+
+    @cached_property
+    def signature(self) -> int:
+        """A hash of the picture, whatever its dtype and brightness."""
+        levels = np.subtract(self.pixels, self.low, dtype=np.int32, casting="unsafe", order="C").astype("<u2")
+        return int.from_bytes(hashlib.sha256(levels.data).digest()[:7])
+
+    def header(self, step: float) -> Header:
+        return Header(self.pixels.shape, self.pixels.dtype.newbyteorder("="), self.low, self.span, step)
+
+
+def as_picture(image: Any, name: str = "image") -> Picture:
+    pixels = as_numbers(image, name)
+    if pixels.ndim not in (2, 3) or not pixels.size or math.prod(pixels.shape[2:]) > 4:
+        raise InputError(f"{name} has shape {pixels.shape}: pass (rows, columns) or (rows, columns, 1 to 4 channels)")
+    if pixels.dtype.newbyteorder("=") not in DTYPES:
+        raise InputError(f"{name} holds {pixels.dtype} values: {_CONVERT}")
+    check_size(pixels.shape, pixels.dtype, name)
+    if pixels.dtype.kind == "f":
+        require_finite(pixels, name)
+        if (pixels != np.rint(pixels)).any():
+            raise InputError(f"{name} holds fractions, and the codec takes whole grey levels: {_CONVERT}")
+    low, high = int(pixels.min()), int(pixels.max())
+    if low < LOWEST or high > HIGHEST or high - low > WIDEST:
+        raise InputError(f"{name} runs from {low:g} to {high:g}, which is more than 16 bits hold: {_CONVERT}")
+    return Picture(pixels, low, high - low)
+
+
+def as_pictures(images: Any, name: str = "images") -> list[Picture]:
+    """Several images, or one. A 3-D array is one image if its last axis could be channels."""
+    shape = getattr(images, "shape", ())
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4):
+        return [as_picture(images, name)]
+    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
+        raise InputError(f"{name} is a {type(images).__name__}: pass a list of arrays, such as commonsvd.read returns")
+    if not (pictures := [as_picture(image, f"{name}[{k}]") for k, image in enumerate(images)]):
+        raise InputError(f"{name} is empty: pass at least one image")
+    return pictures
+
+
+def _mix(matrix: np.ndarray, planes: list[np.ndarray]) -> list[np.ndarray]:
+    if len(planes) < 3:
+        return planes
+    # Not a matrix product, whose rounding differs between machines.
+    return [a * planes[0] + b * planes[1] + c * planes[2] for a, b, c in matrix] + planes[3:]
+
+
+def to_planes(pixels: np.ndarray, header: Header) -> list[np.ndarray]:
+    middle, step = np.float32(header.low + header.span / 2), np.float32(header.step)
+    channels = np.moveaxis(np.atleast_3d(pixels), 2, 0)
+    return _mix(_COLOURS, [(channel.astype(np.float32) - middle) / step for channel in channels])
+
+
+def from_planes(planes: list[np.ndarray], header: Header, out: np.ndarray) -> None:
+    """Round the planes into `out`, cutting off what filled their last blocks."""
+    out = np.atleast_3d(out)
+    for index, plane in enumerate(_mix(_COLOURS.T, planes)):
+        levels = plane[: out.shape[0], : out.shape[1]] * np.float32(header.step)
+        levels += np.float32(header.span / 2)
+        np.clip(np.rint(levels, out=levels), 0, header.span, out=levels)
+        levels += np.float32(header.low)
+        out[..., index] = levels
+
+
+def plane_limits(header: Header) -> list[float]:
+    """For each plane, the size that its values cannot exceed."""
+    channels = math.prod(header.shape[2:])
+    gains = [math.sqrt(3), math.sqrt(2), 4 / math.sqrt(6), 1.0] if channels >= 3 else [1.0, 1.0]
+    return [gain * header.span / 2 / header.step for gain in gains[:channels]]
+
+
+def psnr(picture: Picture, decoded: np.ndarray) -> float:
+    """The peak signal-to-noise ratio in dB, over all channels."""
+    rows = max(1, (1 << 20) // decoded[0].size)
+    error = sum(
+        float(np.square(np.subtract(picture.pixels[top : top + rows], decoded[top : top + rows], dtype=float)).sum())
+        for top in range(0, len(decoded), rows)
+    )
+    return 10 * math.log10(picture.peak**2 * decoded.size / error) if error else math.inf
