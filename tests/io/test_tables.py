@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 import commonsvd as cs
 from commonsvd.cli.command import command, group
 from commonsvd.cli.reading import Reading, reading_options
+from commonsvd.io import delimited
 from commonsvd.io.tables import numeric_column, numeric_table, place
 
 ROWS = [["Anna", 1.5, 1200.25, 3], ["José", -2.25, 3400.5, 1400], ["Carl", 0.125, 56.75, 5]]
@@ -304,3 +305,19 @@ def test_commands_share_the_reading_options(saved):
 
     arguments = [str(saved("x\n1,5\n2,25\n")), "--separator", "semicolon", "--scale", "2", "--json"]
     assert CliRunner().invoke(app, arguments).stdout == '{"total": 7.5}\n'
+
+
+@pytest.mark.parametrize("repeats", [1, 3000])
+def test_double_colons_have_no_quoting(saved, repeats):
+    frame = cs.read_table(saved('1::"Live" at 9, Part 2::x\n2::12" Single::y\n' * repeats))
+    assert frame["2"].tolist() == ['"Live" at 9, Part 2', '12" Single'] * repeats
+
+
+@pytest.mark.parametrize("label", ["Anna", '"Anna, B"', '"two\nlines"'])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_pieces_that_are_parsed_apart_do_not_show(saved, monkeypatch, label, threads):
+    monkeypatch.setattr(delimited, "_PIECE", 0)
+    with cs.settings(threads=threads):
+        loaded = numeric_table(saved(HEAD + BODY.replace("Anna", label) * 1500 + "Dora,NA,1,2"))
+    np.testing.assert_array_equal(loaded.values, [*np.tile(NUMBERS, (1500, 1)), [np.nan, 1, 2]])
+    assert loaded.row_names[-4] == label.strip('"')

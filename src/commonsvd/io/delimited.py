@@ -6,24 +6,29 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from io import BytesIO, TextIOWrapper
-from itertools import islice
-from typing import Any
+from itertools import islice, pairwise
+from mmap import mmap
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from commonsvd.engine.threads import thread_count
+from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
 from commonsvd.io.cells import decimal_marks, is_number, is_word
 from commonsvd.io.layout import Grid, Layout, Row, describe_rows, find_layout, top_rows
-from commonsvd.io.loaded import FilePath
-from commonsvd.io.text import read_utf8
+from commonsvd.io.loaded import FilePath, require_array
+from commonsvd.io.text import map_utf8
 
+Content: TypeAlias = bytes | mmap
+
+_LINE = re.compile(rb"(?:\xef\xbb\xbf)?(?=[\s\S])([^\r\n]*+)(?:\r\n?|\n)?")
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _UNUSED = "\x1f"  # a separator that no file has
+_LITERAL = "\x1e"  # takes the place of a separator of several characters; such files have no quoting
 _SMALL = 1 << 16  # bytes; below this, Arrow's reader saves nothing
+_PIECE = 2 << 20
 _BATCH_CELLS = 500_000
 
 csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))  # a cell may hold a whole document
@@ -33,31 +38,41 @@ def read_delimited(
     path: FilePath, *, header: Any, separator: Any, decimal: Any, encoding: Any, skip: int, keep_text: str
 ) -> Grid:
     """`keep_text` names the cells that must stay as they are written: "all", the "whole" numbers, or "none"."""
-    content = read_utf8(path, encoding)
-    if not skip and (hint := re.match(rb'"?sep=([ -~\t])"?\r?\n', content)):  # Excel's way to name the separator
-        separator, skip = separator or hint[1].decode(), 1
-    if separator is None and all(re.match(rb"[^\s,;:]+::", line) for line in content[:4096].split(b"\n")[:2]):
+    content = map_utf8(path, encoding)
+    opening = list(islice(_lines(content, skip), 2))
+    if opening and (hint := re.fullmatch('"?sep=(.)"?\n', opening[0])):  # Excel's way to name the separator
+        separator, skip = separator or hint[1], skip + 1
+    if separator is None and opening and all(re.match(r"[^\s,;:]+::", line) for line in opening):
         separator = "::"  # as in the MovieLens files
     separator = _NAMED_SEPARATORS.get(separator, separator) or _find_separator(content, skip)
-    if len(separator) > 1:  # the parsers take one character, and such files have no quoting
-        content, separator = content.replace(separator.encode(), _UNUSED.encode()), _UNUSED
+    if len(separator.encode()) > 1:
+        content, separator = content[:].replace(separator.encode(), _LITERAL.encode()), _LITERAL
     if separator in '"\r\n':
         raise InputError(f"--separator is {separator!r}: give a character such as ';', or 'tab' or 'space'")
     top = top_rows(_rows(content, separator, skip))
     layout = find_layout(top, header, str(path), spaced=separator == " ")
     grid = None
     if len(content) > _SMALL:
+        rows = content[: 1 << 20].count(b"\n") * max(1, len(content) >> 20)  # an estimate
+        require_array(path, (rows, len(layout.numeric)), np.float64, 2)
         grid = _read_regular(content, separator, layout, *_plan(top, layout, separator, decimal, keep_text))
     grid = grid or _read_any(content, separator, layout, path)
     grid.points_in_doubt = separator == ";"
     return grid
 
 
-def _rows(content: bytes, separator: str, skip: int, strict_for: FilePath | None = None) -> Iterator[Row]:
-    lines: Iterator[str] = islice(TextIOWrapper(BytesIO(content), "utf-8"), skip, None)
+def _lines(content: Content, skip: int) -> Iterator[str]:
+    return (line[1].decode() + "\n" for line in islice(_LINE.finditer(content), skip, None))
+
+
+def _rows(content: Content, separator: str, skip: int, strict_for: FilePath | None = None) -> Iterator[Row]:
+    lines = _lines(content, skip)
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict_for is not None)
+    quote = None if separator == _LITERAL else '"'
+    reader = csv.reader(
+        lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=strict_for is not None
+    )
     line = skip + 1
     try:
         for cells in reader:
@@ -69,10 +84,10 @@ def _rows(content: bytes, separator: str, skip: int, strict_for: FilePath | None
         ) from error
 
 
-def _find_separator(content: bytes, skip: int) -> str:
+def _find_separator(content: Content, skip: int) -> str:
     """CleverCSV chooses among the separators that split most rows evenly."""
     head = content if skip else content[: 1 << 20]
-    tops = {mark: top_rows(_rows(content, mark, skip)) for mark in ",;\t| " if mark.encode() in head}
+    tops = {mark: top_rows(_rows(content, mark, skip)) for mark in ",;\t| " if head.find(mark.encode(), 0) >= 0}
     even = [mark for mark, rows in tops.items() if _splits(rows, mark) or _splits(rows[-5:], mark)]
     if " " in even and "\t" in even:
         even.remove(" ")
@@ -82,8 +97,8 @@ def _find_separator(content: bytes, skip: int) -> str:
     from clevercsv.dialect import SimpleDialect
 
     rows = tops[even[0]]
-    lines = islice(TextIOWrapper(BytesIO(content), "utf-8"), rows[max(len(rows) // 2, len(rows) - 10)].line - 1, None)
-    sample = "".join(re.sub(" +", " ", line[:2000].strip(" \n")) + "\n" for line in islice(lines, 10))
+    lines = _lines(content, rows[max(len(rows) // 2, len(rows) - 10)].line - 1)
+    sample = "".join(re.sub("[ \0]+", " ", line[:2000].strip(" \n")) + "\n" for line in islice(lines, 10))
     dialects = [SimpleDialect(mark, '"', "") for mark in even]
     scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
     # On a tie the comma loses, because it is also a decimal mark.
@@ -113,37 +128,41 @@ def _plan(top: list[Row], layout: Layout, separator: str, decimal: Any, keep_tex
     return numeric, marks
 
 
-def _read_regular(content: bytes, separator: str, layout: Layout, numeric: list[int], mark: str | None) -> Grid | None:
-    """Arrow's fast reader, for a file with one whole row on each line."""
-    file = BytesIO(content)
-    if any(b"\r" in file.readline()[:-2] for _ in range(layout.first_line - 1)):
-        return None
-    start = file.tell()
+def _read_regular(content: Content, separator: str, layout: Layout, numeric: list[int], mark: Any) -> Grid | None:
+    """Arrow's fast reader, on our own pool, for a file with one whole row on each line."""
+    cuts = [next(islice(_LINE.finditer(content), layout.first_line - 1, None)).start(1)]
+    while cuts[-1] < len(content):
+        cuts.append(content.find(b"\n", cuts[-1] + max(_PIECE, layout.width << 12)) + 1 or len(content))
     point = mark or (_UNUSED if separator == ";" else ".")  # a mark that is in doubt is judged later, from the text
-    parse = partial(_parse, pa.py_buffer(content)[start:], separator, layout.width, point)
-    if (table := parse(numeric)) is None and (not numeric or (table := parse([])) is None):
-        return None
-    if content.find(b'"', start) >= 0:
-        lines = content.count(b"\n", start) + (not content.endswith(b"\n"))
-        if lines != len(table) or content.count(b'"', start) % 2 or f'{separator} "'.encode() in content:
-            return None
-    return Grid(layout.names, table.columns, layout.first_line + np.arange(len(table)), layout.notes, "line", mark)
-
-
-def _parse(content: Any, separator: str, width: int, point: str, numeric: list[int]) -> Any:
-    types = dict.fromkeys(map(str, range(width)), pa.string()) | dict.fromkeys(map(str, numeric), pa.float64())
-    block = max(1 << 20, min(width << 12, 1 << 28))
-    with suppress(pa.ArrowException):
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=list(types), use_threads=thread_count() > 1, block_size=block),
-            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], decimal_point=point, check_utf8=False),
+    for attempt in [numeric, []] if numeric else [[]]:  # one "NA" or typo, and the numbers are read as text
+        types = dict.fromkeys(map(str, range(layout.width)), pa.string()) | dict.fromkeys(
+            map(str, attempt), pa.float64()
         )
+        with suppress(pa.ArrowException):
+            table = pa.concat_tables(parallel_map(partial(_parse, content, separator, types, point), pairwise(cuts)))
+            return Grid(
+                layout.names, table.columns, layout.first_line + np.arange(len(table)), layout.notes, "line", mark
+            )
     return None
 
 
-def _read_any(content: bytes, separator: str, layout: Layout, path: FilePath) -> Grid:
+def _parse(content: Content, separator: str, types: dict[str, Any], point: str, run: tuple[int, int]) -> Any:
+    quoting = separator != _LITERAL
+    block = max(1 << 18, min(len(types) << 12, 1 << 28))
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(pa.py_buffer(content)[slice(*run)]),
+        pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=block),
+        pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quoting and '"', ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], decimal_point=point, check_utf8=False),
+    )
+    if quoting and pa.string() in types.values() and b'"' in (piece := content[slice(*run)]):
+        lines = piece.count(b"\n") + (not piece.endswith(b"\n"))
+        if lines != len(table) or piece.count(b'"') % 2 or f'{separator} "'.encode() in piece:
+            raise pa.ArrowInvalid("a quotation is left open, spans lines or follows a space")  # Arrow lets these pass
+    return table
+
+
+def _read_any(content: Content, separator: str, layout: Layout, path: FilePath) -> Grid:
     """Row by row: for cells of several lines, aligned columns, comments, and to find the line that is at fault."""
     aside: list[Row] = []
     rows = _whole_rows(_rows(content, separator, layout.first_line - 1, path), layout.width, aside, path)

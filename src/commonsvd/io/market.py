@@ -8,7 +8,7 @@ import numpy as np
 
 from commonsvd.errors import InputError
 from commonsvd.io.loaded import FilePath, require_array
-from commonsvd.io.text import read_utf8
+from commonsvd.io.text import read_text
 from commonsvd.io.variables import checked_sparse
 
 _WHOLE = rb"[-+]?+\d++"
@@ -21,7 +21,7 @@ def read_market(path: FilePath, encoding: str | None = None) -> Any:
     """A CSR array for the coordinate form, and a NumPy array for the dense one."""
     from scipy.io import mminfo, mmread
 
-    content = read_utf8(path, encoding)
+    content = read_text(path, encoding).encode()
     start = _end_of(_PREAMBLE, content, 0)
     rows, columns, entries, form, field, _ = mminfo(BytesIO(content[:start]))
     sparse = form == "coordinate"

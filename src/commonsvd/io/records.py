@@ -99,7 +99,7 @@ def read_json_lines(path: FilePath, encoding: str | None) -> Grid:
                 records[number] = json.loads(line)
             except ValueError as error:
                 raise InputError(
-                    f"{path}, line {number} is not a JSON record ({line.strip()[:40]!r}): put one whole record on each line"
+                    f"{path}, line {number} is not a JSON record ({line.strip()[:40]!r}): put one on each line"
                 ) from error
     named = any(isinstance(record, dict) for record in records.values())
     rows = [_fields(record) for record in records.values()]

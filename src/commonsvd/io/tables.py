@@ -20,7 +20,7 @@ from commonsvd.io.loaded import FilePath, Loaded, listing, require_array
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_ROWS_AT_ONCE = 4096  # columns are interleaved into rows within the cache
+_ROWS_AT_ONCE = 2048  # columns are interleaved into rows within the cache
 
 
 class _Table:

@@ -1,5 +1,7 @@
 """The bytes and the text of a file that may be compressed."""
 
+import mmap
+import struct
 import warnings
 from contextlib import suppress
 from importlib import import_module
@@ -11,6 +13,7 @@ from commonsvd.errors import InputError
 from commonsvd.io.loaded import FilePath, refusing
 
 _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+_MAP_ABOVE = 1 << 16  # bytes
 _PIECE = 32 << 20
 
 
@@ -38,12 +41,19 @@ def read_text(path: FilePath, encoding: str | None = None) -> str:
     return _decode(read_bytes(path), path, encoding)
 
 
-def read_utf8(path: FilePath, encoding: str | None = None) -> bytes:
-    """`read_text` as UTF-8, for parsers that take bytes. Plain ASCII is not copied, and keeps its "\\r\\n"."""
-    content = read_bytes(path)
-    if encoding is None and content.isascii() and b"\0" not in content[:4096] and b"\n" in content:
-        return content
-    return _decode(content, path, encoding).encode()
+def map_utf8(path: FilePath, encoding: str | None = None) -> bytes | mmap.mmap:
+    """A file's text as UTF-8. A large file that is already so is mapped: copying takes as long as parsing."""
+    import pyarrow as pa
+
+    path = Path(path)
+    if encoding is None and path.suffix.lower() not in _COMPRESSORS and (size := path.stat().st_size) > _MAP_ABOVE:
+        with path.open("rb") as file, suppress(OSError, pa.ArrowInvalid):
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            buffers = [None, pa.py_buffer(struct.pack("=qq", 0, size)), pa.py_buffer(content)]
+            pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
+            if b"\0" not in content[:2]:
+                return content
+    return read_text(path, encoding).encode()
 
 
 def _decode(content: bytes, path: FilePath, encoding: str | None) -> str:
@@ -51,7 +61,8 @@ def _decode(content: bytes, path: FilePath, encoding: str | None) -> str:
         text = content.decode(encoding or _encoding_of(content, path))
     except (LookupError, UnicodeError) as error:
         raise InputError(f"{path} cannot be read as text ({error}): give its encoding with --encoding") from error
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _encoding_of(content: bytes, path: FilePath) -> str:
