@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from commonsvd.kernels import fused
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype
 from commonsvd.kernels.products import gram
 
@@ -14,7 +15,7 @@ _GRAM_RANK = 24
 
 
 class Factors(Protocol):
-    values: Array  # (rank, K), descending
+    values: Array  # (rank, K); descending if they were made for the power 0
 
     def sums(self, roots: Array) -> tuple[np.ndarray, np.ndarray]:
         """Σ r²·p pᵀ and Σ r²·q qᵀ over the left and right vectors, with `roots` shaped like `values`. Call it once."""
@@ -37,16 +38,30 @@ def fits_jacobi(shape: tuple[int, ...], dtype: np.dtype) -> bool:
 
 def factorise(A: Array, squared_norms: Array, power: float, compiled: bool) -> Factors:
     """Factors good for the terms σ^(2·power). The squared norms must neither overflow nor underflow."""
-    if not is_tensor(A) and compiled and fits_jacobi(A.shape[1:], A.dtype):
+    if is_tensor(A):
+        return _tensor_factors(A, squared_norms, power)
+    if compiled and fits_jacobi(A.shape[1:], A.dtype):
         from commonsvd.kernels import jacobi
 
         return jacobi.factorise(A, squared_norms)
-    if is_tensor(A) or min(A.shape[1:]) < _GRAM_RANK:
+    if min(A.shape[1:]) < _GRAM_RANK:
         U, S, Vh = lapack_svd(A)
         return DenseFactors(U.mT, S.T, Vh)
     wide = A.shape[1] < A.shape[2]
     long, values, short = _through_gram((A.mT if wide else A).astype(np.float64), _trusted_share(power, numpy_dtype(A)))
     return DenseFactors(short, values.T, long) if wide else DenseFactors(long, values.T, short)
+
+
+def _tensor_factors(A: Array, squared_norms: Array, power: float) -> Factors:
+    if power > 0 and fused.fits_rotations(A):
+        from commonsvd.kernels import triton_jacobi
+
+        if (factors := triton_jacobi.factorise(A, squared_norms)) is not None:
+            return factors
+    from commonsvd.kernels.torch_jacobi import stack_svd
+
+    left, values, right = stack_svd(A, squared_norms)
+    return DenseFactors(left, values.T, right)
 
 
 def lapack_svd(A: Array, full: bool = False) -> tuple[Array, Array, Array]:

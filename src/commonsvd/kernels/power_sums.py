@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from commonsvd.kernels import fused
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
 from commonsvd.kernels.factors import Factors, factorise
 from commonsvd.kernels.products import product_sums, squared_norms
@@ -29,6 +30,8 @@ def power_sums(A: Array, log_weights: Array | None, p: Power, compiled: bool) ->
     """Raises `NotFiniteError` if A holds NaN or infinity."""
     if log_weights is not None:
         log_weights = like(log_weights, A, np.float64)
+    if p == 0.5 and fused.prefers_polar(A):
+        return _through_polar(A, log_weights)
     if p != 1:
         factors, roots, exponent = weighted_factors(A, log_weights, p, compiled)
         return PowerSums(*factors.sums(roots), (roots * roots).sum(0), exponent)
@@ -42,22 +45,40 @@ def power_sums(A: Array, log_weights: Array | None, p: Power, compiled: bool) ->
 def weighted_factors(A: Array, log_weights: Array | None, p: Power, compiled: bool) -> tuple[Factors, Array, float]:
     """Each matrix's factors, the square roots of the weighted terms that go with them, and the terms' exponent."""
     xp = namespace(A)
-    norms, exponents = squared_norms(A), 0.0
-    if not in_range(A, norms):
-        A, exponents = balance(A)
-        norms = squared_norms(A)
+    A, norms, exponents = _within_range(A)
     factors = factorise(A, norms, 0.0 if callable(p) else p, compiled)
-    values = factors.values
-    values = values * (values > max(A.shape[1:]) * float(np.finfo(numpy_dtype(A)).eps) * values[:1])
+    largest = xp.max(factors.values, axis=0)
+    values = factors.values * (factors.values > max(A.shape[1:]) * float(np.finfo(numpy_dtype(A)).eps) * largest)
     if callable(p):
         with np.errstate(over="ignore"):
             values = like(p(to_numpy(like(values, A, np.float64) * 2.0**exponents)), A, np.float64)
-        p, exponents = 0.5, 0.0
-    largest = xp.max(values, axis=0)
-    with np.errstate(divide="ignore"):
-        logs = 2 * p * (xp.log2(like(largest, A, np.float64)) + exponents)
-    gains, exponent = relative_roots(logs if log_weights is None else logs + log_weights)
+        p, exponents, largest = 0.5, 0.0, xp.max(values, axis=0)
+    gains, exponent = _gains(largest, exponents, log_weights, p)
     return factors, (values / xp.where(largest > 0, largest, 1.0)) ** p * like(gains, values), exponent
+
+
+def _through_polar(A: Array, log_weights: Array | None) -> PowerSums:
+    from commonsvd.kernels.polar import root_sums
+
+    A, norms, exponents = _within_range(A)
+    sizes = norms**0.5
+    gains, exponent = _gains(sizes, exponents, log_weights, 0.5)
+    return PowerSums(*root_sums(A, norms, gains**2 / namespace(A).where(sizes > 0, sizes, 1.0)), exponent)
+
+
+def _within_range(A: Array) -> tuple[Array, Array, Array]:
+    """The matrices, scaled if they need it; their squared norms; and the exponents that were taken out."""
+    if in_range(A, norms := squared_norms(A)):
+        return A, norms, 0.0
+    A, exponents = balance(A)
+    return A, squared_norms(A), exponents
+
+
+def _gains(sizes: Array, exponents: Array, log_weights: Array | None, p: float) -> tuple[Array, float]:
+    """√(w·size^2p) for each matrix relative to the largest, and the exponent of that largest's square."""
+    with np.errstate(divide="ignore"):
+        logs = 2 * p * (namespace(sizes).log2(like(sizes, sizes, np.float64)) + exponents)
+    return relative_roots(logs if log_weights is None else logs + log_weights)
 
 
 def relative_roots(logs: Array) -> tuple[Array, float]:
@@ -69,6 +90,11 @@ def relative_roots(logs: Array) -> tuple[Array, float]:
 
 def _products(A: Array, log_weights: Array | None, compiled: bool) -> tuple[PowerSums, Array]:
     roots, exponent = (None, 0.0) if log_weights is None else relative_roots(log_weights)
-    left, right, norms = product_sums(A, roots, compiled)
+    if fused.fits_products(A):
+        from commonsvd.kernels import triton_products
+
+        left, right, norms = triton_products.product_sums(A, roots)
+    else:
+        left, right, norms = product_sums(A, roots, compiled)
     with np.errstate(invalid="ignore"):
         return PowerSums(left, right, norms if roots is None else norms * roots**2, exponent), norms

@@ -1,0 +1,51 @@
+"""The terms for p = ½ from products alone: with W the polar factor of A, they are A Wᵀ and Wᵀ A."""
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+
+from commonsvd.kernels import fused
+from commonsvd.kernels.arrays import Array, like, numpy_dtype
+from commonsvd.kernels.torch_products import outer_sum
+
+_LARGEST_STRETCH = 1.6  # more would send large singular values nearly to zero, where rounding swamps them
+
+
+@cache
+def schedule(eps: float) -> tuple[tuple[float, float], ...]:
+    """Newton–Schulz steps σ ← a·σ + b·σ³ that take every σ from 4·eps to 1 to within 2·eps of 1.
+
+    Smaller values fall short, but they enter the terms multiplied by σ, so what is lost is below rounding.
+    """
+    low, steps = 4 * eps, []
+    while low < 1 - 2 * eps:
+        stretch = min(_LARGEST_STRETCH, math.sqrt(3 / (1 + low + low * low)))
+        a, b = 1.5 * stretch, -0.5 * stretch**3
+        steps.append((a, b))
+        low = min(a * low + b * low**3, a + b)
+    return tuple(steps)
+
+
+def polar_factors(A: Array, squared_norms: Array) -> Array:
+    """P Qᵀ for each A = P diag(σ) Qᵀ. Along null directions it is arbitrary, and at most 1."""
+    steps = schedule(float(np.finfo(numpy_dtype(A)).eps))
+    scales = torch.where(squared_norms > 0, squared_norms, 1.0).rsqrt()
+    if fused.fits_polar(A):
+        from commonsvd.kernels import triton_polar
+
+        return triton_polar.polar_factors(A, scales, like(np.array(steps), A))
+    X, wide = A * scales[:, None, None], A.shape[1] < A.shape[2]
+    for a, b in steps:
+        X = torch.baddbmm(X, *((X @ X.mT, X) if wide else (X, X.mT @ X)), beta=a, alpha=b)
+    return X
+
+
+def root_sums(A: Array, squared_norms: Array, weights: Array) -> tuple[np.ndarray, np.ndarray, Array]:
+    """Σ w (A Aᵀ)^½, Σ w (Aᵀ A)^½, and the trace of each term."""
+    _, n, m = A.shape
+    W = polar_factors(A, squared_norms).mul_(like(weights, A)[:, None, None])
+    traces = (A * W).sum((1, 2))
+    left, right = outer_sum(A.mT.reshape(-1, n), W.mT.reshape(-1, n)), outer_sum(A.reshape(-1, m), W.reshape(-1, m))
+    return (left + left.T) / 2, (right + right.T) / 2, traces
