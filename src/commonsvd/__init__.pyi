@@ -1,5 +1,6 @@
 from . import plot as plot
 from .applications.codec.block_codec import BlockCodec as BlockCodec
+from .applications.codec.comparison import compare_codecs as compare_codecs
 from .applications.completion.ratings import MatrixCompletion as MatrixCompletion
 from .applications.completion.table import complete as complete
 from .applications.lags.analysis import LagAnalysis as LagAnalysis

@@ -61,7 +61,7 @@ class Basis:
     def stream(self, A: Any, *, inverse: bool = False) -> Iterator[Array]:
         """The transform, or its inverse, a chunk at a time: for results that do not fit in memory."""
         source = as_source(A)
-        return source.stream(self._on_chunks(source, inverse), chunk_bytes=self._chunk_bytes(inverse))
+        return source.stream(self._on_chunks(source, inverse), chunk_bytes=self._chunk_bytes(inverse), check=False)
 
     def _chunk_bytes(self, inverse: bool) -> int:
         """Few coefficients make many values, and it is those that must fit."""
@@ -84,10 +84,10 @@ class Basis:
 
         def forward(chunk: Chunk) -> Array:
             A = chunk.values if mean is None else minus(chunk.values, mean)
-            return two_sided(left, A, right, chunk.out, compiled)
+            return two_sided(left, A, right, chunk.out, compiled, chunk.require_finite)
 
         def backward(chunk: Chunk) -> Array:
-            A = two_sided(left.T, chunk.values, right.T, chunk.out, compiled)
+            A = two_sided(left.T, chunk.values, right.T, chunk.out, compiled, chunk.require_finite)
             if mean is not None:
                 A += like(mean, A)
             return A
@@ -98,7 +98,9 @@ class Basis:
         one = is_one_item(data, 2)
         source = as_source((data[None] if hasattr(data, "dtype") else [data]) if one else data, "C" if inverse else "A")
         shape = self.shape if inverse else self.rank
-        result = source.map(self._on_chunks(source, inverse), shape, chunk_bytes=self._chunk_bytes(inverse))
+        result = source.map(
+            self._on_chunks(source, inverse), shape, chunk_bytes=self._chunk_bytes(inverse), check=False
+        )
         return result[0] if one else result
 
     def describe(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The `commonsvd` command."""
 
+import signal
 from typing import Annotated
 
 import typer
@@ -30,4 +31,5 @@ def _options(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as for Ctrl-C, so no partial file stays
     app(prog_name="commonsvd")

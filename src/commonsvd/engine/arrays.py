@@ -1,5 +1,6 @@
 """Sources over anything that can be sliced: arrays, tensors, lists, memory maps, HDF5 and Zarr."""
 
+import mmap
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from commonsvd.engine.checks import as_numbers, require_finite, working_dtype
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import is_tensor, numpy_dtype
+from commonsvd.kernels.arrays import Array, is_tensor, namespace, numpy_dtype
 
 
 class ArraySource(Source):
@@ -18,6 +19,7 @@ class ArraySource(Source):
     def __init__(self, data: Any, name: str, dtype: np.dtype) -> None:
         super().__init__(name, data.shape[0], tuple(data.shape[1:]), dtype)
         self.data = data
+        self.copies = not (isinstance(data, np.ndarray) and data.dtype == dtype and data.flags.c_contiguous)
         if is_tensor(data):
             self.template = data.new_empty(0)
 
@@ -29,12 +31,25 @@ class ArraySource(Source):
         for start in range(0, length, count):
             stop = min(start + count, length)
             yield start, stop, partial(self.data.__getitem__, slice(start, stop))
+            if isinstance(self.data, np.memmap):  # those a little way back have been worked on by now
+                _release_pages(self.data[max(0, start - 8 * count) : start][:count])
+        if isinstance(self.data, np.memmap):
+            _release_pages(self.data)
 
     def load(self) -> np.ndarray:
         if type(self.data) is not np.ndarray or self.data.dtype != self.dtype:
             return super().load()
         require_finite(self.data, self.name)
         return self.data
+
+
+def _release_pages(part: Any) -> None:
+    """Stop a map's pages from counting as this process's memory. Touching them again brings them back."""
+    # A copy-on-write map holds the user's changes nowhere else.
+    if part.mode not in (None, "c") and part.size and part.flags.c_contiguous and hasattr(mmap, "MADV_DONTNEED"):
+        base = np.frombuffer(part._mmap, np.uint8).ctypes.data
+        low, high = (address - base for address in np.lib.array_utils.byte_bounds(part))
+        part._mmap.madvise(mmap.MADV_DONTNEED, low - low % mmap.PAGESIZE, high - low)
 
 
 class MatrixList:
@@ -54,5 +69,8 @@ class MatrixList:
         dtypes = (working_dtype(numpy_dtype(item), name, allow_complex=True) for item in examples)
         self.dtype = np.result_type(*dtypes)
 
-    def __getitem__(self, run: slice) -> np.ndarray:
-        return as_numbers(self.items[run], self.name, run.start)
+    def __getitem__(self, run: slice) -> Array:
+        items = self.items[run]
+        if all(is_tensor(item) and item.is_cuda for item in items):
+            return namespace(items[0]).stack(list(items))
+        return as_numbers(items, self.name, run.start)

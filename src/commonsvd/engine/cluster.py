@@ -2,13 +2,17 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 
 from commonsvd.engine.arrays import ArraySource
+from commonsvd.engine.progress import progress
+from commonsvd.engine.settings import current
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.engine.threads import serial
 from commonsvd.errors import InputError, import_extra
@@ -87,7 +91,7 @@ class DaskSource(Source):
         join = dask.delayed(lambda *parts: functools.reduce(merge, parts), name="commonsvd-merge", pure=False)
         while len(level) > 1:
             level = [join(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
-        return level[0].compute()
+        return _computed(level[0], f"Reading {self.name}")
 
     def map(
         self,
@@ -106,6 +110,19 @@ class DaskSource(Source):
         )
         return dask.array.concatenate([dask.array.from_delayed(task, (n, *item_shape), dtype) for n, task in tasks])
 
+    def stream(
+        self, function: Callable[[Chunk], T], *, chunk_bytes: int = CHUNK_BYTES, check: bool = True
+    ) -> Generator[T, None, None]:
+        import dask
+
+        tasks = self._tasks(lambda part: list(part.stream(function, chunk_bytes=chunk_bytes, check=check)))
+        with progress(f"Reading {self.name}", self.length) as advance:
+            for start in range(0, len(tasks), _FAN_IN):  # a few blocks at a time, to bound the client's memory
+                counts, batch = zip(*tasks[start : start + _FAN_IN], strict=True)
+                for results in dask.compute(*batch):
+                    yield from results
+                advance(sum(counts))
+
     def _blocks(self) -> Iterator[tuple[int, int, Any]]:
         start = 0
         for count, block in zip(self.data.chunks[0], self.data.to_delayed().ravel(), strict=True):
@@ -121,6 +138,19 @@ class DaskSource(Source):
             (stop - start, task(block, start, None if self.weights is None else self.weights[start:stop]))
             for start, stop, block in self._blocks()
         ]
+
+
+def _computed(task: Any, description: str) -> Any:
+    """The task's result, with a running bar while a cluster works on it."""
+    if not current().progress:
+        return task.compute()
+    started = task.persist()
+    with progress(description, None) as advance:
+        futures = sys.modules["distributed"].futures_of(started) if "distributed" in sys.modules else []
+        while not all(future.done() for future in futures):
+            time.sleep(0.02)
+            advance(0)
+    return started.compute()
 
 
 def _whole_item_chunks(data: Any) -> tuple[int, ...]:

@@ -27,10 +27,11 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
         done += count
         if bar is None and time.monotonic() - began > _QUIET_SECONDS:
             from rich.console import Console
+            from rich.markup import escape
             from rich.progress import Progress
 
             bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
-            bar.add_task(description, total=total)
+            bar.add_task(escape(description), total=total)
         if bar is not None:
             bar.update(bar.task_ids[0], completed=done)
 

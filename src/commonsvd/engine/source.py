@@ -22,7 +22,10 @@ from commonsvd.kernels.arrays import Array, is_tensor, like
 T = TypeVar("T")
 
 CHUNK_BYTES = 4 << 20  # large enough to hide Python's overhead, small enough to stay in the last-level cache
-DEVICE_CHUNK_BYTES = 256 << 20
+
+# glibc keeps freed blocks up to the size of the largest it has seen freed. Without this one, each chunk's temporaries
+# would go back to the system and be faulted in again, which can take longer than the arithmetic.
+np.empty(4 * CHUNK_BYTES, np.uint8)
 
 
 @dataclass
@@ -43,6 +46,7 @@ class Source(ABC):
     """Items (matrices of a set, rows of a table) of one shape. Chunks are NumPy arrays, or tensors on a device."""
 
     repeatable = True
+    copies = True  # whether making a chunk allocates memory
     weights: np.ndarray | None = None
     offset = 0  # where this source begins within a larger one, for positions in messages
     template: Array = None  # an empty tensor, if results are to be tensors
@@ -130,9 +134,10 @@ class Source(ABC):
 
         results: Iterator[tuple[int, T]]
         if self.on_device:
-            from commonsvd.engine.device import on_device
+            from commonsvd.engine.device import device_chunk_bytes, device_map
 
-            results = map(run, on_device(self._chunk, self.pieces(self._items_in(DEVICE_CHUNK_BYTES))))
+            pieces = self.pieces(self._items_in(device_chunk_bytes(self.template, chunk_bytes)))
+            results = device_map(run, self._chunk, pieces, self.template)
         else:
             results = ordered_map(lambda piece: run(self._chunk(piece)), self.pieces(self._items_in(chunk_bytes)))
         with progress(f"Reading {self.name}", self.length) as advance:

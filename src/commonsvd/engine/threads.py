@@ -66,7 +66,7 @@ def thread_count() -> int:
     if (chosen := current().threads) is not None:
         return chosen
     with _cap.lock:
-        return min((count for _, count in _cap.restore or _blas_limits()), default=os.cpu_count() or 1)
+        return min((count for _, count in _cap.restore or _blas_limits()), default=0) or os.cpu_count() or 1
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from commonsvd.kernels.simd import (
     maximum,
     minimum,
     numbers,
+    opaque,
     shift,
     splat,
     sqrt,
@@ -49,10 +50,22 @@ def _schedule(rank: int, groups: int) -> tuple[np.ndarray, np.ndarray]:
 def _dot(x: Pointer, y: Pointer, length: int) -> Any:
     even = odd = splat(x, 0)
     for half in range(length >> 1):
-        even, odd = fma(x[2 * half], y[2 * half], even), fma(x[2 * half + 1], y[2 * half + 1], odd)
+        e = opaque(2 * half)
+        even, odd = fma(x[e], y[e], even), fma(x[e + 1], y[e + 1], odd)
     if length & 1:
         even = fma(x[length - 1], y[length - 1], even)
     return even + odd
+
+
+@kernel(forceinline=True)
+def _rotate(x: Pointer, y: Pointer, length: int, c: Any, s: Any) -> None:
+    for half in range(length >> 1):
+        e = opaque(2 * half)
+        u, v, w, z = x[e], y[e], x[e + 1], y[e + 1]
+        x[e], x[e + 1], y[e], y[e + 1] = fma(c, u, s * v), fma(c, w, s * z), fma(-s, u, c * v), fma(-s, w, c * z)
+    if length & 1:
+        u, v = x[length - 1], y[length - 1]
+        x[length - 1], y[length - 1] = fma(c, u, s * v), fma(-s, u, c * v)
 
 
 @kernel
@@ -65,26 +78,28 @@ def _sweep(
     tolerance, noise = splat(rows, 4 * length * eps * eps), splat(rows, (eps * _NORM / 4) ** 2)
     worst_cosine = worst_sine = zero  # both squared
     for stage in range(stages):
-        first, stop = ends[stage], ends[stage + 1]
-        for k in range(first, stop):
-            i, j = pairs[2 * k], pairs[2 * k + 1]
-            a, b, dot = norms[i], norms[j], _dot(shift(rows, i * pitch), shift(rows, j * pitch), length)
-            high, low = maximum(a, b), minimum(a, b)
-            cosine = if_greater(low, noise, dot * dot / (a * b), zero)
-            dot, gap = if_greater(cosine, tolerance, dot + dot, zero), maximum(high - low, tiny)
-            radius = sqrt(fma(gap, gap, dot * dot))
-            scale = one / sqrt((radius + radius) * (radius + gap))
-            large, small = (radius + gap) * scale, dot * scale
-            turns[2 * (k - first)] = if_greater(b, a, small, large)
-            turns[2 * (k - first) + 1] = if_greater(b, a, large, small)
-            norms[i], norms[j] = fma(small * small, radius, high), fma(-small * small, radius, low)
-            worst_cosine, worst_sine = maximum(worst_cosine, cosine), maximum(worst_sine, small * small)
-        for k in range(first, stop):
-            x, y = shift(rows, pairs[2 * k] * pitch), shift(rows, pairs[2 * k + 1] * pitch)
-            c, s = turns[2 * (k - first)], turns[2 * (k - first) + 1]
-            for e in range(length):
-                u, v = x[e], y[e]
-                x[e], y[e] = fma(c, u, s * v), fma(-s, u, c * v)
+        pair, count = shift(pairs, 2 * ends[stage]), ends[stage + 1] - ends[stage]
+        # Short loops over the stage, not one long one, so that the processor overlaps the pairs' slow steps.
+        for k in range(count):
+            turns[2 * k] = _dot(shift(rows, pair[2 * k] * pitch), shift(rows, pair[2 * k + 1] * pitch), length)
+        for k in range(count):
+            a, b, dot = norms[pair[2 * k]], norms[pair[2 * k + 1]], turns[2 * k]
+            cosine = if_greater(minimum(a, b), noise, dot * dot / (a * b), zero)
+            dot, gap = if_greater(cosine, tolerance, dot + dot, zero), maximum(abs(a - b), tiny)
+            turns[2 * k], turns[2 * k + 1] = dot, sqrt(fma(gap, gap, dot * dot))
+            worst_cosine = maximum(worst_cosine, cosine)
+        for k in range(count):
+            a, b, dot, radius = norms[pair[2 * k]], norms[pair[2 * k + 1]], turns[2 * k], turns[2 * k + 1]
+            reach = radius + maximum(abs(a - b), tiny)
+            scale = one / sqrt((radius + radius) * reach)
+            large, small = reach * scale, dot * scale
+            turns[2 * k], turns[2 * k + 1] = if_greater(b, a, small, large), if_greater(b, a, large, small)
+            moved = small * small * radius
+            norms[pair[2 * k]], norms[pair[2 * k + 1]] = maximum(a, b) + moved, minimum(a, b) - moved
+            worst_sine = maximum(worst_sine, small * small)
+        for k in range(count):
+            x, y = shift(rows, pair[2 * k] * pitch), shift(rows, pair[2 * k + 1] * pitch)
+            _rotate(x, y, length, turns[2 * k], turns[2 * k + 1])
     left_over = worst_cosine * maximum(worst_cosine, worst_sine)
     return total(if_greater(left_over, tolerance, one, zero)) == 0
 
@@ -167,7 +182,7 @@ def factorise(A: np.ndarray, squared_norms: np.ndarray) -> LaneFactors:
     """The SVD of each matrix, whose squared norms must be finite and not underflow. Null vectors are arbitrary."""
     count, n, m = A.shape
     rank, pitch, lanes = min(n, m), max(n, m) | 1, lane_count(A.dtype)
-    batch = min(4, max(1, 320 // (rank * pitch)))  # tiny matrices have too few pairs to hide the latencies
+    batch = min(8, max(1, 640 // (rank * pitch)))  # tiny matrices have too few pairs to hide the latencies
     groups = -(-count // (lanes * batch)) * batch
     scales = np.ones(groups * lanes, A.dtype)
     scales[:count] = _NORM / np.sqrt(np.where(squared_norms > 0, squared_norms, 1))

@@ -5,22 +5,25 @@ import numpy as np
 from commonsvd.kernels.jit import kernel
 from commonsvd.kernels.lanes import (
     ADD_LOWER,
-    OVERWRITE,
     allocate,
     drain,
     multiply,
     pack,
     read_only,
     spread,
-    unpack,
 )
-from commonsvd.kernels.simd import numbers, shift, splat, vectors, width
+from commonsvd.kernels.simd import numbers, shift, vectors, width
 
-_SUM_LENGTH = 1024  # terms added in working precision before the sum moves to float64
+SUM_LENGTH = 1024  # terms added in working precision before the sum moves to float64
 
 
-def _symmetric(lower: np.ndarray) -> np.ndarray:
-    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+@kernel
+def mirrored(lower: np.ndarray) -> np.ndarray:
+    """The matrix with its lower triangle copied over its upper one."""
+    for i in range(len(lower)):
+        for j in range(i):
+            lower[j, i] = lower[i, j]
+    return lower
 
 
 @kernel
@@ -32,7 +35,7 @@ def _product_sums(
     left_sums = vectors(work)
     right_sums, group = shift(left_sums, n * n), shift(left_sums, n * n + m * m)
     rows, columns = (group, pitch, 1), (group, 1, pitch)
-    run = max(1, _SUM_LENGTH // max(n, m))
+    run = max(1, SUM_LENGTH // max(n, m))
     for first in range(0, groups, run):
         for g in range(first, min(first + run, groups)):
             source, last = shift(numbers(A), g * lanes * n * m), min(lanes, count - g * lanes) - 1
@@ -46,11 +49,11 @@ def _product_sums(
 def product_sums(A: np.ndarray, roots: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Σ r²·A Aᵀ, Σ r²·Aᵀ A and each ‖A‖², in one read."""
     count, n, m = A.shape
-    factors = spread(np.broadcast_to(1.0, count) if roots is None else roots, A.dtype)
+    factors = spread(np.ones(count, A.dtype) if roots is None else roots, A.dtype)
     norms = allocate(factors.shape[:1], A.dtype)
     left, right = np.zeros((n, n)), np.zeros((m, m))
     _product_sums(read_only(A), factors, norms, allocate((n * n + m * m + n * (m | 1),), A.dtype, 0), left, right)
-    return _symmetric(left), _symmetric(right), norms.reshape(-1)[:count]
+    return mirrored(left), mirrored(right), norms.reshape(-1)[:count]
 
 
 @kernel
@@ -67,7 +70,7 @@ def _outer_sum(factors: np.ndarray, roots: np.ndarray, work: np.ndarray, out: np
             for j in range(size):
                 start[i * pitch + j] *= root
         multiply((start, 1, pitch), (start, 1, pitch), vectors(work), size, size, size, length, ADD_LOWER)
-        if index % (_SUM_LENGTH // run) == 0 or first + run >= count:
+        if index % (SUM_LENGTH // run) == 0 or first + run >= count:
             drain(vectors(work), size * size, numbers(out))
 
 
@@ -78,25 +81,4 @@ def outer_sum(factors: np.ndarray, size: int, roots: np.ndarray) -> np.ndarray:
     padded.reshape(rank, -1)[:, :count] = roots
     padded.reshape(rank, -1)[:, count:] = 0
     _outer_sum(factors, padded, allocate((size, size), factors.dtype, 0), out)
-    return _symmetric(out)
-
-
-@kernel
-def _two_sided(left: np.ndarray, A: np.ndarray, right: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
-    (count, n, m), (_, r, s) = A.shape, out.shape
-    lanes, pitch = width(A), max(n, m, s) | 1
-    group = vectors(work)
-    half = shift(group, max(n, r) * pitch)
-    for first in range(0, count, lanes):
-        last = min(lanes, count - first) - 1
-        pack(shift(numbers(A), first * n * m), last, n, m, splat(A, 1), (group, pitch, 1))
-        multiply((vectors(right), m, 1), (group, pitch, 1), half, pitch, s, n, m, OVERWRITE)
-        multiply((vectors(left), n, 1), (half, pitch, 1), group, pitch, r, s, n, OVERWRITE)
-        unpack((group, pitch, 1), r, s, shift(numbers(out), first * r * s), last)
-
-
-def two_sided(left: np.ndarray, A: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """Fill `out` with leftᵀ·A·right."""
-    (n, r), (m, s) = left.shape, right.shape
-    work = allocate((max(n, r) + s, max(n, m, s) | 1), A.dtype)
-    _two_sided(allocate((r, n), A.dtype, left.T), read_only(A), allocate((s, m), A.dtype, right.T), work, out)
+    return mirrored(out)

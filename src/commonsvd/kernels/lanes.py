@@ -9,7 +9,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from commonsvd.kernels.jit import kernel
-from commonsvd.kernels.simd import VECTOR_BYTES, fma, gather, prefetch, scatter, shift, splat, total
+from commonsvd.kernels.simd import (
+    VECTOR_BYTES,
+    element,
+    fma,
+    gather,
+    opaque,
+    per_vector,
+    prefetch,
+    scatter,
+    shift,
+    splat,
+    total,
+)
 
 Pointer: TypeAlias = Any
 Matrix: TypeAlias = tuple[Pointer, int, int]
@@ -56,7 +68,7 @@ def pack(source: Pointer, last: int, rows: int, columns: int, factor: Any, out: 
     for i in range(rows):
         row = splat(source, 0)
         for j in range(columns):
-            index = i * columns + j
+            index = opaque(i * columns + j)
             prefetch(shift(source, (size + index) * lanes))  # the next group: the hardware cannot guess these strides
             value = gather(shift(source, index), size, last)
             target[i * row_step + j * column_step] = value * factor
@@ -76,7 +88,7 @@ def unpack(matrix: Matrix, rows: int, columns: int, target: Pointer, last: int) 
 
 @kernel(forceinline=True)
 def multiply(x: Matrix, y: Matrix, out: Pointer, pitch: int, rows: int, columns: int, inner: int, mode: int) -> None:
-    """out[i·pitch + j] = Σ_k x[i, k]·y[j, k] in each lane, that is x·yᵀ.
+    """out[i·pitch + j] = Σ_k x[i, k]·y[j, k] in each lane, that is x·yᵀ. x may also be a matrix of plain numbers.
 
     `ADD` adds to `out`, and `ADD_LOWER` does so for at least its lower triangle. Tiles of 4×2 sums stay in registers;
     at an edge the last row or column is repeated, which stores the same value twice.
@@ -88,18 +100,19 @@ def multiply(x: Matrix, y: Matrix, out: Pointer, pitch: int, rows: int, columns:
         x0, x1 = shift(left, i0 * left_row), shift(left, i1 * left_row)
         x2, x3 = shift(left, i2 * left_row), shift(left, i3 * left_row)
         o0, o1, o2, o3 = shift(out, i0 * pitch), shift(out, i1 * pitch), shift(out, i2 * pitch), shift(out, i3 * pitch)
-        for half in range((i3 + 2 if mode == ADD_LOWER else columns + 1) >> 1):
+        for half in range((i3 // per_vector(left) + 2 if mode == ADD_LOWER else columns + 1) >> 1):
             j0, j1 = 2 * half, min(2 * half + 1, columns - 1)
             y0, y1 = shift(right, j0 * right_row), shift(right, j1 * right_row)
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero
             if mode != OVERWRITE:
                 a0, a1, a2, a3, b0, b1, b2, b3 = o0[j0], o1[j0], o2[j0], o3[j0], o0[j1], o1[j1], o2[j1], o3[j1]
-            for k in range(inner):
-                at, a, b = k * left_step, y0[k * right_step], y1[k * right_step]
-                a0, b0 = fma(x0[at], a, a0), fma(x0[at], b, b0)
-                a1, b1 = fma(x1[at], a, a1), fma(x1[at], b, b1)
-                a2, b2 = fma(x2[at], a, a2), fma(x2[at], b, b2)
-                a3, b3 = fma(x3[at], a, a3), fma(x3[at], b, b3)
+            at = to = 0
+            for _ in range(inner):
+                a, b = y0[to], y1[to]
+                c0, c1, c2, c3 = element(x0, at), element(x1, at), element(x2, at), element(x3, at)
+                a0, b0, a1, b1 = fma(c0, a, a0), fma(c0, b, b0), fma(c1, a, a1), fma(c1, b, b1)
+                a2, b2, a3, b3 = fma(c2, a, a2), fma(c2, b, b2), fma(c3, a, a3), fma(c3, b, b3)
+                at, to = opaque(at + left_step), opaque(to + right_step)
             o0[j0], o1[j0], o2[j0], o3[j0], o0[j1], o1[j1], o2[j1], o3[j1] = a0, a1, a2, a3, b0, b1, b2, b3
 
 

@@ -1,15 +1,14 @@
 """Products over a chunk of matrices. With `compiled`, small NumPy matrices go through the Numba kernels."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
 
-_LANE_SIDE = 14  # from here on BLAS fills its registers with one matrix
+# The longest sides for which each kernel's working set stays in the cache. BLAS takes over from there.
+_LANE_SIDE, _ROW_SUM_SIDE, _ROW_PRODUCT_SIDE = 28, 200, 128
 _CACHE_BYTES = 256 << 10
-
-
-def fits_lanes(*sides: int) -> bool:
-    return min(sides[:2]) <= _LANE_SIDE and max(sides) <= 2 * _LANE_SIDE
 
 
 def squared_norms(A: Array) -> Array:
@@ -23,16 +22,20 @@ def squared_norms(A: Array) -> Array:
 def gram(rows: Array) -> np.ndarray:
     """Σ x xᵀ over the last-axis vectors x of an array, as float64 on the host."""
     flat = rows.reshape(-1, rows.shape[-1])
-    return to_numpy(flat.T @ flat).astype(np.float64, copy=False)
+    if is_tensor(flat):
+        from commonsvd.kernels.torch_products import outer_sum
+
+        return outer_sum(flat, flat)
+    return (flat.T @ flat).astype(np.float64, copy=False)
 
 
 def product_sums(A: Array, roots: Array | None, compiled: bool) -> tuple[np.ndarray, np.ndarray, Array]:
     """Σ r²·A Aᵀ, Σ r²·Aᵀ A and each ‖A‖². Overflow and NaN are left for the caller to find in the norms."""
     count, n, m = A.shape
-    if compiled and not is_tensor(A) and fits_lanes(n, m):
-        from commonsvd.kernels import lane_products
+    if compiled and not is_tensor(A) and max(n, m) <= _ROW_SUM_SIDE:
+        from commonsvd.kernels import lane_products, row_products
 
-        return lane_products.product_sums(A, roots)
+        return (lane_products if max(n, m) <= _LANE_SIDE else row_products).product_sums(A, roots)
     step = count if is_tensor(A) else max(_CACHE_BYTES // A[0].nbytes, -(-max(n, m) // min(n, m)))
     left, right, norms = np.zeros((n, n)), np.zeros((m, m)), []
     with np.errstate(over="ignore", invalid="ignore"):
@@ -46,19 +49,29 @@ def product_sums(A: Array, roots: Array | None, compiled: bool) -> tuple[np.ndar
     return left, right, namespace(A).concat(norms)
 
 
-def two_sided(left: Array, A: Array, right: Array, out: np.ndarray | None = None, compiled: bool = False) -> Array:
-    """leftᵀ·A·right for each matrix, in `out` if that is given."""
+def two_sided(
+    left: Array,
+    A: Array,
+    right: Array,
+    out: np.ndarray | None = None,
+    compiled: bool = False,
+    check: Callable[[], None] = lambda: None,
+) -> Array:
+    """leftᵀ·A·right for each matrix, in `out` if that is given. `check` is called unless A is seen to be finite."""
     left, right = like(left, A), like(right, A)
     count, n, m = A.shape
     if is_tensor(A):
+        check()
         return left.T @ (A @ right)
     if out is None:
         out = np.empty((count, left.shape[1], right.shape[1]), A.dtype)
-    if compiled and fits_lanes(n, m, *out.shape[1:]):
-        from commonsvd.kernels import lane_products
+    if compiled and max(n, m, *out.shape[1:]) <= _ROW_PRODUCT_SIDE:
+        from commonsvd.kernels import row_products
 
-        lane_products.two_sided(left, A, right, out)
+        if not row_products.two_sided(left, A, right, out):
+            check()
         return out
+    check()
     step = max(1, _CACHE_BYTES // 2 // max(A[0].nbytes, out[0].nbytes))
     rows, right = np.ascontiguousarray(left.T), np.ascontiguousarray(right)
     for start in range(0, count, step):

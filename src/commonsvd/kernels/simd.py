@@ -101,17 +101,75 @@ def shift(typing: Any, pointer: Any, count: Any) -> Any:
     return pointer(pointer, types.intp), lambda context, builder, signature, values: builder.gep(values[0], [values[1]])
 
 
+def _splat(context: Any, builder: Any, kind: Vector, number: Any) -> Any:
+    empty = context.get_value_type(kind)(ir.Undefined)
+    first = builder.insert_element(empty, number, _I32(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_I32, kind.width)(None))
+
+
 @intrinsic
 def splat(typing: Any, model: Any, number: Any) -> Any:
     """`number` in every lane, in the dtype of an array, pointer or vector."""
     kind = Vector(_scalar_type(model))
+    return kind(model, kind.dtype), lambda context, builder, _, values: _splat(context, builder, kind, values[1])
+
+
+@intrinsic
+def element(typing: Any, pointer: Any, index: Any) -> Any:
+    """`pointer[index]` as a vector: a number goes into every lane."""
+    kind = Vector(_scalar_type(pointer))
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        empty = context.get_value_type(kind)(ir.Undefined)
-        first = builder.insert_element(empty, values[1], _I32(0))
-        return builder.shuffle_vector(first, empty, ir.VectorType(_I32, kind.width)(None))
+        value = builder.load(builder.gep(values[0], [values[1]]))
+        return value if pointer.dtype == kind else _splat(context, builder, kind, value)
 
-    return kind(model, kind.dtype), emit
+    return kind(pointer, types.intp), emit
+
+
+@intrinsic
+def per_vector(typing: Any, pointer: Any) -> Any:
+    """How many of a pointer's elements make one vector."""
+    count = 1 if isinstance(pointer.dtype, Vector) else Vector(pointer.dtype).width
+    return types.intp(pointer), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@intrinsic
+def as_numbers(typing: Any, pointer: Any) -> Any:
+    """A pointer to vectors as a pointer to their numbers."""
+    kind = types.CPointer(_scalar_type(pointer))
+    return kind(pointer), lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(kind))
+
+
+@intrinsic
+def load(typing: Any, pointer: Any) -> Any:
+    """The vector of consecutive numbers at any address."""
+    kind = Vector(pointer.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(builder.bitcast(values[0], context.get_value_type(kind).as_pointer()), align=1)
+
+    return kind(pointer), emit
+
+
+@intrinsic
+def store(typing: Any, pointer: Any, vector: Any) -> Any:
+    """The inverse of `load`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[1], builder.bitcast(values[0], values[1].type.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.void(pointer, vector), emit
+
+
+@intrinsic
+def opaque(typing: Any, index: Any) -> Any:
+    """`index`, hidden from the optimiser. It would unroll the loop, give each access a pointer, and spill them."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.asm(ir.FunctionType(values[0].type, [values[0].type]), "", "=r,0", values, False)
+
+    return types.intp(types.intp), emit
 
 
 def _lane_addresses(builder: Any, pointer: Any, stride: Any, last: Any, count: int) -> list[Any]:

@@ -1,0 +1,198 @@
+"""The common SVD in memory. Errors are those of L rebuilt from U and its values, against a sum in long doubles."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import cache, partial
+
+import numpy as np
+
+import commonsvd as cs
+from benchmarks.harness import Row, best_time, compare, data_folder, duration
+from commonsvd.engine.threads import parallel_map, single_blas
+
+
+def noise(count, n, m, dtype=np.float64):
+    return np.random.default_rng(n * m).standard_normal((count, n, m), dtype)
+
+
+def label(A):
+    return f"{len(A):,} of {A[0].shape[0]}×{A[0].shape[1]}" + ("" if A[0].dtype == np.float64 else f", {A[0].dtype}")
+
+
+@cache
+def product_rate(dtype):
+    X = noise(1, 2000, 2000, dtype)[0]
+    other = X.copy()
+    return 2 * 2000**3 / best_time(lambda: X @ other)[0]
+
+
+def floor(A, flops):
+    """One read of the data on all cores, or the flops at the machine's matrix-product rate, whichever is longer."""
+    parts = np.array_split(A.reshape(-1), os.cpu_count())
+    with single_blas():
+        read = best_time(lambda: parallel_map(np.max, parts), 0.05)[0]
+    return max(read, flops / product_rate(A.dtype.type))
+
+
+def error_against(exact):
+    def error(result):
+        values, vectors = (result.left_values, result.U) if isinstance(result, cs.Basis) else result[0]
+        return float(np.abs(vectors * values @ vectors.T - exact).max() / np.abs(exact).max())
+
+    return error
+
+
+def exact_left(A, p):
+    total = 0
+    for part in np.array_split(np.asarray(A), 1 + len(A) // 200):
+        if p == 1:
+            rows = part.astype(float)
+        else:
+            P, S, _ = np.linalg.svd(part.astype(float), full_matrices=False)
+            rows = P * np.where(max(part.shape[1:]) * 2.3e-16 * S[:, :1] < S, S**p, 0)[:, None]
+        total = total + np.tensordot(rows, rows, ([0, 2], [0, 2])).astype(np.longdouble)
+    return total
+
+
+def by_tensordot(A):
+    A = np.asarray(A)
+    A = A if A.dtype.kind == "f" else A.astype(float)
+    return [np.linalg.eigh(np.tensordot(A, A, ([0, axis], [0, axis]))) for axis in (2, 1)]
+
+
+def by_svd(xp, A, p):
+    P, S, Qh = xp.linalg.svd(xp.asarray(A), full_matrices=False)
+    sides = [(vectors * (S**p)[:, :, None]).reshape(-1, vectors.shape[2]) for vectors in (P.mT, Qh)]
+    return [np.linalg.eigh(np.asarray(rows.T @ rows)) for rows in sides]
+
+
+def products_row(A, target=None, note=""):
+    count, n, m = np.shape(A)
+    least = floor(A, count * n * m * (n + m + 2)) if target else None
+    peers = {"tensordot + eigh": partial(by_tensordot, A)}
+    return compare(
+        f"p = 1: {label(A)}{note}", lambda: cs.csvd(A), peers, error_against(exact_left(A, 1)), target, least
+    )
+
+
+def powers_row(A, p, target=None, note=""):
+    import torch
+
+    count, n, m = A.shape
+    peers = {"NumPy SVD": partial(by_svd, np, A, p), "torch SVD": partial(by_svd, torch, A, p)}
+    short, long = sorted((n, m))
+    least = floor(A, count * (6 * long * short**2 + 20 * short**3)) if target else None  # Golub and Van Loan's count
+    error = error_against(exact_left(A, p))
+    return compare(f"p = {p:g}: {label(A)}{note}", lambda: cs.csvd(A, p=p), peers, error, target, least)
+
+
+def bench_products():
+    for shape, target in (((196_608, 8, 8), 8), ((16_384, 32, 32), 4), ((400, 112, 92), 2)):
+        yield products_row(noise(*shape), target)
+
+
+def bench_product_variants():
+    for shape in ((190_000, 6, 11), (30_000, 24, 20), (10, 10, 10), (3000, 8, 8), (1_966_080, 8, 8)):
+        yield products_row(noise(*shape))
+    A = noise(196_608, 8, 8)
+    yield products_row(A.astype(np.float32))
+    yield products_row((A * 30 + 128).clip(0, 255).astype(np.uint8))
+    yield products_row(np.asfortranarray(A), note=", Fortran order")
+    yield products_row(list(A), note=", a list")
+
+
+def bench_tensorly():
+    from tensorly.decomposition import partial_tucker
+
+    A = noise(196_608, 8, 8)
+    L = exact_left(A, 1).astype(float)
+
+    def off_diagonal(result):
+        U = result.U if isinstance(result, cs.Basis) else result[0][1][0]
+        return np.abs(np.triu(U.T @ L @ U, 1)).max() / L.max()
+
+    peers = {"tensorly": lambda: partial_tucker(A, rank=[8, 8], modes=[1, 2], n_iter_max=0)}
+    yield compare(f"p = 1: {label(A)}", lambda: cs.csvd(A), peers, off_diagonal, 100)
+
+
+def bench_powers():
+    for count, side, target in ((100_000, 4, 25), (32_768, 8, 12), (8192, 16, 6), (2048, 32, 3), (512, 64, 2)):
+        yield powers_row(noise(count, side, side), 0.5, target)
+    yield powers_row(noise(128, 128, 128), 0.5, 2)
+
+
+def bench_other_powers():
+    for count, side, target in ((100_000, 4, 25), (32_768, 8, 12), (8192, 16, 6), (2048, 32, 3), (512, 64, 2)):
+        yield powers_row(noise(count, side, side), 0.3, target)
+
+
+def bench_power_variants():
+    for shape in ((32_768, 6, 11), (4096, 24, 20), (10, 10, 10)):
+        yield powers_row(noise(*shape), 0.5)
+    yield powers_row(noise(32_768, 8, 8, np.float32), 0.5)
+    yield powers_row(noise(512, 64, 64, np.float32), 0.5)
+
+
+def bench_real_data():
+    blocks = np.asarray(cs.open_set(data_folder() / "cvg_ugr", blocks=8), float)
+    yield powers_row(blocks[::6].copy(), 0.5, note=", CVG-UGR blocks")
+    yield powers_row(np.asarray(cs.open_set(data_folder() / "orl_faces"), float), 0.5, note=", ORL faces")
+
+
+def transform_row(A, target=None):
+    basis = cs.csvd(A)
+    U, V = basis.U, basis.V
+    exact = U.T.astype(np.longdouble) @ A[-10:] @ V
+    least = floor(A, 2 * A.size * sum(basis.shape)) if target else None
+    peers = {"U.T @ A @ V": lambda: U.T @ A @ V}
+    return compare(
+        f"transform: {label(A)}", lambda: basis.transform(A), peers, lambda C: abs(C[-10:] - exact).max(), target, least
+    )
+
+
+def bench_transform():
+    yield transform_row(noise(196_608, 8, 8), 3)
+    yield transform_row(noise(16_384, 32, 32), 2)
+    yield transform_row(noise(190_000, 6, 11))
+    yield transform_row(noise(196_608, 8, 8, np.float32))
+    yield transform_row(noise(10, 10, 10))
+
+
+def bench_other_calls():
+    from sklearn.decomposition import PCA
+
+    A = noise(196_608, 8, 8)
+    flat = A.reshape(len(A), -1)
+    exact = np.linalg.eigvalsh(np.cov(flat.T))[::-1]
+    peers = {"scikit-learn PCA": lambda: (None, PCA().fit(flat).explained_variance_)}
+    yield compare(f"eigenmatrices: {label(A)}", lambda: cs.eigenmatrices(A), peers, lambda r: abs(r[1] - exact).max())
+    peers = {"tensordot + eigh": lambda: by_tensordot(A - A.mean(axis=0))}
+    error = error_against(exact_left(A - A.mean(axis=0), 1))
+    yield compare(f"center=True: {label(A)}", lambda: cs.csvd(A, center=True), peers, error)
+
+    def by_hand():
+        (_, U), (_, V) = by_tensordot(A)
+        return (U[:, :-5:-1].T @ A @ V[:, :-5:-1]).reshape(len(A), -1)
+
+    yield compare(
+        f"CommonSVD(4).fit_transform: {label(A)}", lambda: cs.CommonSVD(4).fit_transform(A), {"NumPy": by_hand}
+    )
+
+
+def bench_start():
+    def python(*arguments, **environment):
+        command = [sys.executable, *arguments]
+        return subprocess.run(command, check=True, capture_output=True, text=True, env=os.environ | environment).stdout
+
+    peers = {"import scipy.linalg": lambda: python("-c", "import scipy.linalg")}
+    yield compare("commonsvd --help", lambda: python("-m", "commonsvd", "--help"), peers, target=1)
+    program = (
+        "import time, numpy as np, commonsvd as cs; A = np.random.rand(20000, 8, 8); start = time.perf_counter(); "
+        "cs.csvd(A, p=0.5); print(time.perf_counter() - start)"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        first, later = (float(python("-c", program, NUMBA_CACHE_DIR=folder)) for _ in range(2))
+    yield Row("First large call of an installation (compiles)", duration(first), target="10 s")
+    yield Row("First large call of a later process (loads)", duration(later))
