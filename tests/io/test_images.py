@@ -181,3 +181,10 @@ def test_real_images(data):
     assert blocks.shape == (196_608, 8, 8)
     with Image.open(data / "cvg_ugr/2.gif") as image:
         np.testing.assert_array_equal(blocks[4096 + 65], np.array(image.convert("L"))[8:16, 8:16])
+
+
+@pytest.mark.parametrize("read", [cs.read, cs.open_set])
+def test_an_axis_is_not_ignored(tmp_path, read):
+    write_image(tmp_path / "a.png", np.ones((4, 4), np.uint8))
+    with pytest.raises(cs.InputError, match="--axis"):
+        read(tmp_path / "a.png", axis=-1)

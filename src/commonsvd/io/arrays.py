@@ -68,6 +68,8 @@ def open_array(
         with refusing(path):
             lazy = lazy and not {"columns", "missing"} & options.keys()
             loaded = _open_variable(path, variables(path), options.get("key"), axis, wanted, lazy)
+    elif axis:
+        raise InputError(f"--axis applies to .npy, .npz, .mat, HDF5 and Zarr arrays, not to {path}: leave it out")
     elif path.is_dir() or is_image(path):
         loaded = _open_images(path, wanted, lazy)
     elif ending(path) in (".mtx", ".mm"):
@@ -117,7 +119,7 @@ def _choose(path: Path, variables: dict[str, Variable], key: str | None, wanted:
         cause = "several arrays" if fitting else "no array that fits" if within else f"no array named {key!r}"
         raise InputError(f"{path} holds {cause}: choose one with --key: {choices}")
     others = [name for name in within if name != fitting[0]]
-    return fitting[0], [f"read {fitting[0]}, and not {listing(others, 6)}"] if others else []
+    return fitting[0], [f"read {fitting[0]} (not {listing(others, 6)})"] if others else []
 
 
 def _set_axis(title: str, variable: Variable, axis: int | None, notes: list[str]) -> int:
@@ -187,7 +189,8 @@ def select(loaded: Loaded, path: FilePath, columns: Any, missing: Any) -> Loaded
         matrix = loaded.values.reshape(loaded.values.shape[0], -1)
         names = loaded.column_names or [str(number + 1) for number in range(matrix.shape[1])]
         chosen = choose_columns(names, columns, path)
-        loaded.values, loaded.column_names = matrix[:, chosen], [names[index] for index in chosen]
+        loaded.values = matrix[:, chosen]
+        loaded.column_names = loaded.column_names and [names[index] for index in chosen]
     if missing is not None:
         if is_sparse(loaded.values):
             raise InputError(f"{path} is sparse, so --missing does not apply: leave it out")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import check_count
+from commonsvd.engine.threads import ordered_map
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import CONTAINERS, is_zarr, open_array
 from commonsvd.io.decoders import ImageInfo
@@ -65,11 +66,17 @@ class MatrixSet(LazyArray):
         return (part.shape[1] // self.blocks[0], part.shape[2] // self.blocks[1]) if self.blocks else (1, 1)
 
     def _read(self, start: int, stop: int) -> np.ndarray:
-        runs = []
-        for index in range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1)):
+        def read_part(index: int) -> np.ndarray:
             first, last = self._starts[index : index + 2]
-            runs.append(self._run(index, max(start, first) - first, min(stop, last) - first))
-        return runs[0] if len(runs) == 1 and runs[0].dtype == self.dtype else np.concatenate(runs, dtype=self.dtype)
+            return self._run(index, max(start, first) - first, min(stop, last) - first)
+
+        indices = range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1))
+        if len(indices) == 1:
+            return read_part(indices[0]).astype(self.dtype, copy=False)
+        matrices = np.empty((stop - start, *self.shape[1:]), self.dtype)
+        for index, run in zip(indices, ordered_map(read_part, indices), strict=True):
+            matrices[max(0, self._starts[index] - start) :][: len(run)] = run
+        return matrices
 
     def _run(self, index: int, start: int, stop: int) -> np.ndarray:
         matrices = self._load(index)
@@ -77,9 +84,11 @@ class MatrixSet(LazyArray):
             return matrices[start:stop].copy() if isinstance(matrices, np.ndarray) else matrices[start:stop]
         (height, width), (down, across) = self.blocks, self._grid(self.parts[index])
         first, last = start // (down * across), (stop - 1) // (down * across) + 1
-        cropped = matrices[first:last][:, : down * height, : across * width]
-        tiles = cropped.reshape(last - first, down, height, across, width).swapaxes(2, 3)
-        return tiles[np.unravel_index(np.arange(start, stop) - first * down * across, tiles.shape[:3])]
+        strips = matrices[first:last][:, : down * height, : across * width].reshape(-1, down, height, across, width)
+        # Whole rows of blocks are copied, and then trimmed to the run.
+        rows = np.arange(start // across, (stop - 1) // across + 1) - first * down
+        tiles = strips[rows // down, rows % down].swapaxes(1, 2).reshape(-1, height, width)
+        return tiles[start % across :][: stop - start]
 
 
 def open_set(
@@ -113,6 +122,8 @@ def open_set(
     parts = list(_parts(files, notes, {"key": key, "axis": axis, **options}))
     if not parts:
         raise InputError("the set is empty: give at least one file or folder")
+    if axis and all(part.image for part in parts):
+        raise InputError(f"--axis does not apply to images such as {parts[0].path}: leave it out")
     _require_alike([part for part in parts if part.image], lambda part: part.dtype, "convert them to one depth")
     if blocks is None:
         _require_alike(parts, lambda part: dimensions(part.shape[1:]), "make them one size, or pass --blocks")

@@ -1,6 +1,7 @@
 """The arrays in .npy, .npz, HDF5 and Zarr files, listed without reading them."""
 
 import math
+import os
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -64,10 +65,15 @@ def _read_npy(
 ) -> np.ndarray:
     if axis or offset is None:
         return np.array(np.load(path, mmap_mode="r")[along(axis, start, stop)])
-    # A plain read takes no address space, leaves no pages resident, and lets the disk read ahead.
-    item = math.prod(shape[1:])
-    values = np.fromfile(path, dtype, (stop - start) * item, offset=offset + start * item * dtype.itemsize)
-    return values.reshape(stop - start, *shape[1:])
+    # A plain read takes no address space, and leaves no pages resident.
+    values = np.empty((stop - start, *shape[1:]), dtype)
+    with path.open("rb") as file:
+        position = file.seek(offset + start * values[:1].nbytes)
+        if hasattr(os, "posix_fadvise"):  # the disk fetches a later chunk while this one is worked on
+            os.posix_fadvise(file.fileno(), position + 4 * values.nbytes, values.nbytes, os.POSIX_FADV_WILLNEED)
+        if file.readinto(values.reshape(-1).view(np.uint8).data) < values.nbytes:
+            raise EOFError("it became shorter while it was read")
+    return values
 
 
 def npz_variables(path: Path) -> dict[str, Variable]:
