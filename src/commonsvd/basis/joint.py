@@ -1,14 +1,15 @@
 """Joint diagonalisation of symmetric matrices."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from commonsvd.basis.common import fit_basis
+from commonsvd.basis.preparation import prepare
 from commonsvd.basis.recipe import Recipe
 from commonsvd.basis.refined import RefinedBasis
-from commonsvd.basis.refinement import Search
+from commonsvd.basis.refinement import Search, quiet_blas
 from commonsvd.basis.starts import first_basis
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import CHUNK_BYTES, Chunk
@@ -21,7 +22,7 @@ def joint_diagonalize(
     weights: Any = None,
     *,
     whiten: bool = False,
-    n_starts: int | None = None,
+    n_starts: int | str | None = None,
     tol: float | None = None,
     max_iter: int = 5000,
     random_state: Any = 0,
@@ -49,13 +50,21 @@ def joint_diagonalize(
         )
     source.require_repeatable("Joint diagonalisation")
     check = partial(_require_symmetric, float(np.finfo(source.dtype).eps) ** 0.5)
-    source.reduce(check, lambda *_: None, chunk_bytes=CHUNK_BYTES // 8)
-    start = fit_basis(source, Recipe(whiten=whiten, symmetric=True))[0]
-    return search.run(source, first_basis(source, start, None, True), "diagonal", True)
+    if not isinstance(whiten, bool | np.bool_):
+        raise InputError(f"whiten is {whiten!r}: pass True or False")
+    with quiet_blas(source):
+        source.reduce(check, lambda *_: None, chunk_bytes=CHUNK_BYTES // 2, check=False)
+        # From the identity, as the classical Jacobi method goes: where there are several optima, it finds that one.
+        start = first_basis(source, "identity", None, True)
+        start = replace(start, whitening=prepare(source, Recipe(whiten=whiten)).whitening)
+        return search.run(source, start, "diagonal", True)
 
 
 def _require_symmetric(tolerance: float, chunk: Chunk) -> None:
     C, xp = chunk.values, namespace(chunk.values)
+    if (C == C.mT).all():
+        return
+    chunk.require_finite()
     flat, gaps = C.reshape(len(C), -1), (C - C.mT).reshape(len(C), -1)
     uneven = to_numpy(xp.max(gaps, axis=1) > tolerance * xp.max(abs(flat), axis=1))
     if uneven.any():

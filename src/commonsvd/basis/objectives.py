@@ -65,7 +65,7 @@ class OwnPenalty(Penalty):
     objective: Objective
     unit: float
     example: Array
-    name, degree, tol = "own", None, 1e-10
+    name, degree = "own", None
 
     def __post_init__(self) -> None:
         self.whole_set = self.objective.over == "set"

@@ -59,7 +59,7 @@ class Penalty(ABC):
 
     name: ClassVar[str]
     degree: ClassVar[int | None]  # of homogeneity; with None the coefficients keep the data's units
-    tol: ClassVar[float] = 1e-11
+    tol: ClassVar[float] = 1e-10
     whole_set = False
 
     @abstractmethod
@@ -121,7 +121,7 @@ class Absolute(_Fused):
 
     factors: np.ndarray
     corner: float = 1.0
-    name, degree, tol = "l1", 1, 1e-6
+    name, degree, tol = "l1", 1, 1e-5
 
     def terms(self, C: Array, curvature: bool) -> Terms:
         factors = like(self.factors, C)

@@ -13,12 +13,12 @@ from commonsvd.basis.preparation import Preparation
 from commonsvd.basis.rotations import Point, Rotations
 from commonsvd.engine.arrays import ArraySource
 from commonsvd.engine.settings import worth_compiling
-from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, is_tensor, like, to_numpy
 
 T = TypeVar("T")
 
-_CACHED_BYTES = 256 << 10  # with the temporaries of a penalty written in NumPy, this fills the second-level cache
+_CHUNK_BYTES = 1 << 20  # small enough that a set of a few megabytes is shared between threads
 _FLAT = 1e-9  # the least curvature that is believed, as a share of the largest
 
 
@@ -105,7 +105,9 @@ class Problem:
         half = 1.0 if self.penalty.degree is None else 2.0 ** (-self.exponent / 2)
         return point[0] * half, point[1] * half
 
-    def reduce(self, function: Callable[[Array, Any], T], merge: Callable[[T, T], T], chunk_bytes: int) -> T:
+    def reduce(
+        self, function: Callable[[Array, Any], T], merge: Callable[[T, T], T], chunk_bytes: int = _CHUNK_BYTES
+    ) -> T:
         """One pass: `function` of the prepared matrices of positive weight, and their weights."""
         work = partial(_on_chunk, function, self.preparation, 1.0 if self.penalty.degree is None else self.top_weight)
         chunk_bytes = max(chunk_bytes, 8 * sum(side * side for side in self.rotations.shape))
@@ -117,13 +119,11 @@ class Problem:
         """The value and the gradient in one pass, and the curvatures too if they are asked for and can be had."""
         compiled = self.compiled
         function = self.penalty.chunk_sums(*self.scaled(point), self.source.dtype, curvature, compiled)
-        fused = compiled and self.penalty.fused(self.rotations.shape)
-        chunk_bytes = CHUNK_BYTES // 4 if fused else _CACHED_BYTES
         if self.penalty.whole_set:
             assert isinstance(self.source, ArraySource)
             sums = Sums(*function(self.source.data, self.source.weights))
         else:
-            sums = Sums(*self.reduce(function, lambda a, b: Sums(*a).plus(Sums(*b)), chunk_bytes))
+            sums = Sums(*self.reduce(function, lambda a, b: Sums(*a).plus(Sums(*b))))
         return Evaluation(point, sums, self.rotations.per_angle(sums.left[0], sums.right[0], -1))
 
     def size_of(self, at: Evaluation) -> float:

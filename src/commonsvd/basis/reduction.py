@@ -11,9 +11,10 @@ from commonsvd.basis.penalties import OffDiagonal, Quartic
 from commonsvd.basis.problem import Problem
 from commonsvd.basis.rotations import Point
 from commonsvd.engine.source import CHUNK_BYTES
-from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
 from commonsvd.kernels.products import gram, two_sided
 
+_WIDE = 1e-9
 _MOST_HELD = 1 << 24  # numbers
 _WORTH_REDUCING = 1.5  # matrices for each one that a reduced set has
 
@@ -43,26 +44,28 @@ def can_hold(problem: Problem) -> bool:
     return exists and count * math.prod(problem.rotations.shape) <= _MOST_HELD
 
 
-def _coefficients(factors: Point, degree: Any, symmetric: bool, A: Array, weights: Any) -> tuple[Array, float]:
+def _coefficients(frame: Any, half: float, degree: Any, symmetric: bool, A: Array, weights: Any) -> tuple[Array, float]:
     """Weighted coefficients in float64. Under U = V, without the parts that no rotation changes; and their energy."""
-    C = two_sided(factors[0], like(A, A, np.float64), factors[1])
+    A = like(A, A, np.float64)
+    C = A * half**2 if frame is None else two_sided(frame[0] * half, A, frame[1] * half)
     if weights is not None:
         C *= like(weights ** (1 / degree), C)[:, None, None]
     if not symmetric:
         return C, 0.0
-    skew = C - C.mT
-    skew *= 0.5
-    C -= skew
+    constant = 0.0
+    if (C != C.mT).any():
+        skew = (C - C.mT) / 2
+        C, constant = C - skew, float((skew * skew).sum())
     diagonals = C.reshape(len(C), -1)[:, :: C.shape[1] + 1]
     diagonals -= diagonals.mean(1)[:, None]
-    return C, float(skew.reshape(-1) @ skew.reshape(-1))
+    return C, constant
 
 
 def _part(coefficients: Any, entries: np.ndarray | None, A: Array, weights: Any) -> tuple[Any, float]:
     C, constant = coefficients(A, weights)
     if entries is None:
         return [to_numpy(C)], constant
-    return gram(C.reshape(len(C), -1)[:, like(entries, C, np.int64)]), constant
+    return gram(namespace(C).take(C.reshape(len(C), -1), like(entries, C, np.int64), axis=1)), constant
 
 
 def hold(problem: Problem, frame: Point) -> Held:
@@ -71,14 +74,27 @@ def hold(problem: Problem, frame: Point) -> Held:
     (n, m), symmetric = problem.rotations.shape, problem.rotations.symmetric
     kept = np.tri(n, dtype=bool) if symmetric else np.ones((n, m), bool)
     entries = np.flatnonzero(kept) if _reduces(problem) else None
-    work = partial(_part, partial(_coefficients, problem.scaled(frame), problem.penalty.degree, symmetric), entries)
-    chunk_bytes = CHUNK_BYTES // 8 if entries is None else max(CHUNK_BYTES // 8, 4 * len(entries) ** 2)
+    if entries is not None:
+        frame = _safe_frame(problem, frame)
+    plain = all(np.array_equal(side, np.eye(len(side))) for side in frame) and abs(problem.exponent) < 1000
+    half = 2.0 ** (-problem.exponent / 2)
+    coefficients = partial(_coefficients, None if plain else frame, half, problem.penalty.degree, symmetric)
+    work = partial(_part, coefficients, entries)
+    chunk_bytes = max(CHUNK_BYTES // 4, 0 if entries is None else 8 * len(entries) ** 2)
     joined, constant = problem.reduce(work, lambda a, b: (a[0] + b[0], a[1] + b[1]), chunk_bytes)
     if entries is None:
         return Held(np.concatenate(joined), frame, constant)
     rows = _root(joined)
     places = np.cumsum(kept).reshape(n, m) - 1
     return Held(rows.take(np.where(kept, places, places.T) if symmetric else places, axis=1), frame, constant)
+
+
+def _safe_frame(problem: Problem, frame: Point) -> Point:
+    """A Gram matrix squares the spread of sizes. If that is wide, each size must have entries of its own."""
+    spectra = [np.linalg.eigh(side) for side in problem.side_scatter]
+    if all(values[0] > _WIDE * values[-1] for values, _ in spectra):
+        return frame
+    return spectra[0][1], spectra[1][1]
 
 
 def _root(matrix: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -41,6 +41,7 @@ _SOLVERS: dict[str, Callable[[Problem, Point], Steps]] = {
 }
 METHODS = ("auto", "jacobi", *_SOLVERS)
 _SMALL = 1e6  # multiplications in one transform of the set, summed over the starts
+_CACHED = 160_000  # numbers: sweeps beat polar steps while the set stays in the cache
 _THREADED_BLAS_SIDE = 200
 
 
@@ -53,7 +54,7 @@ def refine(
     symmetric: bool = False,
     rank: Rank = None,
     method: str = "auto",
-    n_starts: int | None = None,
+    n_starts: int | str | None = None,
     tol: float | None = None,
     max_iter: int = 5000,
     random_state: Any = 0,
@@ -71,9 +72,9 @@ def refine(
         rank: How many vectors of the start to keep, as for `csvd`.
         method: "auto" picks among "lbfgs", "polar" (for "l4"), "jacobi" (for "l4" and "diagonal") and "alternating"
             (for "energy"). "gradient" is the paper's gradient descent.
-        n_starts: How many starts to try; all but the first are random. By default a given start runs alone, and a
-            small problem without one gets up to 40.
-        tol: Stop when about this share of the objective is left to gain. By default 1e-11, or 1e-6 for "l1".
+        n_starts: How many starts to try; all but the first are random. "auto" gives a small problem up to 40.
+            That is the default without a start, and a given start runs alone.
+        tol: Stop when about this share of the objective is left to gain. By default 1e-10, or 1e-5 for "l1".
         max_iter: The most iterations. Reaching it gives a `ConvergenceWarning`.
         random_state: The seed of the random starts.
 
@@ -87,7 +88,13 @@ def refine(
     search = Search(method, 1 if n_starts is None and start is not None else n_starts, tol, max_iter, random_state)
     objective = check_objective(objective)
     source.require_repeatable("Refinement")
-    return search.run(source, first_basis(source, start, rank, symmetric), objective, symmetric)
+    with quiet_blas(source):
+        return search.run(source, first_basis(source, start, rank, symmetric), objective, symmetric)
+
+
+def quiet_blas(source: Source) -> AbstractContextManager[None]:
+    """Products of small matrices gain nothing from BLAS's threads, which then spin against the pool's."""
+    return single_blas() if max(source.item_shape) < _THREADED_BLAS_SIDE else nullcontext()
 
 
 @dataclass(frozen=True)
@@ -95,7 +102,7 @@ class Search:
     """How to look for the optimum. The fields are `refine`'s arguments."""
 
     method: str
-    n_starts: int | None
+    n_starts: Any
     tol: float | None
     max_iter: int
     random_state: Any
@@ -103,23 +110,27 @@ class Search:
     def __post_init__(self) -> None:
         check_choice(self.method, "method", METHODS)
         check_count(self.max_iter, "max_iter")
-        check_count(1 if self.n_starts is None else self.n_starts, "n_starts")
+        check_count(1 if self.n_starts in (None, "auto") else self.n_starts, "n_starts")
         check_positive(1 if self.tol is None else self.tol, "tol")
 
     def run(self, source: Source, first: Basis, objective: str | Objective, symmetric: bool) -> RefinedBasis:
-        # Products of small matrices gain nothing from BLAS's threads, which then spin against the pool's.
-        with single_blas() if max(first.shape) < _THREADED_BLAS_SIDE else nullcontext():
-            problem, point, spans = pose(source, first, objective, symmetric)
-            method = _method(problem, self.method)
-            tol = self.tol or max(problem.penalty.tol, problem.eps**1.4)
-            run = self._best(problem, point, method, tol)
+        problem, point, spans = pose(source, first, objective, symmetric)
+        method = _method(problem, self.method)
+        tol = self.tol or max(problem.penalty.tol, problem.eps**1.4)
+        run = self._best(problem, point, method, tol)
         status = "converged" if run.gain <= tol else "stalled" if run.stalled else "max_iter"
         if status != "converged":
+            if method == "polar":  # its values on the way may be upper bounds
+                run.history[-1] = min(run.history[-1], problem.evaluate(run.point).value)
             warnings.warn(_unfinished(run, tol), ConvergenceWarning, stacklevel=3)
         return _result(source, first, problem, spans, run, method, status)
 
     def _best(self, problem: Problem, point: Point, method: str, tol: float) -> Run:
-        count = self.n_starts or max(1, min(40 if method == "jacobi" else 6, int(_SMALL / problem.work)))
+        count = self.n_starts
+        if count in (None, "auto"):
+            # −c⁴ has far more local minima than the others, and a start by sweeps costs little.
+            side, quick = max(problem.rotations.shape), method == "jacobi" and problem.penalty.name == "l4"
+            count = max(1, min(min(40, 4 * side) if quick else min(6, side), int(_SMALL / problem.work)))
         rng, starts = check_seed(self.random_state), [point]
         if count > 2 and method == "lbfgs" and problem.penalty.name == "l1":
             quartic = problem.with_penalty(Quartic())  # it is quick to search widely, and its optima are sparse too
@@ -142,7 +153,7 @@ def _method(problem: Problem, asked: str) -> str:
     suitable = ["jacobi"] * can_hold(problem) + ["polar"] * (name == "l4")
     suitable += ["alternating"] * (name == "energy" and not problem.rotations.symmetric) + ["lbfgs", "gradient"]
     if asked == "auto":
-        return "polar" if name == "l4" and problem.work > _SMALL / 2 else suitable[0]
+        return "polar" if name == "l4" and problem.count * math.prod(problem.rotations.shape) > _CACHED else suitable[0]
     if asked not in suitable:
         raise InputError(f"method {asked!r} does not suit this objective and set: choose one of {', '.join(suitable)}")
     return asked

@@ -44,6 +44,11 @@ class Rotations:
             parts.append((matrix + sign * matrix.T).take(_pairs(len(matrix))[0]))
         return np.concatenate(parts)
 
+    def pair_sums(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Entry a plus entry b of a vector for each side."""
+        sides = [left + right] if self.symmetric else [left, right]
+        return np.concatenate([np.add.outer(side, side).take(_pairs(len(side))[0]) for side in sides])
+
     def move(self, point: Point, angles: np.ndarray) -> Point:
         """U(I + G) and V(I + H) to first order, for the antisymmetric G and H that hold the angles."""
         split = self.shape[0] * (self.shape[0] - 1) // 2

@@ -56,5 +56,6 @@ def jacobi_sweeps(problem: Problem, held: Held, start: Point) -> Steps:
         gain = max(0.0, before - value - 100 * floor) / (abs(value) + floor)
         if 0 < gain < 1e-2 and earlier < 1e-1:
             boost = _boosted(boost, math.sqrt(gain / earlier))
+        rate = min(0.5, 4 * gain / earlier) if earlier < 1e-2 else 0.5  # generous, because convergence slows
         earlier = gain or math.inf
-        yield Step(point, value + held.constant, gain)
+        yield Step(point, value + held.constant, gain * rate / (1 - rate))

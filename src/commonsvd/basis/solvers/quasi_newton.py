@@ -11,7 +11,8 @@ from commonsvd.basis.problem import Evaluation, Problem
 from commonsvd.basis.rotations import Point
 
 _MEMORY = 12
-_LARGEST_ANGLE = 0.6
+_LARGEST_ANGLE = 0.4
+_QUADRATIC = 0.1  # a longer step says little about the curvature where it ends
 _SUFFICIENT = 1e-4
 _SHORTEST = 1e-7  # of the step that was first tried
 
@@ -71,7 +72,8 @@ def quasi_newton(problem: Problem, start: Point) -> Steps:
             inverse.pairs.clear()
             inverse.curvatures, due = np.zeros(1), taken + 1
             continue
-        inverse.learn(found[1], found[0].gradient - at.gradient)
+        if np.abs(found[1]).max() < _QUADRATIC:
+            inverse.learn(found[1], found[0].gradient - at.gradient)
         at = found[0]
     yield Step(at.point, at.exact, 0.0)
 

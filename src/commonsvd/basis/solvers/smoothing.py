@@ -17,16 +17,18 @@ def sharpening_stages(problem: Problem, start: Point) -> Steps:
     """Each stage goes only as far as its rounding deserves. What one changes tells what the next could."""
     assert isinstance(problem.penalty, Absolute)
     count = problem.energy  # one for each coefficient, weighted
-    corner, best, earlier = _FIRST_CORNER, Step(start, math.inf), math.inf
+    corner, best, earlier, change = _FIRST_CORNER, Step(start, math.inf), math.inf, math.inf
     while True:
         last = best
         for last in quasi_newton(problem.with_penalty(replace(problem.penalty, corner=corner)), best.point):
             best = min(last, best, key=lambda step: step.value)
-            if last.gain < max(1e-9, 1e-3 * min(0.1, corner * count / last.value) ** 1.5):
+            if last.gain < max(1e-14, min(1e-3, change / 100)):
                 break
             yield Step(last.point, last.value)
-        change, earlier = abs(earlier - last.value) / last.value / _SHARPENING, last.value
-        yield Step(last.point, last.value, max(change, last.gain))
+        # A stage that made no step changes nothing, which is no proof that the next will not.
+        least = max(last.gain, min(change, 1e-2) / _SHARPENING**2)
+        change, earlier = max(least, abs(earlier - last.value) / last.value / _SHARPENING), last.value
+        yield Step(last.point, last.value, change)
         corner = min(corner, best.value / count) / _SHARPENING
         if corner < problem.eps:
             yield Step(best.point, best.value, 0.0)
