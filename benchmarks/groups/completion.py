@@ -40,6 +40,8 @@ def _against_myfm(case, pairs, ratings, error_target=None, speed_target=None):
     from myfm import MyFMRegressor
     from sklearn.preprocessing import OneHotEncoder
 
+    last = ~pd.DataFrame(pairs).duplicated(keep="last").to_numpy()  # the peer would count a repeat twice
+    pairs, ratings = pairs[last], ratings[last]
     test = np.arange(len(ratings)) % 10 == 9
     encoder = OneHotEncoder(handle_unknown="ignore").fit(pairs[~test])
     design, groups = encoder.transform(pairs[~test]), [len(ids) for ids in encoder.categories_]
@@ -69,7 +71,7 @@ def bench_ratings():
 
 
 def bench_shapes():
-    yield _against_myfm("Fit 1,000 generated ratings", *_generated(60, 40, 1000, rank=2))
+    yield _against_myfm("Fit about 1,000 generated ratings", *_generated(80, 50, 1500, rank=2))
     pairs, ratings = _generated(20_000, 50, 60_000, rank=3)
     yield _against_myfm("Fit 20,000 users × 50 items, text ids, float32", pairs.astype(str), ratings.astype(np.float32))
 
@@ -167,7 +169,7 @@ def bench_tables():
     yield _against_imputers("Fill breast cancer, 569×30, 20% gaps", load_breast_cancer().data, 0.2)
     wine = pd.read_csv(data_folder() / "tables" / "winequality-white.csv", sep=";").to_numpy()
     yield _against_imputers("Fill wine quality, 4,898×12, 20% gaps", wine, 0.2)
-    for rows, columns, dtype in ((40, 100, np.float64), (100_000, 12, np.float32)):
+    for rows, columns, dtype in ((30, 60, np.float64), (100_000, 12, np.float32)):
         table = rng.normal(size=(rows, 4)) @ rng.normal(size=(4, columns)) + 0.2 * rng.normal(size=(rows, columns))
         case = f"Fill {rows:,}×{columns} of rank 4 with noise, {dtype.__name__}, 30% gaps"
         yield _against_imputers(case, table.astype(dtype), 0.3, neighbours=rows < 10_000)

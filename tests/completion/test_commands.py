@@ -98,4 +98,5 @@ def test_complete_on_arrays_and_on_typos(cli):
     cli.json("complete", "m.npy", "-o", "out.npy")
     np.testing.assert_allclose(np.load("out.npy"), true, atol=1e-3)
     assert "line 2" in cli.error("complete", write("t.csv", [(1, 2), ("2o", 4), (3, ""), (4, 8)]))
+    assert "line 2" in cli.error("complete", write("t.csv", [(1, 2), ("inf", 4), (3, ""), (4, 8)]))
     assert "would be lost" in cli.error("complete", "m.npy", "-o", "m.npy")

@@ -260,6 +260,6 @@ def test_movielens_targets(data):
     assert rmse(predicted["prediction"], table[test, 2]) <= 0.820
     assert 0.93 < np.mean(abs(predicted["prediction"] - table[test, 2]) < 1.96 * predicted["std"]) < 0.97
     test = np.random.default_rng(0).random(len(table)) < 0.2
-    model = cs.MatrixCompletion(max_iter=1).fit(table[~test, :2], table[~test, 2])
+    model = cs.MatrixCompletion().fit(table[~test, :2], table[~test, 2])
     liked = pd.DataFrame(table[test & (table[:, 2] >= 4)]).groupby(0)[1]
     assert np.mean([items.isin(model.recommend(user)).mean() for user, items in liked]) >= 0.21

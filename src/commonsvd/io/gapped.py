@@ -14,7 +14,7 @@ from commonsvd.io.grids import choose_columns
 from commonsvd.io.images import is_image
 from commonsvd.io.loaded import Loaded, listing
 from commonsvd.io.sound import SOUND_ENDINGS
-from commonsvd.io.tables import read_table
+from commonsvd.io.tables import place, read_table
 from commonsvd.io.text import ending
 from commonsvd.io.writing import check_output, write_array, write_table
 
@@ -59,6 +59,9 @@ def read_gapped(path: Path, output: Path | None, *, columns: Any = None, **optio
     wanted = [names[index] for index in choose_columns(names, columns, path)] if columns else loaded.column_names
     usable = set(whole.dropna(axis=1, how="all").select_dtypes("number").columns)
     chosen = [name for name in wanted or names if name in usable]
+    for row, column in np.argwhere(np.isinf(whole[chosen].to_numpy(np.float64)))[:1]:
+        where = f"{path}, {place(whole, int(row))}, column {chosen[column]!r}"
+        raise InputError(f"{where}: the value is infinite: correct it, or empty the cell to have it filled")
     kept = [repr(name) for name in names if name not in chosen]
     notes = whole.attrs["notes"] + [f"not used or filled: column {listing(kept)}"] * bool(kept)
     return Gapped(whole[chosen], notes, loaded, whole)

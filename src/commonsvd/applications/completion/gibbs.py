@@ -13,10 +13,11 @@ from commonsvd.applications.completion.factors import LEAST_NOISE, Side, design_
 from commonsvd.applications.completion.observations import with_values
 from commonsvd.engine.progress import progress
 from commonsvd.engine.threads import parallel_map
-from commonsvd.linalg.decomposition import svd
+from commonsvd.linalg.dense import safe_svd
 
-_FEATURES, _FEATURE_PENALTY = 32, 3.0
+_FEATURES, _FEATURE_PENALTY = 32, 6.0
 _NOISE_SHAPE = 16.0  # an id's own noise level counts for half once it has twice this many ratings
+_PRIOR_SCATTER = 0.1
 _START_SPREAD = 0.35
 _TASK_WORK, _MOST_TASKS, _ROW_WORK = 60_000, 128, 16  # in units of one rating's work
 
@@ -70,7 +71,7 @@ class _Chain:
         count, size = self.draw.shape
         explained = self.feature_root @ self.moments[size:]
         scatter = self.moments[:size] - explained.T @ explained
-        scatter += np.eye(size) * (1 + 1e-6 * np.trace(self.moments))  # the second term outweighs rounding
+        scatter += np.eye(size) * (_PRIOR_SCATTER + 1e-6 * np.trace(self.moments))  # the second term outweighs rounding
         bartlett = np.tril(self.rng.standard_normal((size, size)), -1)
         np.fill_diagonal(bartlett, np.sqrt(self.rng.chisquare(count + size + 2 - np.arange(size))))
         root = np.linalg.solve(bartlett, np.linalg.cholesky(scatter).T).T
@@ -120,7 +121,7 @@ class _Average:
         if self.count and len(turn) > 1:
             pairs = zip(self.chains, self.sums, strict=True)
             overlap = sum(chain.mean[chain.typical, 1:].T @ sums[0][chain.typical, 1:] for chain, sums in pairs)
-            U, _, Vh = svd(overlap)
+            U, _, Vh = safe_svd(overlap)
             turn[1:, 1:] = U @ Vh
         for chain, (vectors, noise, doubt) in zip(self.chains, self.sums, strict=True):
             vectors += chain.mean @ turn

@@ -24,7 +24,8 @@ from commonsvd.linalg.truncated import Stopping
 
 METHODS = ("bayes", "svd", "gradient")
 _TEXTBOOK = {"svd": textbook.fill_and_truncate, "gradient": textbook.gradient_descent}
-_SWEEPS, _PASSES = 64, 200
+_PASSES = 200
+_SWEEPS, _FEW_SWEEPS, _MANY_RATINGS = 64, 40, 3_000_000
 _SMALL_RANK, _LARGE_RANK, _RICH_DATA = 14, 30, 25  # the last is a number of ratings for each user and item
 _TILT = 0.4  # for each standard deviation of the predicted rating
 _BYTES_PER_RATING = 80
@@ -39,7 +40,8 @@ class MatrixCompletion(BaseEstimator):
         rank: Factors for each user and item. By default "bayes" takes 14, or 30 on rich data, and shrinks those that
             it does not need; the other methods choose on held-out ratings.
         method: "bayes" for Gibbs sampling, "svd" to fill and truncate, or "gradient" for gradient descent.
-        max_iter: The number of sweeps of "bayes" (64), or the most passes of the other methods (200).
+        max_iter: The number of sweeps of "bayes" (64, or 40 above three million ratings), or the most passes of the
+            other methods (200).
         random_state: Seed of the sampler and of the held-out ratings.
 
     Attributes:
@@ -97,7 +99,8 @@ class MatrixCompletion(BaseEstimator):
                 method = _TEXTBOOK[self.method]
                 return scaling, *textbook.fit_on_held_out(method, matrix, rank, max_iter or _PASSES, self._rng())
             rank = rank or min(most, _LARGE_RANK if history.nnz > _RICH_DATA * sum(history.shape) else _SMALL_RANK)
-            return scaling, *sample_factors(matrix, rank, max_iter or _SWEEPS, self._rng()), max_iter or _SWEEPS
+            sweeps = max_iter or (_FEW_SWEEPS if history.nnz > _MANY_RATINGS else _SWEEPS)
+            return scaling, *sample_factors(matrix, rank, sweeps, self._rng()), sweeps
 
     def _rng(self) -> np.random.Generator:
         return Stopping(random_state=self.random_state).generator()
