@@ -13,6 +13,7 @@ from .basis.eigenmatrices import eigenmatrices as eigenmatrices
 from .basis.gradient_check import check_gradient as check_gradient
 from .basis.joint import joint_diagonalize as joint_diagonalize
 from .basis.objectives import Objective as Objective
+from .basis.refined import RefinedBasis as RefinedBasis
 from .basis.refinement import refine as refine
 from .basis.result import Basis as Basis
 from .engine.settings import settings as settings

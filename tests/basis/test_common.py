@@ -121,6 +121,12 @@ def test_mean_svd(rng):
     assert_allclose(cs.mean_svd(A, w, rank=4).transform(mean), np.diag(np.linalg.svdvals(mean)), atol=1e-14)
 
 
+def test_the_automatic_power_scores_best(rng):
+    A = graded_set(rng, 10, 5, 5)
+    scores = {p: (cs.csvd(A, p=p).transform(A) ** 4).sum() for p in (0.25, 0.5, 1, 2, 4, 8)}
+    assert cs.csvd(A, p="auto").diagnosis.p == max(scores, key=scores.get)
+
+
 def test_ranks(rng):
     A = graded_set(rng, 200, 8, 6)
     full = cs.csvd(A)

@@ -40,6 +40,17 @@ def test_batches_equal_one_fit(rng, tmp_path, options):
     assert model.fit(A[:7]).n_samples_seen_ == 7
 
 
+def test_a_refinement_in_the_estimator_and_the_command(cli, rng):
+    U, V = np.linalg.qr(rng.normal(size=(2, 5, 5)))[0]
+    M = rng.normal(size=(60, 5, 5)) * (rng.random((60, 5, 5)) < 0.1)
+    np.save("set.npy", A := U @ M @ V.T)
+    cli.json("fit", "set.npy", "-o", "model.npz", "--refine", "l4", "--p", "auto")
+    for C in (cs.CommonSVD(refine="l4").fit_transform(A), cs.load("model.npz").transform(A)):
+        assert (C**4).sum() >= (M**4).sum() > 1.05 * (cs.csvd(A).transform(A) ** 4).sum()
+    with pytest.raises(cs.InputError, match="refine needs the whole set"):
+        cs.CommonSVD(refine="l4").partial_fit(A)
+
+
 def test_round_trip_and_names(rng):
     table = pd.DataFrame(rng.normal(size=(20, 6)), columns=list("abcdef"))
     model = cs.CommonSVD(shape=(2, 3), center=True).set_output(transform="pandas")

@@ -8,6 +8,7 @@ import numpy as np
 from commonsvd.basis.iterative import iterate, needs_iteration
 from commonsvd.basis.means import weighted_mean
 from commonsvd.basis.passes import accumulate
+from commonsvd.basis.power import choose_power
 from commonsvd.basis.preparation import Preparation, prepare
 from commonsvd.basis.recipe import ArrayFunction, Rank, Recipe
 from commonsvd.basis.result import Basis
@@ -70,6 +71,8 @@ def mean_svd(A: Any, weights: Any = None, *, rank: Rank = None) -> Basis:
 def fit_basis(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     """The basis, and the sums if later batches can be added to them."""
     recipe.check(source.item_shape)
+    if isinstance(recipe.p, str):
+        return choose_power(source, lambda p: fit_basis(source, replace(recipe, p=p))[0]), None
     if needs_iteration(source, recipe):
         return iterate(source, recipe), None
     preparation = prepare(source, recipe)

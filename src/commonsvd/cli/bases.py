@@ -27,6 +27,7 @@ def fit(
     center: Annotated[bool, Option("--center", help="Subtract the mean matrix.")] = False,
     whiten: Annotated[bool, Option("--whiten", help="Whiten covariance matrices by their mean.")] = False,
     symmetric: Annotated[bool, Option("--symmetric", help="One basis for both sides.")] = False,
+    refine: Annotated[str | None, Option(help="Then optimise directly: l4, l1, diagonal or energy.")] = None,
     weights: Annotated[Path | None, Option(help="A file with one weight for each matrix.")] = None,
     blocks: Blocks = None,
     key: Key = None,
@@ -37,13 +38,13 @@ def fit(
 ) -> Report:
     """Learn a common basis for a set of matrices, images or image blocks."""
     import commonsvd as cs
-    from commonsvd.basis.common import fit_basis
+    from commonsvd.basis.fitting import fit_and_refine
     from commonsvd.basis.recipe import Recipe
 
     recipe = Recipe(_parse_power(p), q, parse_rank(rank), normalize, center, whiten, symmetric)
     matrices = cs.open_set(data, key=key, axis=axis, blocks=parse_blocks(blocks))
     source = source_of(matrices, matrices.title, scheduler).weighted(weights and _read_weights(weights), str(weights))
-    basis = fit_basis(source, recipe)[0]
+    basis = fit_and_refine(source, recipe, refine)[0]
     cs.save(basis, output)
     _draw(plot, basis, matrices)
     dominant = basis.diagnosis.dominant if basis.diagnosis else {}

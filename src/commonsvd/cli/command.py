@@ -47,6 +47,7 @@ def command(app: typer.Typer, name: str | None = None) -> Callable[[Callable[...
                     from commonsvd.engine.cluster import connect
 
                     stack.enter_context(connect(options["scheduler"]))
+                    options = {key: _absolute(value) for key, value in options.items()}
                 report = function(**options)
             typer.echo(render(report, as_json))
 
@@ -69,6 +70,13 @@ def source_of(values: Any, name: str, scheduler: str | None) -> Any:
     from commonsvd.engine.inputs import as_source
 
     return as_source(on_workers(values) if scheduler else values, name, len(values.shape))
+
+
+def _absolute(option: Any) -> Any:
+    """Workers have their own current folder, where a relative name may mean another file."""
+    if isinstance(option, list):
+        return list(map(_absolute, option))
+    return option.absolute() if isinstance(option, Path) else option
 
 
 def _say(kind: str, message: object) -> None:

@@ -46,7 +46,7 @@ class ArraySource(Source):
 def _release_pages(part: Any) -> None:
     """Stop a map's pages from counting as this process's memory. Touching them again brings them back."""
     # A copy-on-write map holds the user's changes nowhere else.
-    if part.mode not in (None, "c") and part.size and part.flags.c_contiguous and hasattr(mmap, "MADV_DONTNEED"):
+    if part.size and part.mode not in (None, "c") and part.flags.c_contiguous and hasattr(mmap, "MADV_DONTNEED"):
         base = np.frombuffer(part._mmap, np.uint8).ctypes.data
         low, high = (address - base for address in np.lib.array_utils.byte_bounds(part))
         part._mmap.madvise(mmap.MADV_DONTNEED, low - low % mmap.PAGESIZE, high - low)

@@ -6,7 +6,8 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from commonsvd.basis.common import about_final_centre, fit_basis
+from commonsvd.basis.common import about_final_centre
+from commonsvd.basis.fitting import fit_and_refine
 from commonsvd.basis.passes import accumulate
 from commonsvd.basis.preparation import Preparation, prepare
 from commonsvd.basis.recipe import ArrayFunction, Rank, Recipe
@@ -24,6 +25,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     Args:
         rank, p, q, normalize, center, whiten, symmetric: As for `csvd`.
+        refine: An objective of `refine`, such as "l4", to optimise directly after the common SVD.
         shape: (n, m), if the input is a table with one flattened matrix in each row.
         flatten: Give coefficients as rows, as a pipeline needs. False gives matrices.
 
@@ -39,7 +41,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
     """
 
     _stored = ("basis_", "n_samples_seen_", "sums_", "summed_with_")
-    _fit_only = ("p", "normalize")
+    _fit_only = ("p", "normalize", "refine")
 
     def __init__(
         self,
@@ -51,18 +53,19 @@ class CommonSVD(SetTransformer, BaseEstimator):
         center: bool = False,
         whiten: Any = False,
         symmetric: bool = False,
+        refine: Any = None,
         shape: tuple[int, int] | None = None,
         flatten: bool = True,
     ) -> None:
         self.rank, self.p, self.q, self.normalize = rank, p, q, normalize
         self.center, self.whiten, self.symmetric = center, whiten, symmetric
-        self.shape, self.flatten = shape, flatten
+        self.refine, self.shape, self.flatten = refine, shape, flatten
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the basis of a set, forgetting earlier batches."""
         source = self._read(X, reset=True).weighted(sample_weight, "sample_weight")
         self.summed_with_ = self._summing_options()
-        self.basis_, self.sums_ = fit_basis(source, self._recipe())
+        self.basis_, self.sums_ = fit_and_refine(source, self._recipe(), self.refine)
         self.n_samples_seen_ = source.length or 0
         return self
 
@@ -72,7 +75,8 @@ class CommonSVD(SetTransformer, BaseEstimator):
         source = source.weighted(sample_weight, "sample_weight")
         recipe.check(source.item_shape)
         earlier: Scatter | None = getattr(self, "sums_", None)
-        if reason := recipe.second_pass or (earlier is None and hasattr(self, "sums_") and "The fitted model"):
+        fitted_whole = earlier is None and hasattr(self, "sums_")
+        if reason := recipe.second_pass or (self.refine and "refine") or (fitted_whole and "The fitted model"):
             raise InputError(f"{reason} needs the whole set at once: use fit, not partial_fit")
         if earlier and (shape := (len(earlier.left), len(earlier.right))) != source.item_shape:
             raise InputError(f"this batch holds matrices of shape {source.item_shape}, and earlier ones had {shape}")
