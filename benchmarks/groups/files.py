@@ -37,7 +37,7 @@ def _beside_pandas(case: str, values: np.ndarray, european: bool = False, target
         return compare(case, partial(cs.read, path), peers, _error(values), target)
 
 
-def bench_csv() -> Iterator[Row]:
+def bench_csv_million_rows() -> Iterator[Row]:
     values = np.random.default_rng(0).normal(size=(1_000_000, 20))
     yield _beside_pandas("read: CSV, 1,000,000×20", values, target=0.67)
 

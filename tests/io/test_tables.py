@@ -321,3 +321,9 @@ def test_the_pieces_that_are_parsed_apart_do_not_show(saved, monkeypatch, label,
         loaded = numeric_table(saved(HEAD + BODY.replace("Anna", label) * 1500 + "Dora,NA,1,2"))
     np.testing.assert_array_equal(loaded.values, [*np.tile(NUMBERS, (1500, 1)), [np.nan, 1, 2]])
     assert loaded.row_names[-4] == label.strip('"')
+
+
+def test_one_late_letter_shows_that_a_large_file_is_not_utf8(saved):
+    path = saved((HEAD + "Anna,1,2,3\n" * 9000 + "José,1,2,3\n").encode("cp1252"))
+    with pytest.warns(UserWarning, match="--encoding"):
+        assert numeric_table(path).values.shape == (9001, 3)

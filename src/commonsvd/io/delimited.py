@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 from mmap import mmap
 from typing import Any, TypeAlias
 
@@ -19,7 +19,7 @@ from commonsvd.errors import InputError
 from commonsvd.io.cells import decimal_marks, is_number, is_word
 from commonsvd.io.layout import Grid, Layout, Row, describe_rows, find_layout, top_rows
 from commonsvd.io.loaded import FilePath, require_array
-from commonsvd.io.text import map_utf8
+from commonsvd.io.text import line_runs, map_utf8
 
 Content: TypeAlias = bytes | mmap
 
@@ -130,32 +130,31 @@ def _plan(top: list[Row], layout: Layout, separator: str, decimal: Any, keep_tex
 
 def _read_regular(content: Content, separator: str, layout: Layout, numeric: list[int], mark: Any) -> Grid | None:
     """Arrow's fast reader, on our own pool, for a file with one whole row on each line."""
-    cuts = [next(islice(_LINE.finditer(content), layout.first_line - 1, None)).start(1)]
-    while cuts[-1] < len(content):
-        cuts.append(content.find(b"\n", cuts[-1] + max(_PIECE, layout.width << 12)) + 1 or len(content))
+    start = next(islice(_LINE.finditer(content), layout.first_line - 1, None)).start(1)
+    runs = line_runs(content, start, max(_PIECE, layout.width << 12))
     point = mark or (_UNUSED if separator == ";" else ".")  # a mark that is in doubt is judged later, from the text
     for attempt in [numeric, []] if numeric else [[]]:  # one "NA" or typo, and the numbers are read as text
         types = dict.fromkeys(map(str, range(layout.width)), pa.string()) | dict.fromkeys(
             map(str, attempt), pa.float64()
         )
         with suppress(pa.ArrowException):
-            table = pa.concat_tables(parallel_map(partial(_parse, content, separator, types, point), pairwise(cuts)))
+            table = pa.concat_tables(parallel_map(partial(_parse, content, separator, types, point), runs))
             return Grid(
                 layout.names, table.columns, layout.first_line + np.arange(len(table)), layout.notes, "line", mark
             )
     return None
 
 
-def _parse(content: Content, separator: str, types: dict[str, Any], point: str, run: tuple[int, int]) -> Any:
+def _parse(content: Content, separator: str, types: dict[str, Any], point: str, run: slice) -> Any:
     quoting = separator != _LITERAL
     block = max(1 << 18, min(len(types) << 12, 1 << 28))
     table = pyarrow.csv.read_csv(
-        pa.BufferReader(pa.py_buffer(content)[slice(*run)]),
+        pa.BufferReader(pa.py_buffer(content)[run]),
         pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=block),
         pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quoting and '"', ignore_empty_lines=False),
         pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], decimal_point=point, check_utf8=False),
     )
-    if quoting and pa.string() in types.values() and b'"' in (piece := content[slice(*run)]):
+    if quoting and pa.string() in types.values() and b'"' in (piece := content[run]):
         lines = piece.count(b"\n") + (not piece.endswith(b"\n"))
         if lines != len(table) or piece.count(b'"') % 2 or f'{separator} "'.encode() in piece:
             raise pa.ArrowInvalid("a quotation is left open, spans lines or follows a space")  # Arrow lets these pass

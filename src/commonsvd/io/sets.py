@@ -161,7 +161,7 @@ def _parts(files: list[Path], notes: list[str], options: dict[str, Any]) -> Iter
             raise InputError(f"{path} is empty ({dimensions(values.shape)}): leave it out")
         for note in loaded.notes:
             remarks.setdefault(note, []).append(path)
-        kept += getattr(values, "nbytes", 0)
+        kept += getattr(values, "nbytes", _KEPT_BYTES)  # one that is read on demand may hold a file open
         load = partial(_same, values) if kept <= _KEPT_BYTES or len(files) == 1 else partial(_reopen, path, options)
         yield _Part(path, values.shape, values.dtype, load, first=0 if len(values) > 1 else None)
     if transparent:

@@ -4,6 +4,8 @@ import json
 from bisect import bisect_right
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -78,6 +80,11 @@ class _Table:
                 "pass --decimal . or --decimal ,"
             )
         return values
+
+    def for_matrix(self, index: int, required: bool) -> Any:
+        """`numbers`, without copying a column that the parser has already finished."""
+        column = self.grid.columns[index]
+        return column if column.type == pa.float64() and not self.missing else self.numbers(index, required=required)
 
     def refuse_gaps(self, values: np.ndarray, index: int) -> None:
         if not (good := np.isfinite(values)).all():
@@ -212,23 +219,24 @@ def numeric_table(
     # pandas and R write their row labels, which may be numbers, first and without a name.
     unnamed = [0] if columns is None and grid.names and grid.names[0] in ("", "Unnamed: 0") and chosen[1:] else []
     tried = [index for index in chosen if index not in empty + unnamed]
-    found = table.each(lambda index: table.numbers(index, required=columns is not None), tried)
+    found = table.each(partial(table.for_matrix, required=columns is not None), tried)
     numeric = {index: values for index, values in zip(tried, found, strict=True) if values is not None}
     if not numeric:
         raise InputError(f"{path} has no column of numbers, only {listing(names)[:200]!r}: check it, or --separator")
-    for index, values in () if gaps else numeric.items():
-        table.refuse_gaps(values, index)
     labels = [index for index in chosen if index not in numeric and index not in empty]
     for kind, aside in (("labels", labels), ("empty", empty)):
         if aside:
             grid.notes.append(f"set aside as {kind}: column {listing([repr(names[index]) for index in aside])}")
     if columns is not None:
         labels = [k for k, column in enumerate(grid.columns) if k not in numeric and _holds_labels(column)]
-    return _named(table, numeric, labels[0] if labels else None)
+    return _named(table, numeric, labels[0] if labels else None, gaps)
 
 
-def _named(table: _Table, numeric: dict[int, np.ndarray], labels: int | None) -> Loaded:
+def _named(table: _Table, numeric: dict[int, Any], labels: int | None, gaps: bool) -> Loaded:
     loaded = Loaded(_side_by_side(list(numeric.values()), table.path), notes=table.grid.notes)
+    if not gaps and not np.isfinite(loaded.values).all():
+        for values, index in zip(loaded.values.T, numeric, strict=True):
+            table.refuse_gaps(values, index)
     if labels is not None:
         loaded.row_names = table.text(labels).to_numpy(False).tolist()
     if header := table.grid.names:
@@ -241,16 +249,16 @@ def _holds_labels(column: Any) -> bool:
     return is_text(column) and all(to_numbers(column[:100], mark)[1].mean() > 0.5 for mark in ".,")
 
 
-def _side_by_side(columns: list[np.ndarray], path: FilePath) -> np.ndarray:
+def _side_by_side(columns: list[Any], path: FilePath) -> np.ndarray:
     shape = (len(columns[0]), len(columns))
     require_array(path, shape, np.float64)
     matrix = np.empty(shape)
+    batches = pa.table(columns, list(map(str, range(len(columns))))).to_batches(_ROWS_AT_ONCE)
+    starts = [0, *accumulate(map(len, batches))]
 
-    def fill(run: range) -> None:
-        for start in run:
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            matrix[rows] = np.array([column[rows] for column in columns]).T
+    def fill(first: int) -> None:
+        for start, batch in zip(starts[first:], batches[first : first + 64], strict=False):
+            matrix[start : start + len(batch)] = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
 
-    starts = range(0, len(matrix), _ROWS_AT_ONCE)
-    parallel_map(fill, [starts[first : first + 16] for first in range(0, len(starts), 16)])
+    parallel_map(fill, range(0, len(batches), 64))
     return matrix

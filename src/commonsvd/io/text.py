@@ -1,14 +1,18 @@
 """The bytes and the text of a file that may be compressed."""
 
 import mmap
-import struct
 import warnings
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from io import BytesIO
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+
 from commonsvd.engine.memory import require_memory
+from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
 from commonsvd.io.loaded import FilePath, refusing
 
@@ -43,17 +47,27 @@ def read_text(path: FilePath, encoding: str | None = None) -> str:
 
 def map_utf8(path: FilePath, encoding: str | None = None) -> bytes | mmap.mmap:
     """A file's text as UTF-8. A large file that is already so is mapped: copying takes as long as parsing."""
-    import pyarrow as pa
-
     path = Path(path)
-    if encoding is None and path.suffix.lower() not in _COMPRESSORS and (size := path.stat().st_size) > _MAP_ABOVE:
-        with path.open("rb") as file, suppress(OSError, pa.ArrowInvalid):
+    if encoding is None and path.suffix.lower() not in _COMPRESSORS and path.stat().st_size > _MAP_ABOVE:
+        with path.open("rb") as file, suppress(OSError, UnicodeDecodeError):
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            buffers = [None, pa.py_buffer(struct.pack("=qq", 0, size)), pa.py_buffer(content)]
-            pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
             if b"\0" not in content[:2]:
+                parallel_map(partial(_require_utf8, content), line_runs(content, 0, _PIECE))
                 return content
     return read_text(path, encoding).encode()
+
+
+def line_runs(content: bytes | mmap.mmap, start: int, size: int) -> list[slice]:
+    """Runs of whole lines, each of a little over `size` bytes."""
+    cuts = [start]
+    while cuts[-1] < len(content):
+        cuts.append(content.find(b"\n", cuts[-1] + size) + 1 or len(content))
+    return [slice(*pair) for pair in pairwise(cuts)]
+
+
+def _require_utf8(content: mmap.mmap, run: slice) -> None:
+    if (piece := np.frombuffer(content, np.uint8)[run]).max() > 127:
+        str(piece.data, "utf-8")
 
 
 def _decode(content: bytes, path: FilePath, encoding: str | None) -> str:

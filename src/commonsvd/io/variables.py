@@ -2,6 +2,8 @@
 
 import math
 import os
+import threading
+import weakref
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,24 +58,43 @@ def _npy_header(file: IO[bytes], length: int, title: object) -> tuple[tuple[int,
 def npy_variables(path: Path) -> dict[str, Variable]:
     with path.open("rb") as file:
         shape, fortran, dtype = _npy_header(file, path.stat().st_size, path)
-        read = partial(_read_npy, path.resolve(), shape, dtype, None if fortran else file.tell())
+        read = _NpyReader(path.resolve(), shape, dtype, None if fortran else file.tell())
     return {"": Variable(shape, dtype, partial(np.load, path), read)}
 
 
-def _read_npy(
-    path: Path, shape: tuple[int, ...], dtype: np.dtype, offset: int | None, axis: int, start: int, stop: int
-) -> np.ndarray:
-    if axis or offset is None:
-        return np.array(np.load(path, mmap_mode="r")[along(axis, start, stop)])
-    # A plain read takes no address space, and leaves no pages resident.
-    values = np.empty((stop - start, *shape[1:]), dtype)
-    with path.open("rb") as file:
-        position = file.seek(offset + start * values[:1].nbytes)
-        if hasattr(os, "posix_fadvise"):  # the disk fetches a later chunk while this one is worked on
-            os.posix_fadvise(file.fileno(), position + 4 * values.nbytes, values.nbytes, os.POSIX_FADV_WILLNEED)
-        if file.readinto(values.reshape(-1).view(np.uint8).data) < values.nbytes:
+class _NpyReader:
+    """Plain reads, which take no address space and leave no pages resident.
+
+    Threads take turns at one open file, because the system reads ahead only for reads that come in order.
+    """
+
+    def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype, offset: int | None) -> None:
+        self.path, self.shape, self.dtype, self.offset = path, shape, dtype, offset
+        self.turns: dict[int, tuple[threading.Lock, list[Any]]] = {}  # by process, so that a fork shares nothing
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _NpyReader, (self.path, self.shape, self.dtype, self.offset)
+
+    def __call__(self, axis: int, start: int, stop: int) -> np.ndarray:
+        if axis or self.offset is None:
+            return np.array(np.load(self.path, mmap_mode="r")[along(axis, start, stop)])
+        values = np.empty((stop - start, *self.shape[1:]), self.dtype)
+        lock, opened = self.turns.setdefault(os.getpid(), (threading.Lock(), []))
+        with lock:
+            if not opened:
+                opened.append(self._open())
+            opened[0].seek(self.offset + start * values[:1].nbytes)
+            count = opened[0].readinto(values.reshape(-1).view(np.uint8).data)
+        if count < values.nbytes:
             raise EOFError("it became shorter while it was read")
-    return values
+        return values
+
+    def _open(self) -> Any:
+        file = self.path.open("rb")
+        weakref.finalize(self, file.close)
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
+        return file
 
 
 def npz_variables(path: Path) -> dict[str, Variable]:
