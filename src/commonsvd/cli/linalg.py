@@ -1,3 +1,212 @@
-from commonsvd.cli.command import group
+"""`commonsvd svd`, `pca`, `kpca` and `lstsq`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from commonsvd.cli.command import command, group, source_of
+from commonsvd.cli.options import Device, OptionalOutput, Plot, Scheduler, Seed, parse_rank
+from commonsvd.cli.reading import Reading, reading_options
+from commonsvd.cli.report import Report
+from commonsvd.errors import InputError
 
 app = group()
+
+Data = Annotated[Path, Argument(help="A table or matrix, with one sample in each row.")]
+Standardize = Annotated[bool, Option("--standardize", help="Scale each column to variance one first.")]
+Tolerance = Annotated[float, Option(help="Relative error allowed in each value that is iterated for.")]
+
+_LISTED = 20  # components or columns in a printed table
+
+
+@command(app)
+@reading_options()
+def svd(
+    data: Annotated[Path, Argument(help="A dense or sparse matrix, a stack of matrices, or a picture.")],
+    reading: Reading,
+    rank: Annotated[str | None, Option("--rank", "-k", help="A count, a share of the energy (0.9), or auto.")] = None,
+    full: Annotated[bool, Option("--full", help="The long form, with square U and Vh.")] = False,
+    tol: Tolerance = 1e-6,
+    output: OptionalOutput = None,
+    plot: Plot = None,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    scheduler: Scheduler = None,
+) -> Report:
+    """Factorise a matrix, and write U, S and Vh. For a picture, -o can also name its rank-k version."""
+    import commonsvd as cs
+    from commonsvd.cli.components import picture_matrix, picture_report
+    from commonsvd.io.images import is_image
+    from commonsvd.io.writing import write_arrays
+
+    wanted: Any = rank if rank == "auto" else parse_rank(rank)
+    redrawn = output if output and is_image(data) and is_image(output) else None
+    if redrawn and wanted is None:
+        raise InputError(f"{output} would only be a copy of the picture: choose its rank with --rank")
+    picture, loaded = picture_matrix(data) if is_image(data) else (None, None)
+    loaded = loaded or _open(data, output, reading, (2, 3))
+    if plot and len(loaded.values.shape) > 2:
+        raise InputError(f"{data} is a stack of matrices, which has no one scree plot: leave out --plot")
+    result = cs.svd(_rows(loaded.values, data, scheduler), wanted, full_matrices=full, tol=tol, random_state=seed)
+    report: Report = {"shape": loaded.values.shape, "kept": result.S.shape[-1], "singular_values": result.S}
+    report["rank"] = result.numerical_rank() if wanted in (None, "auto") else None
+    report["residual"] = result.residual if result.n_iter else None
+    if picture is not None and wanted is not None:
+        report |= picture_report(picture, result, redrawn)
+    written = [redrawn] if redrawn else None
+    if output and not redrawn:
+        names = {"row_names": {"U": loaded.row_names}, "column_names": {"Vh": loaded.column_names}}
+        written = write_arrays(output, {"U": result.U, "S": result.S, "Vh": result.Vh}, inputs=[data], **names)
+    if plot:
+        from commonsvd.io.figures import write_figure
+
+        write_figure(plot, cs.plot.scree(result))
+    return {**report, "written": written, "notes": loaded.notes or None}
+
+
+@command(app)
+@reading_options()
+def pca(
+    data: Data,
+    reading: Reading,
+    components: Annotated[
+        str | None,
+        Option("--components", "--rank", "-k", help="A count or a share of the variance (0.9). By default up to 20."),
+    ] = None,
+    standardize: Standardize = False,
+    whiten: Annotated[bool, Option("--whiten", help="Scale the scores to variance one.")] = False,
+    tol: Tolerance = 1e-6,
+    output: OptionalOutput = None,
+    plot: Plot = None,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    scheduler: Scheduler = None,
+) -> Report:
+    """Find principal components, and write the scores. An .npz, .mat or .h5 output also gets the axes."""
+    from commonsvd.cli.components import draw_components, write_scores
+    from commonsvd.linalg.pca import pca as find_components
+    from commonsvd.linalg.standardize import standardized
+
+    loaded = _open(data, output, reading)
+    rows = _rows(standardized(loaded.values, str(data)) if standardize else loaded.values, data, scheduler)
+    wanted: Any = min(_LISTED, *loaded.values.shape) if components is None else parse_rank(components, "--components")
+    found = find_components(rows, wanted, tol=tol, random_state=seed)
+    scores = found.scores(rows, whiten) if output or plot else None
+    facts = {"components": found.axes, "explained_variance": found.variances, "mean": found.mean}
+    write_scores(output, scores, facts, loaded)
+    draw_components(plot, found, scores, loaded)
+    listed = zip(range(1, len(found.axes) + 1), found.variances, found.shares, found.shares.cumsum(), strict=True)
+    names = loaded.column_names if len(found.mean) <= _LISTED else None
+    return {
+        "shape": loaded.values.shape,
+        "singular_values": found.singular_values,
+        "without_variance": int((found.singular_values == 0).sum()) or None,
+        "written": output,
+        "notes": loaded.notes or None,
+        "components": [dict(zip(("component", "variance", "share", "cumulative"), row, strict=True)) for row in listed],
+        "loadings": names and [
+            {"column": name, **{f"PC{k + 1}": weight for k, weight in enumerate(weights[:5])}}
+            for name, weights in zip(names, found.axes.T, strict=True)
+        ],
+    }  # fmt: skip
+
+
+@command(app)
+@reading_options()
+def kpca(
+    data: Data,
+    reading: Reading,
+    components: Annotated[int, Option("--components", "--rank", "-k", help="How many components.")] = 2,
+    kernel: Annotated[str, Option(help="rbf, linear, poly, sigmoid, cosine or precomputed.")] = "rbf",
+    gamma: Annotated[float | None, Option(help="The kernel's factor. By default 1 / columns.")] = None,
+    degree: Annotated[int, Option(help="Degree of the polynomial kernel.")] = 3,
+    coef0: Annotated[float, Option(help="Constant of the polynomial and sigmoid kernels.")] = 1.0,
+    standardize: Standardize = False,
+    tol: Tolerance = 1e-4,
+    memory: Annotated[float, Option(help="Megabytes for kernel values and landmarks.")] = 800,
+    output: OptionalOutput = None,
+    plot: Plot = None,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    scheduler: Scheduler = None,
+) -> Report:
+    """Find kernel principal components, and write the scores."""
+    import commonsvd as cs
+    from commonsvd.cli.components import draw_components, write_scores
+    from commonsvd.linalg.standardize import standardized
+
+    loaded = _open(data, output, reading)
+    rows = _rows(standardized(loaded.values, str(data)) if standardize else loaded.values, data, scheduler)
+    options: dict[str, Any] = {"degree": degree, "coef0": coef0, "tol": tol, "memory": memory * 1e6}
+    model = cs.KernelPCA(components, kernel, gamma, random_state=seed, **options)
+    scores = model.fit_transform(rows)
+    write_scores(output, scores, {"eigenvalues": model.eigenvalues_}, loaded)
+    draw_components(plot, model, scores, loaded)
+    return {
+        "shape": loaded.values.shape,
+        "kernel": kernel,
+        "gamma": model.gamma_ if kernel in ("rbf", "poly", "polynomial", "sigmoid") else None,
+        "eigenvalues": model.eigenvalues_,
+        "error_bound": model.error_bound_,
+        "negative_eigenvalue": model.negative_eigenvalue_ or None,
+        "written": output,
+        "notes": loaded.notes or None,
+    }
+
+
+@command(app)
+@reading_options()
+def lstsq(
+    data: Annotated[Path, Argument(help="The matrix A, or a table that also holds b.")],
+    reading: Reading,
+    rhs: Annotated[Path | None, Argument(help="The right-hand sides b, if they are in a file of their own.")] = None,
+    target: Annotated[str | None, Option(help="Columns of DATA that are b: names, or numbers from 1.")] = None,
+    intercept: Annotated[bool, Option("--intercept", help="Add a column of ones to A.")] = False,
+    output: OptionalOutput = None,
+) -> Report:
+    """Solve Ax ≈ b by least squares, and write x."""
+    import commonsvd as cs
+    from commonsvd.cli.regression import read_problem
+    from commonsvd.io.writing import check_output, write_array
+
+    if output:
+        check_output(output)
+    matrix, targets = read_problem(data, rhs, target, intercept, reading)
+    fit = cs.lstsq(matrix.values, targets.values)
+    terms, names = matrix.column_names, targets.column_names
+    if output:
+        write_array(output, fit.x, row_names=terms, column_names=names, row_title="term", name="x")
+    headings = [f"x for {name}" for name in names or range(1, fit.x.shape[1] + 1)] if fit.x.shape[1] > 1 else ["x"]
+    single = fit.x.shape[1] == 1
+    return {
+        "shape": matrix.values.shape,
+        "rank": fit.rank,
+        "condition": fit.condition,
+        "residual": fit.residual[0] if single else fit.residual,
+        "x": fit.x[:, 0] if single else fit.x,
+        "written": output,
+        "notes": matrix.notes + targets.notes or None,
+        "coefficients": terms and [
+            {"term": term, **dict(zip(headings, row, strict=False))} for term, row in zip(terms, fit.x, strict=True)
+        ],
+    }  # fmt: skip
+
+
+def _open(data: Path, output: Path | None, reading: Reading, ndim: Any = 2) -> Any:
+    from commonsvd.io.arrays import open_array
+    from commonsvd.io.writing import check_output
+
+    if output:
+        check_output(output)
+    return open_array(data, ndim=ndim, lazy=True, gaps=False, **reading)
+
+
+def _rows(values: Any, data: Path, scheduler: str | None) -> Any:
+    """A source or a checked sparse matrix, so that messages name the file."""
+    from commonsvd.engine.checks import is_sparse
+    from commonsvd.linalg.sparse import as_csr
+
+    if values.dtype.kind == "c":
+        return values  # for svd; the others refuse it
+    return as_csr(values, str(data)) if is_sparse(values) else source_of(values, str(data), scheduler)

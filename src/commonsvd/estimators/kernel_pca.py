@@ -71,7 +71,7 @@ class KernelPCA(TableTransformer):
         alpha: float = 0.1,
         remove_zero_eig: bool = False,
         tol: float = 1e-4,
-        memory: float = 6e8,
+        memory: float = 8e8,
         max_iter: int | None = None,
         random_state: Any = 0,
         eigen_solver: str = "auto",

@@ -14,7 +14,15 @@ from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import rank_cutoff, safe_svd, triangular_factor, with_signs
 from commonsvd.linalg.lanczos import MAX_ITER
-from commonsvd.linalg.operators import DenseOperator, FunctionOperator, Operator, gathered, in_memory, is_operator
+from commonsvd.linalg.operators import (
+    DenseOperator,
+    FunctionOperator,
+    Operator,
+    exact_products,
+    gathered,
+    in_memory,
+    is_operator,
+)
 from commonsvd.linalg.result import SVD
 from commonsvd.linalg.sparse import as_csr, sparse_operator
 from commonsvd.linalg.stacks import stack_svd
@@ -64,7 +72,8 @@ def svd(
         flat = stack_svd(matrix, full_matrices)
         result = SVD(*(part.reshape(*stacked, *part.shape[1:]) for part in flat))
     elif isinstance(rank, int | float) and math.prod(_shape(matrix)) * min(_shape(matrix)) > _DIRECT_WORK:
-        result = truncated_svd(as_operator(matrix), rank, stopping)
+        with exact_products(matrix):
+            result = truncated_svd(as_operator(matrix), rank, stopping)
         with_signs(*result)
         return _as_given(result, matrix)
     else:
@@ -140,7 +149,7 @@ def _counts(result: SVD, rank: int | float | str) -> np.ndarray:
     """How many triplets each matrix keeps."""
     values = to_numpy(result.S)
     if isinstance(rank, str):
-        return np.asarray(_rank(values, rank_cutoff((result.U.shape[-2], result.Vh.shape[-1]), values.dtype)))
+        return np.asarray(result.numerical_rank())
     if isinstance(rank, int):
         return np.full(values.shape[:-1], rank)
     energy = np.cumsum(np.square(values / np.where(values[..., :1], values[..., :1], 1), dtype=float), axis=-1)
@@ -156,7 +165,7 @@ def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
     if isinstance(A, list | tuple) and not (A and hasattr(A[0], "shape")):
         A = as_numbers(A, name)
     shape = (len(A), *A[0].shape) if isinstance(A, list | tuple) else tuple(getattr(A, "shape", ()))
-    stacked = shape[:-2]
+    stacked = ((A.length, *A.item_shape) if isinstance(A, Source) else shape)[:-2]
     if len(stacked) > 1:
         A = (as_numbers(A, name) if isinstance(A, list | tuple) else A).reshape(math.prod(stacked), *shape[-2:])
     source = as_source(A, name, 3 if stacked else 2, allow_complex=True)

@@ -1,11 +1,13 @@
 """Dense factorisations that hold for any scale, on NumPy arrays and on tensors. Inputs must be finite."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
+from commonsvd.kernels.factors import lapack_svd
 from commonsvd.linalg.signs import stable_signs
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -69,15 +71,12 @@ def safe_svd(matrix: Array, *, full_matrices: bool = False, compute_uv: bool = T
     if matrix.shape[-1] > 2 * matrix.shape[-2]:  # LAPACK reduces tall matrices faster than wide ones
         result = safe_svd(matrix.mT, full_matrices=full_matrices, compute_uv=compute_uv)
         return (result[2].mT, result[1], result[0].mT) if compute_uv else result
-    try:
-        return np.linalg.svd(matrix, full_matrices=full_matrices, compute_uv=compute_uv)
-    except np.linalg.LinAlgError:
-        if matrix.ndim == 2:
-            from scipy.linalg import svd
-
-            return svd(matrix, full_matrices=full_matrices, compute_uv=compute_uv, lapack_driver="gesvd")
-    parts = [safe_svd(item, full_matrices=full_matrices, compute_uv=compute_uv) for item in matrix]
-    return tuple(map(np.stack, zip(*parts, strict=True))) if compute_uv else np.stack(parts)
+    if not compute_uv:
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.svd(matrix, compute_uv=False)
+    parts = lapack_svd(matrix.reshape(-1, *matrix.shape[-2:]), full_matrices)
+    result = tuple(part.reshape(*matrix.shape[:-2], *part.shape[1:]) for part in parts)
+    return result if compute_uv else result[1]
 
 
 def _tensor_svd(matrix: Array, full_matrices: bool, compute_uv: bool) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
+from commonsvd.kernels.products import gram
 from commonsvd.linalg.dense import compressed, double
 from commonsvd.linalg.streamed import flat_rows
 
@@ -124,7 +125,7 @@ def _plain_scatter(rows: Array, compiled: bool) -> tuple[np.ndarray, Array]:
             centre = np.zeros_like(centre)
         else:
             rows = rows - like(centre, rows)
-        sums, products = double(like(np.ones(len(rows)), rows) @ rows), double(rows.mT @ rows)
+        sums, products = double(like(np.ones(len(rows)), rows) @ rows), like(gram(rows), rows, np.float64)
     return centre + to_numpy(sums) / len(rows), products - sums[:, None] * (sums / len(rows))
 
 

@@ -3,6 +3,7 @@
 import math
 import sys
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -24,13 +25,13 @@ def is_operator(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("scipy.sparse.linalg"), "LinearOperator", ()))
 
 
-def exact_products(array: Array) -> Array:
-    """`array`, in double precision if the caller has let torch round single-precision products to three digits."""
-    if not is_tensor(array):
-        return array
-    matmul = sys.modules["torch"].backends.cuda.matmul
-    rounded = matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32
-    return double(array) if rounded else array
+def exact_products(data: Any) -> AbstractContextManager[None]:
+    """Keeps products with a tensor, or with a source's tensors, at full accuracy even if TF32 is switched on."""
+    if not is_tensor(tensor := getattr(data, "template", data)):
+        return nullcontext()
+    from commonsvd.kernels.torch_products import full_precision
+
+    return full_precision(tensor.device)
 
 
 def in_memory(source: Source) -> Array | None:
@@ -119,7 +120,6 @@ class DenseOperator(Operator):
     gram_side = 300
 
     def __init__(self, matrix: Array, name: str = "A") -> None:
-        matrix = exact_products(matrix)
         if not is_tensor(matrix) and not matrix.flags.forc:
             matrix = np.ascontiguousarray(matrix)
         self.squares = _sum_of_squares(matrix)

@@ -69,7 +69,8 @@ def pca(
     weights = _relative(source.weights if weights is None else check_weights(weights, source.length))
     source = source if weights is None else source.weighted(weights)
     wanted = _checked(n_components, source.length, math.prod(source.item_shape))
-    found = _of_source(source, wanted, stopping)
+    with exact_products(source):
+        found = _of_source(source, wanted, stopping)
     return _weighted(replace(found, axes=source.result(found.axes)), weights)
 
 
@@ -106,7 +107,7 @@ def _of_source(source: Source, wanted: Wanted, stopping: Stopping) -> Principal:
     size = source.size * source.dtype.itemsize
     if is_worth_loading(source) or source.size <= _SMALL or (resident and (size <= 4 * LOADED_BYTES or not wanted)):
         require_memory(2 * size, "The centred rows", "ask for fewer components")
-        rows = exact_products(gathered(source).reshape(count, width))
+        rows = gathered(source).reshape(count, width)
         spread = spread_of(double(rows) if source.size <= _SMALL else rows, source.weights)
         return of_spread(spread, wanted, source.dtype, stopping)
     mean = source_mean(source)

@@ -9,7 +9,6 @@ import numpy as np
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import double
-from commonsvd.linalg.operators import exact_products
 from commonsvd.linalg.sparse import split_shift
 from commonsvd.linalg.streamed import flat_rows
 
@@ -79,7 +78,7 @@ class Principal:
         """The rows that have these coordinates."""
 
         def expand(chunk: Chunk) -> Array:
-            values = exact_products(chunk.values)
+            values = chunk.values
             values = like(double(values) * like(self.deviations, values, float), values) if whiten else values
             return values @ like(self.axes, values) + like(self.mean, values)
 

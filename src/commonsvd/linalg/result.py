@@ -4,8 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from commonsvd.engine.memory import require_memory
-from commonsvd.kernels.arrays import Array, numpy_dtype
+from commonsvd.kernels.arrays import Array, numpy_dtype, to_numpy
+from commonsvd.linalg.dense import rank_cutoff
+from commonsvd.linalg.operators import exact_products
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,12 @@ class SVD:
         """The first `count` triplets."""
         return replace(self, U=self.U[..., :count], S=self.S[..., :count], Vh=self.Vh[..., :count, :])
 
+    def numerical_rank(self) -> np.ndarray:
+        """How many of these singular values are more than rounding, for each matrix."""
+        values = to_numpy(self.S)
+        cutoff = rank_cutoff((self.U.shape[-2], self.Vh.shape[-1]), values.dtype)
+        return (values > cutoff * values[..., :1]).sum(-1)
+
     def terms(self) -> Iterator[Array]:
         """The rank-one matrices σ u vᴴ, largest first, one at a time."""
         for k in range(self.S.shape[-1]):
@@ -56,4 +66,5 @@ class SVD:
         rows = left[..., :1].reshape(-1).shape[0]
         size = rows * self.Vh.shape[-1] * numpy_dtype(left).itemsize
         require_memory(size, "The dense matrix", "work with the factors that svd returns")
-        return left @ self.Vh[..., run, :]
+        with exact_products(left):
+            return left @ self.Vh[..., run, :]

@@ -10,7 +10,7 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, like, namespace
 from commonsvd.linalg.dense import adjoint, compressed, double, length, scaled, unit_scale
-from commonsvd.linalg.operators import Operator, exact_products
+from commonsvd.linalg.operators import Operator
 
 LOADED_BYTES = 256 << 20
 
@@ -22,7 +22,7 @@ def is_worth_loading(source: Source) -> bool:
 
 
 def flat_rows(chunk: Chunk) -> Array:
-    return exact_products(chunk.values.reshape(len(chunk.values), -1))
+    return chunk.values.reshape(len(chunk.values), -1)
 
 
 class SourceOperator(Operator):
@@ -37,7 +37,7 @@ class SourceOperator(Operator):
         self.source, self.shift = source, shift
         host = np.empty(0, source.dtype)
         on_device = source.on_device and source.template is not None
-        self.model = exact_products(like(host, source.template, source.dtype)) if on_device else host
+        self.model = like(host, source.template, source.dtype) if on_device else host
         count, size = source.reduce(
             lambda chunk: (len(chunk.values), length(self._rows(chunk))),
             lambda a, b: (a[0] + b[0], math.hypot(a[1], b[1])),

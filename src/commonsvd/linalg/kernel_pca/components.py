@@ -14,10 +14,10 @@ from commonsvd.errors import AccuracyWarning
 from commonsvd.kernels.arrays import Array, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import EPSILON, double, epsilon
 from commonsvd.linalg.kernel_pca.functions import Expansion, Kernel
-from commonsvd.linalg.kernel_pca.landmarks import Trial, choose_landmarks
+from commonsvd.linalg.kernel_pca.landmarks import ITERATION_SHARE, Trial, choose_landmarks
 from commonsvd.linalg.kernel_pca.tiles import KernelMatrix
 from commonsvd.linalg.lanczos import Eigenpairs, matrix_eigenpairs, top_eigenpairs, warn_unconverged
-from commonsvd.linalg.operators import gathered
+from commonsvd.linalg.operators import exact_products, gathered
 from commonsvd.linalg.pca import pca
 from commonsvd.linalg.signs import stable_signs
 from commonsvd.linalg.truncated import Stopping
@@ -73,7 +73,8 @@ def kernel_pca(
         if trial.error <= stopping.tol or size > FALLBACK_ROWS:
             return _checked(_from_landmarks(rows, trial, count, stopping), stopping.tol, memory)
     values = gathered(rows) if isinstance(rows, Source) else rows
-    return _checked(_exact(values, kernel, count, stopping, memory), stopping.tol, None)
+    with exact_products(values):
+        return _checked(_exact(values, kernel, count, stopping, memory), stopping.tol, None)
 
 
 def _linear(rows: Source | Any, size: int, count: int | None, stopping: Stopping) -> KernelComponents:
@@ -142,15 +143,21 @@ def _noise(matrix: KernelMatrix, rows: Array) -> float:
 
 
 def _from_landmarks(source: Source, trial: Trial, count: int, stopping: Stopping) -> KernelComponents:
-    pairs = trial.landmarks.eigenpairs(source, count, stopping, trial.start)
+    # An eigenvalue is off by at most its residual, and by at most the square of that over the gap.
+    allowed = ITERATION_SHARE * stopping.tol
+    pairs = trial.landmarks.eigenpairs(
+        source, count, stopping, trial.start, max(allowed, math.sqrt(allowed * trial.gap))
+    )
     if not pairs.converged:
         warn_unconverged(pairs.n_iter, stopping.tol)
     real = pairs.values > 1e-12 * max(pairs.values[0], source.length or 0)
     padding = np.eye(len(real), count) * real[:, None]
     expansion = trial.landmarks.expansion(pairs.vectors @ padding)
     roots = np.sqrt(np.maximum(pairs.values, 0)) @ padding
-    error = max(trial.error, float((pairs.residuals[real] / pairs.values[real]).max(initial=0)))
-    return _oriented(KernelComponents(expansion, np.array(to_numpy(expansion(source, np.float64))), roots, error))
+    residual = float((pairs.residuals[real] / pairs.values[real]).max(initial=0))
+    error = trial.error + (min(residual, residual**2 / trial.gap) if trial.gap else residual)
+    scores = expansion(source, np.float64, single=trial.landmarks.allows_single(stopping.tol))
+    return _oriented(KernelComponents(expansion, to_numpy(scores), roots, error))
 
 
 def _oriented(found: KernelComponents) -> KernelComponents:
@@ -167,7 +174,7 @@ def _oriented(found: KernelComponents) -> KernelComponents:
 
 def _checked(found: KernelComponents, tol: float, memory: float | None) -> KernelComponents:
     if found.error > tol:
-        cause = "rounding" if memory is None else f"the memory budget of {format_bytes(memory)}"
+        cause = "rounding, or max_iter," if memory is None else f"the memory budget of {format_bytes(memory)}"
         remedy = "ask for fewer components" if memory is None else "raise memory, or lower gamma"
         message = f"{cause} allows eigenvalues only within {found.error:.1e} of the truth, not tol={tol:g}: {remedy}"
         warnings.warn(message, AccuracyWarning, stacklevel=4)

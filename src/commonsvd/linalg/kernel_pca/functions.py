@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import is_sparse, require_finite
+from commonsvd.engine.checks import is_sparse
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Source
 from commonsvd.engine.threads import parallel_map
@@ -41,7 +41,8 @@ class Kernel:
         """Rows in the form that `between` takes: for most kernels, one in which a dot product does nearly all."""
         rows = rows.toarray() if is_sparse(rows) and (self.origin is not None or callable(self.name)) else rows
         rows = rows.astype(np.float64) if is_sparse(rows) else double(rows)
-        rows = rows if self.origin is None else rows - like(self.origin, rows)
+        if self.origin is not None and not (right and self.name == "linear"):  # whose centres are directions
+            rows = rows - like(self.origin, rows)
         with np.errstate(over="ignore"):
             if self.name == "rbf":
                 rows = rows * math.sqrt(2 * self.gamma)
@@ -63,15 +64,19 @@ class Kernel:
         else:
             with np.errstate(all="ignore"):
                 values = self._of_products(_products(left, right))
-        if self.name == "poly" or callable(self.name):
-            require_finite(values, "a block of the kernel matrix")
+        return self._checked(values) if self.name != "linear" and self.name != "cosine" else values
+
+    def _checked(self, values: Array) -> Array:
+        if not math.isfinite(largest(values)):
+            remedy = "check the function" if callable(self.name) else "lower gamma, or use a whole degree"
+            raise InputError(f"the kernel gives NaN or infinity on these rows: {remedy}")
         return values
 
     def diagonal(self, rows: Array) -> Array:
         """k(x, x) for each row, for a definite kernel."""
         if self.name == "poly":
             with np.errstate(over="ignore"):
-                return self._of_products(_squares(double(rows)) * self.gamma)
+                return self._checked(self._of_products(_squares(double(rows)) * self.gamma))
         return like(np.ones(len(rows)), rows, np.float64)
 
     def _of_products(self, products: Array) -> Array:
@@ -163,11 +168,12 @@ class Expansion:
     coefficients: np.ndarray
     offset: np.ndarray
 
-    def __call__(self, rows: Source | Any, dtype: Any = None) -> Array:
-        """The values for a source's rows, or for those of a checked CSR matrix."""
+    def __call__(self, rows: Source | Any, dtype: Any = None, single: bool = False) -> Array:
+        """The values for a source's rows, or for those of a checked CSR matrix. `single` rounds the kernel's values."""
         count = rows.length or 0 if isinstance(rows, Source) else rows.shape[0]
         centres = None if self.centres is None else self.kernel.lift(self.centres, right=True)
 
+        centres = centres.astype(np.float32) if single and centres is not None else centres
         compiled = is_long_job(count * len(self.coefficients))
 
         def evaluate(values: Any) -> Array:
@@ -181,11 +187,13 @@ class Expansion:
         return np.concatenate(parts, dtype=dtype or rows.dtype)
 
     def of_block(self, rows: Any, centres: Any, compiled: bool) -> Array:
-        model = np.empty(0) if is_sparse(rows) else double(rows[:0])
+        precision = np.float64 if centres is None else centres.dtype
+        model = np.empty(0) if is_sparse(rows) else like(rows[:0], rows, precision)
         weights, offset = like(self.coefficients, model), like(self.offset, model)
         if centres is None:
             return (rows if is_sparse(rows) else double(rows)) @ weights - offset
         left = self.kernel.lift(rows)
+        left = left if is_sparse(left) else like(left, model)
         if is_tensor(model):
             centres = like(centres.toarray() if is_sparse(centres) else centres, model)
         step = max(64, (DEVICE_TILE if is_tensor(model) else TILE) ** 2 // left.shape[0])

@@ -2,24 +2,24 @@
 
 import math
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from commonsvd.engine.checks import require_finite
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, is_tensor, like, to_numpy
-from commonsvd.linalg.dense import double, epsilon
+from commonsvd.linalg.dense import double, epsilon, padded
 from commonsvd.linalg.kernel_pca.functions import DEVICE_TILE, TILE, Expansion, Kernel, is_long_job, reach
 from commonsvd.linalg.kernel_pca.tiles import KernelMatrix
 from commonsvd.linalg.lanczos import Eigenpairs, top_eigenpairs
-from commonsvd.linalg.operators import exact_products
 from commonsvd.linalg.truncated import Stopping
 
 SAMPLE_ROWS = 20_000
 _PIVOT_FLOOR = 1e-11  # of k(x, x): a row this near the span adds only rounding
 _SINGLE_LANDMARKS = 1000  # fewer are fast enough in double precision
+ITERATION_SHARE = 0.15  # of the tolerance; the rest is the landmarks'
+_SAMPLE_SPREAD = 0.25  # how far a sample can spread eigenvalues that are equal
 _SAFETY = 1.2  # on an error that is estimated from a sample
 
 
@@ -47,7 +47,9 @@ class Landmarks:
             outside = np.flatnonzero(distances > _PIVOT_FLOOR * np.maximum(diagonal, np.median(diagonal)))
             if not len(outside):
                 return False
-            drawn = outside[np.argsort(self.generator.exponential(size=len(outside)) / distances[outside])[:room]]
+            # By the distance and not its square, which would spend landmarks on outliers that carry little variance.
+            waits = self.generator.exponential(size=len(outside)) / np.sqrt(distances[outside])
+            drawn = outside[np.argsort(waits)[:room]]
             lengths = np.sqrt(diagonal[drawn])
             rest = self.matrix(offered[drawn], offered[drawn]) - features[drawn] @ features[drawn].T
             upper, order, rank, _ = dpstrf(rest / lengths / lengths[:, None], tol=_PIVOT_FLOOR / 2)
@@ -60,7 +62,7 @@ class Landmarks:
             self.rows = np.concatenate([self.rows, offered[drawn[order]]])
         return True
 
-    def _allows_single(self, tol: float) -> bool:
+    def allows_single(self, tol: float) -> bool:
         """Whether kernel values in single precision, magnified by the whitening, stay well within the tolerance."""
         if self.kernel.name != "rbf" or len(self.rows) < _SINGLE_LANDMARKS:
             return False
@@ -80,11 +82,15 @@ class Landmarks:
         means = total[:, -1] / (source.length if source.weights is None else source.weights.sum())
         return self.whitening.T @ (total[:, :-1] - np.outer(means, total[:, -1] @ coefficients))
 
-    def eigenpairs(self, source: Source, count: int, stopping: Stopping, start: np.ndarray | None) -> Eigenpairs:
-        single = self._allows_single(stopping.tol)
+    def eigenpairs(
+        self, source: Source, count: int, stopping: Stopping, start: np.ndarray | None, residual: float
+    ) -> Eigenpairs:
+        """To a relative `residual`. `start` may come from before landmarks were added."""
+        single = self.allows_single(stopping.tol)
+        start = None if start is None else padded(start, len(self.rows))
         return top_eigenpairs(
             lambda block: self.covariance_times(source, block, single), len(self.rows), min(count, len(self.rows)),
-            tol=stopping.tol, max_iter=stopping.max_iter, random_state=self.generator, start=start, warn=False,
+            tol=residual, max_iter=stopping.max_iter, random_state=self.generator, start=start, warn=False,
             pooled=True,
         )  # fmt: skip
 
@@ -94,7 +100,7 @@ class Landmarks:
 
 def _products(kernel: Kernel, chunk: Chunk, centres: Array, coefficients: Array, compiled: bool) -> np.ndarray:
     """Kᵀ W [K C, 1] for a chunk's rows, a few at a time so that K stays in cache."""
-    lifted = exact_products(like(kernel.lift(chunk.values), chunk.values, centres.dtype))
+    lifted = like(kernel.lift(chunk.values), chunk.values, centres.dtype)
     centres, total = like(centres, lifted), 0
     coefficients = like(np.c_[coefficients, np.zeros(len(centres))], lifted)
     weights = None if chunk.weights is None else like(chunk.weights[:, None], lifted)
@@ -124,26 +130,30 @@ class Trial:
     landmarks: Landmarks
     start: np.ndarray
     error: float
+    gap: float  # at least this share of the last wanted eigenvalue parts it from those that `start` leaves out
 
 
 def choose_landmarks(kernel: Kernel, source: Source, count: int, stopping: Stopping, memory: float) -> Trial:
     """Add landmarks until a sample shows that they are enough, or they fill the memory allowed."""
     generator = stopping.generator()
     sizes = to_numpy(source.map(lambda chunk: kernel.diagonal(chunk.values), (), dtype=np.float64))
-    require_finite(sizes, "the kernel's diagonal")
     # Rows that are long in feature space can make a component by themselves, so they are likelier to be drawn.
     chances = np.minimum(SAMPLE_ROWS * (1 + sizes / (sizes.mean() or 1)) / (2 * len(sizes)), 1)
     pooled, sampled = (np.flatnonzero(generator.random(len(sizes)) < chances) for _ in range(2))
     landmarks, rows = Landmarks(kernel, take_rows(source, pooled), generator), take_rows(source, sampled)
     sample, exact = as_source(rows, "X", 2).weighted(1 / chances[sampled]), KernelMatrix(kernel, rows)
     most, total = max(math.isqrt(int(memory) // 24), 2 * count), max(256, 4 * count)
+    start, allowed = None, (1 - ITERATION_SHARE) * stopping.tol
     while True:
         more = landmarks.grow(min(total, most))
-        pairs = landmarks.eigenpairs(sample, count + 5, replace(stopping, tol=math.sqrt(stopping.tol) / 30), None)
+        pairs = landmarks.eigenpairs(sample, count + 6, stopping, start, math.sqrt(stopping.tol) / 10)
+        start = pairs.vectors
         error = _SAFETY * _shortfall(landmarks.expansion(pairs.vectors[:, :count]), sample, exact, pairs.values[:count])
-        if error <= stopping.tol or total >= most or not more:
-            return Trial(landmarks, pairs.vectors, error)
-        total = int(total * min(4.0, max(1.25, 1.1 * math.sqrt(error / stopping.tol))))
+        if error <= allowed or total >= most or not more:
+            last = pairs.values[:count][-1]
+            gap = 1 - _SAMPLE_SPREAD - pairs.values[-1] / last if last > 0 else 0.0
+            return Trial(landmarks, start[:, : count + 5], error, max(float(gap), 0.0))
+        total = int(total * min(4.5, max(1.25, 1.1 * math.sqrt(error / allowed))))
 
 
 def _shortfall(expansion: Expansion, sample: Source, exact: KernelMatrix, values: np.ndarray) -> float:

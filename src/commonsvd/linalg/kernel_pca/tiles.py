@@ -10,7 +10,6 @@ from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import largest
 from commonsvd.linalg.kernel_pca.functions import DEVICE_TILE, TILE, Kernel, is_long_job, reach
-from commonsvd.linalg.operators import exact_products
 
 _SINGLE_REACH = 200  # up to this γ‖x‖², exponents in single precision are right to five digits
 
@@ -26,7 +25,7 @@ class KernelMatrix:
         if self.given is None:
             self.left, self.right = kernel.lift(rows), kernel.lift(rows, right=True)
         if single and kernel.name == "rbf" and not is_sparse(rows) and reach(self.left) < _SINGLE_REACH:
-            self.model = exact_products(like(self.model, self.model, np.float32))
+            self.model = like(self.model, self.model, np.float32)
             self.left, self.right = like(self.left, self.model), like(self.right, self.model)
         self.side = DEVICE_TILE if is_tensor(rows) else TILE
         self.starts = range(0, self.size, self.side)

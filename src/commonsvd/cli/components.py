@@ -1,0 +1,66 @@
+"""The files and figures of `commonsvd svd`, `pca` and `kpca`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import commonsvd as cs
+from commonsvd.cli.report import Report
+from commonsvd.io.loaded import Loaded
+from commonsvd.io.writing import write_array, write_arrays
+from commonsvd.linalg.result import SVD
+
+
+def picture_matrix(path: Path) -> tuple[np.ndarray, Loaded]:
+    """A picture, and the matrix in which its colour channels stand side by side."""
+    from commonsvd.io.images import read_image
+
+    picture = read_image(path, colour=True)
+    return picture, Loaded(picture.reshape(len(picture), -1))
+
+
+def picture_report(picture: np.ndarray, factors: SVD, output: Path | None) -> Report:
+    """The storage and the quality of the picture that the factors make, which is written to `output`."""
+    from skimage.metrics import peak_signal_noise_ratio
+
+    from commonsvd.io.images import write_image
+
+    redrawn, peak = factors.reconstruct().reshape(picture.shape), float(np.abs(picture).max(initial=1))
+    if picture.dtype.kind in "iu":
+        limits = np.iinfo(picture.dtype)
+        redrawn, peak = redrawn.round().clip(limits.min, limits.max).astype(picture.dtype), limits.max
+    if output:
+        write_image(output, redrawn)
+    numbers = sum(part.size for part in factors)
+    with np.errstate(divide="ignore"):
+        psnr = peak_signal_noise_ratio(picture.astype(float), redrawn.astype(float), data_range=peak)
+    return {"numbers_stored": numbers, "storage_saved": 1 - numbers / picture.size, "psnr": psnr}
+
+
+def write_scores(output: Path | None, scores: Any, others: dict[str, Any], loaded: Loaded) -> None:
+    """The scores alone, or with the other arrays where the format holds several."""
+    if output is None:
+        return
+    names = [f"PC{k + 1}" for k in range(scores.shape[1])]
+    if output.suffix.lower() in (".npz", ".mat", ".h5", ".hdf5"):
+        columns = {"scores": names, "components": loaded.column_names if "components" in others else None}
+        write_arrays(output, {"scores": scores, **others}, column_names=columns, row_names={"scores": loaded.row_names})
+    else:
+        write_array(output, scores, column_names=names, row_names=loaded.row_names, row_title=loaded.row_title)
+
+
+def draw_components(path: Path | None, model: Any, scores: Any, loaded: Loaded) -> None:
+    """Scree and score plots, and the loadings if the model has axes."""
+    if path is None:
+        return
+    from commonsvd.io.figures import write_figure
+    from commonsvd.plot.canvas import canvas
+
+    panels = 3 if hasattr(model, "axes") else 2
+    figure, (axes,) = canvas(None, 1, panels, (4.5 * panels, 4.2))
+    cs.plot.scree(model, ax=axes[0])
+    cs.plot.scores(scores[:, :2], loaded.row_names, ax=axes[1])
+    if panels == 3:
+        cs.plot.loadings(model, loaded.column_names, ax=axes[2])
+    write_figure(path, figure)
