@@ -9,22 +9,22 @@ import numpy as np
 
 from commonsvd.kernels.arrays import Array, is_tensor, numpy_dtype
 
-PRODUCT_SIDE = 64
-JACOBI_SIDE = 64
-POLAR_SIDE = 64
+_PRODUCT_SIDE = 32  # larger tiles spill their registers
+_JACOBI_SIDE = 64
+_POLAR_SIDE = 64  # this tile takes 64 kB of shared memory, and the next would take four times that
 _POLAR_FROM_RANK = 17  # below this, rotations in registers cost less than forty products
 
 
 def fits_products(A: Array) -> bool:
-    return _fits(A, PRODUCT_SIDE)
+    return _fits(A, _PRODUCT_SIDE)
 
 
 def fits_rotations(A: Array) -> bool:
-    return _fits(A, JACOBI_SIDE)
+    return _fits(A, _JACOBI_SIDE)
 
 
 def fits_polar(A: Array) -> bool:
-    return _fits(A, POLAR_SIDE)
+    return _fits(A, _POLAR_SIDE)
 
 
 def prefers_polar(A: Array) -> bool:

@@ -1,8 +1,10 @@
 """Triton kernels for sums of products, in one read of the data.
 
-Tensor cores multiply with three TF32 products each, which is as accurate as float32. Each program adds up a short
+Tensor cores take numbers of 11 bits, so each is split in two to keep float32's accuracy. Each program adds up a short
 run and stores its own partial sum, so that the total is taken in float64 and in a fixed order.
 """
+
+import math
 
 import numpy as np
 import torch
@@ -14,6 +16,14 @@ from commonsvd.kernels.fused import launch, tile
 
 _TILES = 64  # for each program
 _SMALLEST_DOT = 16
+
+
+@triton.jit
+def _square(X: tl.tensor) -> tl.tensor:
+    """A matrix whose symmetric part is X Xᵀ. With X = H + L that is H Hᵀ + 2·H Lᵀ, as L Lᵀ is below rounding."""
+    high = ((X.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
+    mixed = tl.dot(high, tl.trans(2 * (X - high)), input_precision="tf32")
+    return tl.dot(high, tl.trans(high), mixed, input_precision="tf32")
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -47,8 +57,8 @@ def _product_sums(
         tl.store(norms + first + cells, squares, first + cells < count)
         if roots is not None:
             X *= tl.load(roots + k, k < count, 0.0)
-        left += tl.dot(X, tl.trans(X), input_precision="tf32x3")
-        right += tl.dot(tl.trans(X), X, input_precision="tf32x3")
+        left += _square(X)
+        right += _square(tl.trans(X))
     sums += tl.program_id(0) * (HIGH * HIGH + WIDE * WIDE)
     tl.store(sums + i[:, None] * HIGH + i[None, :], left)
     tl.store(sums + HIGH * HIGH + j[:, None] * WIDE + j[None, :], right)
@@ -63,17 +73,18 @@ def product_sums(A: Array, roots: Array | None) -> tuple[np.ndarray, np.ndarray,
     sums, norms = A.new_empty(programs, high * high + wide * wide), A.new_empty(count)
     arguments = A.contiguous(), None if roots is None else like(roots, A).contiguous(), sums, norms, count
     shape = n, m, tile(n), tile(m), down, across
-    launch(_product_sums, programs, *arguments, *shape, _TILES, num_warps=_warps(high, wide))
+    warps = 1 if roots is None or max(high, wide) < 32 else 2  # the fewest that do not spill: more repeat each other
+    launch(_product_sums, programs, *arguments, *shape, _TILES, num_warps=warps)
     left, right = np.split(to_numpy(sums.sum(0, dtype=torch.float64)), [high * high])
-    return _diagonal_blocks(left, down, n), _diagonal_blocks(right, across, m), norms
-
-
-def _warps(high: int, wide: int) -> int:
-    return {16: 1, 32: 4, 64: 4}[max(high, wide)]
+    with np.errstate(invalid="ignore"):
+        return _diagonal_blocks(left, down, n), _diagonal_blocks(right, across, m), norms
 
 
 def _diagonal_blocks(flat: np.ndarray, blocks: int, side: int) -> np.ndarray:
-    return np.einsum("aiaj->ij", flat.reshape(blocks, tile(side), blocks, tile(side)))[:side, :side]
+    """The symmetric part of the sum of a square's diagonal blocks, without their padding."""
+    cell = math.isqrt(flat.size) // blocks
+    total = np.einsum("aiaj->ij", flat.reshape(blocks, cell, blocks, cell))[:side, :side]
+    return (total + total.T) / 2
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -94,7 +105,7 @@ def _column_sum(
         k = first + tl.arange(0, WIDE)
         X = tl.load(columns + i[:, None] * count + k[None, :], (i < N)[:, None] & (k < count)[None, :], 0.0)
         X *= tl.load(roots + k, k < count, 0.0)[None, :]
-        total += tl.dot(X, tl.trans(X), input_precision="tf32x3")
+        total += _square(X)
     tl.store(sums + tl.program_id(0) * (HIGH * HIGH) + i[:, None] * HIGH + i[None, :], total)
 
 
@@ -103,5 +114,7 @@ def column_sum(columns: Array, roots: Array) -> np.ndarray:
     side, count = columns.shape
     high, wide = tile(side, _SMALLEST_DOT), 32
     sums = columns.new_empty(triton.cdiv(count, _TILES * wide), high, high)
-    launch(_column_sum, len(sums), columns, roots, sums, count, side, high, wide, _TILES, num_warps=_warps(high, wide))
-    return to_numpy(sums.sum(0, dtype=torch.float64))[:side, :side]
+    launch(
+        _column_sum, len(sums), columns, roots, sums, count, side, high, wide, _TILES, num_warps=1 if high <= 32 else 4
+    )
+    return _diagonal_blocks(to_numpy(sums.sum(0, dtype=torch.float64)), 1, side)
