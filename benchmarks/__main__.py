@@ -19,7 +19,7 @@ HEADER = "| Case | Ours | Peer | Ratio | Target | Errors (ours / peer) | Note |\
 def run(group: str, only: str) -> list[str]:
     print(f"\n## {group}\n\n{HEADER}", flush=True)
     lines = []
-    for name, function in vars(import_module(f"benchmarks.groups.{group}")).items():
+    for name, function in list(vars(import_module(f"benchmarks.groups.{group}")).items()):
         if name.startswith("bench_") and only in name:
             try:
                 for row in function():

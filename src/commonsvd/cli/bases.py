@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from commonsvd.cli.command import command, group, source_of
-from commonsvd.cli.options import Axis, Blocks, Device, Key, Output, Plot, Scheduler, parse_blocks, parse_rank
+from commonsvd.cli.options import Axis, Blocks, Device, Output, Plot, Scheduler, parse_blocks, parse_rank
+from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report
 from commonsvd.errors import InputError
 
@@ -17,9 +18,11 @@ Model = Annotated[Path, Argument(help="A model file.")]
 
 
 @command(app)
+@reading_options()
 def fit(
     data: Data,
     output: Output,
+    reading: Reading,
     p: Annotated[str, Option("--p", help="Power of each matrix's term, or auto.")] = "1",
     q: Annotated[float, Option("--q", help="Power of the weights.")] = 1.0,
     rank: Annotated[str | None, Option(help="Vectors to keep: 5, a pair 5,3, or a share of the energy 0.9.")] = None,
@@ -30,7 +33,6 @@ def fit(
     refine: Annotated[str | None, Option(help="Then optimise directly: l4, l1, diagonal or energy.")] = None,
     weights: Annotated[Path | None, Option(help="A file with one weight for each matrix.")] = None,
     blocks: Blocks = None,
-    key: Key = None,
     axis: Axis = None,
     plot: Plot = None,
     device: Device = "cpu",
@@ -42,7 +44,7 @@ def fit(
     from commonsvd.basis.recipe import Recipe
 
     recipe = Recipe(_parse_power(p), q, parse_rank(rank), normalize, center, whiten, symmetric)
-    matrices = cs.open_set(data, key=key, axis=axis, blocks=parse_blocks(blocks))
+    matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), **reading)
     source = source_of(matrices, matrices.title, scheduler).weighted(weights and _read_weights(weights), str(weights))
     basis = fit_and_refine(source, recipe, refine)[0]
     cs.save(basis, output)
@@ -53,13 +55,14 @@ def fit(
 
 
 @command(app)
+@reading_options()
 def apply(
     model: Model,
     data: Data,
     output: Output,
+    reading: Reading,
     inverse: Annotated[bool, Option("--inverse", help="Turn coefficients back into matrices.")] = False,
     blocks: Blocks = None,
-    key: Key = None,
     axis: Axis = None,
     plot: Plot = None,
     device: Device = "cpu",
@@ -73,7 +76,7 @@ def apply(
     if basis is None:
         raise InputError(f"{model} does not hold a basis: make one with commonsvd fit")
     check_output(output, "chunks")
-    matrices = cs.open_set(data, key=key, axis=axis, blocks=parse_blocks(blocks))
+    matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), **reading)
     shape = write_chunks(output, basis.stream(source_of(matrices, matrices.title, scheduler), inverse=inverse))
     _draw(plot, basis, None if inverse else matrices)
     return {"output": output, "shape": shape, "notes": matrices.notes or None}

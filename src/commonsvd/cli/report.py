@@ -55,6 +55,8 @@ def render(report: Report, as_json: bool) -> str:
             names = list(value[0])
             rows = [[_cell(row.get(name)) for name in names] for row in value]
             tables.append(_aligned([[_cell(name).replace("_", " ") for name in names], *rows]))
+        elif key == "notes" and value:
+            tables.append("\n".join(f"note: {_cell(note)}" for note in value))
         elif value is not None:
             facts.append([key.replace("_", " "), _cell(value)])
     return "\n\n".join(filter(None, [_aligned(facts), *tables]))
