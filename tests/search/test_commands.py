@@ -53,6 +53,12 @@ def test_tables_and_lines(cli):
     assert "needs a ImageSearch" in cli.error("images", "cluster", "index.npz", "-n", 2)
 
 
+def test_a_first_document_is_not_taken_for_a_header(cli):
+    Path("a.csv").write_text("Banks lend money at interest\nOwls hunt mice at night\nCats sleep all day\n")
+    assert "--no-header" in cli.error("text", "index", "a.csv", "-o", "index.npz")
+    assert cli.json("text", "index", "a.csv", "--no-header", "-o", "index.npz")["documents"] == 3
+
+
 def test_images_of_mixed_sizes_and_formats(cli, rng):
     Path("shots").mkdir()
     patterns = [Image.fromarray(rng.integers(0, 256, (4, 4), np.uint8)) for _ in range(2)]

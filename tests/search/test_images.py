@@ -90,7 +90,8 @@ def test_bad_input_is_named(images):
     holed = images.copy()
     holed[20, 2, 3] = np.nan
     cases = {
-        r"images\[20\]\[2, 3\] is NaN": holed,
+        r"images\[20, 2, 3\] is NaN": holed,
+        r"images\[20\]\[2, 3\] is NaN": list(holed),
         "all alike": [images[0], 2 * images[0]],
         "empty": [],
         "is a path": ["a.png", "b.png"],

@@ -16,7 +16,8 @@ from commonsvd.io.tables import place, read_table
 from commonsvd.io.text import ending, read_text
 
 _TEXTS = (".txt", ".text", ".md", ".markdown", ".rst", ".org", ".tex", ".eml", ".log", "")
-_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson")
+_GRIDS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
+_TABLES = (*_GRIDS, ".parquet", ".jsonl", ".ndjson")
 _TEXT_COLUMNS = ("text", "body", "content", "contents", "abstract", "document")
 _PREVIEW = 320  # pixels
 _NAME_COLUMNS = ("name", "id", "_id", "title")
@@ -72,14 +73,16 @@ def _read_rows(path: Path, column: str | None, names: str | None, options: dict[
     frame = read_table(path, text=True, **options)
     known = {str(name).strip().lower(): name for name in frame.columns}
     chosen = _named(frame, column, path) if column else [_text_column(frame, known, path)]
+    if options.get("header") is None and ending(path) in _GRIDS and len(chosen[0].split()) > 3:
+        raise InputError(f"{path}: {chosen[0]!r:.60} may be a name or a document: pass --header or --no-header")
     usual = [known[name] for name in _NAME_COLUMNS if name in known][:1]
     labels = _named(frame, names, path) if names else usual
     corpus.texts += map("\n".join, zip(*(frame[name].tolist() for name in chosen), strict=True))
     rows = zip(*(frame[name].tolist() for name in labels), strict=True) if labels else [()] * len(frame)
     corpus.names += (" ".join(cells).strip() or f"{path} {place(frame, row)}" for row, cells in enumerate(rows))
     corpus.notes += frame.attrs["notes"]
-    if not column and frame.shape[1] > 1:
-        corpus.notes.append(f"the texts are column {chosen[0]} of {path}; --column chooses others")
+    if not column:
+        corpus.notes.append(f"the texts are column {chosen[0]!r} of {path}; --column chooses others")
 
 
 def _named(frame: Any, wanted: str, path: Path) -> list[Any]:

@@ -18,6 +18,7 @@ from commonsvd.linalg.decomposition import svd
 
 _SIDES, _EIGENIMAGES = 12, 100
 _NOISE = 1e-5  # in a float32 image of length one
+_QUERIES = 16  # at a time, since each has nine rows of scores
 _SHIFT_COST = 1e-3  # so that a match in place wins a tie
 
 
@@ -69,7 +70,10 @@ class ImageSearch(Index):
         names = check_names(names, len(images))
         shape = _pair(self.shape, "shape") if self.shape is not None else suitable_shape(images)
         require_memory(12 * len(images) * shape[0] * shape[1], f"{len(images)} images", "pass a smaller shape")
-        stack = np.concatenate(list(prepared(images, shape)))
+        stack, filled = np.empty((len(images), *shape), np.float32), 0
+        for run in prepared(images, shape):
+            stack[filled : filled + len(run)] = run
+            filled += len(run)
         mean = stack.mean(axis=0, dtype=np.float64).astype(np.float32)
         stack -= mean
         if np.einsum("kij,kij->k", stack, stack).max() <= _NOISE**2:
@@ -113,7 +117,7 @@ class ImageSearch(Index):
 
     def _take(self, items: Any) -> Sequence[Any]:
         shape = getattr(items, "shape", ())
-        one_in_colour = len(shape) == 3 and shape[2] in (3, 4) and self.shape_[1] > 4
+        one_in_colour = shape[2:] in ((3,), (4,)) and self.shape_[1] > 4
         return [items] if one_in_colour else _as_images(items)
 
     def _absorb(self, items: Sequence[Any]) -> np.ndarray:
@@ -127,7 +131,7 @@ class ImageSearch(Index):
     def _score(self, queries: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
         down, across = (np.array([shifter(side, share) for share in self._shifts()]) for side in self.shape_)
         scores, blank = [], []
-        for stack in prepared(queries, self.shape_):
+        for stack in prepared(queries, self.shape_, _QUERIES):
             moved = (down[:, None] @ stack)[:, None] @ across.mT[:, None]  # (down, across, query, height, width)
             vectors = unit_rows(self._project(moved.reshape(-1, *self.shape_)) - self.offset_, _NOISE)
             cosines = (vectors @ self.vectors_.T).reshape(-1, len(stack), len(self.vectors_))

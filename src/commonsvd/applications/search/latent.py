@@ -41,7 +41,7 @@ class LatentSpace:
         count = usual if rank is None else check_count(rank, "n_components", most=most)
         require_memory(8 * count * (terms + documents), f"{count} components", "lower n_components")
         matrix = weigh(counts, weights, weighting)
-        tolerance = 1e-4 if matrix.nnz <= _SMALL else 1e-2  # of the residuals; the values are far closer
+        tolerance = 1e-3 if matrix.nnz <= _SMALL else 1e-2  # of the residuals; the values are far closer
         if center:
             principal = pca(matrix, count, tol=tolerance)
             rows, values, offset = principal.axes, principal.singular_values, principal.axes @ principal.mean

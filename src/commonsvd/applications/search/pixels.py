@@ -1,24 +1,25 @@
 """Bringing images of any size, depth and colour to one form."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from commonsvd.applications.search.index import unit_rows
-from commonsvd.engine.checks import as_array, as_numbers
+from commonsvd.engine.checks import as_array, as_numbers, require_finite
 from commonsvd.engine.progress import progress
 from commonsvd.engine.threads import ordered_map
 from commonsvd.errors import InputError
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_RUN = 16
+_RUN = 16  # images that are read one by one
+_PIXELS = 1 << 18  # of a stack that is converted in one go
 
 
-def common_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, int]:
+def common_shape(shapes: Any) -> tuple[int, int]:
     """The median height and width, shrunk to at most 128 a side, or 64 for over 10,000 images."""
-    median = np.median([shape[:2] for shape in shapes], axis=0)
+    median = np.median(shapes, axis=0)
     height, width = np.maximum(median * min(1, (128 if len(shapes) <= 10_000 else 64) / median.max()), 1)
     return round(height), round(width)
 
@@ -32,14 +33,24 @@ def _grey(image: Any, name: str) -> np.ndarray:
     raw = as_numbers(image, name)
     if raw.ndim not in (2, 3) or (raw.ndim == 3 and raw.shape[2] > 4):
         raise InputError(f"{name} has shape {raw.shape}: pass (height, width), or (height, width, 3) for colour")
-    values = as_array(raw.astype(np.float32) if raw.dtype.kind in "biu" else raw, name, (2, 3))
+    values = as_array(_floats(raw), name, (2, 3))
     if values.ndim == 3:
         light = values[..., :3] @ _LUMA if values.shape[2] > 2 else values[..., 0]
         if values.shape[2] % 2 == 0:  # the last channel is opacity, and the background white
             white = max(values.max(), np.iinfo(raw.dtype).max if raw.dtype.kind == "u" else 0) or 1
             light = white + (light - white) * (values[..., -1] / white)
         values = light
-    return (values / (max(values.max(), -values.min()) or 1)).astype(np.float32, order="C", copy=False)
+    return _balanced(values)
+
+
+def _floats(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32) if values.dtype.kind in "biu" else values
+
+
+def _balanced(images: np.ndarray) -> np.ndarray:
+    """As float32, each image with a largest magnitude of one, so that its squares are in range."""
+    largest = np.abs(images).max(axis=(-2, -1), keepdims=True)
+    return (images / np.where(largest > 0, largest, 1)).astype(np.float32, order="C", copy=False)
 
 
 def _resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -50,26 +61,38 @@ def _resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return np.asarray(Image.fromarray(image).resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3))
 
 
-def prepared(images: Sequence[Any], shape: tuple[int, int]) -> Iterator[np.ndarray]:
+def _is_stack(images: Any) -> bool:
+    return type(images) is np.ndarray and images.ndim == 3 and images.dtype.kind in "biuf" and images.size > 0
+
+
+def prepared(images: Any, shape: tuple[int, int], step: int | None = None) -> Iterator[np.ndarray]:
     """Runs of images of one shape and length one, so that neither exposure nor bit depth matters."""
+    ready = _is_stack(images) and images.shape[1:] == shape
+    step = step or (max(1, _PIXELS // images[0].size) if ready else _RUN)
 
     def prepare(start: int) -> np.ndarray:
-        run = range(start, min(start + _RUN, len(images)))
-        stack = np.stack([_resize(_grey(images[k], f"images[{k}]"), shape) for k in run])
+        run = range(start, min(start + step, len(images)))
+        if ready:
+            require_finite(stack := _floats(images[start : run.stop]), "images", start)
+            stack = _balanced(stack)
+        else:
+            stack = np.stack([_resize(_grey(images[k], f"images[{k}]"), shape) for k in run])
         return unit_rows(stack.reshape(len(run), -1)).reshape(stack.shape)
 
     with progress("Reading images", len(images)) as advance:
-        for stack in ordered_map(prepare, range(0, len(images), _RUN)):
+        for stack in ordered_map(prepare, range(0, len(images), step)):
             advance(len(stack))
             yield stack
 
 
 def suitable_shape(images: Any) -> tuple[int, int]:
+    if _is_stack(images):
+        return common_shape(np.broadcast_to(images.shape[1:], (len(images), 2)))
     shapes = [np.shape(images[k]) for k in range(len(images))]
     for k, shape in enumerate(shapes):
         if len(shape) < 2 or 0 in shape:
             _grey(images[k], f"images[{k}]")  # says what is wrong with it
-    return common_shape(shapes)
+    return common_shape([shape[:2] for shape in shapes])
 
 
 def shifter(length: int, share: float) -> np.ndarray:
