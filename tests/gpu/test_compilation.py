@@ -6,7 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-CASES = ["products:8x8", "weighted:5x20", "columns:8x8", "rotations:8x8", "rotations:11x3", "polar:32x32"]
+CASES = [
+    "products:8x8",
+    "weighted:5x20",
+    "weighted:32x32",
+    "columns:8x8",
+    "rotations:8x8",
+    "rotations:11x3",
+    "polar:32x32",
+]
 SMALLEST_SHARED_MEMORY = 99 << 10  # of any card from sm_80 on
 
 

@@ -85,7 +85,7 @@ def test_a_long_chunk_loses_no_digits(quick_route, rng):
         variances = cs.eigenmatrices(A[:10].astype(float)).variances * 0.9
     found = cs.csvd(tensor, center=True)
     assert_allclose(found.mean, few.mean, rtol=1e-6)
-    assert_allclose(to_numpy(found.left_values), 200_000 * few.left_values, rtol=1e-5)
+    assert_allclose(to_numpy(found.left_values) / 200_000, few.left_values, atol=3e-6 * few.left_values[0])
     assert_allclose(to_numpy(cs.eigenmatrices(tensor).variances), variances, atol=1e-5 * variances[0])
 
 

@@ -51,7 +51,8 @@ def _rotate(x: tl.tuple, y: tl.tuple, a: tl.tensor, b: tl.tensor, LANES: tl.cons
     root = tl.rsqrt(1 + squared * secant)
     half = sine * root * root  # the tangent of half the angle
     # Three shears: the card's approximate roots then cannot stretch a row over hundreds of small rotations.
-    new_x, new_y = [], []
+    new_x: tl.tuple = []
+    new_y: tl.tuple = []
     for e in tl.static_range(len(x)):
         sheared = x[e] - half * y[e]
         turned = y[e] + sine * sheared
@@ -68,7 +69,7 @@ def _sweep(rows: tl.tuple, LANES: tl.constexpr) -> tl.tuple:
     worst_cosine, worst_sine = tl.zeros((_WARP,), tl.float32), tl.zeros((_WARP,), tl.float32)
     for _ in range(SIZE - 1):
         # A tournament: row i meets row SIZE − 1 − i, then all but the first move on by one seat.
-        pairs = []
+        pairs: tl.tuple = []
         for i in tl.static_range(SIZE // 2):
             x, y, a, b, cosine, sine = _rotate(rows[i], rows[SIZE - 1 - i], norms[i], norms[SIZE - 1 - i], LANES)
             pairs = pairs[:i] + [(x, a), (y, b)] + pairs[i:]
@@ -83,7 +84,7 @@ def _load_row(
     start: tl.tensor, inside: tl.tensor, scale: tl.tensor, LENGTH: tl.constexpr, STEP: tl.constexpr, LANES: tl.constexpr
 ) -> tl.tuple:
     lane = tl.arange(0, _WARP) % LANES
-    row = []
+    row: tl.tuple = []
     if LANES == 1 and STEP == 1 and LENGTH % 4 == 0:  # threads read far apart, so let each read 16 bytes at once
         for e in tl.static_range(0, LENGTH, 4):
             four = tl.load(start[:, None] + e + tl.arange(0, 4)[None, :], inside[:, None], 0.0)
@@ -110,7 +111,7 @@ def _store_row(
 def _products(rows: tl.tuple, other: tl.tuple, LANES: tl.constexpr) -> tl.tuple:
     """The inner product of each row with another, shared among the threads as a row's entries are."""
     lane = tl.arange(0, _WARP) % LANES
-    result = []
+    result: tl.tuple = []
     for i in tl.static_range(len(rows)):
         dot = _dot(rows[i], other, LANES)
         if i % LANES == 0:

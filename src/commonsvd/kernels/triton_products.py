@@ -73,7 +73,7 @@ def product_sums(A: Array, roots: Array | None) -> tuple[np.ndarray, np.ndarray,
     sums, norms = A.new_empty(programs, high * high + wide * wide), A.new_empty(count)
     arguments = A.contiguous(), None if roots is None else like(roots, A).contiguous(), sums, norms, count
     shape = n, m, tile(n), tile(m), down, across
-    warps = 1 if roots is None or max(high, wide) < 32 else 2  # the fewest that do not spill: more repeat each other
+    warps = 1 if roots is None or min(high, wide) < 32 else 2  # the fewest that do not spill: more repeat each other
     launch(_product_sums, programs, *arguments, *shape, _TILES, num_warps=warps)
     left, right = np.split(to_numpy(sums.sum(0, dtype=torch.float64)), [high * high])
     with np.errstate(invalid="ignore"):
