@@ -91,7 +91,12 @@ def test_pre_images(X, kernel):
     assert_allclose(model.inverse_transform(model.transform(rows)).mean(axis=0), rows.mean(axis=0))
     new = X[60:200] + 10
     error = np.linalg.norm(model.inverse_transform(model.transform(new)) - new) / np.linalg.norm(new - 10)
-    assert error < (1e-12 if kernel == "linear" else 0.15)
+    # scikit-learn's regression has no intercept, so it is given centred rows.
+    theirs = decomposition.KernelPCA(
+        model.n_components, kernel=kernel, gamma=0.02, fit_inverse_transform=True, alpha=1e-3
+    )
+    restored = theirs.fit(rows - 10).inverse_transform(theirs.transform(new - 10))
+    assert error < (1e-12 if kernel == "linear" else np.linalg.norm(restored - (new - 10)) / np.linalg.norm(new - 10))
     with pytest.raises(NotFittedError, match="fit_inverse_transform"):
         cs.KernelPCA(2).fit(rows).inverse_transform([[0, 0]])
 

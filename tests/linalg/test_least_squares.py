@@ -13,7 +13,7 @@ NIST = ["Filip", "Longley", "NoInt1", "NoInt2", "Norris", "Pontius", *(f"Wampler
 
 
 def exact_solution(A, b):
-    with mpmath.workdps(80):
+    with mpmath.workdps(500):
         matrix = mpmath.matrix(A.tolist())
         return np.array(mpmath.lu_solve(matrix.T * matrix, matrix.T * mpmath.matrix(b.tolist())).tolist(), float)[:, 0]
 

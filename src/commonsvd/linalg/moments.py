@@ -14,7 +14,7 @@ from commonsvd.linalg.dense import compressed, double
 from commonsvd.linalg.streamed import flat_rows
 
 _NEAR_ZERO = 10  # a mean whose square is within this many variances costs a digit at most, and is not subtracted
-_CHUNK_BYTES = 8 << 20
+_CHUNK_BYTES, _CHUNK_ROWS = 8 << 20, 1 << 15
 _COMPILED_WIDTH = 200
 
 
@@ -130,9 +130,10 @@ def _plain_scatter(rows: Array, compiled: bool) -> tuple[np.ndarray, Array]:
 
 
 def _chunk_bytes(source: Source) -> int:
-    """Enough rows that their products outweigh merging the sums."""
+    """Enough rows that their products outweigh merging the sums, and not so many that the sums lose digits."""
     width = math.prod(source.item_shape)
-    return max(_CHUNK_BYTES, min(3 * width**2 * source.dtype.itemsize, 64 << 20))
+    row_bytes = width * source.dtype.itemsize
+    return max(min(_CHUNK_BYTES, _CHUNK_ROWS * row_bytes), min(3 * width * row_bytes, 64 << 20))
 
 
 def source_mean(source: Source) -> Mean:
