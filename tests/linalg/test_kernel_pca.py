@@ -76,10 +76,12 @@ def test_constant_rows(kernel):
     assert not cs.KernelPCA(2, kernel).fit_transform(np.full((20, 3), 0.1)).any()
 
 
+@pytest.mark.filterwarnings("error")
 def test_extreme_widths(rng):
     rows = rng.normal(size=(1100, 3)) * [3, 2, 1]
     flat = cs.KernelPCA(3, gamma=1e-9).fit(rows)
     assert_allclose(flat.eigenvalues_, 2e-9 * cs.PCA().fit(rows).singular_values_ ** 2, rtol=1e-4)
+    assert np.count_nonzero(cs.KernelPCA(30, tol=0.5).fit(rows[:, :1] / 30).eigenvalues_) < 15
     for scale in (1e9, 1e200):
         assert_allclose(cs.KernelPCA(2).fit(rows[:50] * scale).eigenvalues_, [1, 1])
 

@@ -33,7 +33,7 @@ def test_every_digit_despite_a_large_residual(rng, with_values, condition):
     assert_allclose(cs.lstsq(A, b).x, exact_solution(A, b), rtol=1e-13)
 
 
-@pytest.mark.parametrize("shape", [(30, 100), (40_000, 6), (3, 20_000), (50, 50)])
+@pytest.mark.parametrize("shape", [(30, 100), (40_000, 6), (3, 20_000), (50, 50), (20, 4)])
 @pytest.mark.parametrize(("in_a", "in_b"), [(0, 0), (1j, 0), (0, 1j)])
 def test_agrees_with_numpy(rng, shape, in_a, in_b):
     A, b = rng.normal(size=shape), rng.normal(size=(shape[0], 2))
@@ -45,6 +45,14 @@ def test_agrees_with_numpy(rng, shape, in_a, in_b):
     assert_allclose(fit.residual, np.linalg.norm(b - A @ x, axis=0), atol=1e-10)
     assert_allclose(fit.condition, values[0] / values[rank - 1])
     assert_allclose(cs.pinv(A) @ b, x, atol=1e-10 * np.abs(x).max())
+
+
+def test_small_well_conditioned_problem(rng):
+    A = rng.normal(size=(30, 3)) * [1e-3, 1, 1e3]
+    b = A @ [1e3, 2, 1e-3] + rng.normal(size=30)
+    fit, exact = cs.lstsq(A, b), exact_solution(A, b)
+    assert_allclose(fit.x, exact, rtol=1e-13)
+    assert_allclose([fit.rank, fit.residual, fit.condition], [3, np.linalg.norm(b - A @ exact), np.linalg.cond(A)])
 
 
 def test_a_zero_row():

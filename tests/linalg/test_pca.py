@@ -162,6 +162,7 @@ def test_refusals(X):
         cs.PCA().fit(rows)
 
 
+@pytest.mark.filterwarnings("ignore:.*README")
 def test_faces(data):
     faces = cs.read(data / "orl_faces").reshape(400, -1)
     model = cs.PCA().fit(faces)

@@ -83,8 +83,8 @@ class PCA(TableTransformer):
     def _fit(self, rows: Any) -> Self:
         stopping = self._stopping()
         tol = 1e-14 if check_choice(self.svd_solver, "svd_solver", _SOLVERS) == "full" else stopping.tol
-        vars(self).pop("_batches", None)
-        vars(self).pop("principal_", None)
+        self.__dict__.pop("_batches", None)
+        self.__dict__.pop("principal_", None)
         found = pca(rows, self._wanted(), tol=tol, max_iter=stopping.max_iter, random_state=self.random_state)
         self.principal_ = self._reviewed(found)
         return self
@@ -103,7 +103,7 @@ class PCA(TableTransformer):
                 raise InputError("fit kept only the leading axes of this wide table: give all rows to partial_fit")
             batch = earlier.merged(batch)
         self._batches: tuple[Spread, Array] = batch, example
-        vars(self).pop("principal_", None)
+        self.__dict__.pop("principal_", None)
         return self
 
     @cached_property

@@ -24,10 +24,8 @@ class TableTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def _rows(self, X: Any, *, reset: bool) -> Source | Any:
         """A source or a checked CSR matrix. The columns are remembered, or compared with those remembered."""
-        if len(shape := getattr(X, "shape", ())) == 2 and shape[1] == 0:
-            raise InputError(
-                f"X has 0 feature(s) (shape={tuple(shape)}) while a minimum of 1 is required: add a column"
-            )
+        if (shape := tuple(getattr(X, "shape", ())))[1:] == (0,):
+            raise InputError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required: add a column")
         rows = as_csr(X, "X") if is_sparse(X) else as_source(X, "X", 2)
         width = rows.item_shape[0] if isinstance(rows, Source) else rows.shape[1]
         if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):

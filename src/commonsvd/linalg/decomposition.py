@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import as_numbers, check_choice, check_positive, is_sparse
+from commonsvd.engine.checks import as_array, as_numbers, check_choice, check_positive, is_sparse
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
@@ -22,6 +22,7 @@ from commonsvd.linalg.operators import (
     gathered,
     in_memory,
     is_operator,
+    is_small_array,
 )
 from commonsvd.linalg.result import SVD
 from commonsvd.linalg.sparse import as_csr, sparse_operator
@@ -60,6 +61,8 @@ def svd(
     >>> S.round(3)
     array([9.06, 1.71])
     """
+    if rank is None and is_small_array(A) and not full_matrices:
+        return SVD(*with_signs(*thin_svd(as_array(A, "A", 2))))
     stopping = Stopping(tol, max_iter, random_state)
     if full_matrices and rank is not None:
         raise InputError("the long form cannot be truncated: leave out rank or full_matrices")
@@ -67,11 +70,11 @@ def svd(
     if isinstance(rank, str):
         check_choice(rank, "rank", ["auto"])
     elif rank is not None:
-        rank = check_rank(rank, min(_shape(matrix)))
+        rank = check_rank(rank, min(matrix_shape(matrix)))
     if stacked:
         flat = stack_svd(matrix, full_matrices)
         result = SVD(*(part.reshape(*stacked, *part.shape[1:]) for part in flat))
-    elif isinstance(rank, int | float) and math.prod(_shape(matrix)) * min(_shape(matrix)) > _DIRECT_WORK:
+    elif isinstance(rank, int | float) and math.prod(matrix_shape(matrix)) * min(matrix_shape(matrix)) > _DIRECT_WORK:
         with exact_products(matrix):
             result = truncated_svd(as_operator(matrix), rank, stopping)
         with_signs(*result)
@@ -123,7 +126,7 @@ def matrix_rank(A: Any, *, rtol: float | None = None) -> Any:
     1
     """
     matrix, stacked = open_matrix(A)
-    shape = _shape(matrix)
+    shape = matrix_shape(matrix)
     cutoff = check_cutoff(rtol, shape, matrix.model.dtype if isinstance(matrix, Operator) else matrix.dtype)
     if stacked:
         ranks = matrix.map(lambda chunk: _rank(safe_svd(chunk.values, compute_uv=False), cutoff), (), dtype=np.intp)
@@ -165,7 +168,7 @@ def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
     if isinstance(A, list | tuple) and not (A and hasattr(A[0], "shape")):
         A = as_numbers(A, name)
     shape = (len(A), *A[0].shape) if isinstance(A, list | tuple) else tuple(getattr(A, "shape", ()))
-    stacked = ((A.length, *A.item_shape) if isinstance(A, Source) else shape)[:-2]
+    stacked = ((A.length or 0, *A.item_shape) if isinstance(A, Source) else shape)[:-2]
     if len(stacked) > 1:
         A = (as_numbers(A, name) if isinstance(A, list | tuple) else A).reshape(math.prod(stacked), *shape[-2:])
     source = as_source(A, name, 3 if stacked else 2, allow_complex=True)
@@ -175,7 +178,7 @@ def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
     return source, stacked
 
 
-def _shape(matrix: Any) -> tuple[int, ...]:
+def matrix_shape(matrix: Any) -> tuple[int, ...]:
     return matrix.shape if isinstance(matrix, Operator) else (matrix.length, *matrix.item_shape)[-2:]
 
 
@@ -189,7 +192,7 @@ def as_operator(matrix: Operator | Source) -> Operator:
 
 def as_dense(matrix: Operator | Source, full_matrices: bool = False) -> Array:
     """The whole matrix, if it and its factors fit in memory."""
-    shape = _shape(matrix)
+    shape = matrix_shape(matrix)
     needed = 4 * math.prod(shape) + 5 * min(shape) ** 2 + (2 * max(shape) ** 2 if full_matrices else 0)
     remedy = "leave out full_matrices" if full_matrices else "ask svd for a rank, to get only the largest values"
     require_memory(8 * needed, f"The whole SVD of a {shape[0]}×{shape[1]} matrix", remedy)

@@ -104,7 +104,9 @@ def row_signs(rows: Array) -> Array:
     """The column of factors that gives each row the standard sign."""
     host = to_numpy(rows)
     step = max(1, (1 << 16) // host.shape[-1])  # a few rows at a time stay in cache
-    starts = range(0, max(1, host.shape[-2]), step)
+    if step >= host.shape[-2]:
+        return like(stable_signs(host.mT).mT, rows)
+    starts = range(0, host.shape[-2], step)
     return like(np.concatenate([stable_signs(host[..., at : at + step, :].mT).mT for at in starts], axis=-2), rows)
 
 
@@ -146,7 +148,7 @@ def triangular_factor(rows: Array) -> Array:
     if is_tensor(rows):
         return namespace(rows).linalg.qr(rows, mode="r")[1]
     while split := _panels(rows):
-        rows = np.concatenate([np.linalg.qr(split[0], mode="r").reshape(-1, rows.shape[1]), split[1]])
+        rows = np.concatenate([np.reshape(np.linalg.qr(split[0], mode="r"), (-1, rows.shape[1])), split[1]])
     return np.linalg.qr(rows, mode="r")
 
 

@@ -48,6 +48,7 @@ def top_eigenpairs(
     start: Array = None,
     warn: bool = True,
     pooled: bool = False,
+    noise: float = 0.0,
 ) -> Eigenpairs:
     """The `count` algebraically largest eigenpairs, repeated ones included.
 
@@ -63,6 +64,7 @@ def top_eigenpairs(
         start: Columns near the wanted vectors, to begin from in place of a random block.
         warn: Whether to warn if `max_iter` is reached.
         pooled: Say so if `apply` runs on the engine's threads. The iteration then uses them too, in place of BLAS's.
+        noise: The size of the operator's own errors, if they exceed rounding. No smaller residual is sought.
     """
     model = np.empty(0) if model is None else model
     pooled = pooled and not is_tensor(model)
@@ -70,7 +72,9 @@ def top_eigenpairs(
     block = block if start is None else start.shape[1]
     while size > 2 * count + 6 * block:
         with single_blas() if pooled else nullcontext():
-            pairs = _Lanczos(apply, size, count, block, model, generator, pooled).run(start, tol, max_iter - used)
+            pairs = _Lanczos(apply, size, count, block, model, generator, pooled).run(
+                start, tol, max_iter - used, noise
+            )
         pairs.n_iter = used = used + pairs.n_iter
         # A block sees no more copies of a value than it has vectors, so a full run of them may hide others.
         if pairs.converged and _has_full_run(pairs, block, tol, epsilon(numpy_dtype(model))):
@@ -149,7 +153,7 @@ class _Lanczos:
         self.coupled = 0  # the first row with which the next product overlaps by more than rounding
         self.scale = self.norm = 0.0
 
-    def run(self, start: Array, tol: float, max_iter: int) -> Eigenpairs:
+    def run(self, start: Array, tol: float, max_iter: int, noise: float) -> Eigenpairs:
         first = self._random(self.block) if start is None else like(start.mT, self.basis)
         self._append(first, 0.0)
         count, due, steps, lowest = self.count, self.count, 0, math.inf
@@ -164,7 +168,8 @@ class _Lanczos:
                 values, vectors = descending_eigh(self.projected[: self.filled, : self.filled])
                 lowest = min(lowest, values[-1])
                 residuals = np.linalg.norm(vectors[-self.block :, :count].T @ coupling, axis=1)
-                allowed = np.maximum(tol * np.abs(values[:count]), self.rounding * np.abs(values).max())
+                floor = max(self.rounding * np.abs(values).max(), noise * self.scale)
+                allowed = np.maximum(tol * np.abs(values[:count]), floor)
                 if not (open_pairs := int((residuals > allowed).sum())) or steps >= max_iter:
                     found = self._combined(vectors[:, :count]).mT
                     values, residuals = values / self.scale, residuals / self.scale

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import as_array
+from commonsvd.engine.checks import as_array, working_dtype
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, numpy_dtype
-from commonsvd.linalg.decomposition import as_dense, check_cutoff, open_matrix, svd
-from commonsvd.linalg.dense import adjoint, double, epsilon, length, safe_svd
+from commonsvd.linalg.decomposition import as_dense, check_cutoff, matrix_shape, open_matrix, svd
+from commonsvd.linalg.dense import EPSILON, adjoint, double, epsilon, length, safe_svd
 from commonsvd.linalg.lanczos import warn_unconverged
 from commonsvd.linalg.normal_equations import Factors, column_scales, factorise, solve
-from commonsvd.linalg.operators import Operator
+from commonsvd.linalg.operators import Operator, is_small_array
 from commonsvd.linalg.result import SVD
 from commonsvd.linalg.truncated import Stopping
 
@@ -80,32 +80,56 @@ def lstsq(A: Any, b: Any, *, rtol: float | None = None, tol: float = 1e-14, max_
     >>> fit.x, fit.rank
     (array([1., 2.]), 2)
     """
-    stopping, (matrix, stacked) = Stopping(tol, max_iter), open_matrix(A)
-    if stacked:
-        raise InputError("A is a stack of matrices: pass one matrix, or use pinv(A) @ b")
     targets = as_array(b, "b", (1, 2), allow_complex=True)
-    shape, dtype = (
-        (matrix.shape, matrix.model.dtype)
-        if isinstance(matrix, Operator)
-        else ((matrix.length, *matrix.item_shape), matrix.dtype)
-    )
-    if len(targets) != shape[0]:
-        raise InputError(f"A has {shape[0]} rows but b has {len(targets)}: pass one value of b for each row")
-    columns, cutoff = double(targets.reshape(len(targets), -1)), check_cutoff(rtol, shape, dtype)
+    columns = double(targets.reshape(len(targets), -1))
     scales = column_scales(columns)
-    if isinstance(matrix, Operator) and (
-        math.prod(shape) > _DIRECT_VALUES or math.prod(shape) * min(shape) > _DIRECT_WORK
-    ):
-        found = _iterated(matrix, columns * scales, stopping)
-    else:
-        source = as_source(as_dense(matrix), "A", 2, allow_complex=True) if isinstance(matrix, Operator) else matrix
-        found = _direct(source, columns * scales, cutoff, np.result_type(dtype, targets.dtype))
-    model = next((value for value in (A, b) if is_tensor(value)), targets)
-    dtype = np.result_type(dtype, targets.dtype)
+    found, dtype = _solved(A, columns * scales, targets.dtype, rtol, Stopping(tol, max_iter))
+    model = A if is_tensor(A) else b if is_tensor(b) else targets
     x, residual = like(found.x / scales, model, dtype), like(found.residual / scales, model, np.finfo(dtype).dtype)
     if targets.ndim == 1:
         x, residual = x[:, 0], residual[0]
     return LeastSquares(x, residual, found.rank, found._condition)
+
+
+def _solved(
+    A: Any, targets: np.ndarray, dtype: np.dtype, rtol: float | None, stopping: Stopping
+) -> tuple[LeastSquares, np.dtype]:
+    """The solution for right-hand sides of size about one, and the dtype that it is to be given in."""
+    if is_small_array(A) and rtol is None and len(A) == len(targets) and (found := _unrefined(A, targets)):
+        return found, np.result_type(working_dtype(A.dtype, "A"), dtype)
+    matrix, stacked = open_matrix(A)
+    if stacked:
+        raise InputError("A is a stack of matrices: pass one matrix, or use pinv(A) @ b")
+    shape = matrix_shape(matrix)
+    if len(targets) != shape[0]:
+        raise InputError(f"A has {shape[0]} rows but b has {len(targets)}: pass one value of b for each row")
+    if isinstance(matrix, Operator):
+        if math.prod(shape) > _DIRECT_VALUES or math.prod(shape) * min(shape) > _DIRECT_WORK:
+            return _iterated(matrix, targets, stopping), np.result_type(matrix.model.dtype, dtype)
+        matrix = as_source(as_dense(matrix), "A", 2, allow_complex=True)
+    dtype = np.result_type(matrix.dtype, dtype)
+    return _direct(matrix, targets, check_cutoff(rtol, shape, matrix.dtype), dtype), dtype
+
+
+def _unrefined(A: np.ndarray, targets: np.ndarray) -> LeastSquares | None:
+    """LAPACK's solution to a small problem, if its error bound leaves thirteen digits in every entry."""
+    matrix = double(as_array(A, "A", 2))
+    if len(matrix) <= matrix.shape[1] or targets.dtype.kind == "c":
+        return None
+    scales = column_scales(matrix)
+    matrix = matrix * scales
+    solution, squares, rank, values = np.linalg.lstsq(matrix, targets, 1e-3)
+    if rank < len(scales):
+        return None
+    residual, sizes = np.sqrt(squares), np.abs(solution)
+    bound = 2 * EPSILON * values[0] / values[-1] * (sizes.max(axis=0) + residual / values[-1])
+    if (bound > 1e-13 * sizes).any():
+        return None
+    return LeastSquares(solution * scales[:, None], residual, int(rank), partial(_small_condition, matrix, scales))
+
+
+def _small_condition(matrix: np.ndarray, scales: np.ndarray) -> float:
+    return _condition(factorise(as_source(matrix / scales, "A", 2), EPSILON))
 
 
 def _direct(source: Source, targets: np.ndarray, cutoff: float, dtype: np.dtype) -> LeastSquares:

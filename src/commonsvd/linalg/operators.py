@@ -11,8 +11,9 @@ import numpy as np
 from commonsvd.engine.arrays import ArraySource
 from commonsvd.engine.checks import check_shape, require_finite, working_dtype
 from commonsvd.engine.memory import require_memory
-from commonsvd.engine.settings import worth_compiling
+from commonsvd.engine.settings import current, worth_compiling
 from commonsvd.engine.source import Source
+from commonsvd.engine.threads import single_blas
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import adjoint, compressed, double, largest, length, scaled, unit_scale
@@ -36,7 +37,7 @@ def exact_products(data: Any) -> AbstractContextManager[None]:
 
 def in_memory(source: Source) -> Array | None:
     """The source's values, not yet checked, if they lie where the work is done and need no reading."""
-    data = source.data if isinstance(source, ArraySource) else None
+    data: Any = source.data if isinstance(source, ArraySource) else None
     if is_tensor(data):
         return like(data.detach(), data, source.dtype) if source.on_device else like(data, np.empty(0, source.dtype))
     if source.on_device or not isinstance(data, np.ndarray) or np.ma.isMaskedArray(data):
@@ -44,6 +45,12 @@ def in_memory(source: Source) -> Array | None:
     if isinstance(data, np.memmap) and data.dtype != source.dtype:
         return None
     return np.asarray(data, source.dtype)
+
+
+def is_small_array(value: Any) -> bool:
+    """Whether this is a plain real matrix so small that walking it as a source would cost more than the work."""
+    plain = type(value) is np.ndarray and value.ndim == 2 and value.dtype.kind in "iuf"
+    return plain and value.size <= 4096 and current().device == "cpu"
 
 
 def gathered(source: Source) -> Array:
@@ -167,7 +174,8 @@ def _sum_of_squares(matrix: Array) -> float:
         return float(double(namespace(matrix).linalg.vector_norm(matrix, axis=1)).square().sum())
     flat = matrix.ravel(order="K")
     step = len(flat) if flat.dtype.char in "dD" else 1 << 14  # a long sum in single precision loses digits
-    return sum(float(np.vdot(part := flat[at : at + step], part).real) for at in range(0, len(flat), step))
+    with single_blas() if len(flat) > _POOLED_VALUES else nullcontext():
+        return sum(float(np.vdot(part := flat[at : at + step], part).real) for at in range(0, len(flat), step))
 
 
 class FunctionOperator(Operator):

@@ -101,7 +101,7 @@ def _of_source(source: Source, wanted: Wanted, stopping: Stopping) -> Principal:
         return of_spread(spread, _checked(wanted, spread.count, width), source.dtype, stopping)
     side = (1000 if (count or 0) >= 10 * width else 300) if resident else SourceOperator.gram_side
     narrow = width <= side + 12 * (wanted if isinstance(wanted, int) else 100 if wanted else width)
-    if narrow and source.size > _SMALL and width <= (count or SourceOperator.gram_side):
+    if narrow and source.size > _SMALL and width < (count or SourceOperator.gram_side):
         require_memory(64 * width**2, f"The covariance of {width} columns", "ask for fewer components")
         return _of_scatter(source, wanted) or of_spread(source_spread(source), wanted, source.dtype, stopping)
     size = source.size * source.dtype.itemsize
@@ -130,7 +130,7 @@ def _of_scatter(source: Source, wanted: Wanted) -> Principal | None:
         return None  # not constant columns, but ones whose squares underflow
     values[varying:] = 0
     kept = _count(wanted, values, norm, min(sums.count, width))
-    if pairs.values[min(kept, varying) - 1] < _RESOLVED[source.dtype.char] * pairs.values[0]:
+    if pairs.values[min(kept, int(varying)) - 1] < _RESOLVED[source.dtype.char] * pairs.values[0]:
         return None
     axes = pairs.vectors.mT
     remainder = values[kept:, None] * to_numpy(axes[kept:]) if width <= _REMAINDER_SIDE or kept == width else None

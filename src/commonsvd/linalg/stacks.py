@@ -69,6 +69,6 @@ def _fill_by_rotations(matrices: np.ndarray, targets: list[np.ndarray]) -> None:
         factors, (left, values, right) = jacobi.factorise(matrices, squares), targets
         unpack_signed(factors.left, factors.right, left, right, NEAR_TIE)
         values[...] = np.minimum.accumulate(factors.values).T
-        ordinary &= values[:, -1] > 64 * max(matrices.shape[1:]) * epsilon(matrices.dtype) * values[:, 0]
+        ordinary &= values[:, -1] > max(64 * max(matrices.shape[1:]) * epsilon(matrices.dtype), 1e-11) * values[:, 0]
     if not ordinary.all():
         _fill(matrices, targets, ~ordinary)

@@ -71,6 +71,9 @@ def truncated_svd(matrix: Operator, rank: int | float, stopping: Stopping, spare
     if matrix.is_better_transposed(rank):
         result = truncated_svd(matrix.adjoint(), rank, stopping, spare)
         return replace(result, U=adjoint(result.Vh), Vh=adjoint(result.U))
+    if isinstance(matrix, DenseOperator) and isinstance(rank, int) and 2 * rank > max(matrix.shape):
+        left, values, right = thin_svd(matrix.dense())
+        return SVD(left, _unscaled(to_numpy(double(values)), matrix.scale, left), right).leading(rank)
     route = _Route(matrix, stopping)
     pairs = route.right_vectors(rank) if isinstance(rank, int) else route.vectors_for_share(rank)
     if not pairs.converged:

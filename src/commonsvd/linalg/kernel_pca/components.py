@@ -110,10 +110,11 @@ def _exact(rows: Any, kernel: Kernel, count: int | None, stopping: Stopping, mem
     else:
         for single in (stopping.tol >= 1e-5, False):
             matrix = KernelMatrix(kernel, rows, memory, single)
-            pairs, noise = _iterated(matrix, count, stopping), _noise(matrix, rows)
+            pairs = _iterated(matrix, count, stopping, _noise(matrix, rows))
+            noise = _noise(matrix, rows) + epsilon(numpy_dtype(matrix.model)) * abs(pairs.values[0])
             if numpy_dtype(matrix.model) == np.float64 or noise <= stopping.tol * pairs.values[-1] / 2:
                 break
-        vectors = pairs.vectors - pairs.vectors.mean(0)
+        vectors = double(pairs.vectors) - double(pairs.vectors).mean(0)
         images = matrix.times(vectors)
     centres = None if kernel.name == "precomputed" else rows.copy() if is_sparse(rows) else to_numpy(rows).copy()
     kept = count or max(1, int((pairs.values > 4 * noise).sum()))
@@ -125,11 +126,11 @@ def _exact(rows: Any, kernel: Kernel, count: int | None, stopping: Stopping, mem
     return _oriented(KernelComponents(expansion, to_numpy(images)[:, :kept] * factors, roots, error, negative))
 
 
-def _iterated(matrix: KernelMatrix, count: int, stopping: Stopping) -> Eigenpairs:
+def _iterated(matrix: KernelMatrix, count: int, stopping: Stopping, noise: float) -> Eigenpairs:
     pairs = top_eigenpairs(
-        matrix.centred_times, matrix.size, count, model=double(matrix.model), tol=stopping.tol / 2,
+        matrix.centred_times, matrix.size, count, model=matrix.model, tol=stopping.tol / 2,
         max_iter=stopping.max_iter, random_state=stopping.generator(), block=16 if count > 4 else 8, warn=False,
-        pooled=True,
+        pooled=True, noise=noise,
     )  # fmt: skip
     if not pairs.converged:
         warn_unconverged(pairs.n_iter, stopping.tol)

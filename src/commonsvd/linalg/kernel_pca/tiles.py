@@ -33,6 +33,7 @@ class KernelMatrix:
         self.kept_strips = 0 if self.given is not None else int((np.cumsum(strip_bytes) <= memory).sum())
         self.kept: dict[tuple[int, int], Array] = {}
         self.checked, self.compiled = False, is_long_job(self.size**2)
+        self.tile(0, 0)  # for a first idea of the entries' size
 
     def tile(self, top: int, left: int) -> Array:
         if (top, left) in self.kept:
