@@ -36,8 +36,10 @@ class Run:
 
     def __post_init__(self) -> None:
         self.point, value, self.gain = next(self.steps)
-        if not math.isfinite(value) or math.isnan(self.gain):
-            raise InputError(f"the objective is {value} at a start, or its gradient is not finite: rescale the set")
+        if not math.isfinite(value):
+            raise InputError(
+                "the objective or its gradient is not finite at a start: check its domain, or rescale the set"
+            )
         self.history = [value]
 
     def advance(self, tol: float, max_iter: int, noise: float = 0.0) -> "Run":

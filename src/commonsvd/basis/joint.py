@@ -27,7 +27,9 @@ def joint_diagonalize(
     max_iter: int = 5000,
     random_state: Any = 0,
 ) -> RefinedBasis:
-    """One orthogonal U that makes every Uᵀ C U as diagonal as it can be. `objective` is the energy left off the diagonal.
+    """One orthogonal U that makes every Uᵀ C U as diagonal as it can be.
+
+    The result's `objective` is the energy left off the diagonal.
 
     Args:
         C: Symmetric matrices, (K, n, n), in any form that `csvd` takes.
@@ -62,7 +64,7 @@ def joint_diagonalize(
 
 def _require_symmetric(tolerance: float, chunk: Chunk) -> None:
     C, xp = chunk.values, namespace(chunk.values)
-    if (C == C.mT).all():
+    if xp.all(xp.equal(C, C.mT)):
         return
     chunk.require_finite()
     flat, gaps = C.reshape(len(C), -1), (C - C.mT).reshape(len(C), -1)
@@ -71,6 +73,6 @@ def _require_symmetric(tolerance: float, chunk: Chunk) -> None:
         k = int(uneven.argmax())
         i, j = divmod(int(gaps[k].argmax()), C.shape[1])
         raise InputError(
-            f"{chunk.name}[{chunk.start + k}] is not symmetric: entry ({i}, {j}) is {float(C[k, i, j]):g} and ({j}, {i}) "
-            f"is {float(C[k, j, i]):g}. Symmetrise the set, or use refine(A, objective='diagonal')"
+            f"{chunk.name}[{chunk.start + k}] is not symmetric: entry ({i}, {j}) is {float(C[k, i, j]):g} "
+            f"and ({j}, {i}) is {float(C[k, j, i]):g}. Symmetrise the set, or use refine(A, objective='diagonal')"
         )

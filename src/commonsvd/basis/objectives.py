@@ -123,7 +123,7 @@ def _checked(result: Any, shape: tuple[int, ...], C: Array, what: str) -> Array:
     if result.shape != shape or (not is_tensor(result) and result.dtype.kind not in "biuf"):
         raise InputError(
             f"the objective's {what} is {result.dtype} of shape {tuple(result.shape)} for coefficients of shape "
-            f"{tuple(C.shape)}, and must be real of shape {tuple(shape)}: check `over` in Objective, and the axes of sums"
+            f"{tuple(C.shape)}, and must be real of shape {tuple(shape)}: check Objective's `over`, and the sums' axes"
         )
     return like(result, C, np.float64) if shape == () else like(result, C)
 

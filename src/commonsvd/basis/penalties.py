@@ -31,6 +31,7 @@ class Sums(NamedTuple):
     left: np.ndarray
     right: np.ndarray
 
+    @np.errstate(invalid="ignore", over="ignore")
     def plus(self, other: "Sums") -> "Sums":
         return Sums(
             self.value + other.value, self.exact + other.exact, self.left + other.left, self.right + other.right
@@ -43,10 +44,8 @@ ChunkSums = Callable[[Array, np.ndarray | None], tuple]
 def cross_sums(C: Array, D: Array) -> tuple[np.ndarray, np.ndarray]:
     """Σ C Dᵀ and Σ Cᵀ D, as float64 on the host."""
     count, n, m = C.shape
-    if n <= 2 * m:
-        left = (C @ D.mT).sum(0)
-    else:  # a product for each matrix would be far larger than the chunk
-        left = C.mT.reshape(count * m, n).T @ D.mT.reshape(count * m, n)
+    # For tall matrices a product for each would be far larger than the chunk.
+    left = (C @ D.mT).sum(0) if n <= 2 * m else C.mT.reshape(count * m, n).T @ D.mT.reshape(count * m, n)
     return to_numpy(left).astype(np.float64), to_numpy(C.reshape(-1, m).T @ D.reshape(-1, m)).astype(np.float64)
 
 

@@ -38,5 +38,5 @@ def choose_power(source: Source, fit: Callable[[float], Basis]) -> Basis:
     bases = [fit(power) for power in POWERS]
     vectors = [(to_numpy(basis.U), to_numpy(basis.V)) for basis in bases]
     work = partial(_log_quartics, Preparation(bases[0].mean, bases[0].whitening), vectors, products_compiled(source))
-    scores = source.reduce(work, np.logaddexp2, chunk_bytes=CHUNK_BYTES // 8)
+    scores = source.reduce(work, lambda a, b: np.logaddexp2(a, b), chunk_bytes=CHUNK_BYTES // 8)
     return bases[int(np.argmax(scores >= scores.max() - np.finfo(source.dtype).eps ** (2 / 3)))]

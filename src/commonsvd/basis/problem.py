@@ -14,7 +14,7 @@ from commonsvd.basis.rotations import Point, Rotations
 from commonsvd.engine.arrays import ArraySource
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, is_tensor, like, to_numpy
+from commonsvd.kernels.arrays import Array, is_tensor, like
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Evaluation:
 
 
 def energy_along(vectors: np.ndarray, scatter: np.ndarray) -> np.ndarray:
-    return np.maximum(np.vecdot(vectors, scatter @ vectors, axis=0), 0)
+    return np.maximum((vectors * (scatter @ vectors)).sum(axis=0), 0)
 
 
 def _on_chunk(function: Callable[[Array, Any], T], preparation: Preparation, top: float, chunk: Chunk) -> T | None:
@@ -124,7 +124,17 @@ class Problem:
             sums = Sums(*function(self.source.data, self.source.weights))
         else:
             sums = Sums(*self.reduce(function, lambda a, b: Sums(*a).plus(Sums(*b))))
+        if not (np.isfinite(sums.left).all() and np.isfinite(sums.right).all()):
+            sums = self._usable(sums)
         return Evaluation(point, sums, self.rotations.per_angle(sums.left[0], sums.right[0], -1))
+
+    @staticmethod
+    def _usable(sums: Sums) -> Sums:
+        """A user's function may have a domain. Curvatures can be done without, and a point with no gradient cannot."""
+        left, right = sums.left[:1], sums.right[:1]
+        if np.isfinite(left).all() and np.isfinite(right).all():
+            return sums._replace(left=left, right=right)
+        return Sums(math.nan, math.nan, np.zeros_like(left), np.zeros_like(right))
 
     def size_of(self, at: Evaluation) -> float:
         """What gains are measured against. A user's objective may hold any constant, so there it is Σ c·f′(c)."""

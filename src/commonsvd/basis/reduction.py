@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,28 +43,31 @@ def can_hold(problem: Problem) -> bool:
     return exists and count * math.prod(problem.rotations.shape) <= _MOST_HELD
 
 
-def _coefficients(frame: Any, half: float, degree: Any, symmetric: bool, A: Array, weights: Any) -> tuple[Array, float]:
-    """Weighted coefficients in float64. Under U = V, without the parts that no rotation changes; and their energy."""
-    A = like(A, A, np.float64)
-    C = A * half**2 if frame is None else two_sided(frame[0] * half, A, frame[1] * half)
-    if weights is not None:
-        C *= like(weights ** (1 / degree), C)[:, None, None]
-    if not symmetric:
-        return C, 0.0
-    constant = 0.0
-    if (C != C.mT).any():
-        skew = (C - C.mT) / 2
-        C, constant = C - skew, float((skew * skew).sum())
-    diagonals = C.reshape(len(C), -1)[:, :: C.shape[1] + 1]
-    diagonals -= diagonals.mean(1)[:, None]
-    return C, constant
+@dataclass(frozen=True)
+class _Gather:
+    """The work on a chunk: its weighted coefficients in float64, or the Gram matrix of some `entries` of them."""
 
+    frame: Point | None
+    half: float  # the square root of the factor that gives working units
+    degree: Any
+    symmetric: bool
+    entries: np.ndarray | None
 
-def _part(coefficients: Any, entries: np.ndarray | None, A: Array, weights: Any) -> tuple[Any, float]:
-    C, constant = coefficients(A, weights)
-    if entries is None:
-        return [to_numpy(C)], constant
-    return gram(namespace(C).take(C.reshape(len(C), -1), like(entries, C, np.int64), axis=1)), constant
+    def __call__(self, A: Array, weights: Any) -> tuple[Any, float]:
+        A, frame, constant = like(A, A, np.float64), self.frame, 0.0
+        C = A * self.half**2 if frame is None else two_sided(frame[0] * self.half, A, frame[1] * self.half)
+        if weights is not None:
+            C *= like(weights ** (1 / self.degree), C)[:, None, None]
+        # Under U = V the antisymmetric part stays off the diagonal.
+        if self.symmetric and namespace(C).not_equal(C, C.mT).any():
+            skew = (C - C.mT) / 2
+            C, constant = C - skew, float((skew * skew).sum())
+        if self.entries is None:
+            return [to_numpy(C)], constant
+        flat = C.reshape(len(C), -1)
+        if self.symmetric:  # a multiple of the identity changes nothing, and a large one would drown the rest
+            flat[:, :: C.shape[1] + 1] -= flat[:, :1] + 0
+        return gram(namespace(C).take(flat, like(self.entries, C, np.int64), axis=1)), constant
 
 
 def hold(problem: Problem, frame: Point) -> Held:
@@ -77,9 +79,7 @@ def hold(problem: Problem, frame: Point) -> Held:
     if entries is not None:
         frame = _safe_frame(problem, frame)
     plain = all(np.array_equal(side, np.eye(len(side))) for side in frame) and abs(problem.exponent) < 1000
-    half = 2.0 ** (-problem.exponent / 2)
-    coefficients = partial(_coefficients, None if plain else frame, half, problem.penalty.degree, symmetric)
-    work = partial(_part, coefficients, entries)
+    work = _Gather(None if plain else frame, 2.0 ** (-problem.exponent / 2), problem.penalty.degree, symmetric, entries)
     chunk_bytes = max(CHUNK_BYTES // 4, 0 if entries is None else 8 * len(entries) ** 2)
     joined, constant = problem.reduce(work, lambda a, b: (a[0] + b[0], a[1] + b[1]), chunk_bytes)
     if entries is None:
@@ -90,7 +90,10 @@ def hold(problem: Problem, frame: Point) -> Held:
 
 
 def _safe_frame(problem: Problem, frame: Point) -> Point:
-    """A Gram matrix squares the spread of sizes. If that is wide, each size must have entries of its own."""
+    """A Gram matrix squares the spread of sizes. If that is wide, each size must have entries of its own.
+
+    The principal axes give them that, with the faintest first.
+    """
     spectra = [np.linalg.eigh(side) for side in problem.side_scatter]
     if all(values[0] > _WIDE * values[-1] for values, _ in spectra):
         return frame

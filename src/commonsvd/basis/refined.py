@@ -55,7 +55,7 @@ def in_data_units(values: np.ndarray, exponent: float) -> np.ndarray:
 
 
 def largest_first(problem: Problem, point: Point) -> Point:
-    """The vectors by falling energy, as far as the objective allows. Those that it leaves free become principal axes."""
+    """The vectors by falling energy, as far as the objective allows. Those it leaves free become principal axes."""
     scatter, penalty = problem.side_scatter, problem.penalty
     if isinstance(penalty, EnergyLost):
         return _principal(point[0][:, : penalty.rank[0]], scatter[0]), _principal(

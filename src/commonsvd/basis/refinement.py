@@ -59,7 +59,9 @@ def refine(
     max_iter: int = 5000,
     random_state: Any = 0,
 ) -> RefinedBasis:
-    """Minimise an objective of the coefficients Uᵀ A V over orthogonal U and V. The result is never worse than its start.
+    """Minimise an objective of the coefficients Uᵀ A V over orthogonal U and V.
+
+    The result is never worse than its start.
 
     Args:
         A: The set, as for `csvd`. It must be readable more than once.
@@ -72,7 +74,7 @@ def refine(
         rank: How many vectors of the start to keep, as for `csvd`.
         method: "auto" picks among "lbfgs", "polar" (for "l4"), "jacobi" (for "l4" and "diagonal") and "alternating"
             (for "energy"). "gradient" is the paper's gradient descent.
-        n_starts: How many starts to try; all but the first are random. "auto" gives a small problem up to 40.
+        n_starts: How many starts to try; all but the first are random. "auto" gives a small problem up to 24.
             That is the default without a start, and a given start runs alone.
         tol: Stop when about this share of the objective is left to gain. By default 1e-10, or 1e-5 for "l1".
         max_iter: The most iterations. Reaching it gives a `ConvergenceWarning`.
@@ -130,7 +132,7 @@ class Search:
         if count in (None, "auto"):
             # −c⁴ has far more local minima than the others, and a start by sweeps costs little.
             side, quick = max(problem.rotations.shape), method == "jacobi" and problem.penalty.name == "l4"
-            count = max(1, min(min(40, 4 * side) if quick else min(6, side), int(_SMALL / problem.work)))
+            count = max(1, min(min(24, 4 * side) if quick else min(6, side), int(_SMALL / problem.work)))
         rng, starts = check_seed(self.random_state), [point]
         if count > 2 and method == "lbfgs" and problem.penalty.name == "l1":
             quartic = problem.with_penalty(Quartic())  # it is quick to search widely, and its optima are sparse too
@@ -162,7 +164,8 @@ def _method(problem: Problem, asked: str) -> str:
 def _unfinished(run: Run, tol: float) -> str:
     where = f"after {len(run.history) - 1} iterations"
     if run.stalled:
-        return f"no step along the gradient lowered the objective {where} (tol {tol:g}): test it with check_gradient"
+        remedy = "smooth its corners, or test it with check_gradient"
+        return f"no step along the gradient lowered the objective {where}, and tol is {tol:g}: {remedy}"
     last = (run.history[-2] - run.history[-1]) / (abs(run.history[-1]) or 1)
     return f"not converged {where}: the last gained {last:.1e} of the objective, and tol is {tol:g}. Raise max_iter"
 

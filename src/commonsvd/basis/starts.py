@@ -45,7 +45,7 @@ def first_basis(source: Source, start: Any, rank: Rank, symmetric: bool) -> Basi
     if isinstance((counts := check_rank(rank, (U.shape[1], V.shape[1]), symmetric))[0], float):
         raise InputError(f"rank is {rank}: with a start of your own, pass a count or a pair")
     U, V = U[:, : counts[0]], V[:, : counts[1]]
-    if symmetric and (U.shape != V.shape or np.abs(np.vecdot(U, V, axis=0)).min() < 1 - _ORTHONORMAL):
+    if symmetric and (U.shape != V.shape or np.abs((U * V).sum(axis=0)).min() < 1 - _ORTHONORMAL):
         raise InputError("symmetric=True needs a start with U = V: pass csvd(A, symmetric=True), or start.U alone")
     return replace(start, U=U, V=U if symmetric else V)
 
@@ -97,8 +97,8 @@ def _read_once(source: Source, preparation: Preparation, shape: Any, needed: boo
     ready = is_tensor(data) or (type(data) is np.ndarray and data.dtype == source.dtype and data.flags.c_contiguous)
     if not needed and (is_dask(data) or size > _KEPT_BYTES or (ready and preparation.is_nothing)):
         return source, preparation
-    if source.length and not source.on_device:
-        require_memory(size * (5 if needed else 1), "An objective over the whole set", "write it over each matrix")
+    if needed and source.length and not source.on_device:
+        require_memory(5 * size, "An objective over the whole set", "write it over each matrix")
     values = source.map(preparation, shape)
     kept = ArraySource(values.compute() if is_dask(values) else values, source.name, source.dtype)
     kept.weights = source.weights

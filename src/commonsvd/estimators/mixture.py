@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from commonsvd.basis.clustering import fit_mixture
 from commonsvd.basis.mixture import Mixture
 from commonsvd.engine.checks import as_array, is_dask
-from commonsvd.engine.inputs import as_source
+from commonsvd.engine.inputs import as_source, is_one_item
 from commonsvd.errors import InputError
 from commonsvd.estimators.sets import SetTransformer, as_set
 from commonsvd.kernels.arrays import Array, to_numpy
@@ -87,7 +87,7 @@ class BasisMixture(SetTransformer, ClusterMixin, BaseEstimator):
         """The matrices with these coefficients. Coefficients (K, n, m) need the `labels` that `predict` gave."""
         mixture = self._mixture()
         count, n, m = mixture.scales.shape
-        if np.shape(X[:1])[1:] == (count * n * m,):
+        if is_one_item(X, 2) and np.shape(X)[1] == count * n * m:
             return self._as_input(mixture.restore(as_source(X, "X", 2), None))
         if labels is None:
             raise InputError(
@@ -100,9 +100,9 @@ class BasisMixture(SetTransformer, ClusterMixin, BaseEstimator):
             )
         return self._as_input(mixture.restore(source, labels))
 
-    @property
-    def _coefficient_shape(self) -> Any:
-        return self._mixture().scales.shape
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """A name for each column of `transform`, such as `basis1_0_2`."""
+        return np.array(["basis{}_{}_{}".format(*place) for place in np.ndindex(self._mixture().scales.shape)], object)
 
     def _mixture(self) -> Mixture:
         if not hasattr(self, "U_"):

@@ -134,6 +134,13 @@ class RotationSums:
         self.U, self.V = np.array(U, dtype, order="C"), _padded(V, dtype)
         self.factors = self.V if factors is None else _padded(factors, dtype)
         self.orders, self.corner = orders, float(corner)
+        self.arguments = U, V, dtype, orders, corner, factors
+
+    def __reduce__(self) -> tuple:
+        return (
+            RotationSums,
+            self.arguments,
+        )  # built again on a worker, because a copy would lose its alignment
 
     def __call__(self, A: np.ndarray, weights: np.ndarray | None) -> tuple[float, float, np.ndarray, np.ndarray]:
         """The rounded and the exact penalty; Σ C f′ᵀ and Σ C² f″ᵀ; Σ Cᵀ f′ and Σ C²ᵀ f″."""
@@ -144,5 +151,7 @@ class RotationSums:
         lanes.fill(0)
         right.fill(0)
         weights = np.ones(length, A.dtype) if weights is None else weights.astype(A.dtype)
-        values = _sums(read_only(A), weights, self.U, self.V, self.factors, self.corner, work, lanes, right, left)
-        return *values, left, right.reshape(orders, m, -1)[:, :, :m].astype(np.float64)
+        smooth, exact = _sums(
+            read_only(A), weights, self.U, self.V, self.factors, self.corner, work, lanes, right, left
+        )
+        return smooth, exact, left, right.reshape(orders, m, -1)[:, :, :m].astype(np.float64)

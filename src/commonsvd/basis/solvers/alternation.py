@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,6 @@ from commonsvd.basis.driver import Step, Steps
 from commonsvd.basis.penalties import EnergyLost
 from commonsvd.basis.problem import Problem
 from commonsvd.basis.rotations import Point
-from commonsvd.engine.source import CHUNK_BYTES
 from commonsvd.kernels.arrays import Array, like
 from commonsvd.kernels.products import gram
 
@@ -27,7 +27,7 @@ def alternating_eigenvectors(problem: Problem, start: Point) -> Steps:
     bases, rank, gains = list(start), problem.penalty.rank, [math.inf, math.inf]
     for side in itertools.cycle((0, 1)):
         other = bases[1 - side][:, : rank[1 - side]] * 2.0**-problem.exponent
-        scatter = problem.reduce(partial(_projected_scatter, other, side), np.add, CHUNK_BYTES // 4)
+        scatter = problem.reduce(partial(_projected_scatter, other, side), operator.add)
         vectors = bases[side][:, : rank[side]]
         before = float(np.vdot(vectors, scatter @ vectors))
         if gains[0] == math.inf:

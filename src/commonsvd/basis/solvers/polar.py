@@ -58,10 +58,11 @@ def _propose(problem: Problem, at: Evaluation) -> tuple[Point, float]:
 def polar_steps(problem: Problem, start: Point) -> Steps:
     """Polar steps while they pay, and L-BFGS from there."""
     at, earlier, rough, used = problem.evaluate(start), math.inf, _rough(problem), problem
+    # An angle with no slope at all is held by a symmetry of the set, perhaps on a saddle, which only curvatures show.
+    held = np.abs(at.gradient).min(initial=math.inf) <= 1e-13 * problem.size_of(at)
     for _ in range(_MOST_STEPS):
         point, gain = _propose(problem, at)
-        # Only a gain that fell quickly shows a minimum: at a saddle it is small from the first.
-        slow = gain < _NEAR and not gain < _SLOW * earlier < math.inf
+        slow = gain < _NEAR and (held or not gain < _SLOW * earlier < math.inf)
         error = 0.0 if used is problem else _ROUGH_ERROR * abs(at.value)
         yield Step(at.point, at.value + error, math.inf if slow or error else gain)
         if slow:

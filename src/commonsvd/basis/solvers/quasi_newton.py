@@ -13,6 +13,7 @@ from commonsvd.basis.rotations import Point
 _MEMORY = 12
 _LARGEST_ANGLE = 0.4
 _QUADRATIC = 0.1  # a longer step says little about the curvature where it ends
+_AT_REST = 1e-6
 _SUFFICIENT = 1e-4
 _SHORTEST = 1e-7  # of the step that was first tried
 
@@ -60,22 +61,35 @@ def quasi_newton(problem: Problem, start: Point) -> Steps:
             due = taken + min(2 + taken // 4, 8)
         direction = -inverse.times(at.gradient)
         gain = -float(direction @ at.gradient) / 2 / size
-        if gain < 1e-8 and not inverse.pairs and inverse.curvatures.min() < -1e-3 * size / len(direction):
-            direction[inverse.curvatures.argmin()], gain = _LARGEST_ANGLE, math.inf  # a start on a saddle
+        if gain < _AT_REST and inverse.curvatures.min() < -1e-3 * size / len(direction):
+            yield Step(at.point, at.exact)
+            past = _past_saddle(problem, at, inverse.curvatures)
+            inverse.curvatures = np.zeros(1)
+            if past.value < at.value:
+                at, due = past, taken
+                inverse.pairs.clear()
+            continue
         yield Step(at.point, at.exact, gain)
         direction *= _LARGEST_ANGLE / max(_LARGEST_ANGLE, np.abs(direction).max())
         taken += 1
         found = yield from _search(problem, at, direction, taken >= due)
-        if found is None and not inverse.pairs and gain < math.inf:
+        if found is None and not inverse.pairs:
             return
-        if found is None:
+        if found is None:  # try once more, along the gradient
             inverse.pairs.clear()
-            inverse.curvatures, due = np.zeros(1), taken + 1
+            due = taken + 1
             continue
         if np.abs(found[1]).max() < _QUADRATIC:
             inverse.learn(found[1], found[0].gradient - at.gradient)
         at = found[0]
     yield Step(at.point, at.exact, 0.0)
+
+
+def _past_saddle(problem: Problem, at: Evaluation, curvatures: np.ndarray) -> Evaluation:
+    """Turn the pair that curves down most. A set's symmetry can make its gradient vanish there."""
+    angles = np.zeros_like(curvatures)
+    angles[curvatures.argmin()] = _LARGEST_ANGLE
+    return problem.evaluate(problem.rotations.move(at.point, angles), True)
 
 
 def _search(

@@ -1,0 +1,84 @@
+"""The paper's Fig. 3: how well a basis is found again, for sets of ones hidden by random rotations."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from commonsvd.basis.common import csvd, mean_svd
+from commonsvd.basis.refinement import refine
+from commonsvd.basis.result import Basis
+from commonsvd.engine.progress import progress
+
+ONES = (1, 2, 3, 4, 8, 16)
+POWERS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
+NORMALIZATIONS = (None, "rc")
+_COUNT = _SIDE = 10
+
+
+def planted_ones(rng: np.random.Generator, ones: int) -> tuple[np.ndarray, np.ndarray]:
+    """Ten 10×10 matrices U M Vᵀ, and the M, each with `ones` ones among zeros."""
+    M = (rng.random((_COUNT, _SIDE * _SIDE)).argsort(axis=1) < ones).reshape(_COUNT, _SIDE, _SIDE).astype(np.float64)
+    Q, R = np.linalg.qr(rng.standard_normal((2, _SIDE, _SIDE)))
+    U, V = Q * np.sign(np.diagonal(R, axis1=1, axis2=2))[:, None]  # the signs make them uniformly random
+    return U @ M @ V.T, M
+
+
+def score(basis: Basis, A: np.ndarray, M: np.ndarray) -> float:
+    """Σ c⁴ as a share of what the planted basis gives, which is not always the most that can be had."""
+    return float(np.sum((basis.U.T @ A @ basis.V) ** 4) / np.sum(M**4))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Scores, with one index for each of `ONES` and one for each draw.
+
+    Attributes:
+        common: Of the common SVD, with two more indices: for `NORMALIZATIONS` and for `POWERS`.
+        refined: Of one run of `refine` from each of those.
+        others: Of other methods, by name.
+    """
+
+    common: np.ndarray
+    refined: np.ndarray
+    others: dict[str, np.ndarray]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Mean scores, with a column for each number of ones."""
+        lines = dict(self.others)
+        for name, scores in (("", self.common), (", refined", self.refined)):
+            for index, normalize in enumerate(NORMALIZATIONS):
+                for power in (0.5, 1.0, 4.0) if not name else (1.0,):
+                    lines[f"p = {power:g}{', rc' if normalize else ''}{name}"] = scores[..., index, POWERS.index(power)]
+        return [
+            {"score_of": name}
+            | {f"o={ones}": round(mean, 2) for ones, mean in zip(ONES, scores.mean(axis=1), strict=True)}
+            for name, scores in lines.items()
+        ]
+
+
+def _with_open_ties(A: np.ndarray) -> Basis:
+    """p = 1 to the letter: between equal eigenvalues, rounding picks the vectors."""
+    (left, U), (right, V) = np.linalg.eigh((A @ A.mT).sum(axis=0)), np.linalg.eigh((A.mT @ A).sum(axis=0))
+    return Basis(U=U, V=V, left_values=left, right_values=right)
+
+
+def sweep_powers(draws: int, rng: np.random.Generator) -> Sweep:
+    methods: dict[str, Any] = {
+        "refine's default": refine,
+        "SVD of the mean": mean_svd,
+        "p = 1, ties left open": _with_open_ties,
+    }
+    shape = (len(ONES), draws, len(NORMALIZATIONS), len(POWERS))
+    sweep = Sweep(np.empty(shape), np.empty(shape), {name: np.empty(shape[:2]) for name in methods})
+    with progress("Planted bases", len(ONES) * draws) as advance:
+        for place in np.ndindex(shape[:2]):
+            A, M = planted_ones(rng, ONES[place[0]])
+            for name, method in methods.items():
+                sweep.others[name][place] = score(method(A), A, M)
+            for i, j in np.ndindex(shape[2:]):
+                basis = csvd(A, p=POWERS[j], normalize=NORMALIZATIONS[i])
+                sweep.common[*place, i, j] = score(basis, A, M)
+                sweep.refined[*place, i, j] = score(refine(A, basis, tol=1e-6), A, M)
+            advance(1)
+    return sweep
