@@ -13,6 +13,8 @@ import commonsvd as cs
 from benchmarks.harness import Row, best_time, data_folder, duration
 from commonsvd.io.images import list_images, read_image
 
+_FEW_ROUNDS = 8  # about half the default, to keep this group short
+
 
 @cache
 def _images(name: str, colour: bool = False) -> list[np.ndarray]:
@@ -51,15 +53,19 @@ def bench_photographs() -> Iterator[Row]:
 
 def bench_screenshots() -> Iterator[Row]:
     images = _images("gb82_screen")
-    codecs = {basis: cs.BlockCodec(basis).fit(images[::2]) for basis in ("learned", "dct")}
+    codecs = {basis: cs.BlockCodec(basis, max_iter=_FEW_ROUNDS).fit(images[::2]) for basis in ("learned", "dct")}
     corners = [image[:768, :1024] for image in images[1::2]]
-    yield from _rows("Screenshots, top left 1024×768", codecs, corners, {"dct": -12, "JPEG": None, "AVIF": None})
+    yield from _rows(
+        "Screenshots, top left 1024×768, 8 rounds", codecs, corners, {"dct": -12, "JPEG": None, "AVIF": None}
+    )
 
 
 def bench_faces() -> Iterator[Row]:
     images = _images("orl_faces")
-    codecs = {basis: cs.BlockCodec(basis).fit(images[:300]) for basis in ("learned", "dct")}
-    yield from _rows("Faces of ten other people", codecs, images[300::3], {"dct": -12, "JPEG": None, "WebP": None})
+    codecs = {basis: cs.BlockCodec(basis, max_iter=_FEW_ROUNDS).fit(images[:300]) for basis in ("learned", "dct")}
+    yield from _rows(
+        "Faces of ten other people, 8 rounds", codecs, images[300::3], {"dct": -12, "JPEG": None, "WebP": None}
+    )
 
 
 def _speeds(case: str, image: np.ndarray, step: float, goals: tuple[float, float] | None = None) -> Iterator[Row]:

@@ -6,7 +6,7 @@ from sklearn.base import clone
 
 import commonsvd as cs
 from commonsvd.applications.codec import blocks, entropy
-from commonsvd.applications.codec.layout import Layout
+from commonsvd.applications.codec.layout import Layout, join
 from commonsvd.kernels.block_pixels import REACH, TAPS, filter_inputs
 
 
@@ -84,7 +84,8 @@ def test_the_kernels_match_plain_formulas(codec, grey):
     again = entropy.read(model, layout, entropy.write(model, layout, symbols))
     assert np.array_equal(again.labels, symbols.labels) and np.array_equal(again.values, symbols.values)
 
-    (plane,), (grid,) = layout.join(pixels), layout.grids
+    (grid,) = layout.grids
+    plane = join(pixels, grid)
     around, block = plane[14:24, 22:40].astype(float), grid[2, 3]
     border = np.r_[around[2:, 1], around[2:, 0], around[1::-1, 2:10].ravel()]
     level = (border[:8].mean() + border[16:24].mean()) / 2

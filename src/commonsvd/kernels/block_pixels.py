@@ -67,10 +67,11 @@ def rebuild(
         level = _border(pixels, neighbours, block, border)
         for i in range(64):
             total[i] = 0
-        for j in range(BORDER):
-            factor = border[j]
+        for j in range(0, BORDER, 4):  # four at a time saves most of the stores
+            a, b, c, d = border[j], border[j + 1], border[j + 2], border[j + 3]
             for i in range(64):
-                total[i] += factor * predictors[kind, j, i]
+                part = total[i] + a * predictors[kind, j, i] + b * predictors[kind, j + 1, i]
+                total[i] = part + c * predictors[kind, j + 2, i] + d * predictors[kind, j + 3, i]
         for j in range(labels[1, block]):
             if values[block, j]:
                 factor = np.float32(values[block, j])

@@ -40,17 +40,13 @@ def _label_rows(stage: int, labels: np.ndarray, neighbours: np.ndarray, block: i
 @kernel
 def _odds(scores: np.ndarray, rows: np.ndarray, out: np.ndarray) -> int:
     """Whole numbers in proportion to the probabilities, and their sum. Scores are in sixteenths of a bit."""
+    a, b, c, d, e = np.uint32(rows[0]), np.uint32(rows[1]), np.uint32(rows[2]), np.uint32(rows[3]), np.uint32(rows[4])
+    best, total = np.int32(-(2**31)), 0
     for i in range(len(out)):
-        out[i] = 0
-    for feature in range(FEATURES):
-        row = rows[feature]
-        for i in range(len(out)):
-            out[i] += scores[feature, row, i]
-    best, total = out[0], 0
+        score = np.int32(scores[0, a, i] + scores[1, b, i] + scores[2, c, i] + scores[3, d, i] + scores[4, e, i])
+        out[i], best = score, max(best, score)
     for i in range(len(out)):
-        best = max(best, out[i])
-    for i in range(len(out)):
-        out[i] = _ODDS[min(best - out[i], len(_ODDS) - 1)]
+        out[i] = _ODDS[np.uint32(min(best - out[i], len(_ODDS) - 1))]
         total += out[i]
     return total
 
@@ -101,7 +97,8 @@ def _expected(weights: np.ndarray, kind: int, position: int, history: np.ndarray
     total = np.int32(0)
     for i in range(HISTORY):
         total = np.int32(total + np.int32(weights[position, kind, i]) * np.int32(history[row, i]))
-    return (np.float32(max(total, 1)).view(np.int32) >> 19) - 16 * (127 + WEIGHT_BITS - 6)  # type: ignore[return-value]
+    bits = int(np.float32(max(int(total), 1)).view(np.int32))  # a float's leading bits are a piecewise linear logarithm
+    return (bits >> 19) - 16 * (127 + WEIGHT_BITS - 6)
 
 
 @kernel(inline="always")
@@ -113,23 +110,40 @@ def _context(expected: int, gains: np.ndarray, end: int, position: int) -> int:
 @kernel
 def sort_by_context(
     position: int, labels: np.ndarray, history: np.ndarray, weights: np.ndarray, gains: np.ndarray,
-    blocks: np.ndarray, counts: np.ndarray,
-) -> None:  # fmt: skip
-    """List the blocks that have a value at `position`, table by table, and count those of each table."""
-    contexts, places = np.empty(len(history), np.uint8), np.empty(2 * LEVELS, np.int64)
-    for block in range(len(history)):
-        if labels[1, block] > position:
-            expected = _expected(weights, labels[0, block], position, history, block)
-            contexts[block] = _context(expected, gains, labels[1, block], position)
-            counts[contexts[block]] += 1
+    active: np.ndarray, blocks: np.ndarray, counts: np.ndarray,
+) -> int:  # fmt: skip
+    """Keep at the start of `active` the blocks that have a value at `position`, and return how many there are.
+
+    `blocks` gets them table by table, and `counts` the number for each table.
+    """
+    kept = 0
+    for i in range(len(active)):
+        active[kept] = active[i]
+        kept += labels[1, active[i]] > position
+    contexts, places = np.empty(kept, np.uint8), np.empty(2 * LEVELS, np.int64)
+    for i in range(kept):
+        expected = _expected(weights, labels[0, active[i]], position, history, active[i])
+        contexts[i] = _context(expected, gains, labels[1, active[i]], position)
+        counts[contexts[i]] += 1
     place = 0
     for context in range(2 * LEVELS):
         places[context] = place
         place += counts[context]
-    for block in range(len(history)):
-        if labels[1, block] > position:
-            blocks[places[contexts[block]]] = block
-            places[contexts[block]] += 1
+    for i in range(kept):
+        blocks[places[contexts[i]]] = active[i]
+        places[contexts[i]] += 1
+    return kept
+
+
+@kernel
+def record(
+    position: int, blocks: np.ndarray, starts: np.ndarray, plain: np.ndarray, values: np.ndarray, history: np.ndarray
+) -> None:
+    """Store decoded values, given where their tokens start and their plain bits, of which the last is the sign."""
+    for i in range(len(blocks)):
+        size = starts[i] + (plain[i] >> 1)
+        values[blocks[i], position] = size * (1 - 2 * (plain[i] & 1))
+        history[blocks[i], FACTS + position] = min(size, LARGEST_SIZE)
 
 
 @kernel

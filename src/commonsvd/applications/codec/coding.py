@@ -6,11 +6,11 @@ import numpy as np
 
 from commonsvd.applications.codec import blocks, container, entropy
 from commonsvd.applications.codec.container import COARSEST_STEP, FINEST_STEP, STRONGEST, Header, Tile
-from commonsvd.applications.codec.layout import Layout, Symbols
+from commonsvd.applications.codec.layout import Layout, Symbols, join
 from commonsvd.applications.codec.model import CodecModel
 from commonsvd.applications.codec.pictures import Picture, from_planes, plane_limits, psnr, to_planes
 from commonsvd.engine.progress import progress
-from commonsvd.engine.threads import ordered_map, single_blas
+from commonsvd.engine.threads import ordered_map, parallel_map, single_blas
 
 _PSNR_TOLERANCE = 0.05
 _MOST_TRIALS = 10
@@ -88,8 +88,11 @@ def _decode_tile(model: CodecModel, header: Header, tile: Tile, out: np.ndarray)
 def _with_corrections(
     model: CodecModel, layout: Layout, symbols: Symbols, rebuilt: np.ndarray
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    planes = zip(layout.join(rebuilt), layout.grids, strict=True)
-    return [(plane, blocks.correction(model, plane, symbols.labels[1, grid])) for plane, grid in planes]
+    def both(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        plane = join(rebuilt, grid)
+        return plane, blocks.correction(model, plane, symbols.labels[1, grid])
+
+    return parallel_map(both, layout.grids)
 
 
 def _finish(pairs: list[tuple[np.ndarray, np.ndarray]], strength: int, header: Header, out: np.ndarray) -> None:

@@ -19,21 +19,28 @@ _ANY_ODDS = stream.model.Categorical(perfect=False)
 _PLAIN = stream.model.Uniform()
 
 
-def history_of(symbols: Symbols) -> np.ndarray:
+def _empty_history(symbols: Symbols) -> np.ndarray:
     history = np.zeros((len(symbols.values), HISTORY), np.int16)
     block_rates.start_history(symbols.labels, symbols.neighbours, 0, history)
+    return history
+
+
+def history_of(symbols: Symbols) -> np.ndarray:
+    history = _empty_history(symbols)
     history[:, FACTS : FACTS + 64] = np.minimum(np.abs(symbols.values), LARGEST_SIZE)
     return history
 
 
 def positions(model: CodecModel, symbols: Symbols, history: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """For each position: the blocks that have a value there, sorted by table, and how many each table has."""
+    active = np.arange(len(history))
     for position in range(symbols.labels[1, :-1].max()):
-        blocks, counts = np.empty(len(history), np.int64), np.zeros(2 * LEVELS, np.int64)
-        block_rates.sort_by_context(
-            position, symbols.labels, history, model.history_weights, model.size_gains, blocks, counts
+        blocks, counts = np.empty_like(active), np.zeros(2 * LEVELS, np.int64)
+        kept = block_rates.sort_by_context(
+            position, symbols.labels, history, model.history_weights, model.size_gains, active, blocks, counts
         )
-        yield position, blocks[: counts.sum()], counts
+        active = active[:kept]
+        yield position, blocks[:kept], counts
 
 
 def _label_runs(model: CodecModel, layout: Layout, symbols: Symbols) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -74,15 +81,13 @@ def read(model: CodecModel, layout: Layout, data: bytes) -> Symbols:
     symbols = Symbols.blank(layout.neighbours, model.classes)
     for run, odds in _label_runs(model, layout, symbols):
         run[:] = coder.decode(_ANY_ODDS, odds)
-    history = history_of(symbols)
+    history = _empty_history(symbols)
     for position, blocks, counts in positions(model, symbols, history):
         tokens = np.concatenate([coder.decode(table, count) for table, count in _tables(model, counts)])
-        used = np.flatnonzero(tokens)
+        used = np.flatnonzero(tokens > 0)
         blocks, tokens = blocks[used], tokens[used]
-        plain = coder.decode(_PLAIN, 2 * TOKEN_WIDTHS[tokens])
-        sizes = TOKEN_STARTS[tokens] + (plain >> 1)
-        symbols.values[blocks, position] = np.where(plain & 1, -sizes, sizes)
-        history[blocks, FACTS + position] = np.minimum(sizes, LARGEST_SIZE)
+        plain = coder.decode(_PLAIN, 2 * TOKEN_WIDTHS.take(tokens))
+        block_rates.record(position, blocks, TOKEN_STARTS.take(tokens), plain, symbols.values, history)
     if not coder.is_empty():
         raise damaged("its bits do not end where its blocks do")
     return symbols

@@ -27,7 +27,7 @@ class Layout:
         self.waves = list(pairwise(np.unique([0, *np.cumsum(np.bincount(flat))]).tolist()))
         self.neighbours = np.empty((self.count, 4), np.int32)
         for grid in self.grids:
-            edged = np.full((grid.shape[0] + 1, grid.shape[1] + 2), -1, np.int32)
+            edged = np.full(np.add(grid.shape, (1, 2)), -1, np.int32)
             edged[1:, 1:-1] = grid
             self.neighbours[grid] = np.dstack([edged[1:, :-2], edged[:-1, 1:-1], edged[:-1, :-2], edged[:-1, 2:]])
 
@@ -39,18 +39,17 @@ class Layout:
             blocks[grid] = whole.reshape(len(grid), 8, -1, 8).swapaxes(1, 2)
         return blocks.reshape(-1, 64)
 
-    def join(self, blocks: np.ndarray) -> list[np.ndarray]:
-        """The planes, with sides still filled up to multiples of 8."""
-        return [
-            blocks[grid].reshape(*grid.shape, 8, 8).swapaxes(1, 2).reshape(8 * len(grid), -1) for grid in self.grids
-        ]
-
     def spread(self, numbers: Sequence[float]) -> np.ndarray:
         """One number for each plane, as one for each block."""
         result = np.empty(self.count, np.float32)
         for grid, number in zip(self.grids, numbers, strict=True):
             result[grid] = number
         return result
+
+
+def join(blocks: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """The plane that `grid` numbers, with its sides still filled up to multiples of 8."""
+    return blocks.take(grid, axis=0).reshape(*grid.shape, 8, 8).swapaxes(1, 2).reshape(8 * len(grid), -1)
 
 
 @dataclass

@@ -76,7 +76,7 @@ class CodecModel:
             fits = isinstance(array, np.ndarray) and array.dtype.type is dtype and array.shape == shape
             if not fits or not np.isfinite(array).all():
                 raise ValueError(f"the codec's {name} are not finite {np.dtype(dtype)} numbers of shape {shape}")
-            object.__setattr__(self, name, np.require(array, dtype, "CAW"))
+            object.__setattr__(self, name, np.require(array, dtype, ["C", "A", "W"]))
         if not 1 <= self.classes <= MOST_CLASSES or self.frequencies.min() < 1 or self.usage.min() < 0:
             raise ValueError("the codec's tables are out of range")
 

@@ -66,8 +66,8 @@ def as_picture(image: Any, name: str = "image") -> Picture:
 
 def as_pictures(images: Any, name: str = "images") -> list[Picture]:
     """Several images, or one. A 3-D array is one image if its last axis could be channels."""
-    shape = getattr(images, "shape", ())
-    if len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4):
+    shape: tuple[int, ...] = getattr(images, "shape", ())
+    if len(shape) == 2 or (len(shape) == 3 and shape[-1] <= 4):
         return [as_picture(images, name)]
     if isinstance(images, str | bytes) or not isinstance(images, Iterable):
         raise InputError(f"{name} is a {type(images).__name__}: pass a list of arrays, such as commonsvd.read returns")

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from commonsvd.applications.codec.layout import Symbols
+from commonsvd.applications.codec.layout import Symbols, join
 from commonsvd.applications.codec.learn_bases import DCT, BlockClass
 from commonsvd.applications.codec.learn_rates import RateLearner
 from commonsvd.applications.codec.model import FILTER_KINDS, CodecModel, shapes
@@ -115,9 +115,9 @@ def _fit_filters(batches: list[Batch]) -> np.ndarray:
 
 def _filter_sums(batch: Batch) -> np.ndarray:
     sums = np.zeros((FILTER_KINDS[-1] + 1, 64, TAPS + 1, TAPS + 1))
-    for grid, plane in zip(batch.layout.grids, batch.layout.join(batch.decoded), strict=True):
+    for grid in batch.layout.grids:
         table = np.empty((*grid.shape, 64, TAPS + 1), np.float32)
-        filter_inputs(np.pad(plane, REACH, "edge"), table)
+        filter_inputs(np.pad(join(batch.decoded, grid), REACH, "edge"), table)
         table[..., TAPS] = batch.errors[grid]
         kinds = FILTER_KINDS[batch.symbols.labels[1, grid]]
         for kind in np.unique(kinds):
