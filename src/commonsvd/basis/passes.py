@@ -15,8 +15,6 @@ from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.kernels.arrays import Array, like, namespace
 
-_FACTOR_CHUNK_BYTES = 1 << 20  # the factors take twice this again, and should stay in the cache
-
 
 def products_compiled(source: Source) -> bool:
     return worth_compiling(2e-9 * source.size)
@@ -53,12 +51,13 @@ def plan(source: Source, recipe: Recipe, preparation: Preparation, *, break_ties
     the order of the set.
     """
     probe = np.random.default_rng(2204).standard_normal(math.prod(source.item_shape)) if break_ties else None
-    if recipe.p == 1:
-        in_place = preparation.is_nothing and not (recipe.center or source.copies or break_ties)
-        size = source.size * source.dtype.itemsize
-        chunk_bytes = int(min(2 * CHUNK_BYTES, max(size / 2, CHUNK_BYTES / 4))) if in_place else CHUNK_BYTES // 2
-        return Pass(recipe, preparation, products_compiled(source), probe), chunk_bytes
-    return Pass(recipe, preparation, worth_compiling(8e-8 * source.size), probe), _FACTOR_CHUNK_BYTES
+    half = source.size * source.dtype.itemsize / 2  # so that a small set still has work for two threads
+    if recipe.p != 1:
+        chunk_bytes = min(CHUNK_BYTES / 2, max(half, CHUNK_BYTES / 64))
+        return Pass(recipe, preparation, worth_compiling(8e-8 * source.size), probe), int(chunk_bytes)
+    in_place = preparation.is_nothing and not (recipe.center or source.copies or break_ties)
+    chunk_bytes = min(2 * CHUNK_BYTES if in_place else CHUNK_BYTES / 2, max(half, CHUNK_BYTES / 4))
+    return Pass(recipe, preparation, products_compiled(source), probe), int(chunk_bytes)
 
 
 def accumulate(source: Source, recipe: Recipe, preparation: Preparation, *, break_ties: bool = False) -> Scatter:

@@ -43,7 +43,7 @@ def factorise(A: Array, squared_norms: Array, power: float, compiled: bool) -> F
     if compiled and fits_jacobi(A.shape[1:], A.dtype):
         from commonsvd.kernels import jacobi
 
-        return jacobi.factorise(A, squared_norms)
+        return jacobi.factorise(A, squared_norms, power)
     if min(A.shape[1:]) < _GRAM_RANK:
         U, S, Vh = lapack_svd(A)
         return DenseFactors(U.mT, S.T, Vh)

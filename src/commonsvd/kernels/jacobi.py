@@ -105,20 +105,24 @@ def _sweep(
 
 
 @kernel
-def _normalise(rows: Pointer, count: int, length: int, lengths: Pointer, orthogonalise: bool) -> None:
-    """Scale each row to length one; a zero row stays zero. Optionally take the earlier rows out of it first."""
+def _normalise(rows: Pointer, groups: int, count: int, length: int, lengths: Pointer, orthogonalise: bool) -> None:
+    """Scale each row to length one; a zero row stays zero. Optionally take its group's earlier rows out of it first."""
     pitch = length | 1
     for i in range(count):
-        x = shift(rows, i * pitch)
-        lengths[i] = sqrt(_dot(x, x, length))
-        scale = splat(x, 1) / maximum(lengths[i], splat(x, _TINY))
-        for e in range(length):
-            x[e] *= scale
-        for j in range(i + 1, count if orthogonalise else 0):
-            y = shift(rows, j * pitch)
-            share = -_dot(x, y, length)
+        for g in range(groups):
+            x = shift(rows, (g * count + i) * pitch)
+            lengths[g * count + i] = sqrt(_dot(x, x, length))
+        for g in range(groups):
+            x = shift(rows, (g * count + i) * pitch)
+            scale = splat(x, 1) / maximum(lengths[g * count + i], splat(x, _TINY))
             for e in range(length):
-                y[e] = fma(share, x[e], y[e])
+                x[opaque(e)] *= scale
+            for j in range(1, count - i if orthogonalise else 0):
+                y = shift(x, j * pitch)
+                share = -_dot(x, y, length)
+                for e in range(length):
+                    at = opaque(e)
+                    y[at] = fma(share, x[at], y[at])
 
 
 @kernel
@@ -132,6 +136,7 @@ def _factorise(
     pairs: np.ndarray,
     ends: np.ndarray,
     batch: int,
+    orthogonalise: bool,
     eps: float,
 ) -> None:
     count, n, m = A.shape
@@ -154,15 +159,15 @@ def _factorise(
                 norms[i] = _dot(shift(rows, i * pitch), shift(rows, i * pitch), length)
             if _sweep(rows, length, norms, spare, numbers(pairs), numbers(ends), len(ends) - 1, eps):
                 break
-        _normalise(rows, batch * rank, length, norms, n < 0)
+        _normalise(rows, batch, rank, length, norms, np.bool_(False))
         for g in range(batch):
             for i in range(rank):
                 vectors(values)[i * len(long) + first + g] = norms[g * rank + i] / vectors(scales)[first + g]
             out = shift(vectors(short), (first + g) * rank * (rank | 1))
             rotated, original = (shift(rows, g * size), pitch, 1), (shift(copies, g * size), pitch, 1)
             multiply(rotated, original, out, rank | 1, rank, rank, length, OVERWRITE)
-            # The product leaves an error of eps·σ₁/σ, nearly all of it along the vectors of larger σ.
-            _normalise(out, rank, rank, spare, n > 0)
+        # The product leaves an error of eps·σ₁/σ, nearly all of it along the vectors of larger σ.
+        _normalise(shift(vectors(short), first * rank * (rank | 1)), batch, rank, rank, norms, orthogonalise)
 
 
 @dataclass
@@ -178,8 +183,11 @@ class LaneFactors:
         return outer_sum(self.left, self.shape[0], roots), outer_sum(self.right, self.shape[1], roots)
 
 
-def factorise(A: np.ndarray, squared_norms: np.ndarray) -> LaneFactors:
-    """The SVD of each matrix, whose squared norms must be finite and not underflow. Null vectors are arbitrary."""
+def factorise(A: np.ndarray, squared_norms: np.ndarray, power: float = 0.0) -> LaneFactors:
+    """The SVD of each matrix, whose squared norms must be finite and not underflow. Null vectors are arbitrary.
+
+    For a `power` of ½ or more, the terms σ^(2·power) hide the errors in the vectors of small σ, which are then left in.
+    """
     count, n, m = A.shape
     rank, pitch, lanes = min(n, m), max(n, m) | 1, lane_count(A.dtype)
     batch = min(8, max(1, 640 // (rank * pitch)))  # tiny matrices have too few pairs to hide the latencies
@@ -188,21 +196,8 @@ def factorise(A: np.ndarray, squared_norms: np.ndarray) -> LaneFactors:
     scales[:count] = _NORM / np.sqrt(np.where(squared_norms > 0, squared_norms, 1))
     long, short = allocate((groups, rank, pitch), A.dtype), allocate((groups, rank, rank | 1), A.dtype)
     values = allocate((rank, groups), A.dtype)
-    work = allocate((batch * rank * (pitch + 1) + max(rank, 2 * _BAND * batch),), A.dtype)
-    eps = float(np.finfo(A.dtype).eps)
-    _factorise(read_only(A), spread(scales, A.dtype), long, values, short, work, *_schedule(rank, batch), batch, eps)
+    work = allocate((batch * rank * (pitch + 1) + 2 * _BAND * batch,), A.dtype)
+    plan = *_schedule(rank, batch), batch, power < 0.5, float(np.finfo(A.dtype).eps)
+    _factorise(read_only(A), spread(scales, A.dtype), long, values, short, work, *plan)
     sigma = values.reshape(rank, -1)[:, :count]
     return LaneFactors(short, sigma, long, (n, m)) if n <= m else LaneFactors(long, sigma, short, (n, m))
-
-
-def from_lanes(array: np.ndarray, count: int) -> np.ndarray:
-    """(groups, ..., lanes) as (count, ...)."""
-    return np.moveaxis(array, -1, 1).reshape(-1, *array.shape[1:-1])[:count]
-
-
-def stack_svd(A: np.ndarray, squared_norms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Thin U, S and Vh of each matrix. Vectors of singular values below max(n, m)·eps·σ₁ are not meaningful."""
-    count, n, m = A.shape
-    factors = factorise(A, squared_norms)
-    U, Vh = from_lanes(factors.left[:, :, :n].swapaxes(1, 2), count), from_lanes(factors.right[:, :, :m], count)
-    return U, np.ascontiguousarray(np.minimum.accumulate(factors.values).T), Vh

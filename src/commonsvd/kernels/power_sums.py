@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from commonsvd.kernels import fused
-from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.kernels.factors import Factors, factorise
 from commonsvd.kernels.products import product_sums, squared_norms
 from commonsvd.kernels.scaling import balance, in_range, safe_range
@@ -53,8 +53,20 @@ def weighted_factors(A: Array, log_weights: Array | None, p: Power, compiled: bo
         with np.errstate(over="ignore"):
             values = like(p(to_numpy(like(values, A, np.float64) * 2.0**exponents)), A, np.float64)
         p, exponents, largest = 0.5, 0.0, xp.max(values, axis=0)
+    if log_weights is None and isinstance(exponents, float):  # one scale serves all, which saves a logarithm each
+        top = float(largest.max()) or 1.0
+        return factors, _raised(values / top, p, compiled), 2 * p * math.log2(top)
     gains, exponent = _gains(largest, exponents, log_weights, p)
-    return factors, (values / xp.where(largest > 0, largest, 1.0)) ** p * like(gains, values), exponent
+    return factors, _raised(values / xp.where(largest > 0, largest, 1.0), p, compiled) * like(gains, values), exponent
+
+
+def _raised(shares: Array, p: float, compiled: bool) -> Array:
+    if p == 0.5 or not compiled or is_tensor(shares):
+        return shares**p
+    from commonsvd.kernels.elementary import raise_to
+
+    raise_to((shares := np.ascontiguousarray(shares)).reshape(-1), p)
+    return shares
 
 
 def _through_polar(A: Array, log_weights: Array | None) -> PowerSums:
