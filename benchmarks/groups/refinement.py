@@ -132,7 +132,7 @@ def against(solver, label, name, A, target, within):
         lambda point: max(0, value(point) - best) / abs(best),
         target,
     )
-    row.note = f"the peer is stopped on arrival, after {steps} iterations"
+    row.note = f"the peer gets {steps} iterations, after which it has matched us or given up"
     if name == "l4" and target:
         seconds = best_time(lambda: solve(peer.value, peer.gradient, 1000), 0)[0]
         row.note += f"; by its own stopping rule it takes {duration(seconds)}"
@@ -188,7 +188,10 @@ def against_rjd(case, C, target=None):
     best = energy(cs.joint_diagonalize(np.asarray(C, float), tol=1e-15).U)
     # A loose tolerance on the angles already gives the peer the optimum's energy to about 1e-7.
     peers = {"pyRiemann rjd": lambda: rjd(np.asarray(C), eps=1e-4)[0]}
-    return compare(case, lambda: cs.joint_diagonalize(C).U, peers, lambda U: abs(energy(U) / best - 1), target)
+    row = compare(case, lambda: cs.joint_diagonalize(C).U, peers, lambda U: abs(energy(U) / best - 1), target)
+    if target:
+        row.note = f"with its default tolerance the peer takes {duration(best_time(lambda: rjd(C), 0)[0])}"
+    return row
 
 
 def bench_joint():
