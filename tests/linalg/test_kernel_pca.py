@@ -7,6 +7,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import rbf_kernel
 
 import commonsvd as cs
+from commonsvd.kernels.exponential import decay
 from commonsvd.linalg.kernel_pca import components, landmarks
 
 
@@ -111,6 +112,15 @@ def test_landmarks(rng, kernel):
     assert_agrees(cs.KernelPCA(3, kernel), rows, new, 1e-4, 1e-2, kernel=kernel)
 
 
+@pytest.mark.usefixtures("by_landmarks")
+def test_landmarks_on_each_back_end(rng, torch, da):
+    rows = rng.normal(size=(1500, 2)) * [1, 0.5]
+    expected = cs.KernelPCA(2).fit_transform(rows)
+    assert_allclose(cs.KernelPCA(2).fit_transform(da.from_array(rows, chunks=(400, 2))), expected, atol=1e-5)
+    with cs.settings(device="torch"):
+        assert_allclose(cs.KernelPCA(2).fit_transform(torch.tensor(rows)).numpy(), expected, atol=1e-5)
+
+
 def test_too_little_memory_gives_a_true_bound(rng, request):
     rows = rng.normal(size=(2500, 8))
     exact = cs.KernelPCA(5).fit(rows).eigenvalues_
@@ -118,6 +128,14 @@ def test_too_little_memory_gives_a_true_bound(rng, request):
     with pytest.warns(cs.AccuracyWarning, match="memory budget"):
         model = cs.KernelPCA(5, memory=1e6).fit(rows)
     assert model.error_bound_ / 5 < np.abs(model.eigenvalues_ / exact - 1).max() <= model.error_bound_
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_compiled_exponential(dtype):
+    values = -np.r_[0, np.geomspace(1e-12, 1e4, 5000), np.inf].astype(dtype)
+    expected = np.exp(values.astype(float))
+    decay(values)
+    assert_allclose(values, expected, rtol=0, atol=2 * np.finfo(dtype).eps)
 
 
 def test_the_model_does_not_share_the_rows(X):

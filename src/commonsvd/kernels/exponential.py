@@ -1,4 +1,4 @@
-"""The Gaussian kernel's exponential in double precision, which NumPy computes one value at a time without AVX-512."""
+"""The Gaussian kernel's exponential. An absolute error near the rounding of one is enough there, and costs less."""
 
 import math
 
@@ -6,20 +6,27 @@ import numpy as np
 
 from commonsvd.kernels.jit import kernel
 
-_FLOOR = -48.0  # exp of this is far below the rounding of a kernel whose diagonal is one
-_TAYLOR = np.array([1 / math.factorial(power) for power in range(12, 0, -1)])
+_FLOOR = -48.0  # exp of this is far below the rounding of one
+_SERIES = {
+    kind: tuple(kind(1 / (64**power * math.factorial(power))) for power in range(terms, 0, -1))
+    for kind, terms in ((np.float32, 5), (np.float64, 11))
+}
 
 
 @kernel(fastmath={"contract"})
-def decay(exponents: np.ndarray) -> None:
-    """Replace each x ≤ 0 of a vector by exp(x), to within the rounding of one, as a Taylor series squared six times."""
+def _decay(exponents: np.ndarray, series: tuple[float, ...], floor: float, one: float) -> None:
     for index in range(len(exponents)):
         x = exponents[index]
-        small = (_FLOOR if x < _FLOOR else x) / 64
-        less_one = 0.0  # squaring in this form loses no digits near x = 0
-        for k in range(12):
-            less_one = less_one * small + _TAYLOR[k]
-        less_one *= small
+        x = floor if x < floor else x
+        less_one = series[0] * x  # exp(x / 64) − 1: squaring in this form loses no digits near x = 0
+        for k in range(1, len(series)):
+            less_one = (less_one + series[k]) * x
         for _ in range(6):
-            less_one *= less_one + 2
-        exponents[index] = less_one + 1
+            less_one *= less_one + (one + one)
+        exponents[index] = less_one + one
+
+
+def decay(exponents: np.ndarray) -> None:
+    """Replace each x ≤ 0 of a contiguous array by exp(x), as a Taylor series that is squared six times."""
+    kind = exponents.dtype.type
+    _decay(exponents.reshape(-1), _SERIES[kind], kind(_FLOOR), kind(1))

@@ -151,10 +151,10 @@ class _Route:
         return bool(self.matrix.gram_side) and side <= min(self.matrix.gram_side + 12 * count, 2 * rows)
 
     def _iterate(self, apply: Any, size: int, count: int) -> Eigenpairs:
-        stopping, block = self.stopping, self.matrix.block
+        stopping = self.stopping
         return top_eigenpairs(
             apply, size, count, model=self.matrix.model, tol=stopping.tol, max_iter=stopping.max_iter,
-            random_state=stopping.generator(), block=min(block, max(block // 2, 8 * -(-count // 8))), warn=False,
+            random_state=stopping.generator(), block=self.matrix.block, warn=False,
             pooled=self.matrix.pooled,
         )  # fmt: skip
 

@@ -96,31 +96,41 @@ def _linear(rows: Source | Any, size: int, count: int | None, stopping: Stopping
     )
 
 
-def _exact(rows: Any, kernel: Kernel, count: int | None, stopping: Stopping, memory: float) -> KernelComponents:
+def _whole(rows: Any, kernel: Kernel, count: int) -> tuple[Eigenpairs, Array, float]:
+    """Centred eigenvectors, the kernel matrix times them, and the noise in the eigenvalues."""
     size = rows.shape[0]
-    if count is None or size <= max(WHOLE_ROWS, 6 * count):
-        require_memory(40 * size**2, f"So many components of {size} rows", "ask for fewer with n_components")
-        matrix = KernelMatrix(kernel, rows)
-        centred = matrix.whole()
-        centred -= (means := centred.mean(0))
-        centred -= centred.mean(1)[:, None]
-        pairs = matrix_eigenpairs(centred, count or size)
-        vectors = pairs.vectors - pairs.vectors.mean(0)
-        images, noise = centred @ vectors + means @ vectors, _noise(matrix, rows)
+    require_memory(40 * size**2, f"So many components of {size} rows", "ask for fewer with n_components")
+    matrix = KernelMatrix(kernel, rows)
+    centred = matrix.whole()
+    centred -= (means := centred.mean(0))
+    centred -= centred.mean(1)[:, None]
+    pairs = matrix_eigenpairs(centred, count)
+    pairs.vectors = pairs.vectors - pairs.vectors.mean(0)
+    return pairs, centred @ pairs.vectors + means @ pairs.vectors, _noise(matrix, rows)
+
+
+def _tiled(rows: Any, kernel: Kernel, count: int, stopping: Stopping, memory: float) -> tuple[Eigenpairs, Array, float]:
+    """As `_whole`. Single precision is tried first, and kept if its noise is within the tolerance."""
+    for single in (stopping.tol >= 1e-5, False):
+        matrix = KernelMatrix(kernel, rows, memory, single)
+        pairs = _iterated(matrix, count, stopping, _noise(matrix, rows))
+        noise = _noise(matrix, rows) + epsilon(numpy_dtype(matrix.model)) * abs(pairs.values[0])
+        if numpy_dtype(matrix.model) == np.float64 or noise <= stopping.tol * pairs.values[-1] / 4:
+            break
+    pairs.vectors = double(pairs.vectors) - double(pairs.vectors).mean(0)
+    return pairs, matrix.times(pairs.vectors), noise
+
+
+def _exact(rows: Any, kernel: Kernel, count: int | None, stopping: Stopping, memory: float) -> KernelComponents:
+    if count is None or rows.shape[0] <= max(WHOLE_ROWS, 6 * count):
+        pairs, images, noise = _whole(rows, kernel, count or rows.shape[0])
     else:
-        for single in (stopping.tol >= 1e-5, False):
-            matrix = KernelMatrix(kernel, rows, memory, single)
-            pairs = _iterated(matrix, count, stopping, _noise(matrix, rows))
-            noise = _noise(matrix, rows) + epsilon(numpy_dtype(matrix.model)) * abs(pairs.values[0])
-            if numpy_dtype(matrix.model) == np.float64 or noise <= stopping.tol * pairs.values[-1] / 2:
-                break
-        vectors = double(pairs.vectors) - double(pairs.vectors).mean(0)
-        images = matrix.times(vectors)
+        pairs, images, noise = _tiled(rows, kernel, count, stopping, memory)
     centres = None if kernel.name == "precomputed" else rows.copy() if is_sparse(rows) else to_numpy(rows).copy()
     kept = count or max(1, int((pairs.values > 4 * noise).sum()))
     roots = np.sqrt(np.where(pairs.values > 4 * noise, pairs.values, 0))[:kept]
     factors = np.divide(1, roots, out=np.zeros(kept), where=roots > 0)
-    expansion = Expansion(kernel, centres, to_numpy(vectors)[:, :kept] * factors, np.zeros(kept))
+    expansion = Expansion(kernel, centres, to_numpy(pairs.vectors)[:, :kept] * factors, np.zeros(kept))
     error = float(((pairs.residuals[:kept] + (noise if count else 0)) * factors * factors).max())
     negative = min(pairs.lowest, 0.0) if pairs.lowest < -16 * noise and not kernel.is_definite else 0.0
     return _oriented(KernelComponents(expansion, to_numpy(images)[:, :kept] * factors, roots, error, negative))

@@ -12,7 +12,7 @@ from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Source
 from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import double, largest
 
 NAMES = ("linear", "rbf", "poly", "polynomial", "sigmoid", "cosine", "precomputed")
@@ -95,7 +95,7 @@ class Kernel:
 
 def is_long_job(entries: float) -> bool:
     """Whether so many kernel values repay loading the compiled exponential."""
-    return entries > 4e6 and worth_compiling(entries * 2e-9)
+    return entries > 4e6 and worth_compiling(entries * 1e-9)
 
 
 def _squares(rows: Any) -> Array:
@@ -121,7 +121,8 @@ def reach(lifted: Any) -> float:
 
 
 def _gaussian(left: Any, right: Any, compiled: bool) -> Array:
-    if min(far := (reach(left), reach(right))) < _FAR and max(far) < 1e300:
+    # Single precision is chosen only for rows that are known to be near.
+    if numpy_dtype(left) == np.float32 or (min(far := (reach(left), reach(right))) < _FAR and max(far) < 1e300):
         exponents = _products(left, right)
     else:
         from scipy.spatial.distance import cdist
@@ -131,10 +132,10 @@ def _gaussian(left: Any, right: Any, compiled: bool) -> Array:
         exponents = like(exponents, left) if is_tensor(left) else exponents
     if is_tensor(exponents):
         return exponents.exp_()
-    if exponents.dtype == np.float64 and compiled and exponents.flags.c_contiguous:
+    if compiled and exponents.flags.c_contiguous:
         from commonsvd.kernels.exponential import decay
 
-        decay(exponents.reshape(-1))
+        decay(exponents)
         return exponents
     return np.exp(exponents, out=exponents)
 

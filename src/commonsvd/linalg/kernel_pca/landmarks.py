@@ -153,7 +153,7 @@ def choose_landmarks(kernel: Kernel, source: Source, count: int, stopping: Stopp
             last = pairs.values[:count][-1]
             gap = 1 - _SAMPLE_SPREAD - pairs.values[-1] / last if last > 0 else 0.0
             return Trial(landmarks, start[:, : count + 5], error, max(float(gap), 0.0))
-        total = int(total * min(4.5, max(1.25, 1.1 * math.sqrt(error / allowed))))
+        total = int(total * min(4.5, max(1.1, 1.05 * math.sqrt(error / allowed))))
 
 
 def _shortfall(expansion: Expansion, sample: Source, exact: KernelMatrix, values: np.ndarray) -> float:
