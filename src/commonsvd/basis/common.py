@@ -16,6 +16,7 @@ from commonsvd.basis.scatter import Scatter
 from commonsvd.basis.solution import Solver
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Source
+from commonsvd.errors import InputError
 
 
 def csvd(
@@ -64,7 +65,9 @@ def mean_svd(A: Any, weights: Any = None, *, rank: Rank = None) -> Basis:
     """
     source, recipe = as_source(A).weighted(weights), Recipe(rank=rank)
     recipe.check(source.item_shape)
-    scatter = accumulate(as_source(weighted_mean(source)[None]), recipe, Preparation())
+    if not (mean := weighted_mean(source)).any():
+        raise InputError(f"the mean of {source.name} is zero, so it defines no basis: use csvd")
+    scatter = accumulate(as_source(mean[None]), recipe, Preparation())
     return Solver(recipe, Preparation(), source.result([])).from_sums(scatter)
 
 

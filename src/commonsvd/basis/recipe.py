@@ -67,7 +67,7 @@ def check_rank(rank: Rank, shape: tuple[int, ...], symmetric: bool = False) -> t
         if not 0 < float(rank) <= 1:
             raise InputError(f"rank is {rank}: pass a whole number, a pair, or a share of the energy between 0 and 1")
         return float(rank), float(rank)
-    if not isinstance(rank, tuple | list | np.ndarray):
+    if not isinstance(rank, tuple | list | np.ndarray) or getattr(rank, "ndim", 1) == 0:
         return (check_count(rank, "rank", most=min(shape)),) * 2
     if len(rank) != 2 or (symmetric and rank[0] != rank[1]):
         raise InputError(f"rank is {rank}: a pair must be (rows, columns), and they must be equal if U = V")

@@ -11,6 +11,7 @@ from commonsvd.basis.diagnosis import Diagnosis
 from commonsvd.basis.means import minus
 from commonsvd.basis.passes import products_compiled
 from commonsvd.basis.whitening import Whitening
+from commonsvd.engine.checks import is_sparse, require_stored
 from commonsvd.engine.inputs import as_source, is_one_item
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.errors import InputError
@@ -75,7 +76,7 @@ class Basis:
             )
         left, right = (to_numpy(side).astype(np.float64) for side in (self.U, self.V))
         if self.whitening is not None:
-            combine = np.linalg.solve if inverse else np.matmul
+            combine: Any = np.linalg.solve if inverse else np.matmul
             left, right = combine(self.whitening[0], left), combine(self.whitening[1], right)
             # Each alone may leave float32's range where their product does not.
             ratio = np.sqrt(np.abs(right).max() / np.abs(left).max())
@@ -96,7 +97,9 @@ class Basis:
 
     def _apply(self, data: Any, *, inverse: bool) -> Array:
         one = is_one_item(data, 2)
-        source = as_source((data[None] if hasattr(data, "dtype") else [data]) if one else data, "C" if inverse else "A")
+        if one:
+            data = data[None] if hasattr(data, "dtype") and not is_sparse(data) else [data]
+        source = as_source(data, "C" if inverse else "A")
         shape = self.shape if inverse else self.rank
         result = source.map(
             self._on_chunks(source, inverse), shape, chunk_bytes=self._chunk_bytes(inverse), check=False
@@ -117,6 +120,26 @@ class Basis:
         if diagnosis and diagnosis.dominant:
             facts["dominated_by"] = diagnosis.describe_dominant()
         return facts
+
+    def _check_stored(self) -> None:
+        for name, vectors, values in (("U", self.U, self.left_values), ("V", self.V, self.right_values)):
+            vectors = require_stored(vectors, name, (None, None))
+            probe = np.linspace(1, 2, vectors.shape[1])
+            with np.errstate(all="ignore"):
+                if not np.allclose(vectors.T @ (vectors @ probe), probe, rtol=1e-2):
+                    raise ValueError(f"the columns of {name} are not orthonormal")
+            values = require_stored(values, f"the values of {name}", (None,), finite=False)
+            if not len(probe) <= len(values) <= len(vectors) or np.isnan(values).any():
+                raise ValueError(f"the values of {name} do not match its columns")
+        if self.mean is not None:
+            require_stored(self.mean, "the mean", self.shape)
+        for matrix, side in () if self.whitening is None else zip(self.whitening, self.shape, strict=True):
+            if not np.linalg.slogdet(require_stored(matrix, "the whitening", (side, side))).sign:
+                raise ValueError("the whitening is singular")
+        if self.diagnosis is not None:
+            for part in (self.diagnosis.left, self.diagnosis.right):
+                require_stored(part.shares, "the spectrum", (None,))
+        repr(self)  # reads all other fields
 
     def __repr__(self) -> str:
         title = "{} for {}×{} matrices, rank {}×{}".format(type(self).__name__, *self.shape, *self.rank)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from commonsvd.basis.means import Mean, centred, log_weights
+from commonsvd.engine.checks import require_stored
 from commonsvd.engine.source import Chunk
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, namespace, to_numpy
@@ -55,6 +56,14 @@ class Scatter:
         total = self._plus(_of_difference(self.pivot.value - self.mean.value, self.pivot.log_weight))
         return replace(total, mean=self.mean)
 
+    def _check_stored(self) -> None:
+        shape = tuple(len(require_stored(part, "a sum", (len(part), len(part)))) for part in (self.left, self.right))
+        for matrix in (self.single, self.pivot and self.pivot.value, self.mean and self.mean.value):
+            if matrix is not None:
+                require_stored(matrix, "a matrix of the sums", shape)
+        if not self.exponent < math.inf or self.count < 0:
+            raise ValueError("the sums have no scale or no count")
+
     def _plus(self, other: "Scatter") -> "Scatter":
         exponent = max(self.exponent, other.exponent)
         a, b = (1.0 if part.exponent == exponent else 2.0 ** (part.exponent - exponent) for part in (self, other))
@@ -90,7 +99,7 @@ def chunk_scatter(chunk: Chunk, A: Array, logs: Array | None, p: Power, compiled
         with np.errstate(over="ignore", invalid="ignore"):
             pivot, rest = centred(A, logs)
             plain = log_weights(chunk)
-            mean = pivot if plain is None or np.array_equal(plain, logs) else centred(A, plain)[0]
+            mean = pivot if plain is None or logs is None or np.array_equal(plain, logs) else centred(A, plain)[0]
         return replace(_of_matrices(rest, logs, p, compiled, chunk.start), pivot=pivot, mean=mean, single=None)
     except NotFiniteError:
         chunk.require_finite()

@@ -38,7 +38,10 @@ def fit(
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> Report:
-    """Learn a common basis for a set of matrices, images or image blocks."""
+    """Learn a common basis for a set of matrices, images or image blocks.
+
+    The output is a model file. One that ends in .mat, .h5, .npy or .csv gets plain arrays instead, for other programs.
+    """
     import commonsvd as cs
     from commonsvd.basis.fitting import fit_and_refine
     from commonsvd.basis.recipe import Recipe
@@ -46,12 +49,13 @@ def fit(
     recipe = Recipe(_parse_power(p), q, parse_rank(rank), normalize, center, whiten, symmetric)
     matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), **reading)
     source = source_of(matrices, matrices.title, scheduler).weighted(weights and _read_weights(weights), str(weights))
-    basis = fit_and_refine(source, recipe, refine)[0]
-    cs.save(basis, output)
+    with matrices.naming_files():
+        basis = fit_and_refine(source, recipe, refine)[0]
+    written = _write_basis(basis, output, [*data, *filter(None, [weights])])
     _draw(plot, basis, matrices)
     dominant = basis.diagnosis.dominant if basis.diagnosis else {}
     rows = [{"dominant_matrix": matrices.name(index), "share": share} for index, share in dominant.items()]
-    return {"model": output, **_facts(basis), "dominant": rows or None, "notes": matrices.notes or None}
+    return {**written, **_facts(basis), "dominant": rows or None, "notes": matrices.notes or None}
 
 
 @command(app)
@@ -68,17 +72,20 @@ def apply(
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> Report:
-    """Write the coefficients of a set in a fitted basis. Output to .npy or .h5 is streamed."""
+    """Write the coefficients of a set in a fitted basis. Output to .npy or .h5 is streamed; .csv has a row for each."""
     import commonsvd as cs
-    from commonsvd.io.writing import check_output, write_chunks
+    from commonsvd.io.writing import check_output, write_set
 
     basis = _basis_of(cs.load(model))
     if basis is None:
         raise InputError(f"{model} does not hold a basis: make one with commonsvd fit")
     check_output(output, "chunks")
     matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), **reading)
-    shape = write_chunks(output, basis.stream(source_of(matrices, matrices.title, scheduler), inverse=inverse))
-    _draw(plot, basis, None if inverse else matrices)
+    values = _as_matrices(matrices, basis.rank if inverse else basis.shape)
+    with matrices.naming_files():
+        chunks = basis.stream(source_of(values, matrices.title, scheduler), inverse=inverse)
+        shape = write_set(output, chunks, matrices.name if values is matrices else str)
+    _draw(plot, basis, None if inverse else values)
     return {"output": output, "shape": shape, "notes": matrices.notes or None}
 
 
@@ -94,6 +101,34 @@ def info(model: Model, plot: Plot = None) -> Report:
     if plot:
         raise InputError(f"{model} holds a {type(loaded).__name__}, and --plot draws only bases: leave it out")
     return {"class": type(loaded).__name__, **(loaded.get_params() if hasattr(loaded, "get_params") else {})}
+
+
+def _write_basis(basis: Any, output: Path, inputs: list[Path]) -> Report:
+    import commonsvd as cs
+    from commonsvd.io.writing import write_arrays
+
+    if output.suffix.lower() not in (".mat", ".h5", ".hdf5", ".npy", ".csv", ".tsv"):
+        cs.save(basis, output)
+        return {"model": output}
+    arrays = {name: getattr(basis, name) for name in ("U", "V", "left_values", "right_values", "mean")}
+    arrays |= zip(("left_whitening", "right_whitening"), basis.whitening or (), strict=False)
+    present = {name: array for name, array in arrays.items() if array is not None}
+    return {"arrays": write_arrays(output, present, inputs=inputs)}
+
+
+def _as_matrices(matrices: Any, shape: tuple[int, int]) -> Any:
+    """The set itself or, if it is a table as `apply` writes them, the matrices in its rows."""
+    from commonsvd.io.writing import entry_names
+
+    first = matrices.parts[0]
+    if not matrices.blocks and first.columns and first.columns == entry_names(shape):
+        return matrices[:].reshape(-1, *shape)
+    if first.image and not matrices.blocks and matrices.shape[1:] != shape:
+        raise InputError(
+            "{} is {}×{}, and this basis takes {}×{}: ".format(first.path, *first.shape[1:], *shape)
+            + "pass --blocks {}x{} to cut it".format(*shape)
+        )
+    return matrices
 
 
 def _parse_power(text: str) -> float | str:

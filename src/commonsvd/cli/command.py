@@ -123,5 +123,8 @@ def _check_paths(options: dict[str, Any]) -> None:
 
 
 def _is_part_of(output: Path, given: Path) -> bool:
+    from commonsvd.io.models import is_model
+
     # A model kept beside the images that it was fitted on may be fitted again.
-    return output.samefile(given) or (output.suffix != ".npz" and given.resolve() in output.resolve().parents)
+    within = given.resolve() in (*output.resolve().parents, output.parent.resolve())
+    return output.samefile(given) or (within and not is_model(output))

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -43,19 +43,45 @@ def as_numbers(data: Any, name: str, start: int = 0) -> np.ndarray:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         where = position(name, np.argwhere(data.mask)[0], start)
         raise InputError(f"{where} is masked: fill the gaps first, for example with commonsvd.complete")
-    if isinstance(data, list | tuple) and len(data) and (is_tensor(data[0]) or np.ma.isMaskedArray(data[0])):
+    if isinstance(data, list | tuple) and _holds_special_arrays(data):
+        _require_same_columns(data, name)
         data = [as_numbers(item, f"{name}[{start + k}]") for k, item in enumerate(data)]
+    if is_sparse(data) or (is_tensor(data) and "sparse" in str(data.layout)):
+        raise InputError(f"{name} is sparse, which is not supported here: make it dense first")
     try:
         array = to_numpy(data)
     except ValueError as error:
         raise InputError(_raggedness(data, name)) from error
     if array.dtype != object:
         return array
+    if array.ndim == 0:
+        raise InputError(f"{name} is a {type(data).__name__}: pass an array or a list")
+    if array.ndim == 1 and array.size and np.ndim(array[0]):  # a column of matrices
+        return as_numbers(list(array), name, start)
     try:
         gaps = getattr(data, "isna", None)  # pandas' own missing value does not convert
         return (np.where(gaps(), np.nan, array) if gaps else array).astype(np.float64)
     except ValueError as error:
         raise InputError(f"{name} holds values that are not numbers ({error}): leave those out") from error
+
+
+def _holds_special_arrays(items: Sequence[Any]) -> bool:
+    """Whether NumPy would fail on some item, or drop its mask or its names."""
+    if items and np.isscalar(items[0]):
+        return False
+    kinds = set(map(type, items)) - {list, tuple, np.ndarray}
+    return any(hasattr(kind, "ndim") and not issubclass(kind, np.generic) for kind in kinds)
+
+
+def _require_same_columns(items: Sequence[Any], name: str) -> None:
+    named = [(k, list(item.columns)) for k, item in enumerate(items) if hasattr(item, "columns")]
+    for k, columns in named:
+        if is_reordered(columns, named[0][1]):
+            raise InputError(f"{name}[{k}] has the columns of {name}[{named[0][0]}] in another order: use one order")
+
+
+def is_reordered(names: list[Any], first: list[Any]) -> bool:
+    return names != first and set(names) == set(first)
 
 
 def _raggedness(data: Any, name: str) -> str:
@@ -104,6 +130,19 @@ def require_finite(values: Array, name: str, start: int = 0) -> None:
         index = np.unravel_index(np.argmin(good), values.shape)
         what = "NaN" if np.isnan(values[index]) else "infinity"
         raise InputError(f"{position(name, index, start)} is {what}: remove it or fill it in first")
+
+
+def require_stored(value: Any, name: str, shape: tuple[int | None, ...], *, finite: bool = True) -> np.ndarray:
+    """A field of a model file that must be a floating-point array of `shape`, where None is any length."""
+    array = to_numpy(value) if is_tensor(value) else value
+    if not isinstance(array, np.ndarray) or array.dtype not in (np.float32, np.float64):
+        raise ValueError(f"{name} must be an array of real numbers")
+    fits = array.ndim == len(shape) and all(
+        wanted in (None, side) for wanted, side in zip(shape, array.shape, strict=True)
+    )
+    if not fits or not array.size or (finite and not np.isfinite(array).all()):
+        raise ValueError(f"{name} has the wrong shape, {array.shape}, or values that are not finite")
+    return array
 
 
 def check_weights(weights: Any, length: int | None, name: str = "weights") -> np.ndarray | None:

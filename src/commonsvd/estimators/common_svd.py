@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from typing import Any, Self
+from zlib import crc32
 
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
@@ -15,6 +16,7 @@ from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter
 from commonsvd.basis.solution import Solver
 from commonsvd.basis.whitening import given_whitening
+from commonsvd.engine.checks import as_array
 from commonsvd.errors import InputError
 from commonsvd.estimators.sets import SetTransformer, as_set
 from commonsvd.kernels.arrays import Array
@@ -41,7 +43,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
     """
 
     _stored = ("basis_", "n_samples_seen_", "sums_", "summed_with_")
-    _fit_only = ("p", "normalize", "refine")
+    _fit_only = ("p", "normalize", "whiten", "refine")
 
     def __init__(
         self,
@@ -88,7 +90,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
         self.sums_, self.summed_with_ = earlier + batch if earlier else batch, options
         self.n_samples_seen_ = seen + (source.length or 0)
         self._example = source.result([])
-        vars(self).pop("basis_", None)
+        self.__dict__.pop("basis_", None)
         return self
 
     @cached_property
@@ -117,12 +119,19 @@ class CommonSVD(SetTransformer, BaseEstimator):
     left_values_ = property(lambda self: self.basis_.left_values)
     right_values_ = property(lambda self: self.basis_.right_values)
 
+    def _check_stored(self) -> None:
+        kinds = {"basis_": Basis, "sums_": Scatter | None, "n_samples_seen_": int, "summed_with_": dict}
+        if wrong := [name for name, kind in kinds.items() if not isinstance(getattr(self, name), kind)]:
+            raise ValueError(f"{wrong[0]} has the wrong type")
+
     def _recipe(self) -> Recipe:
         return Recipe(self.p, self.q, self.rank, self.normalize, self.center, self.whiten, self.symmetric)
 
     def _summing_options(self) -> dict[str, Any]:
         """The options that all batches must share. A function counts by its name, which is all that a file keeps."""
         options = {key: getattr(self, key) for key in ("p", "q", "normalize", "center")}
+        pair = self.whiten if isinstance(self.whiten, tuple | list) else ()
+        options["whiten"] = [crc32(as_array(matrix, "whiten", 2).astype(float).tobytes()) for matrix in pair]
         return {
             key: getattr(value, "__name__", "a function") if callable(value) else value
             for key, value in options.items()

@@ -1,5 +1,6 @@
 """What estimators over sets of matrices share: scikit-learn passes tables, and they work on matrices."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -56,8 +57,11 @@ class SetTransformer(TransformerMixin):
             validate_data(self, X, reset=reset, skip_check_array=True)
         elif reset:
             for name in ("feature_names_in_", "n_features_in_"):
-                vars(self).pop(name, None)
-        return as_set(X, self.shape)
+                self.__dict__.pop(name, None)
+        source = as_set(X, self.shape)
+        if reset and is_one_item(X, 2):
+            self.n_features_in_ = math.prod(source.item_shape)
+        return source
 
     def _as_output(self, coefficients: Array) -> Array:
         return coefficients.reshape(len(coefficients), -1) if self.flatten else coefficients

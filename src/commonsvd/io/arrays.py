@@ -16,7 +16,7 @@ from commonsvd.io.market import read_market
 from commonsvd.io.matlab import mat_variables
 from commonsvd.io.sound import SOUND_ENDINGS, read_sound
 from commonsvd.io.text import ending
-from commonsvd.io.variables import Variable, hdf5_variables, npy_variables, npz_variables, zarr_variables
+from commonsvd.io.variables import Variable, hdf5_variables, npy_variables, npz_variables, stacked, zarr_variables
 
 CONTAINERS = {".npy": npy_variables, ".npz": npz_variables, ".mat": mat_variables}
 CONTAINERS |= dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), hdf5_variables)
@@ -145,6 +145,8 @@ def _set_axis(title: str, variable: Variable, axis: int | None, notes: list[str]
 def _open_variable(
     path: Path, variables: dict[str, Variable], key: str | None, axis: int | None, wanted: set[int], lazy: bool
 ) -> Loaded:
+    if key is None and wanted == {3}:
+        variables = stacked(variables)
     name, notes = _choose(path, variables, key, wanted)
     variable, title = variables[name], f"{name} in {path}" if name else str(path)
     axis = _set_axis(title, variable, axis, notes)

@@ -91,6 +91,8 @@ def _find_separator(content: Content, skip: int) -> str:
     even = [mark for mark, rows in tops.items() if _splits(rows, mark) or _splits(rows[-5:], mark)]
     if " " in even and "\t" in even:
         even.remove(" ")
+    numeric = [mark for mark in even if all(is_number(cell) for row in tops[mark][-5:] for cell in row.cells)]
+    even = numeric or even
     if len(even) < 2:
         return even[0] if even else _UNUSED
     from clevercsv.consistency import ConsistencyDetector

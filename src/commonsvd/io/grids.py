@@ -78,17 +78,23 @@ def _drop_empty(grid: Grid, path: FilePath) -> None:
 
 
 def _drop_totals(grid: Grid) -> None:
-    """A last row goes only if it is labelled as a total or a mean, and is one."""
-    if len(grid.lines) < 3 or not any(is_text(c) and _TOTAL.fullmatch(c[-1].as_py() or "") for c in grid.columns):
-        return
-    for column in grid.columns:
+    """The last rows go only if each is labelled as a total or a mean, and is one."""
+    end = count = len(grid.lines)
+    while end > max(2, count - 3) and any(
+        is_text(c) and _TOTAL.fullmatch(c[end - 1].as_py() or "") for c in grid.columns
+    ):
+        end -= 1
+    totals = np.zeros(count, bool)
+    for column in grid.columns if end < count else ():
         if is_numeric(column) or is_text(column):
             values = to_numbers(column, "," if is_text(column) and decimal_marks(column) == "," else ".")[0]
-            above = values[:-1][np.isfinite(values[:-1])]
-            if len(above) and np.isclose(values[-1], [above.sum(), above.mean()], rtol=5e-3, atol=0).any():
-                grid.notes.append(f"set aside as totals: {grid.unit} {grid.lines[-1]}")
-                _keep_rows(grid, grid.lines != grid.lines[-1])
-                return
+            for row in range(end, count):
+                above = values[:row][np.isfinite(values[:row]) & ~totals[:row]]
+                if len(above) and np.isclose(values[row], [above.sum(), above.mean()], rtol=5e-3, atol=0).any():
+                    totals[row] = True
+    if totals.any():
+        grid.notes.append(f"set aside as totals: {grid.unit} {listing(grid.lines[totals].tolist())}")
+        _keep_rows(grid, ~totals)
 
 
 def column_names(grid: Grid) -> list[str]:

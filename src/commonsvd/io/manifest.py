@@ -1,7 +1,8 @@
 """A model as a JSON tree plus a list of arrays, and back.
 
 A stored class is a dataclass, whose fields are stored, or an estimator, whose parameters and the attributes named in
-its `_stored` are. Parameters named in `_fit_only` may hold a user's function: only its name is kept.
+its `_stored` are. Parameters named in `_fit_only` may hold a user's function: only its name is kept. A class may
+have a method `_check_stored`, which raises ValueError if its fields do not fit together.
 """
 
 import dataclasses
@@ -41,7 +42,17 @@ def encode_model(model: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
         if field in getattr(model, "_fit_only", ()) and not _is_plain(value):
             value = f"<{getattr(value, '__name__', type(value).__name__)}>"
         fields[field] = _encode(value, arrays, f"{name}.{field}")
+    try:
+        _checked(model)  # or the file could never be opened
+    except ValueError as error:
+        raise InputError(f"this {name} cannot be saved ({error}): fit it again") from error
     return {"class": name, "fields": fields}
+
+
+def _checked(model: Any) -> Any:
+    if hasattr(model, "_check_stored"):
+        model._check_stored()
+    return model
 
 
 def _is_plain(value: Any) -> bool:
@@ -112,7 +123,7 @@ def _decode_model(name: str, fields: dict[str, Any], arrays: list[np.ndarray]) -
         raise ValueError(f"{name} has missing or unknown fields: {sorted(wrong)}")
     values = {field: decode(node, arrays) for field, node in fields.items()}
     if dataclasses.is_dataclass(kind):
-        return kind(**values)  # type: ignore[operator]
+        return _checked(kind(**values))  # type: ignore[operator]
     model = kind.__new__(kind)
     vars(model).update(values)
-    return model
+    return _checked(model)

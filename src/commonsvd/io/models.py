@@ -4,6 +4,7 @@ import json
 import math
 import os
 import zipfile
+from contextlib import suppress
 from io import BytesIO
 from typing import Any, TypeVar
 
@@ -82,6 +83,12 @@ def load_as(path: str | os.PathLike[str], kind: type[Model]) -> Model:
     if not isinstance(model := load(path), kind):
         raise InputError(f"{path} holds a {type(model).__name__}, and this command needs a {kind.__name__}")
     return model
+
+
+def is_model(path: str | os.PathLike[str]) -> bool:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return _MANIFEST in archive.namelist()
+    return False
 
 
 def _read_manifest(archive: zipfile.ZipFile, path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """A set of matrices from files and folders, read a run at a time."""
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, groupby
@@ -11,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import check_count
+from commonsvd.engine.checks import check_count, is_reordered
 from commonsvd.engine.threads import ordered_map
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import CONTAINERS, is_zarr, open_array
@@ -36,6 +38,7 @@ class _Part:
     load: Callable[[], Any]
     image: bool = False
     first: int | None = None  # the position of its first matrix in the file, if that holds several
+    columns: list[str] | None = None
 
 
 class MatrixSet(LazyArray):
@@ -61,6 +64,20 @@ class MatrixSet(LazyArray):
         matrix, block = divmod(position - self._starts[index], math.prod(self._grid(part)))
         where = "" if part.first is None else f"[{part.first + matrix}]"
         return f"{part.path}{where}" + (f" block {block}" if self.blocks else "")
+
+    @contextmanager
+    def naming_files(self) -> Iterator[None]:
+        """Within the block, an error that gives a position in the set gives the file, and the position in that."""
+
+        def place(found: re.Match[str]) -> str:
+            return self.name(int(found[1])) + (f" at [{found[2]}]" if found[2] else "")
+
+        try:
+            yield
+        except InputError as error:
+            if len(self.parts) == 1 and not self.blocks:
+                raise
+            raise InputError(re.sub(re.escape(self.title) + r"\[(\d+)(?:, ([\d, ]+))?\]", place, str(error))) from error
 
     def _grid(self, part: _Part) -> tuple[int, int]:
         return (part.shape[1] // self.blocks[0], part.shape[2] // self.blocks[1]) if self.blocks else (1, 1)
@@ -122,8 +139,10 @@ def open_set(
     parts = list(_parts(files, notes, {"key": key, "axis": axis, **options}))
     if not parts:
         raise InputError("the set is empty: give at least one file or folder")
-    if axis and all(part.image for part in parts):
-        raise InputError(f"--axis does not apply to images such as {parts[0].path}: leave it out")
+    given = {"axis": axis or None} | {name: options.get(name) for name in ("columns", "missing")}
+    for name, value in given.items():
+        if value is not None and all(part.image for part in parts):
+            raise InputError(f"--{name} does not apply to images such as {parts[0].path}: leave it out")
     _require_alike([part for part in parts if part.image], lambda part: part.dtype, "convert them to one depth")
     if blocks is None:
         _require_alike(parts, lambda part: dimensions(part.shape[1:]), "make them one size, or pass --blocks")
@@ -134,11 +153,12 @@ def open_set(
 
 
 def _files(path: Path, notes: list[str]) -> list[Path]:
-    """A folder gives its images or, if it has none, its array files."""
+    """A folder gives its images or, if it has none, its array files or, failing those, its text files."""
     if not path.is_dir() or is_zarr(path):
         return [path]
     files = list_files(path)
     chosen = list(filter(is_image, files)) or [file for file in files if ending(file) in _MATRIX_ENDINGS]
+    chosen = chosen or [file for file in files if ending(file) in (".txt", ".dat")]
     if not chosen:
         raise InputError(f"{path} holds no images and no array files: check the folder's name")
     if others := sorted({*files} - {*chosen}):
@@ -149,6 +169,7 @@ def _files(path: Path, notes: list[str]) -> list[Path]:
 def _parts(files: list[Path], notes: list[str], options: dict[str, Any]) -> Iterator[_Part]:
     kept, transparent = 0, []
     remarks: dict[str, list[Path]] = {}
+    first_named: tuple[Path, list[str]] | None = None
     for path in files:
         if is_image(path):
             info = describe_image(path)
@@ -159,11 +180,15 @@ def _parts(files: list[Path], notes: list[str], options: dict[str, Any]) -> Iter
         values = loaded.values
         if 0 in values.shape:
             raise InputError(f"{path} is empty ({dimensions(values.shape)}): leave it out")
+        if loaded.column_names:
+            first_named = first_named or (path, loaded.column_names)
+            if is_reordered(loaded.column_names, first_named[1]):
+                raise InputError(f"{path} has the columns of {first_named[0]} in another order: name them in --columns")
         for note in loaded.notes:
             remarks.setdefault(note, []).append(path)
         kept += getattr(values, "nbytes", _KEPT_BYTES)  # one that is read on demand may hold a file open
         load = partial(_same, values) if kept <= _KEPT_BYTES or len(files) == 1 else partial(_reopen, path, options)
-        yield _Part(path, values.shape, values.dtype, load, first=0 if len(values) > 1 else None)
+        yield _Part(path, values.shape, values.dtype, load, False, 0 if len(values) > 1 else None, loaded.column_names)
     if transparent:
         remarks["transparent parts are laid over white"] = transparent
     notes += [note if len(files) == 1 else f"{listing(where, 2)}: {note}" for note, where in remarks.items()]

@@ -7,7 +7,7 @@ import weakref
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -99,6 +99,7 @@ class _NpyReader:
 
 def npz_variables(path: Path) -> dict[str, Variable]:
     found = {}
+    opened = cache(partial(np.load, path))  # once for all members; it closes when they are dropped
     with zipfile.ZipFile(path) as archive:
         if "manifest.json" in archive.namelist():
             raise InputError(f"{path} is a saved model, not data: open it with commonsvd.load or commonsvd info")
@@ -107,15 +108,23 @@ def npz_variables(path: Path) -> dict[str, Variable]:
                 name = member.filename.removesuffix(".npy")
                 with archive.open(member) as file:
                     shape, _, dtype = _npy_header(file, member.file_size, f"{name} in {path}")
-                found[name] = Variable(shape, dtype, partial(_load_member, path, name))
+                found[name] = Variable(shape, dtype, partial(_load_member, opened, name))
     if {"format", "shape", "data"} <= found.keys() and found["format"].dtype.kind in "SU":
         return {"": _sparse_npz(path, found)}
     return found
 
 
-def _load_member(path: Path, name: str) -> np.ndarray:
-    with np.load(path) as archive:
-        return archive[name]
+def stacked(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """Like matrices without names, as `numpy.savez(path, *matrices)` stores them, as one set."""
+    parts = [variables[name] for k in range(len(variables)) if (name := f"arr_{k}") in variables]
+    forms = {(part.shape, part.dtype) for part in parts}
+    if len(parts) < max(2, len(variables)) or len(forms) > 1 or len(parts[0].shape) != 2:
+        return variables
+    return {"": Variable((len(parts), *parts[0].shape), parts[0].dtype, lambda: np.stack([p.load() for p in parts]))}
+
+
+def _load_member(opened: Callable[[], Any], name: str) -> np.ndarray:
+    return opened()[name]
 
 
 def _sparse_npz(path: Path, parts: dict[str, Variable]) -> Variable:

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from io import FileIO
 from itertools import chain, islice
@@ -177,6 +177,21 @@ def write_chunks(path: FilePath, chunks: Iterable[Any]) -> tuple[int, ...]:
         return whole.shape
     with replacing(path) as temporary:
         return (_stream_npy if suffix == ".npy" else _stream_hdf5)(temporary, first, rest)
+
+
+def entry_names(shape: Sequence[int]) -> list[str]:
+    return [f"entry_{i}_{j}" for i, j in np.ndindex(*shape)]
+
+
+def write_set(path: FilePath, chunks: Iterator[Any], name: Callable[[int], str]) -> tuple[int, ...]:
+    """`write_chunks` for a set. Text gets a row for each matrix, labelled by `name` of its position."""
+    if check_output(path) not in _SEPARATORS:
+        return write_chunks(path, chunks)
+    arrays = map(to_numpy, chunks)
+    whole = _gather(path, next(arrays), arrays)
+    rows = list(map(name, range(len(whole))))
+    write_array(path, whole.reshape(len(whole), -1), column_names=entry_names(whole.shape[1:]), row_names=rows)
+    return whole.shape
 
 
 def _like_first(array: np.ndarray, first: np.ndarray) -> np.ndarray:

@@ -18,18 +18,20 @@ def basis(basis: Basis, count: int = 8, *, reference: Any = None, label: str = "
     """The first `count` vectors of U (top row) and V (bottom row) as curves.
 
     Args:
-        basis: What to draw.
+        basis: What to draw. Here and in the other figures, a fitted `CommonSVD` will do.
         count: The most vectors to show.
         reference: Columns to draw beneath them, such as DCT-II.
         label: The reference's name.
         ax: 2×count axes.
     """
+    basis = getattr(basis, "basis_", basis)
     count = min(check_count(count, "count"), max(basis.rank))
+    label = label.replace("$", r"\$")
     figure, axes = canvas(ax, 2, count, (1.4 * count + 1, 3))
     for row, (name, vectors, colour) in zip(axes, (("u", basis.U, _LEFT), ("v", basis.V, _RIGHT)), strict=True):
         vectors = to_numpy(vectors)[:, :count]
         for index, (panel, vector) in enumerate(zip(row, vectors.T, strict=False)):
-            if reference is not None and len(reference) == len(vector):
+            if reference is not None and len(reference) == len(vector) and index < len(reference[0]):
                 other = to_numpy(reference)[:, index]
                 panel.plot(other * np.copysign(1, other @ vector), color=_REFERENCE, linewidth=3.5, label=label)
             panel.axhline(0, color="0.85", linewidth=0.8, zorder=0)
@@ -45,6 +47,7 @@ def basis(basis: Basis, count: int = 8, *, reference: Any = None, label: str = "
 
 def spectra(basis: Basis, *, ax: Any = None) -> Figure:
     """The eigenvalues of L and R as shares of their sum, with the rank marked."""
+    basis = getattr(basis, "basis_", basis)
     figure, ((panel,),) = canvas(ax, size=(5, 3.5))
     values = [to_numpy(basis.left_values), to_numpy(basis.right_values)]
     if basis.diagnosis is not None:  # shares stay finite where the values overflow
@@ -61,6 +64,7 @@ def spectra(basis: Basis, *, ax: Any = None) -> Figure:
 
 def matrices(basis: Basis, A: Any, count: int = 6, *, ax: Any = None) -> Figure:
     """`count` matrices from across a set (top row) and their coefficients (bottom row). `ax` is 2×count axes."""
+    basis = getattr(basis, "basis_", basis)
     chosen = np.unique(np.linspace(0, len(A) - 1, check_count(count, "count")).astype(int)).tolist()
     before = as_array([to_numpy(A[index : index + 1])[0] for index in chosen], "A", 3)
     figure, axes = canvas(ax, 2, len(chosen), (1.5 * len(chosen) + 0.5, 3.3))
@@ -80,8 +84,9 @@ def matrices(basis: Basis, A: Any, count: int = 6, *, ax: Any = None) -> Figure:
 
 def overview(fitted: Basis, A: Any = None, *, reference: Any = None, label: str = "reference") -> Figure:
     """The basis functions, the spectra and, if a set is given, some of its matrices before and after."""
+    fitted = getattr(fitted, "basis_", fitted)
     figure = Figure(figsize=(12, 6.4), layout="constrained")
-    top, bottom = figure.subfigures(2, 1)
+    top, bottom = figure.subfigures(2, 1, squeeze=False).flat
     basis(fitted, reference=reference, label=label, ax=top.subplots(2, min(8, max(fitted.rank))))
     if A is None:
         spectra(fitted, ax=bottom.subplots())
