@@ -48,3 +48,10 @@ def test_decimal_commas_between_spaces(tmp_path):
 
 def test_a_total_and_a_mean(tmp_path):
     assert read(tmp_path, "id,b\nx,2\ny,4\nz,9\nTotal,15\nMean,5\n").values.tolist() == [[2], [4], [9]]
+
+
+@pytest.mark.parametrize("text", ["a,b\n1,2\n3,4\n,\nSource: survey,\n", "id,a,b\nx,1,2\ny,3,4\n\nNotes,,\nIn mm,,\n"])
+def test_remarks_that_a_spreadsheet_has_padded(tmp_path, text):
+    table = read(tmp_path, text)
+    assert table.values.tolist() == [[1, 2], [3, 4]]
+    assert "set aside as remarks" in table.notes[1]

@@ -188,3 +188,12 @@ def test_an_axis_is_not_ignored(tmp_path, read):
     write_image(tmp_path / "a.png", np.ones((4, 4), np.uint8))
     with pytest.raises(cs.InputError, match="--axis"):
         read(tmp_path / "a.png", axis=-1)
+
+
+@pytest.mark.parametrize(
+    "options", [{"truncate": True}, {"volumetric": True, "tile": (16, 16, 16)}, {"planarconfig": "separate"}]
+)
+def test_planes_within_one_page_are_not_cut_to_the_first(tmp_path, options):
+    tifffile.imwrite(tmp_path / "stack.tif", np.ones((5, 6, 7), np.uint8), photometric="minisblack", **options)
+    with pytest.raises(cs.InputError, match="several planes in one page"):
+        cs.open_set(tmp_path / "stack.tif")

@@ -14,7 +14,7 @@ from commonsvd.engine.memory import format_bytes
 from commonsvd.errors import InputError
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".tif": "TIFF", ".tiff": "TIFF", ".gif": "GIF"}
-FORMATS |= {".bmp": "BMP", ".webp": "WEBP"} | dict.fromkeys((".pgm", ".ppm", ".pbm", ".pnm"), "PPM")
+FORMATS |= {".jfif": "JPEG", ".bmp": "BMP", ".webp": "WEBP"} | dict.fromkeys((".pgm", ".ppm", ".pbm", ".pnm"), "PPM")
 
 _ORIENTATION, _BITS, _SUBFILE = 274, 258, 254  # TIFF and EXIF tags
 # Pillow keeps the high bytes of 16-bit colour. Decoding again with these layouts gives the low bytes.
@@ -68,15 +68,22 @@ def _describe_tiff(path: Path) -> ImageInfo | None:
             raise ValueError(f"the list of pages breaks off after {len(pages)}")
         if (declared := (file.imagej_metadata or {}).get("images", 0)) > len(pages) * pages[0].samplesperpixel:
             raise InputError(f"{path} declares {declared} pages but lists {len(pages)}: save it again, as BigTIFF")
+        folded = any(series.get("truncated") for series in file.shaped_metadata or ())
+        if folded or any(page.imagedepth > 1 or _has_grey_planes(page) for page in pages.values()):
+            raise InputError(f"{path} holds several planes in one page: save it with a page for each, or as .npy")
         for page in pages.values():
             alpha = tuple(page.extrasamples) == (2,)
-            plain = (page.photometric, page.samplesperpixel - alpha) in ((1, 1), (2, 3)) and page.imagedepth == 1
+            plain = (page.photometric, page.samplesperpixel - alpha) in ((1, 1), (2, 3))
             readable = page.compression in TIFF.DECOMPRESSORS and page.predictor != 3
             if not (plain and readable and page.bitspersample % 8 == 0 and page.tags.valueof(_ORIENTATION, 1) == 1):
                 return None
     sizes = [(page.imagelength, page.imagewidth) for page in pages.values()]
     dtype = _one_depth({page.dtype for page in pages.values()}, path)
     return ImageInfo(path, sizes, dtype, any(page.extrasamples for page in pages.values()), list(pages), True)
+
+
+def _has_grey_planes(page: Any) -> bool:
+    return page.photometric in (0, 1) and page.samplesperpixel > 1 and not any(page.extrasamples)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from commonsvd.engine.checks import check_choice, check_count
 from commonsvd.errors import InputError
-from commonsvd.io.cells import blank, decimal_marks, is_numeric, is_text, to_numbers
+from commonsvd.io.cells import blank, decimal_marks, is_numeric, is_text, is_word, to_numbers
 from commonsvd.io.delimited import read_delimited
 from commonsvd.io.layout import Grid
 from commonsvd.io.loaded import FilePath, listing, refusing
@@ -70,11 +70,27 @@ def _drop_empty(grid: Grid, path: FilePath) -> None:
         raise InputError(f"{path} has no data rows: check that it was saved whole")
     if not used_rows.all():
         grid.notes.append(f"set aside as empty: {grid.unit} {listing(grid.lines[~used_rows].tolist(), 3)}")
+        if len(remarks := _remarks(grid, used_rows)):
+            grid.notes.append(f"set aside as remarks: {grid.unit} {listing(grid.lines[remarks].tolist(), 3)}")
+            used_rows[remarks] = False
         _keep_rows(grid, used_rows)
     margins = slice(used_columns[0], used_columns[-1] + 1)  # inner columns stay, so that the others keep their numbers
     if count := len(grid.columns) - len(grid.columns[margins]):
         grid.notes.append(f"set aside as empty: {count} column(s) at the edge")
         grid.columns, grid.names = grid.columns[margins], grid.names and grid.names[margins]
+
+
+def _remarks(grid: Grid, used_rows: np.ndarray) -> np.ndarray:
+    """The few last rows below an empty one, if they hold only words in one column. Spreadsheets pad remarks so."""
+    rows = np.flatnonzero(used_rows)[-10:]
+    gaps = np.flatnonzero(np.diff(rows) > 1)
+    if len(gaps) != 1:  # several are double spacing
+        return rows[:0]
+    above, rows = int(rows[gaps[0]]), rows[gaps[0] + 1 :]
+    filled = [column for column in grid.columns if not blank(column.take(rows)).all()]
+    wide = sum(not blank(column[above : above + 1])[0] for column in grid.columns) > 1
+    words = len(filled) == 1 and is_text(filled[0]) and all(map(is_word, filled[0].take(rows).to_pylist()))
+    return rows if wide and words else rows[:0]
 
 
 def _drop_totals(grid: Grid) -> None:
