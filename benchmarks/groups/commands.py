@@ -17,7 +17,7 @@ BASIS = "U, V = (np.linalg.eigh(np.tensordot(A, A, ([0, k], [0, k])))[1] for k i
 TABLE = "import pandas as pd; X = pd.read_csv('{}.csv'); "
 PICTURES = "import glob; from PIL import Image; X = np.array([Image.open(f) for f in glob.glob('faces/*')], float); "
 DECOMPOSITION = "from sklearn.decomposition import *; "
-PIL = "from PIL import Image; "
+CONVERT = "from PIL import Image; Image.open('{}').save('{}')"
 
 # The command, what its input is at the usual size, and the peer's name and script.
 CASES = [
@@ -44,7 +44,8 @@ CASES = [
     ),
     (
         "kpca points.csv -k 5 -o scores.npy", "1,500×6", "scikit-learn",
-        TABLE.format("points") + DECOMPOSITION + "np.save('p.npy', KernelPCA(5, kernel='rbf').fit_transform(X))",
+        TABLE.format("points") + DECOMPOSITION
+        + "np.save('p.npy', KernelPCA(5, kernel='rbf', eigen_solver='arpack').fit_transform(X))",
     ),
     (
         "lstsq table.csv --target c0 -o x.npy", "20,000×24", "NumPy",
@@ -64,7 +65,8 @@ CASES = [
     ),
     (
         "text search text.npz w17", "3,000 documents", "scikit-learn",
-        "import pickle; v, s, Z = pickle.load(open('p.pickle', 'rb')); np.argsort(Z @ s.transform(v.transform(['w17'])).T)",
+        "import pickle; v, s, Z = pickle.load(open('p.pickle', 'rb'))\n"
+        "np.argsort(Z @ s.transform(v.transform(['w17'])).T)",
     ),
     ("text cluster text.npz -n 8", "3,000 documents", "", ""),
     (
@@ -77,8 +79,8 @@ CASES = [
     ("ratings predict ratings.npz ratings.csv -o predicted.csv", "100,000 ratings", "", ""),
     ("ratings recommend ratings.npz 1", "100,000 ratings", "", ""),
     ("codec train picture.png -o codec.npz", "0.5 megapixels", "", ""),
-    ("codec encode codec.npz picture.png -o coded.bin", "0.5 megapixels", "AVIF", PIL + "Image.open('picture.png').save('p.avif')"),
-    ("codec decode codec.npz coded.bin -o out.png", "0.5 megapixels", "AVIF", PIL + "Image.open('p.avif').save('p.png')"),
+    ("codec encode codec.npz picture.png -o c.bcc", "0.5 megapixels", "AVIF", CONVERT.format("picture.png", "p.avif")),
+    ("codec decode codec.npz c.bcc -o out.png", "0.5 megapixels", "AVIF", CONVERT.format("p.avif", "p.png")),
 ]  # fmt: skip
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from commonsvd.kernels import jacobi
 from commonsvd.kernels.elementary import raise_to
 
 
@@ -12,3 +13,13 @@ def test_vectorised_powers(rng, power):
     raise_to(values, power)
     assert_allclose(values, expected, rtol=3e-13, atol=1e-307)
     assert_allclose(values[:1000], expected[:1000], rtol=0, atol=1e-15)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_singular_values_down_to_rounding(rng, dtype):
+    eps = np.finfo(dtype).eps
+    P, Q = np.linalg.qr(rng.normal(size=(2, 50, 8, 8)))[0]
+    values = np.append(np.geomspace(1, 100 * eps, 6), [30 * eps, 0])
+    A = (P * values @ Q).astype(dtype)
+    found = jacobi.factorise(A, (A * A).sum(axis=(1, 2))).values.T
+    assert_allclose(found, np.broadcast_to(values, found.shape), rtol=30 * eps, atol=2 * eps)

@@ -7,7 +7,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import rbf_kernel
 
 import commonsvd as cs
-from commonsvd.kernels.exponential import decay
+from commonsvd.kernels.elementary import decay
 from commonsvd.linalg.kernel_pca import components, landmarks
 
 

@@ -8,6 +8,7 @@ from commonsvd.kernels.jit import kernel
 
 _EXPONENTIAL = np.array([math.log(2) ** power / math.factorial(power) for power in range(12, -1, -1)])
 _LOGARITHM = np.array([2 / math.log(2) / power for power in range(19, 0, -2)])  # the series of atanh
+_LOG2_E = 1 / math.log(2)
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves a number's nearest integer in the low bits
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _HALF_ROOT_BITS = int(np.float64(0.5**0.5).view(np.int64))
@@ -42,3 +43,10 @@ def raise_to(values: np.ndarray, power: float) -> None:
     for index in range(len(values)):
         x = np.float64(values[index])
         values[index] = _exp2(power * _log2(x)) * (x > 2.3e-308)
+
+
+@kernel
+def decay(exponents: np.ndarray) -> None:
+    """Replace each x ≤ 0 of a vector by exp(x)."""
+    for index in range(len(exponents)):
+        exponents[index] = _exp2(exponents[index] * _LOG2_E)

@@ -12,7 +12,7 @@ import numpy as np
 
 from commonsvd.kernels.jit import kernel
 from commonsvd.kernels.lane_products import outer_sum
-from commonsvd.kernels.lanes import OVERWRITE, Pointer, allocate, lane_count, multiply, pack, read_only, spread
+from commonsvd.kernels.lanes import OVERWRITE, Pointer, allocate, lane_count, multiply, pack, read_only, rotate, spread
 from commonsvd.kernels.simd import (
     fma,
     if_greater,
@@ -31,7 +31,7 @@ from commonsvd.kernels.simd import (
 _MAX_SWEEPS = 60
 _BAND = 4  # rows of the cyclic order that advance together; more would leave the first-level cache
 _NORM = 2.0**16  # matrices are scaled to this norm, so that fourth powers of rounding errors do not underflow
-_TINY = 1e-15
+_TINY = 1e-15  # far below the length of rounding noise
 
 
 @lru_cache(maxsize=64)
@@ -57,24 +57,13 @@ def _dot(x: Pointer, y: Pointer, length: int) -> Any:
     return even + odd
 
 
-@kernel(forceinline=True)
-def _rotate(x: Pointer, y: Pointer, length: int, c: Any, s: Any) -> None:
-    for half in range(length >> 1):
-        e = opaque(2 * half)
-        u, v, w, z = x[e], y[e], x[e + 1], y[e + 1]
-        x[e], x[e + 1], y[e], y[e + 1] = fma(c, u, s * v), fma(c, w, s * z), fma(-s, u, c * v), fma(-s, w, c * z)
-    if length & 1:
-        u, v = x[length - 1], y[length - 1]
-        x[length - 1], y[length - 1] = fma(c, u, s * v), fma(-s, u, c * v)
-
-
 @kernel
 def _sweep(
     rows: Pointer, length: int, norms: Pointer, turns: Pointer, pairs: Pointer, ends: Pointer, stages: int, eps: float
 ) -> bool:
     """Rotate each pair once, leaving the longer vector first. Returns whether the next sweep would change nothing."""
     pitch = length | 1
-    zero, one, tiny = splat(rows, 0), splat(rows, 1), splat(rows, _TINY)
+    zero, one, tiny = splat(rows, 0), splat(rows, 1), splat(rows, eps * (eps * _NORM) ** 2)
     tolerance, noise = splat(rows, 4 * length * eps * eps), splat(rows, (eps * _NORM / 4) ** 2)
     worst_cosine = worst_sine = zero  # both squared
     for stage in range(stages):
@@ -99,7 +88,7 @@ def _sweep(
             worst_sine = maximum(worst_sine, small * small)
         for k in range(count):
             x, y = shift(rows, pair[2 * k] * pitch), shift(rows, pair[2 * k + 1] * pitch)
-            _rotate(x, y, length, turns[2 * k], turns[2 * k + 1])
+            rotate(x, y, length, turns[2 * k], turns[2 * k + 1])
     left_over = worst_cosine * maximum(worst_cosine, worst_sine)
     return total(if_greater(left_over, tolerance, one, zero)) == 0
 

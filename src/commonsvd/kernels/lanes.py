@@ -104,8 +104,6 @@ def multiply(x: Matrix, y: Matrix, out: Pointer, pitch: int, rows: int, columns:
             j0, j1 = 2 * half, min(2 * half + 1, columns - 1)
             y0, y1 = shift(right, j0 * right_row), shift(right, j1 * right_row)
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero
-            if mode != OVERWRITE:
-                a0, a1, a2, a3, b0, b1, b2, b3 = o0[j0], o1[j0], o2[j0], o3[j0], o0[j1], o1[j1], o2[j1], o3[j1]
             at = to = 0
             for _ in range(inner):
                 a, b = y0[to], y1[to]
@@ -113,7 +111,22 @@ def multiply(x: Matrix, y: Matrix, out: Pointer, pitch: int, rows: int, columns:
                 a0, b0, a1, b1 = fma(c0, a, a0), fma(c0, b, b0), fma(c1, a, a1), fma(c1, b, b1)
                 a2, b2, a3, b3 = fma(c2, a, a2), fma(c2, b, b2), fma(c3, a, a3), fma(c3, b, b3)
                 at, to = opaque(at + left_step), opaque(to + right_step)
+            if mode != OVERWRITE:
+                a0, a1, a2, a3 = a0 + o0[j0], a1 + o1[j0], a2 + o2[j0], a3 + o3[j0]
+                b0, b1, b2, b3 = b0 + o0[j1], b1 + o1[j1], b2 + o2[j1], b3 + o3[j1]
             o0[j0], o1[j0], o2[j0], o3[j0], o0[j1], o1[j1], o2[j1], o3[j1] = a0, a1, a2, a3, b0, b1, b2, b3
+
+
+@kernel(forceinline=True)
+def rotate(x: Pointer, y: Pointer, length: int, c: Any, s: Any) -> None:
+    """Turn two runs of vectors by the angle whose cosine is c and whose sine is s."""
+    for half in range(length >> 1):
+        e = opaque(2 * half)
+        u, v, w, z = x[e], y[e], x[e + 1], y[e + 1]
+        x[e], x[e + 1], y[e], y[e + 1] = fma(c, u, s * v), fma(c, w, s * z), fma(-s, u, c * v), fma(-s, w, c * z)
+    if length & 1:
+        u, v = x[length - 1], y[length - 1]
+        x[length - 1], y[length - 1] = fma(c, u, s * v), fma(-s, u, c * v)
 
 
 @kernel

@@ -9,32 +9,23 @@ from typing import Any
 import numpy as np
 
 from commonsvd.kernels.jit import kernel
-from commonsvd.kernels.lanes import ADD, Matrix, Pointer, allocate, drain, lane_count, multiply, read_only
-from commonsvd.kernels.simd import fma, if_greater, maximum, minimum, numbers, shift, splat, total, vectors, width
+from commonsvd.kernels.lanes import ADD, OVERWRITE, Pointer, allocate, drain, lane_count, multiply, read_only
+from commonsvd.kernels.simd import (
+    fma,
+    if_greater,
+    maximum,
+    minimum,
+    numbers,
+    opaque,
+    prefetch,
+    shift,
+    splat,
+    total,
+    vectors,
+    width,
+)
 
 _BATCH_BYTES = 10 << 10
-
-
-@kernel(forceinline=True)
-def _product(x: Matrix, y: Pointer, out: Pointer, pitches: Any, rows: int, columns: int, inner: int, add: bool) -> None:
-    """out = x·y, where x holds numbers and the rows of y and of out hold `columns` vectors. Tiled as `multiply` is."""
-    (left, row, step), (y_pitch, pitch) = x, pitches
-    for i0 in range(0, rows, 4):
-        i1, i2, i3 = min(i0 + 1, rows - 1), min(i0 + 2, rows - 1), min(i0 + 3, rows - 1)
-        x0, x1, x2, x3 = shift(left, i0 * row), shift(left, i1 * row), shift(left, i2 * row), shift(left, i3 * row)
-        o0, o1, o2, o3 = shift(out, i0 * pitch), shift(out, i1 * pitch), shift(out, i2 * pitch), shift(out, i3 * pitch)
-        for j0 in range(0, columns, 2):
-            j1 = min(j0 + 1, columns - 1)
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(out, 0)
-            for k in range(inner):
-                at, a, b = k * step, y[k * y_pitch + j0], y[k * y_pitch + j1]
-                s0, s1, s2, s3 = splat(out, x0[at]), splat(out, x1[at]), splat(out, x2[at]), splat(out, x3[at])
-                a0, b0, a1, b1 = fma(s0, a, a0), fma(s0, b, b0), fma(s1, a, a1), fma(s1, b, b1)
-                a2, b2, a3, b3 = fma(s2, a, a2), fma(s2, b, b2), fma(s3, a, a3), fma(s3, b, b3)
-            if add:
-                a0, a1, a2, a3 = a0 + o0[j0], a1 + o1[j0], a2 + o2[j0], a3 + o3[j0]
-                b0, b1, b2, b3 = b0 + o0[j1], b1 + o1[j1], b2 + o2[j1], b3 + o3[j1]
-            o0[j0], o1[j0], o2[j0], o3[j0], o0[j1], o1[j1], o2[j1], o3[j1] = a0, a1, a2, a3, b0, b1, b2, b3
 
 
 @kernel(forceinline=True)
@@ -102,8 +93,10 @@ def _sums(
         wide = count * across
         for k in range(count):
             matrix = shift(numbers(A), (first + k) * n * m)
-            _product((matrix, m, 1), vectors(V), shift(D, k * across), (across, wide), n, across, m, False)
-        _product((numbers(U), 1, n), D, C, (wide, wide), n, wide, n, False)
+            for line in range(0, n * m, 2 * width(A)):
+                prefetch(shift(matrix, batch * n * m + opaque(line)))
+            multiply((matrix, m, 1), (vectors(V), 1, across), shift(D, k * across), wide, n, across, m, OVERWRITE)
+        multiply((numbers(U), 1, n), (D, 1, wide), C, wide, n, wide, n, OVERWRITE)
         for order in range(len(left)):
             if corner > 0:
                 rounded, value = _huber(C, D, w, (n, count, across), vectors(factors), corner, order == 1)
@@ -112,7 +105,7 @@ def _sums(
             smooth, exact = smooth + rounded, exact + value
             multiply((C, wide, 1), (D, wide, 1), shift(vectors(lanes), order * n * n), n, n, n, wide, ADD)
             columns, out = (numbers(work), 1, across * width(A)), shift(vectors(right), order * m * across)
-            _product(columns, D, out, (across, across), m, across, n * count, True)
+            multiply(columns, (D, 1, across), out, across, m, across, n * count, ADD)
     drain(vectors(lanes), left.size, numbers(left))
     return smooth, exact
 
@@ -137,10 +130,8 @@ class RotationSums:
         self.arguments = U, V, dtype, orders, corner, factors
 
     def __reduce__(self) -> tuple:
-        return (
-            RotationSums,
-            self.arguments,
-        )  # built again on a worker, because a copy would lose its alignment
+        # Built again on a worker, because a copy would lose its alignment.
+        return RotationSums, self.arguments
 
     def __call__(self, A: np.ndarray, weights: np.ndarray | None) -> tuple[float, float, np.ndarray, np.ndarray]:
         """The rounded and the exact penalty; Σ C f′ᵀ and Σ C² f″ᵀ; Σ Cᵀ f′ and Σ C²ᵀ f″."""

@@ -5,22 +5,14 @@ and the rows of the transposed bases in place, and returns the objective afterwa
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from commonsvd.kernels.jit import kernel
-from commonsvd.kernels.lanes import Pointer
+from commonsvd.kernels.lanes import Pointer, rotate
 from commonsvd.kernels.simd import fma, shift, splat, total, vectors
 
 _NOISE = 1e-29  # a few roundings, squared
-
-
-@kernel(forceinline=True)
-def _turn(x: Pointer, y: Pointer, count: int, c: Any, s: Any) -> None:
-    for k in range(count):
-        a, b = x[k], y[k]
-        x[k], y[k] = fma(c, a, s * b), fma(c, b, -s * a)
 
 
 @kernel
@@ -52,7 +44,7 @@ def _quartic_side(X: Pointer, step: int, runs: int, pitch: int, length: int, bas
                 c, s = math.cos(angle), math.sin(angle)
                 _turn_rows(basis, p, q, c, s)
                 for run in range(runs):
-                    _turn(shift(x, run * pitch), shift(y, run * pitch), length, splat(X, c), splat(X, s))
+                    rotate(shift(x, run * pitch), shift(y, run * pitch), length, splat(X, c), splat(X, s))
 
 
 @kernel
@@ -99,10 +91,10 @@ def symmetric_sweep(stack: np.ndarray, left: np.ndarray, right: np.ndarray, boos
                 continue
             _turn_rows(left, p, q, math.cos(angle), math.sin(angle))
             c, s = splat(X, math.cos(angle)), splat(X, math.sin(angle))
-            _turn(shift(X, p * row), shift(X, q * row), p * length, c, s)
+            rotate(shift(X, p * row), shift(X, q * row), p * length, c, s)
             for i in range(p + 1, n):
                 if i != q:
-                    _turn(shift(X, i * row + p * length), shift(X, max(i, q) * row + min(i, q) * length), length, c, s)
+                    rotate(shift(X, i * row + p * length), shift(X, max(i, q) * row + min(i, q) * length), length, c, s)
             for k in range(length):
                 top, side, under, bottom = (
                     c * a[k] + s * b[k],
@@ -136,12 +128,12 @@ def two_sided_sweep(stack: np.ndarray, left: np.ndarray, right: np.ndarray, boos
                 _turn_rows(right, p, q, cosine, sine)
                 for i in range(n):
                     x, y = shift(X, i * row + p * length), shift(X, i * row + q * length)
-                    _turn(x, y, length, splat(X, cosine), splat(X, sine))
+                    rotate(x, y, length, splat(X, cosine), splat(X, sine))
             else:
                 both = apart = _squared_phase(a, a, c, c, length, 0.0)
             cosine, sine = math.cos(boost / 4 * (both + apart)), math.sin(boost / 4 * (both + apart))
             _turn_rows(left, p, q, cosine, sine)
-            _turn(shift(X, p * row), shift(X, q * row), row, splat(X, cosine), splat(X, sine))
+            rotate(shift(X, p * row), shift(X, q * row), row, splat(X, cosine), splat(X, sine))
     value = _energy(shift(X, m * row), (n - m) * row)
     for i in range(m):
         value += _energy(shift(X, i * row), i * length)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_NEAR_TIE = 0.99
+NEAR_TIE = 0.99
 
 
 def stable_signs(vectors: np.ndarray) -> np.ndarray:
@@ -11,6 +11,6 @@ def stable_signs(vectors: np.ndarray) -> np.ndarray:
     The leading entry is the first within 1% of the largest, so that rounding cannot choose between equal entries.
     """
     size = np.abs(vectors)
-    first = np.argmax(size >= _NEAR_TIE * size.max(axis=-2, keepdims=True), axis=-2, keepdims=True)
+    first = np.argmax(size >= NEAR_TIE * size.max(axis=-2, keepdims=True), axis=-2, keepdims=True)
     leading = np.take_along_axis(vectors, first, axis=-2)
     return np.conj(np.sign(np.where(leading == 0, 1, leading)))

@@ -9,7 +9,7 @@ from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
 from commonsvd.kernels.factors import fits_jacobi
 from commonsvd.linalg.dense import epsilon, safe_svd, with_signs
 from commonsvd.linalg.result import SVD
-from commonsvd.linalg.signs import _NEAR_TIE as NEAR_TIE
+from commonsvd.linalg.signs import NEAR_TIE as NEAR_TIE
 
 _BATCHED_SIDE = 32  # CUDA's solver takes larger matrices one by one, which is slower than the host
 _BATCH = 1 << 15  # and it fails on more than 65,535 at once

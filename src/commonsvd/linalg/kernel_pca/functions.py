@@ -133,7 +133,7 @@ def _gaussian(left: Any, right: Any, compiled: bool) -> Array:
     if is_tensor(exponents):
         return exponents.exp_()
     if compiled and exponents.flags.c_contiguous:
-        from commonsvd.kernels.exponential import decay
+        from commonsvd.kernels.elementary import decay
 
         decay(exponents)
         return exponents
