@@ -100,3 +100,13 @@ def test_complete_on_arrays_and_on_typos(cli):
     assert "line 2" in cli.error("complete", write("t.csv", [(1, 2), ("2o", 4), (3, ""), (4, 8)]))
     assert "line 2" in cli.error("complete", write("t.csv", [(1, 2), ("inf", 4), (3, ""), (4, 8)]))
     assert "would be lost" in cli.error("complete", "m.npy", "-o", "m.npy")
+
+
+def test_times_counters_and_grids_are_not_taken_for_ratings(cli):
+    rows = [(k, user, item, 10**9 + k, rating) for k, (user, item, rating) in enumerate(ROWS)]
+    report = cli.json("ratings", "fit", write("a.csv", rows, ("id", "who", "what", "timestamp", "how")), "-o", "m.npz")
+    assert report["columns"] == {"user": "who", "item": "what", "rating": "how"}
+    write("b.csv", [row[1:4] for row in rows], ("userId", "movieId", "timestamp"))
+    write("c.csv", [(user, 1, 2, 3, 4, 5) for user in USERS], ("user", *"ABCDE"))
+    for name in "b.csv", "c.csv":
+        assert "--columns" in cli.error("ratings", "fit", name, "-o", "m.npz")

@@ -76,3 +76,24 @@ def test_images_of_mixed_sizes_and_formats(cli, rng):
     assert cli.json("images", "index", "shots", "-o", "index.npz", "--add")["added"] == 1
     Path("shots/1.jpg").unlink()
     assert "1.jpg is not there" in cli.error("images", "cluster", "index.npz", "-n", 2, "--plot", "groups.png")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id,text\ndoc-1,\ndoc-2,\n"),
+        ("a.csv", "id,year\nreport-2020-a,1\nreport-2020-b,2\n"),
+        ("a.csv", "when\n2020-01-01 10:00\n2020-01-02 11:00\n"),
+        ("a.jsonl", '{"id": "doc1"}\n{"id": "doc2"}\n'),
+        ("a.jsonl", '{"id": "doc1", "text": null}\n{"id": "doc2", "text": ""}\n'),
+    ],
+)
+def test_a_table_without_texts_is_refused(cli, name, content):
+    Path(name).write_text(content)
+    line = cli.error("text", "index", name, "-o", "index.npz")
+    assert name in line and "--column" in line
+
+
+def test_a_negative_seed_is_refused(cli, notes):
+    cli.json("text", "index", "notes", "-o", "index.npz")
+    assert "at least 0" in cli.error("text", "cluster", "index.npz", "-n", 2, "--seed", -1)

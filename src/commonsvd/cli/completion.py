@@ -23,9 +23,10 @@ def complete(
     max_iter: Annotated[int, Option(help="The most iterations.")] = 500,
     seed: Seed = 0,
 ) -> Report:
-    """Fill the gaps of a table. Known cells, text and the columns left out by --columns stay as they are.
+    """Fill the gaps of a table from a low-rank model.
 
-    Held-out errors are in standard deviations of the columns, and rank 0 stands for the column means.
+    Known cells, text and the columns left out by --columns stay as they are. Held-out errors are in standard
+    deviations of the columns, and rank 0 stands for the column means.
     """
     from commonsvd.applications.completion.table import complete as fill
     from commonsvd.io.gapped import read_gapped

@@ -66,13 +66,14 @@ def search(
 ) -> Report:
     """List the images most like one image. --plot draws them."""
     import commonsvd as cs
-    from commonsvd.io.corpora import read_preview
     from commonsvd.io.figures import write_figure
     from commonsvd.io.images import read_image
     from commonsvd.io.models import load_as
 
     hits = load_as(index, cs.ImageSearch).search(read_image(query), top)
     if plot:
+        from commonsvd.io.corpora import read_preview
+
         shown = hits[: _ROW * _ROWS]
         images = [read_image(query, colour=True), *(read_preview(hit.name) for hit in shown)]
         labels = [f"{query}\nquery", *(f"{hit.name}\n{hit.score:.3f}" for hit in shown)]

@@ -113,25 +113,25 @@ def recommend(
     """List the items that a user is most likely to want, without those already rated."""
     from commonsvd.applications.completion.observations import id_key
     from commonsvd.errors import AccuracyWarning
-    from commonsvd.io.ratings import read_ratings, read_titles
-    from commonsvd.io.writing import write_table
 
     fitted = _load(model)
+    if fold_in or titles or output:  # these import pandas, which takes longer than all the rest
+        from commonsvd.io.ratings import read_ratings, read_titles
+        from commonsvd.io.writing import write_table
     if fold_in:
         fitted.fold_in(*read_ratings(fold_in, **reading)[:2])
     with warnings.catch_warnings(action="ignore", category=AccuracyWarning):  # the report says it
-        items = fitted.recommend(user, top)
-    predicted = fitted.predict_table([(user, item) for item in items])
-    table = predicted[["prediction", "std"]].copy()
+        items, predicted, std = fitted.recommend(user, top, return_ratings=True)
+    table = {"item": items}
     if titles:
         names = read_titles(titles, fitted.knows_item, **reading)
-        table.insert(0, "title", [names.get(id_key(item), "") for item in items])
-    table.insert(0, "item", items)
+        table["title"] = [names.get(id_key(item), "") for item in items]
+    table |= {"prediction": predicted.tolist(), "std": std.tolist()}
     if output:
         write_table(output, table)
     return {
         "user": user,
         "ranked_by": "taste" if fitted.knows_user(user) else "popularity, because the user is unseen",
         "output": output,
-        "items": table.to_dict("records"),
+        "items": [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],
     }

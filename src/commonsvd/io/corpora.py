@@ -19,6 +19,7 @@ _TEXTS = (".txt", ".text", ".md", ".markdown", ".rst", ".org", ".tex", ".eml", "
 _GRIDS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
 _TABLES = (*_GRIDS, ".parquet", ".jsonl", ".ndjson")
 _TEXT_COLUMNS = ("text", "body", "content", "contents", "abstract", "document")
+_WORDS = r"[A-Za-z][^ ]* +[^ ]*[A-Za-z]|[^\x00-\x7f]"
 _PREVIEW = 320  # pixels
 _NAME_COLUMNS = ("name", "id", "_id", "title")
 
@@ -75,6 +76,8 @@ def _read_rows(path: Path, column: str | None, names: str | None, options: dict[
     chosen = _named(frame, column, path) if column else [_text_column(frame, known, path)]
     if options.get("header") is None and ending(path) in _GRIDS and len(chosen[0].split()) > 3:
         raise InputError(f"{path}: {chosen[0]!r:.60} may be a name or a document: pass --header or --no-header")
+    if len(frame) and not any((frame[name] != "").any() for name in chosen):
+        raise InputError(f"{path}: the column {chosen[0]!r} is empty: fill it, or choose another with --column")
     usual = [known[name] for name in _NAME_COLUMNS if name in known][:1]
     labels = _named(frame, names, path) if names else usual
     corpus.texts += map("\n".join, zip(*(frame[name].tolist() for name in chosen), strict=True))
@@ -95,8 +98,13 @@ def _text_column(frame: Any, known: dict[str, Any], path: Path) -> Any:
         return usual[0]
     sizes = {name: frame[name].str.len().sum() for name in frame.columns}
     longest, *others = sorted(sizes, key=sizes.__getitem__, reverse=True)
-    if others and sizes[longest] < 3 * sizes[others[0]]:
-        raise InputError(f"{path} has the columns {', '.join(frame.columns)}: choose the text with --column")
+    # Where the texts are absent, the longest column is one of ids or dates, which hold no run of words.
+    worded = frame[longest].head(1000).str.contains(_WORDS).sum() > 0.2 * (frame[longest].head(1000) != "").sum()
+    if not worded or (others and sizes[longest] < 3 * sizes[others[0]]):
+        filled = ", ".join(name for name in frame.columns if sizes[name])
+        raise InputError(
+            f"{path} has no clear column of texts (filled: {filled}): fill one, or choose it with --column"
+        )
     return longest
 
 

@@ -18,10 +18,12 @@ _USUAL_NAMES = {
     "rating": r"(user|book|movie|star)?(rating|score|star|grade)s?",
     "title": r"(item|movie|film|product|book)?(title|name)",
 }
+_TIMES = r"\w*(timestamp|date)|time|ts|when"
+_COUNTERS = ("id", "index", "row", "ratingid", "reviewid")
 
 
 def _choose(frame: DataFrame, roles: tuple[str, ...], path: FilePath, by_position: bool) -> DataFrame:
-    """A column for each role: the one with a usual name for it, or else the first that has no other role."""
+    """A column for each role: the one with its usual name, or else the first that is no time and no counter."""
     if frame.shape[1] < len(roles) or (by_position and frame.shape[1] > len(roles)):
         raise InputError(
             f"{path} gives {frame.shape[1]} column(s), {listing(list(frame.columns))[:200]}, for {len(roles)} roles: "
@@ -31,8 +33,17 @@ def _choose(frame: DataFrame, roles: tuple[str, ...], path: FilePath, by_positio
         frame = frame.iloc[:, 1:]  # the row numbers that pandas and R write
     plain = {} if by_position else {name: re.sub(r"[\W_]", "", name.lower()) for name in frame.columns}
     named = {role: [name for name in plain if re.fullmatch(_USUAL_NAMES[role], plain[name])] for role in roles}
-    others = (name for name in frame.columns if not any(name in names[:1] for names in named.values()))
-    chosen = frame[[names[0] if names else next(others) for names in named.values()]]
+    others = [name for name in frame.columns if not any(name in names[:1] for names in named.values())]
+    others = [name for name in others if not re.fullmatch(_TIMES, plain.get(name, ""))]
+    spare = len(others) - sum(not names for names in named.values())
+    if spare > 0 and "rating" in roles and plain.get(others[0]) in _COUNTERS and frame[others[0]].is_unique:
+        others.pop(0)
+    if spare < 0 or (spare > 2 and not named.get("rating", True)):
+        raise InputError(
+            f"{path} has the columns {listing(list(frame.columns))[:200]}, and their roles are unclear: name the "
+            f"{' and the '.join(roles)} with --columns (a grid of ratings is for commonsvd complete)"
+        )
+    chosen = frame[[names[0] if names else others.pop(0) for names in named.values()]]
     for role, name in zip(roles, chosen.columns, strict=True):
         if role in ("user", "item") and (empty := np.flatnonzero(chosen[name] == "")).size:
             raise InputError(

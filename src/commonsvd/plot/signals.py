@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.engine.checks import check_positive
 from commonsvd.errors import InputError
 from commonsvd.plot.canvas import canvas
@@ -43,8 +44,6 @@ def lags(
     >>> import commonsvd as cs
     >>> figure = lags(cs.LagAnalysis(100).fit(np.sin(np.arange(2000))), markers={"motor": 16})
     """
-    from sklearn.utils.validation import check_is_fitted
-
     check_is_fitted(analysis)
     lag = analysis.strongest_lag_ if lag is None else lag
     density = analysis.density(lag)

@@ -3,19 +3,18 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from commonsvd.applications.codec import coding
 from commonsvd.applications.codec.model import MOST_CLASSES, CodecModel
 from commonsvd.applications.codec.pictures import as_picture, as_pictures
+from commonsvd.applications.estimator import Estimator, check_is_fitted
 from commonsvd.engine.checks import check_choice, check_count, check_positive
 from commonsvd.errors import InputError
 
 DEFAULT_STEP = 20.0
 
 
-class BlockCodec(BaseEstimator):
+class BlockCodec(Estimator):
     """A lossy image codec that learns several bases for 8×8 blocks, and picks one for each block.
 
     One model serves every quantiser step, for grey and colour images of 8 or 16 bits.
@@ -94,7 +93,7 @@ class BlockCodec(BaseEstimator):
         return self._model().bases.astype(np.float32).reshape(-1, 64, 8, 8)
 
     def _model(self) -> CodecModel:
-        check_is_fitted(self, "model_")
+        check_is_fitted(self)
         if not isinstance(self.model_, CodecModel):
             raise InputError("this BlockCodec holds no model, so its file is damaged: restore it or fit again")
         return self.model_

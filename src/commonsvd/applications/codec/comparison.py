@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, features
 from scipy.interpolate import PchipInterpolator
-from sklearn.utils.validation import check_is_fitted
 
 from commonsvd.applications.codec.block_codec import BlockCodec
 from commonsvd.applications.codec.pictures import Picture, as_pictures, psnr
+from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.engine.checks import as_array, check_choice, check_positive
 from commonsvd.engine.progress import progress
 from commonsvd.engine.threads import ordered_map

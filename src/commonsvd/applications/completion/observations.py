@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array
 
 from commonsvd.engine.checks import as_array, is_sparse
@@ -35,6 +34,8 @@ def id_key(value: Any) -> str:
 
 def _distinct(column: Any, side: int) -> tuple[np.ndarray, list[int | str]]:
     """Each row's place in the list of distinct ids, and that list."""
+    import pandas as pd
+
     try:
         codes, distinct = pd.factorize(column)
     except TypeError as error:
@@ -53,6 +54,8 @@ def _distinct(column: Any, side: int) -> tuple[np.ndarray, list[int | str]]:
 
 def id_columns(pairs: Any) -> tuple[Any, Any]:
     """The users and the items, each in its own dtype, so that no id is rounded to suit the other column."""
+    import pandas as pd
+
     if isinstance(pairs, np.ma.MaskedArray):
         pairs = np.where(np.ma.getmaskarray(pairs), np.array(None), pairs.data.astype(object))
     elif not isinstance(pairs, pd.DataFrame):
@@ -78,8 +81,11 @@ class Ids:
         return self._rows_of(*_distinct(column, self.side))
 
     def find_one(self, value: Any) -> int:
-        if np.ndim(value) or pd.isna(value):
-            raise InputError(f"{value!r} is not an id: pass one number or text")
+        if not isinstance(value, str | int):
+            import pandas as pd
+
+            if np.ndim(value) or pd.isna(value):
+                raise InputError(f"{value!r} is not an id: pass one number or text")
         try:
             return self.rows.get(id_key(_plain_id(to_numpy(value)[()] if hasattr(value, "shape") else value)), -1)
         except ValueError as error:

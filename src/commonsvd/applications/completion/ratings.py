@@ -3,24 +3,25 @@
 import math
 import warnings
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from commonsvd.applications.completion import factors, observations, textbook
 from commonsvd.applications.completion.gibbs import sample_factors
 from commonsvd.applications.completion.observations import Ids, check_ratings, id_columns, last_ratings
 from commonsvd.applications.completion.ranking import Ranking, fit_ranking
 from commonsvd.applications.completion.scaling import Scaling, find_scaling
+from commonsvd.applications.estimator import Estimator, check_is_fitted
 from commonsvd.engine.checks import check_choice, check_count
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.threads import single_blas
 from commonsvd.errors import AccuracyWarning, InputError
 from commonsvd.linalg.truncated import Stopping
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 METHODS = ("bayes", "svd", "gradient")
 _TEXTBOOK = {"svd": textbook.fill_and_truncate, "gradient": textbook.gradient_descent}
@@ -31,7 +32,7 @@ _TILT = 0.4  # for each standard deviation of the predicted rating
 _BYTES_PER_RATING = 80
 
 
-class MatrixCompletion(BaseEstimator):
+class MatrixCompletion(Estimator):
     """Predicts ratings and recommends items, from ratings with any ids and on any scale.
 
     The model keeps every user's ratings, because `recommend` needs them. So does a file that it is saved to.
@@ -148,8 +149,10 @@ class MatrixCompletion(BaseEstimator):
             warnings.warn(message, AccuracyWarning, stacklevel=2)
         return (self._mean(rows, columns), self._std(rows, columns)) if return_std else self._mean(rows, columns)
 
-    def predict_table(self, pairs: Any) -> pd.DataFrame:
+    def predict_table(self, pairs: Any) -> "pd.DataFrame":
         """A row for each of the (N, 2) `pairs`, with `prediction`, `std`, `unseen_user` and `unseen_item`."""
+        import pandas as pd
+
         rows, columns = self._find(pairs)
         table = {"prediction": self._mean(rows, columns), "std": self._std(rows, columns)}
         return pd.DataFrame({**table, "unseen_user": rows < 0, "unseen_item": columns < 0})
@@ -174,12 +177,13 @@ class MatrixCompletion(BaseEstimator):
         """Whether the model has ratings of this item."""
         return self._ids[1].find_one(item) >= 0
 
-    def recommend(self, user: Any, k: int = 10) -> list[Any]:
+    def recommend(self, user: Any, k: int = 10, *, return_ratings: bool = False) -> Any:
         """The ids of up to `k` items that the user has not rated, best first.
 
         Args:
             user: An id. An unseen user gets the most rated items, with a warning.
             k: The length of the list.
+            return_ratings: Also return the items' predicted ratings and their standard deviations.
         """
         k, row = check_count(k, "k"), self._ids[0].find_one(user)
         if row < 0:
@@ -187,7 +191,9 @@ class MatrixCompletion(BaseEstimator):
         scores = self._popularity if row < 0 else self._scores(row)
         least = np.partition(scores, -k)[-k] if k < len(scores) else -np.inf
         best = np.flatnonzero((scores >= least) & (scores > -np.inf))
-        return self.items_[best[np.argsort(-scores[best], kind="stable")[:k]]].tolist()
+        best = best[np.argsort(-scores[best], kind="stable")[:k]]
+        items, rows = self.items_[best].tolist(), np.full(len(best), row)
+        return (items, self._mean(rows, best), self._std(rows, best)) if return_ratings else items
 
     def _scores(self, row: int) -> np.ndarray:
         """How likely the user is to choose each item, tilted towards those that they would rate highly."""

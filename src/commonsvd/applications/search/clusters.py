@@ -1,7 +1,8 @@
 """Clusters of unit vectors, the same in whatever order the items come."""
 
+from typing import Any
+
 import numpy as np
-from scipy.sparse import csr_array
 
 from commonsvd.engine.checks import check_choice, check_count
 from commonsvd.engine.memory import require_memory
@@ -13,6 +14,8 @@ _WARD_ITEMS = 4000
 def cluster_vectors(vectors: np.ndarray, n: int, method: str, metric: str, random_state: int) -> np.ndarray:
     check_choice(method, "method", ("auto", "kmeans", "ward"))
     check_choice(metric, "metric", ("cosine", "spearman"))
+    if random_state is not None:
+        check_count(random_state, "random_state", least=0)
     rows = np.flatnonzero(vectors.any(axis=1))
     points = vectors[rows] if metric == "cosine" else _rank_rows(vectors[rows])
     # Sorting along a fixed direction makes the random choices independent of the items' order.
@@ -56,8 +59,10 @@ def _kmeans(points: np.ndarray, n: int, method: str, random_state: int) -> np.nd
         return np.unique(model.fit_predict(points), return_inverse=True)[1]
 
 
-def membership(labels: np.ndarray) -> csr_array:
+def membership(labels: np.ndarray) -> Any:
     """A sparse (clusters, items) matrix that averages over each cluster. Items labelled −1 are in none."""
+    from scipy.sparse import csr_array
+
     items = np.flatnonzero(labels >= 0)
     shares = (1 / np.bincount(labels[items])[labels[items]]).astype(np.float32)
     return csr_array((shares, (labels[items], items)), shape=(labels.max() + 1, len(labels)))

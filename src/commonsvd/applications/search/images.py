@@ -6,8 +6,8 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
+from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.applications.search.index import Index, check_names, unit_rows
 from commonsvd.applications.search.pixels import prepared, shifter, suitable_shape
 from commonsvd.basis.common import csvd

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
+from commonsvd.applications.estimator import Estimator, check_is_fitted
 from commonsvd.applications.search.clusters import cluster_vectors
 from commonsvd.engine.checks import check_count
 from commonsvd.engine.memory import require_memory
@@ -60,7 +59,7 @@ def check_names(names: Iterable[Any] | None, count: int) -> list[str] | None:
     return checked
 
 
-class Index(BaseEstimator):
+class Index(Estimator):
     """Items as unit vectors. A subclass says how items become vectors, and how queries score them."""
 
     vectors_: np.ndarray

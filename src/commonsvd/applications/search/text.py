@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
-from sklearn.utils.validation import check_is_fitted
 
+from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.applications.search.clusters import check_labels, membership
 from commonsvd.applications.search.documents import Documents, check_texts, snippet
 from commonsvd.applications.search.index import Index, best_first, check_names, contenders, unit_rows
