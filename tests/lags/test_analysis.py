@@ -152,3 +152,20 @@ def test_the_report_takes_the_place_of_an_axes(rng):
     figure.draw_without_rendering()
     assert left in figure.axes
     assert figure.subfigs[0].get_suptitle() == r"$\oops$: no clear periodicity"
+
+
+@pytest.mark.parametrize("length", [60, 100, 200])
+def test_short_coloured_noise_shows_no_line_but_a_short_wave_does(rng, length):
+    noises = lfilter([1], [1, 0.7], rng.normal(size=(40, length)))
+    assert sum(bool(cs.LagAnalysis().fit(noise).peaks_) for noise in noises) <= 1
+    wave = np.sin(np.arange(length)) + 0.2 * rng.normal(size=length)
+    assert cs.LagAnalysis(2 * np.pi).fit(wave).peaks_[0].frequency == pytest.approx(1, rel=0.02)
+
+
+@pytest.mark.parametrize("frequency", [0.3, 0.7, 1.2])
+def test_lines_slower_than_the_default_lags_are_found(rng, frequency):
+    wave, noise = np.sin(2 * np.pi * frequency * np.arange(40_000) / 1000), rng.normal(size=40_000)
+    for series, parity in (wave, "odd"), (wave + 3 * noise, "odd"), (noise * (1.2 + wave), "even"):
+        line = cs.LagAnalysis(1000).fit(series).peaks_[0]
+        assert (line.frequency, line.parity) == (pytest.approx(frequency, rel=0.015), parity)
+    assert cs.LagAnalysis().fit(noise.cumsum()).peaks_ == []

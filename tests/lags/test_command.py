@@ -44,4 +44,6 @@ def test_refusals(cli, signal):
     assert "at most 3999" in cli.error("lags", "x.npy", "--max-lag", 5000)
     assert "--mark" in cli.error("lags", "x.npy", "--mark", "fan")
     assert "half the sample rate" in cli.error("lags", "x.npy", "--mark", 37, "--plot", "x.png")
+    assert "--rate" in cli.error("lags", "x.npy", "--mark", 37)
+    assert "above zero" in cli.error("lags", "x.npy", "--max-frequency", -1)
     assert ".npz" in cli.error("lags", "x.npy", "-o", "out.png")

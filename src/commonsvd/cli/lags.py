@@ -34,9 +34,11 @@ def lags(
 ) -> Report:
     """Find what recurs in a signal: features over the lag, and spectral lines."""
     import commonsvd as cs
+    from commonsvd.engine.checks import check_positive
     from commonsvd.io.figures import write_figure
     from commonsvd.io.signals import read_signal
 
+    highest = float("inf") if max_frequency is None else check_positive(max_frequency, "--max-frequency")
     markers = dict(map(_parse_marker, mark or []))
     if output and output.suffix.lower() != ".npz":
         raise InputError(f"cannot save the analysis to {output}: end the name with .npz, or use --plot for a figure")
@@ -52,12 +54,14 @@ def lags(
         analysis.fit(*(one.values for one in signals))
     except InputError as error:
         raise InputError(f"{signal}: {error}") from error
+    if max(markers.values(), default=0) > analysis.sample_rate / 2:
+        raise InputError(f"a --mark is above half the sample rate ({analysis.sample_rate:g}): give --rate")
     if plot:
         title = " and ".join(one.name for one in signals)
         write_figure(plot, cs.plot.lags(analysis, markers=markers, lag=lag, max_frequency=max_frequency, title=title))
     if output:
         cs.save(analysis, output)
-    peaks = [peak for peak in analysis.peaks_ if max_frequency is None or peak.frequency <= max_frequency]
+    peaks = [peak for peak in analysis.peaks_ if peak.frequency <= highest]
     return {
         "series": [one.name for one in signals],
         "samples": len(signals[0].values),
@@ -96,6 +100,6 @@ def _beside_nearest(name: str, frequency: float, peaks: list[Any]) -> Report:
         "marker": name,
         "frequency": frequency,
         "nearest_line": nearest and nearest.frequency,
-        "off_by_percent": nearest and round(100 * (nearest.frequency / frequency - 1), 2),
+        "off_by_percent": nearest and round(100 * (nearest.frequency / frequency - 1), 2) + 0.0,
         "strength": nearest and nearest.strength,
     }

@@ -3,13 +3,13 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
+from commonsvd.applications.estimator import Estimator, check_is_fitted
 from commonsvd.applications.lags.bands import chance_bands, tabulate, variance_inflation
 from commonsvd.applications.lags.coefficients import MAX_DEGREE, check_lag, lagged_means
 from commonsvd.applications.lags.lines import Peak, Spectrum, even_share, find_lines, parity
 from commonsvd.applications.lags.ranks import RankFunctions, check_pair
+from commonsvd.applications.lags.slow_lines import with_slow_lines
 from commonsvd.basis.common import csvd
 from commonsvd.basis.eigenmatrices import eigenmatrices
 from commonsvd.engine.checks import check_count, check_positive
@@ -21,13 +21,14 @@ _LEAST_LAGS = 4
 _FEATURES = 8
 
 
-class LagAnalysis(BaseEstimator):
+class LagAnalysis(Estimator):
     """What a series keeps of its past, lag by lag, and the frequencies at which that recurs.
 
     Args:
         sample_rate: Samples a second, so that frequencies are in Hz.
         max_lag: The largest lag, in samples; it should span several periods. By default a fiftieth of the series,
-            kept between 2,000 and 20,000, and never more than a quarter of the series.
+            kept between 2,000 and 20,000, and never more than a quarter of the series; slower lines are then
+            sought in averages of the series' functions.
         degree: How many polynomials of the ranks. A series with few distinct values gets fewer.
         n_features: How many principal components over the lags to keep. By default eight, or all if there are fewer.
         level: The accepted chance that noise shows any line, or any significant lag.
@@ -94,7 +95,10 @@ class LagAnalysis(BaseEstimator):
 
         spectra = [Spectrum(one, length) for one in own]
         self.spectrum_ = np.sqrt(spectra[0].power * spectra[-1].power)
-        self.peaks_: list[Peak] = find_lines(spectra, float(self.sample_rate), self.level)
+        rate = float(self.sample_rate)
+        self.peaks_: list[Peak] = find_lines(spectra, rate, self.level)
+        if self.max_lag is None:
+            self.peaks_ = with_slow_lines(self.peaks_, functions, self.spectrum_, max_lag, rate, self.level)
         return self
 
     def _check_options(self, length: int) -> tuple[int, int]:

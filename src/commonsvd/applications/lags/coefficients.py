@@ -58,9 +58,12 @@ def check_lag(max_lag: Any, length: int, degree: int, least: int = 0) -> int:
     return max_lag
 
 
-def lagged_means(first: RankFunctions, second: RankFunctions, max_lag: int) -> np.ndarray:
-    """The mean of first_i[t] · second_j[t + lag], with shape (max_lag + 1, i, j)."""
-    length = len(first.ranks)
+def lagged_means(first: Any, second: Any, max_lag: int) -> np.ndarray:
+    """The mean of first_i[t] · second_j[t + lag], with shape (max_lag + 1, i, j).
+
+    Each has a length, and gives its functions' values `between` two times.
+    """
+    length = len(first)
     few = max_lag <= _FEW_LAGS
     block = _block_length(max_lag)
     blocks = math.ceil(length / block)

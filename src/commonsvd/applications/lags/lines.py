@@ -14,6 +14,8 @@ _LEAST_RISE = 2.5  # a single echo ripples the spectrum by less
 _SAMPLES_A_DEGREE = 500  # with fewer, the best combination of many functions is mostly noise
 _FAINT = 0.01  # of the strongest line; the window's own side lobes reach 0.002
 _CHANCE = 10  # over the length: a share of the variance that some frequency of any noise holds
+_SHOULDER = np.arange(6, 11)  # frequencies from a peak, at which the window has let a true line fall away
+_SHARP = 70  # over the root of the length: how far a line must stand above its shoulders
 _DAMPING = 0.98  # for each degree: a clean wave's harmonics are all as strong as it is, but need higher degrees
 
 
@@ -50,10 +52,11 @@ def _window(max_lag: int) -> np.ndarray:
 class Spectrum:
     """At each frequency, the largest power of any unit combination of a series' functions.
 
-    `power` runs from zero to half the sample rate, and is scaled so that a line's height is its strength.
+    `power` runs from zero to half the sample rate, and is scaled so that a line's height is its strength. Each of the
+    `length` values may be the mean of a `run` of samples.
     """
 
-    def __init__(self, coefficients: np.ndarray, length: int) -> None:
+    def __init__(self, coefficients: np.ndarray, length: int, run: int = 1) -> None:
         max_lag, degree = len(coefficients) - 1, min(coefficients.shape[1], max(2, length // _SAMPLES_A_DEGREE))
         window = _window(max_lag) * (1 - np.arange(max_lag + 1) / length)
         damping = _DAMPING ** np.arange(degree)
@@ -64,7 +67,7 @@ class Spectrum:
         parts = np.array_split(self.matrices, len(self.matrices) // 1024 + 1)
         largest = np.concatenate(parallel_map(np.linalg.eigvalsh, parts))[:, -1] / self.response[0]
         self.power = np.maximum(largest, 1e-12 * largest.max())
-        self.length = length
+        self.length, self.least = length, min(_CHANCE / (length * run), _FAINT)
         self.freedom = length / np.sum(_window(max_lag) ** 2)  # of the chi-squared law of one function's power
 
     def lines(self, level: float) -> dict[int, tuple[float, float]]:
@@ -73,19 +76,30 @@ class Spectrum:
         overlap = 1 + self.response[2 * np.arange(last + 1) % (2 * last)] / self.response[0]  # with the mirror image
         freedom = self.freedom / overlap
         rise = np.maximum(_LEAST_RISE, chdtri(freedom, level / last) / freedom)
+        rise[self.power < _FAINT * self.power.max()] *= 2  # under a drift, a few brief stretches hold the faint power
         mirrored = np.concatenate([self.power, self.power[-2::-1]])  # a line may sit at half the sample rate
         near = sliding_window_view(np.pad(mirrored, _POINTS, mode="edge"), 2 * _POINTS + 1)[: last + 1]
         tops = np.flatnonzero((near.argmax(axis=1) == _POINTS) & (self.power > rise * self.power.min()))
         found: dict[int, tuple[float, float]] = {}
         strongest = 0.0
         for index in tops[np.argsort(-self.power[tops], kind="stable")].tolist():
-            if self.power[index] < max(_FAINT * strongest, min(_CHANCE / self.length, _FAINT)):
+            if self.power[index] < max(_FAINT * strongest, self.least):
                 break
-            if index >= _POINTS and (background := _background(mirrored, index, rise[index])) is not None:
+            background = _background(mirrored, index, rise[index]) if index >= _POINTS else None
+            if background is not None and self._is_sharp(index, _SHARP * overlap[index] / self.length**0.5):
                 offset, height = _vertex(mirrored[index - 1 : index + 2])
                 found[index] = index + offset, (height - background) / overlap[index]
                 strongest = max(strongest, found[index][1])
         return found
+
+    def _is_sharp(self, index: int, rise: float) -> bool:
+        """In a short series a broad resonance stands above the distant background too, but not above its shoulders."""
+        if rise <= 1:
+            return True
+        last, function = len(self.power) - 1, np.linalg.eigh(self.matrices[index])[1][:, -1]
+        sides = last - abs(last - abs(index + np.array([-_SHOULDER, _SHOULDER])))  # mirrored at both ends
+        shoulder = (self.matrices[sides] @ function @ function).mean(axis=1).max()
+        return function @ self.matrices[index] @ function > rise * shoulder
 
     def even_share(self, index: int) -> float:
         return float(even_share(np.linalg.eigh(self.matrices[index])[1])[-1])

@@ -83,6 +83,9 @@ class RankFunctions:
     def of(cls, series: np.ndarray, degree: int) -> "RankFunctions":
         return cls(_centred_ranks(series), degree)
 
+    def __len__(self) -> int:
+        return len(self.ranks)
+
     def at(self, ranks: np.ndarray) -> np.ndarray:
         """Shape (degree, len(ranks))."""
         values = _legendre(ranks / len(self.ranks), self.degree)
