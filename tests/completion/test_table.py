@@ -121,3 +121,13 @@ def test_bad_input_is_refused(given, options, message):
 def test_stopping_early_is_reported():
     with pytest.warns(cs.ConvergenceWarning, match="raise max_iter"):
         cs.complete(M, 3, max_iter=3)
+
+
+@pytest.mark.parametrize("given", [False, True])
+@pytest.mark.parametrize(("side", "rank", "share"), [(30, 10, 0.2), (20, 6, 0.25)])
+def test_an_exact_table_with_few_cells_for_each_parameter_is_recovered(rng, side, rank, share, given):
+    true = rng.normal(size=(side, rank)) @ rng.normal(size=(rank, side))
+    gapped = np.where(rng.random(true.shape) < share, np.nan, true)
+    filled, report = cs.complete(gapped, rank if given else None, return_report=True)
+    assert report.rank == rank
+    np.testing.assert_allclose(filled, true, atol=0.01)

@@ -13,7 +13,7 @@ _FOLDS, _ENOUGH_HIDDEN = 10, 400
 _TRIAL_ROWS, _TRIAL_SLACK = 10_000, 4
 _GAIN = 0.995  # a larger rank must lower the error by this factor
 _EXACT = 1e-4
-_TINY = 60  # known cells
+_TINY, _SMALL = 60, 5000  # known cells
 
 
 def choose_and_fit(
@@ -23,19 +23,40 @@ def choose_and_fit(
     rank = rank and min(rank, table.shape[1])  # constant columns have been left out
     errors = _held_out_errors(table, rank, _TRIAL_SLACK * tol, max_iter, rng)
     exact = _exact_fit(table, range(1, min(table.shape)) if rank is None else [rank], tol)
-    return exact or fit_table(table, _best_rank(errors) if rank is None else rank, tol, max_iter), errors
+    best = _best_rank(errors) if rank is None else rank
+    if not exact and errors[best] > _EXACT:
+        exact = _barely_determined_fit(table, best, rank, tol, max_iter)
+    return exact or fit_table(table, best, tol, max_iter), errors
+
+
+def _parameters(table: np.ndarray, rank: int) -> int:
+    return rank * (sum(table.shape) - rank - 1) + table.shape[1]
 
 
 def _exact_fit(table: np.ndarray, ranks: Iterable[int], tol: float) -> Fit | None:
     """A tiny table has no cells to spare. A rank that fits all with fewer parameters than cells is better evidence."""
     known = np.count_nonzero(~np.isnan(table))
     for rank in ranks:
-        if not rank * (sum(table.shape) - rank - 1) + table.shape[1] < known <= _TINY:
+        if not _parameters(table, rank) < known <= _TINY:
             break
         fit = fit_table(table, rank, tol, 100, cooling=0.3)
         if fit.converged and np.nanmax(np.abs(fit.values - table)) < _EXACT:
             return fit
     return None
+
+
+def _barely_determined_fit(table: np.ndarray, best: int, rank: int | None, tol: float, max_iter: int) -> Fit | None:
+    """With few cells for each parameter, the weaker factors of an exact table pass for noise. So force that down."""
+    known = np.count_nonzero(~np.isnan(table))
+    narrow = max(table.shape) > 4 * min(table.shape)  # the short side's factors are then well determined
+    if narrow or not best or not _TINY < known <= min(_SMALL, 2.2 * _parameters(table, best)):
+        return None
+    most = rank or max(k for k in range(min(table.shape)) if k == 0 or _parameters(table, k) < 0.95 * known)
+    fit = fit_table(table, most, tol / 10, min(max_iter, 200), cooling=0.8)
+    if np.nanmax(np.abs(fit.values - table)) > _EXACT:
+        return None
+    found = rank or int(np.linalg.matrix_rank(fit.values - fit.values.mean(axis=0), rtol=10 * _EXACT))
+    return fit._replace(rank=found, converged=True) if _parameters(table, found) < 0.85 * known else None
 
 
 def _best_rank(errors: dict[int, float]) -> int:
