@@ -1,5 +1,7 @@
 import dataclasses
 import struct
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -77,11 +79,28 @@ def test_absurd_headers_are_refused(codec, grey, change, message):
         codec.decode(container.pack(dataclasses.replace(header, **change), tiles, codec.model_.fingerprint))
 
 
-def test_an_image_too_large_for_the_free_memory_is_refused(codec, monkeypatch):
-    monkeypatch.setattr("commonsvd.engine.memory.available_memory", lambda: 10**8)
-    header = container.Header((20_000, 20_000), np.dtype("u2"), 0, 9, 1.0)
-    with pytest.raises(cs.InputError, match=r"would need 800\.0 MB"):
-        codec.decode(container.pack(header, [container.Tile(0, b"")] * 400, codec.model_.fingerprint))
+CAPPED = """
+import resource, sys, psutil
+import commonsvd as cs
+from commonsvd.cli.app import main
+cs.BlockCodec
+limit = psutil.Process().memory_info().vms + 500_000_000
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+main()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on the address space")
+@pytest.mark.parametrize(("side", "size"), [(20_000, "800.0 MB"), (2**31, "9.2 EB")])
+def test_an_image_too_large_is_refused_under_a_real_memory_cap(tmp_path, side, size):
+    model, header = FIXTURES / "BlockCodec.npz", container.Header((side, side), np.dtype("u2"), 0, 9, 1.0)
+    coded = container.pack(header, [container.Tile(0, b"")] * 400, cs.load(model).model_.fingerprint)
+    (tmp_path / "huge.bcc").write_bytes(coded)
+    command = [sys.executable, "-c", CAPPED, "codec", "decode", model, "huge.bcc", "-o", "huge.npy"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1 and f"would need {size}" in line
+    assert not (tmp_path / "huge.npy").exists()
 
 
 def test_other_models_versions_and_types_are_named(codec, coded):
