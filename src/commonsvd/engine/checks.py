@@ -21,6 +21,10 @@ def is_dask(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
+def is_masked_array(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ()))
+
+
 def working_dtype(dtype: Any, name: str, *, allow_complex: bool = False) -> np.dtype:
     """The dtype to compute in: single precision stays, and integers become float64."""
     dtype = np.dtype(dtype)
@@ -40,7 +44,7 @@ def position(name: str, index: Any, start: int = 0) -> str:
 
 def as_numbers(data: Any, name: str, start: int = 0) -> np.ndarray:
     """A NumPy array from an array, a tensor, a data frame or nested lists. Nothing is copied needlessly."""
-    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+    if is_masked_array(data) and np.ma.is_masked(data):
         where = position(name, np.argwhere(data.mask)[0], start)
         raise InputError(f"{where} is masked: fill the gaps first, for example with commonsvd.complete")
     if isinstance(data, list | tuple) and _holds_special_arrays(data):

@@ -81,7 +81,7 @@ class _UsedOnce(list[np.ndarray]):
 def load_as(path: str | os.PathLike[str], kind: type[Model]) -> Model:
     """`load`, for a command that needs one kind of model."""
     if not isinstance(model := load(path), kind):
-        raise InputError(f"{path} holds a {type(model).__name__}, and this command needs a {kind.__name__}")
+        raise InputError(f"{path} holds a model of the class {type(model).__name__}, and this needs {kind.__name__}")
     return model
 
 

@@ -1,1 +1,0 @@
-CLASSES = {"BlockCodec": "applications.codec.block_codec", "CodecModel": "applications.codec.model"}

@@ -1,1 +1,0 @@
-CLASSES = {"LagAnalysis": "applications.lags.analysis", "Peak": "applications.lags.lines"}

@@ -1,1 +1,0 @@
-CLASSES = {"BasisMixture": "estimators.mixture", "RefinedBasis": "basis.refined"}
