@@ -16,6 +16,7 @@ from commonsvd.basis.scatter import Scatter
 from commonsvd.basis.solution import Solver
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Source
+from commonsvd.engine.threads import quiet_blas
 from commonsvd.errors import InputError
 
 
@@ -82,7 +83,8 @@ def fit_basis(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     scatter = accumulate(source, recipe, preparation)
     final, preparation = about_final_centre(scatter, preparation)
     second = (lambda: accumulate(source, recipe, preparation, break_ties=True)) if source.repeatable else None
-    basis = Solver(recipe, preparation, source.result([])).from_sums(final, second)
+    with quiet_blas(max(source.item_shape)):
+        basis = Solver(recipe, preparation, source.result([])).from_sums(final, second)
     return basis, None if recipe.second_pass else scatter
 
 

@@ -3,11 +3,12 @@
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import as_numbers, require_finite, working_dtype
+from commonsvd.engine.checks import as_numbers, raggedness, require_finite, working_dtype
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, namespace, numpy_dtype
@@ -58,14 +59,10 @@ class MatrixList:
     def __init__(self, items: Sequence[Any], name: str) -> None:
         self.items, self.name = items, name
         first = tuple(items[0].shape)
-        for k, item in enumerate(items):
-            if item.shape != first:
-                raise InputError(
-                    f"{name}[{k}] has shape {tuple(item.shape)} but {name}[0] has {first}: "
-                    "crop or pad them to one shape"
-                )
+        if len(set(map(attrgetter("shape"), items))) > 1:
+            raise InputError(raggedness(items, name))
         self.shape = (len(items), *first)
-        examples = {item.dtype: item for item in items}.values()
+        examples = dict(zip(map(attrgetter("dtype"), items), items, strict=True)).values()
         dtypes = (working_dtype(numpy_dtype(item), name, allow_complex=True) for item in examples)
         self.dtype = np.result_type(*dtypes)
 

@@ -55,7 +55,7 @@ def as_numbers(data: Any, name: str, start: int = 0) -> np.ndarray:
     try:
         array = to_numpy(data)
     except ValueError as error:
-        raise InputError(_raggedness(data, name)) from error
+        raise InputError(raggedness(data, name)) from error
     if array.dtype != object:
         return array
     if array.ndim == 0:
@@ -88,7 +88,7 @@ def is_reordered(names: list[Any], first: list[Any]) -> bool:
     return names != first and set(names) == set(first)
 
 
-def _raggedness(data: Any, name: str) -> str:
+def raggedness(data: Any, name: str) -> str:
     first = as_numbers(data[0], f"{name}[0]").shape
     for k, item in enumerate(data):
         if (shape := as_numbers(item, f"{name}[{k}]").shape) != first:

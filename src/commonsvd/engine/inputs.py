@@ -1,7 +1,7 @@
 """From whatever a caller passes to a source."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def as_source(data: Any, name: str = "A", ndim: int = 3, *, allow_complex: bool 
     if isinstance(data, Chunks | Iterator):
         return StreamSource(data, name, ndim, allow_complex)
     template = None
-    if isinstance(data, list | tuple) and len(data) and all(map(_is_array, data)):
+    if isinstance(data, list | tuple) and len(data) and _holds_arrays(data):
         template = data[0].new_empty(0) if is_tensor(data[0]) else None
         data = MatrixList(data, name)
     elif not _is_sliceable(data):
@@ -42,8 +42,9 @@ def as_source(data: Any, name: str = "A", ndim: int = 3, *, allow_complex: bool 
     return source
 
 
-def _is_array(value: Any) -> bool:
-    return (isinstance(value, np.ndarray) and value.dtype != object) or is_tensor(value)
+def _holds_arrays(items: Sequence[Any]) -> bool:
+    examples = dict(zip(map(type, items), items, strict=True)).values()  # one of each type: the list may be long
+    return all((isinstance(item, np.ndarray) and item.dtype != object) or is_tensor(item) for item in examples)
 
 
 def _is_sliceable(data: Any) -> bool:

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -87,6 +87,11 @@ def single_blas() -> Iterator[None]:
             while cap.holders == 0 and cap.restore:
                 library, count = cap.restore.pop()
                 library.set_num_threads(count)
+
+
+def quiet_blas(side: int) -> AbstractContextManager[None]:
+    """For work on matrices of this side. Small ones wake BLAS's threads for no gain, and tiny ones never wake them."""
+    return single_blas() if 16 < side < 200 else nullcontext()
 
 
 @contextmanager

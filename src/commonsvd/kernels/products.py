@@ -7,7 +7,7 @@ import numpy as np
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
 
 # The longest sides for which each kernel's working set stays in the cache. BLAS takes over from there.
-_LANE_SIDE, _ROW_SUM_SIDE, _ROW_PRODUCT_SIDE = 28, 200, 128
+_LANE_SIDE, _ROW_SUM_SIDE, _ROW_PRODUCT_SIDE = 64, 200, 128
 _CACHE_BYTES = 256 << 10
 
 
