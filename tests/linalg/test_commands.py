@@ -93,3 +93,17 @@ def test_files_of_the_first_format():
     near, far = np.exp(-0.5), np.exp(-4.5)
     assert_allclose(model.eigenvalues_, [(1 + near) * (1 - far), (1 - near) * (1 + far)])
     assert_allclose(model.inverse_transform(model.transform(rows)), rows, atol=1e-9)
+
+
+def test_messages_name_what_the_command_takes(cli, table):
+    assert "give auto, a count (5) or a share" in cli.error("svd", "t.csv", "-k", "2,2")
+    assert "--components is 'auto': give a count (5) or a share" in cli.error("pca", "t.csv", "-k", "auto")
+    assert "give --target numbers" in cli.error("lstsq", "t.csv", "--target", "absent")
+    np.save("complex.npy", table * 1j)
+    assert "complex.npy" in cli.error("pca", "complex.npy")
+
+
+def test_lstsq_refuses_files_whose_rows_are_in_different_orders(cli):
+    Path("A.csv").write_text("id,a\nfirst,1\nsecond,2\nthird,4\n")
+    Path("b.csv").write_text("id,b\nthird,8\nsecond,4\nfirst,2\n")
+    assert "in another order" in cli.error("lstsq", "A.csv", "b.csv")

@@ -73,6 +73,7 @@ def test_an_indefinite_kernel_gives_its_positive_part(X, count):
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "cosine"])
+@pytest.mark.filterwarnings("ignore:the kernel tells no two rows apart")
 def test_constant_rows(kernel):
     assert not cs.KernelPCA(2, kernel).fit_transform(np.full((20, 3), 0.1)).any()
 
@@ -161,3 +162,8 @@ def test_refusals(X, tmp_path):
             model.fit(rows)
     with pytest.raises(cs.InputError, match="your own function"):
         cs.save(cs.KernelPCA(2, rbf_kernel).fit(X[:9]), tmp_path / "m.npz")
+
+
+def test_rows_that_the_kernel_cannot_tell_apart_are_reported(X):
+    with pytest.warns(cs.AccuracyWarning, match="no two rows apart"):
+        assert not cs.KernelPCA(2).fit_transform(X[:50] * 1e-10).any()

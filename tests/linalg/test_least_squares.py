@@ -2,9 +2,11 @@ import re
 
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator
 
 import commonsvd as cs
 from commonsvd.linalg import least_squares
@@ -95,6 +97,34 @@ def test_refusals(X):
         (X, X[:, 0] * np.nan, r"b\[0\] is NaN"),
         ([[1, 2], [3, np.inf]], [1, 2], r"A\[1, 1\] is infinity"),
         ([X, X], X, "stack"),
+        (pd.DataFrame(X), pd.Series(X[:, 0]).sort_values(), "in another order"),
     ]:
         with pytest.raises(cs.InputError, match=message):
             cs.lstsq(A, b)
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e16])
+def test_iterated_problem_does_not_depend_on_the_units_of_a_column(rng, monkeypatch, unit):
+    monkeypatch.setattr(least_squares, "_DIRECT_WORK", 0)
+    A, b = sparse.random_array((400, 60), density=0.1, rng=0).toarray(), rng.normal(size=400)
+    A[:, -1], units = 0, np.r_[unit, np.ones(59)]
+    assert_allclose(cs.lstsq(sparse.csr_array(A * units), b).x * units, np.linalg.lstsq(A, b)[0], atol=1e-10)
+
+
+def test_iterated_problem_with_dependent_columns_of_unlike_sizes(rng, monkeypatch):
+    A, b = sparse.random_array((400, 60), density=0.1, rng=0).toarray(), rng.normal(size=400)
+    A[:, 0] = 1e4 * A[:, 1]
+    shortest = cs.lstsq(A, b)
+    monkeypatch.setattr(least_squares, "_DIRECT_WORK", 0)
+    assert_allclose(cs.lstsq(sparse.csr_array(A), b).x, shortest.x, atol=1e-8)
+    A[:, 2] *= 1e-20
+    with pytest.warns(cs.AccuracyWarning, match="may not be the shortest"):
+        assert_allclose(cs.lstsq(sparse.csr_array(A), b).residual, shortest.residual)
+
+
+@pytest.mark.parametrize("form", [lambda A: A, lambda A: A.astype(np.float32), aslinearoperator])
+@pytest.mark.parametrize("phase", [1, 1 + 2j])
+def test_large_sparse_problem_of_any_dtype(rng, form, phase):
+    A = sparse.eye_array(30_000) * 4 + sparse.eye_array(30_000, k=1) - sparse.eye_array(30_000, k=-7)
+    x = rng.normal(size=30_000) * phase
+    assert_allclose(cs.lstsq(form(A), A @ x).x, x, atol=1e-10)

@@ -169,3 +169,12 @@ def test_faces(data):
     assert model.rank_ == 399
     assert_allclose(model.components_ @ model.components_.T, np.eye(400), atol=1e-11)
     assert_allclose(model.inverse_transform(model.transform(faces[:9])), faces[:9], atol=1e-8)
+
+
+def test_mistakes_are_named(X):
+    with pytest.raises(cs.InputError, match="whiten is 'no'"):
+        cs.PCA(whiten="no").fit(X)
+    with pytest.raises(cs.InputError, match="string names"):
+        cs.PCA().fit(pd.DataFrame(X, columns=[0, "b", "c"]))
+    with pytest.raises(ValueError, match="not fitted"):
+        cs.plot.scree(cs.PCA())

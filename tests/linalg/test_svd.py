@@ -175,3 +175,14 @@ def test_the_slower_driver_takes_over(monkeypatch):
 def test_refusals(A, options, message):
     with pytest.raises(cs.InputError, match=message):
         cs.svd(A, **options)
+
+
+@pytest.mark.parametrize("function", [cs.matrix_rank, cs.pinv, lambda A: cs.svd(A, "auto")])
+def test_a_value_beyond_the_dtype_does_not_give_rank_zero(function):
+    with pytest.raises(cs.InputError, match="scale the matrix down"):
+        function(np.full((3, 3), 1e308))
+
+
+def test_low_rank_of_ragged_rows():
+    with pytest.raises(cs.InputError, match=r"A\[1\] has shape"):
+        cs.low_rank([[1, 2], [3]], 0.5)

@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from commonsvd.linalg.dense import safe_svd
+
 Point: TypeAlias = tuple[np.ndarray, np.ndarray]  # U and V, in float64
 
 
@@ -18,7 +20,7 @@ def _pairs(side: int) -> tuple[np.ndarray, np.ndarray]:
 
 def nearest_orthogonal(matrix: np.ndarray) -> np.ndarray:
     """The polar factor."""
-    left, _, right = np.linalg.svd(matrix, full_matrices=False)
+    left, _, right = safe_svd(matrix)
     return left @ right
 
 

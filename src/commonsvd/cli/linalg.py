@@ -1,5 +1,6 @@
 """`commonsvd svd`, `pca`, `kpca` and `lstsq`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,7 +41,7 @@ def svd(
     from commonsvd.io.images import is_image
     from commonsvd.io.writing import write_arrays
 
-    wanted: Any = rank if rank == "auto" else parse_rank(rank)
+    wanted: Any = rank if rank in (None, "auto") else _how_many(rank, "--rank", "auto, a count (5)")
     redrawn = output if output and is_image(data) and is_image(output) else None
     if redrawn and wanted is None:
         raise InputError(f"{output} would only be a copy of the picture: choose its rank with --rank")
@@ -86,11 +87,9 @@ def pca(
     """Find principal components, and write the scores. An .npz, .mat or .h5 output also gets the axes."""
     from commonsvd.cli.components import draw_components, write_scores
     from commonsvd.linalg.pca import pca as find_components
-    from commonsvd.linalg.standardize import standardized
 
-    loaded = _open(data, output, reading)
-    rows = _rows(standardized(loaded.values, str(data)) if standardize else loaded.values, data, scheduler)
-    wanted: Any = min(_LISTED, *loaded.values.shape) if components is None else parse_rank(components, "--components")
+    loaded, rows = _samples(data, output, reading, standardize, scheduler)
+    wanted: Any = min(_LISTED, *loaded.values.shape) if components is None else _how_many(components, "--components")
     found = find_components(rows, wanted, tol=tol, random_state=seed)
     scores = found.scores(rows, whiten) if output or plot else None
     facts = {"components": found.axes, "explained_variance": found.variances, "mean": found.mean}
@@ -117,14 +116,14 @@ def pca(
 def kpca(
     data: Data,
     reading: Reading,
-    components: Annotated[int, Option("--components", "--rank", "-k", help="How many components.")] = 2,
+    components: Annotated[int, Option("--components", "--rank", "-k", min=1, help="How many components.")] = 2,
     kernel: Annotated[str, Option(help="rbf, linear, poly, sigmoid, cosine or precomputed.")] = "rbf",
     gamma: Annotated[float | None, Option(help="The kernel's factor. By default 1 / columns.")] = None,
     degree: Annotated[int, Option(help="Degree of the polynomial kernel.")] = 3,
     coef0: Annotated[float, Option(help="Constant of the polynomial and sigmoid kernels.")] = 1.0,
     standardize: Standardize = False,
     tol: Tolerance = 1e-4,
-    memory: Annotated[float, Option(help="Megabytes for kernel values and landmarks.")] = 800,
+    memory: Annotated[float, Option(min=1, help="Megabytes for kernel values and landmarks.")] = 800,
     output: OptionalOutput = None,
     plot: Plot = None,
     seed: Seed = 0,
@@ -134,10 +133,8 @@ def kpca(
     """Find kernel principal components, and write the scores."""
     import commonsvd as cs
     from commonsvd.cli.components import draw_components, write_scores
-    from commonsvd.linalg.standardize import standardized
 
-    loaded = _open(data, output, reading)
-    rows = _rows(standardized(loaded.values, str(data)) if standardize else loaded.values, data, scheduler)
+    loaded, rows = _samples(data, output, reading, standardize, scheduler)
     options: dict[str, Any] = {"degree": degree, "coef0": coef0, "tol": tol, "memory": memory * 1e6}
     model = cs.KernelPCA(components, kernel, gamma, random_state=seed, **options)
     scores = model.fit_transform(rows)
@@ -193,6 +190,15 @@ def lstsq(
     }  # fmt: skip
 
 
+def _how_many(text: Any, name: str, choices: str = "a count (5)") -> int | float:
+    with suppress(InputError):
+        if (isinstance(wanted := parse_rank(text), int) and wanted > 0) or (
+            isinstance(wanted, float) and 0 < wanted < 1
+        ):
+            return wanted
+    raise InputError(f"{name} is {text!r}: give {choices} or a share between 0 and 1 (0.9)")
+
+
 def _open(data: Path, output: Path | None, reading: Reading, ndim: Any = 2) -> Any:
     from commonsvd.io.arrays import open_array
     from commonsvd.io.writing import check_output
@@ -202,11 +208,21 @@ def _open(data: Path, output: Path | None, reading: Reading, ndim: Any = 2) -> A
     return open_array(data, ndim=ndim, lazy=True, gaps=False, **reading)
 
 
+def _samples(data: Path, output: Path | None, reading: Reading, standardize: bool, scheduler: str | None) -> Any:
+    """The file, and its rows as `pca` and `kpca` take them."""
+    from commonsvd.engine.checks import working_dtype
+    from commonsvd.linalg.standardize import standardized
+
+    loaded = _open(data, output, reading)
+    working_dtype(loaded.values.dtype, str(data))
+    return loaded, _rows(standardized(loaded.values, str(data)) if standardize else loaded.values, data, scheduler)
+
+
 def _rows(values: Any, data: Path, scheduler: str | None) -> Any:
     """A source or a checked sparse matrix, so that messages name the file."""
     from commonsvd.engine.checks import is_sparse
     from commonsvd.linalg.sparse import as_csr
 
     if values.dtype.kind == "c":
-        return values  # for svd; the others refuse it
+        return values  # only svd takes it
     return as_csr(values, str(data)) if is_sparse(values) else source_of(values, str(data), scheduler)

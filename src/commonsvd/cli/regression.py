@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from commonsvd.cli.reading import Reading
-from commonsvd.engine.checks import as_array
+from commonsvd.engine.checks import as_array, is_reordered
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import open_array
 from commonsvd.io.loaded import Loaded
@@ -22,7 +22,10 @@ def read_problem(
         raise InputError(f"say what b is, in one way: a second file, or columns of {data} with --target")
     matrix = _read(data, reading)
     if rhs is None:
-        targets = _read(data, {**reading, "columns": target})
+        try:
+            targets = _read(data, {**reading, "columns": target})
+        except InputError as error:
+            raise InputError(str(error).replace("--columns", "--target")) from error
         others = _other_columns(matrix, targets)
         if not others and not intercept:
             raise InputError(f"--target takes every column of {data}: leave some for A")
@@ -35,6 +38,8 @@ def read_problem(
     targets.values = values.T if len(values) == 1 and values.shape[1] == rows else values  # MATLAB's row vectors
     if len(targets.values) != rows:
         raise InputError(f"{data} has {rows} rows but {rhs} has {len(values)}: give one value of b for each row")
+    if rhs and matrix.row_names and targets.row_names and is_reordered([*targets.row_names], [*matrix.row_names]):
+        raise InputError(f"{rhs} has the row labels of {data} in another order: sort both files the same way")
     if intercept:
         join: Any = sparse.hstack if sparse.issparse(matrix.values) else np.hstack
         matrix.values = join([np.ones((rows, 1), matrix.values.dtype), matrix.values])

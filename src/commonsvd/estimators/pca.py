@@ -116,6 +116,8 @@ class PCA(TableTransformer):
         return self._reviewed(replace(found, axes=like(found.axes, example)))
 
     def _wanted(self) -> int | float | None:
+        if not isinstance(self.whiten, bool | np.bool_):
+            raise InputError(f"whiten is {self.whiten!r}: pass True or False")
         wanted = self.n_components
         return None if wanted is None or wanted == "mle" else check_rank(wanted, None, "n_components")
 

@@ -31,7 +31,7 @@ class TableTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
             try:
                 validate_data(self, X, reset=reset, skip_check_array=True)
-            except ValueError as error:
+            except (TypeError, ValueError) as error:
                 raise InputError(str(error)) from error
         if reset:
             self.n_features_in_ = width

@@ -12,7 +12,7 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
-from commonsvd.linalg.dense import rank_cutoff, safe_svd, triangular_factor, with_signs
+from commonsvd.linalg.dense import beyond, rank_cutoff, safe_svd, triangular_factor, with_signs
 from commonsvd.linalg.lanczos import MAX_ITER
 from commonsvd.linalg.operators import (
     DenseOperator,
@@ -101,13 +101,8 @@ def low_rank(
     """
     if not isinstance(rank, str):
         rank = check_rank(rank, None)
-    result = svd(
-        A,
-        None if isinstance(rank, float) and np.ndim(A) > 2 else rank,
-        tol=tol,
-        max_iter=max_iter,
-        random_state=random_state,
-    )
+    whole = isinstance(rank, float) and open_matrix(A)[1]  # a share of each matrix's energy needs all its values
+    result = svd(A, None if whole else rank, tol=tol, max_iter=max_iter, random_state=random_state)
     if result.S.ndim > 1:  # each matrix of a stack has a count of its own
         kept = np.arange(result.S.shape[-1]) < _counts(result, rank)[..., None]
         result = replace(result, S=result.S * like(kept, result.S))
@@ -129,7 +124,7 @@ def matrix_rank(A: Any, *, rtol: float | None = None) -> Any:
     shape = matrix_shape(matrix)
     cutoff = check_cutoff(rtol, shape, matrix.model.dtype if isinstance(matrix, Operator) else matrix.dtype)
     if stacked:
-        ranks = matrix.map(lambda chunk: _rank(safe_svd(chunk.values, compute_uv=False), cutoff), (), dtype=np.intp)
+        ranks = matrix.map(lambda chunk: _rank(chunk.values, cutoff), (), dtype=np.intp)
         return ranks.reshape(stacked)
     if isinstance(matrix, Source) and in_memory(matrix) is None and shape[0] > shape[1]:
         rows = SourceOperator(matrix).factor()
@@ -137,15 +132,15 @@ def matrix_rank(A: Any, *, rtol: float | None = None) -> Any:
         rows = as_dense(matrix)
         rows = rows if shape[0] >= shape[1] else rows.mT
         rows = triangular_factor(rows) if max(shape) > 2 * min(shape) + 200 else rows
-    return int(_rank(safe_svd(rows, compute_uv=False), cutoff))
+    return int(_rank(rows, cutoff))
 
 
 def check_cutoff(rtol: float | None, shape: tuple[int, ...], dtype: Any) -> float:
     return rank_cutoff(shape, dtype) if rtol is None else 0.0 if rtol == 0 else check_positive(rtol, "rtol")
 
 
-def _rank(values: Array, cutoff: float) -> Array:
-    return (values > cutoff * values[..., :1]).sum(-1)
+def _rank(matrices: Array, cutoff: float) -> Array:
+    return beyond(safe_svd(matrices, compute_uv=False), cutoff).sum(-1)
 
 
 def _counts(result: SVD, rank: int | float | str) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.kernels.factors import lapack_svd
 from commonsvd.linalg.signs import stable_signs
@@ -64,8 +65,15 @@ def rank_cutoff(shape: tuple[int, ...], dtype: Any) -> float:
     return max(epsilon(dtype) * (1 + math.sqrt(side)), EPSILON * max(side, 32))
 
 
+def beyond(values: Array, cutoff: float) -> Array:
+    """Which of these descending singular values exceed `cutoff` times the first."""
+    if (values[..., :1] == math.inf).any():
+        raise InputError("the largest singular value is too large for this dtype: scale the matrix down")
+    return values > cutoff * values[..., :1]
+
+
 def safe_svd(matrix: Array, *, full_matrices: bool = False, compute_uv: bool = True) -> Any:
-    """As `numpy.linalg.svd`, but thin by default, and with the slower driver where the fast one fails."""
+    """As `numpy.linalg.svd` for a matrix or a stack (K, n, m), but thin, and with the slower driver to fall back on."""
     if is_tensor(matrix):
         return _tensor_svd(matrix, full_matrices, compute_uv)
     if matrix.shape[-1] > 2 * matrix.shape[-2]:  # LAPACK reduces tall matrices faster than wide ones
@@ -74,9 +82,11 @@ def safe_svd(matrix: Array, *, full_matrices: bool = False, compute_uv: bool = T
     if not compute_uv:
         with suppress(np.linalg.LinAlgError):
             return np.linalg.svd(matrix, compute_uv=False)
-    parts = lapack_svd(matrix.reshape(-1, *matrix.shape[-2:]), full_matrices)
-    result = tuple(part.reshape(*matrix.shape[:-2], *part.shape[1:]) for part in parts)
-    return result if compute_uv else result[1]
+    if matrix.ndim == 2:
+        left, values, right = lapack_svd(matrix[None], full_matrices)
+        return (left[0], values[0], right[0]) if compute_uv else values[0]
+    parts = lapack_svd(matrix, full_matrices)
+    return parts if compute_uv else parts[1]
 
 
 def _tensor_svd(matrix: Array, full_matrices: bool, compute_uv: bool) -> Any:

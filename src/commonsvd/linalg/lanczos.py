@@ -142,7 +142,9 @@ class _Lanczos:
         self.pooled = pooled and size * (count + block) > 50_000
         self.compiled = self.pooled and worth_compiling(size * count**2 * 1e-9)
         dtype = numpy_dtype(model)
-        roomy = min(4 * count + 20 * block, _BASIS_BYTES // (size * dtype.itemsize), size - 2 * block)
+        # With short vectors, the projected eigenproblem of a long basis costs more than the steps that it saves.
+        spare = min(20 * block, max(10 * block, 160, size // 20))
+        roomy = min(4 * count + spare, _BASIS_BYTES // (size * dtype.itemsize), size - 2 * block)
         self.capacity = max(roomy, 2 * count + 4 * block)
         needed = (self.capacity + 2 * count + 4 * block) * size * dtype.itemsize
         require_memory(needed, f"Iterating on {count} vectors of length {size}", "ask for fewer")

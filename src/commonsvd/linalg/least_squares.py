@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import as_array, working_dtype
+from commonsvd.engine.checks import as_array, is_reordered, working_dtype
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, numpy_dtype
 from commonsvd.linalg.decomposition import as_dense, check_cutoff, matrix_shape, open_matrix, svd
-from commonsvd.linalg.dense import EPSILON, adjoint, double, epsilon, length, safe_svd
-from commonsvd.linalg.lanczos import warn_unconverged
+from commonsvd.linalg.dense import EPSILON, adjoint, beyond, double, epsilon, safe_svd
+from commonsvd.linalg.lsmr import iterated_solution
 from commonsvd.linalg.normal_equations import Factors, column_scales, factorise, solve
 from commonsvd.linalg.operators import Operator, is_small_array
 from commonsvd.linalg.result import SVD
@@ -59,7 +59,7 @@ def pinv(A: Any, *, rtol: float | None = None) -> Array:
            [0. , 0. ]])
     """
     left, values, right = svd(A)
-    kept = values > check_cutoff(rtol, (left.shape[-2], right.shape[-1]), numpy_dtype(values)) * values[..., :1]
+    kept = beyond(values, check_cutoff(rtol, (left.shape[-2], right.shape[-1]), numpy_dtype(values)))
     return SVD(adjoint(right), kept / (values + ~kept), adjoint(left)).reconstruct()
 
 
@@ -80,6 +80,9 @@ def lstsq(A: Any, b: Any, *, rtol: float | None = None, tol: float = 1e-14, max_
     >>> fit.x, fit.rank
     (array([1., 2.]), 2)
     """
+    differ = hasattr(A, "iloc") and hasattr(b, "iloc") and not A.index.equals(b.index)
+    if differ and is_reordered(list(b.index), list(A.index)):
+        raise InputError("b has the rows of A in another order: pass b.loc[A.index], or arrays")
     targets = as_array(b, "b", (1, 2), allow_complex=True)
     columns = double(targets.reshape(len(targets), -1))
     scales = column_scales(columns)
@@ -105,7 +108,8 @@ def _solved(
         raise InputError(f"A has {shape[0]} rows but b has {len(targets)}: pass one value of b for each row")
     if isinstance(matrix, Operator):
         if math.prod(shape) > _DIRECT_VALUES or math.prod(shape) * min(shape) > _DIRECT_WORK:
-            return _iterated(matrix, targets, stopping), np.result_type(matrix.model.dtype, dtype)
+            x, residual, condition = iterated_solution(matrix, targets, stopping)
+            return LeastSquares(x, residual, None, partial(float, condition)), np.result_type(matrix.model.dtype, dtype)
         matrix = as_source(as_dense(matrix), "A", 2, allow_complex=True)
     dtype = np.result_type(matrix.dtype, dtype)
     return _direct(matrix, targets, check_cutoff(rtol, shape, matrix.dtype), dtype), dtype
@@ -160,22 +164,3 @@ def _condition(factors: Factors) -> float:
         return math.inf
     forward, backward = factors.factor / factors.scales, factors.expand * factors.scales[:, None]
     return math.prod(float(safe_svd(part, compute_uv=False)[0]) for part in (forward, backward))
-
-
-def _iterated(matrix: Operator, targets: np.ndarray, stopping: Stopping) -> LeastSquares:
-    from scipy.sparse.linalg import LinearOperator, lsmr
-
-    linear = LinearOperator(
-        matrix.shape,
-        lambda x: matrix.times(x.reshape(-1, 1)),
-        lambda y: matrix.adjoint_times(y.reshape(-1, 1)),
-        dtype=np.result_type(matrix.model, targets),
-    )
-    runs = [
-        lsmr(linear, b, atol=stopping.tol, btol=stopping.tol, conlim=0, maxiter=stopping.max_iter) for b in targets.T
-    ]
-    if any(run[1] >= 6 for run in runs):
-        warn_unconverged(stopping.max_iter, stopping.tol)
-    solution = np.stack([run[0] for run in runs], axis=1)
-    residual = np.array([length(column) for column in (targets - linear @ solution).T])
-    return LeastSquares(solution * matrix.scale, residual, None, partial(float, max(run[6] for run in runs)))

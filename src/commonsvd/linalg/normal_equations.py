@@ -20,8 +20,9 @@ _GRAM_CONDITION = 1e9  # each correction then still gains seven digits
 def column_scales(matrix: np.ndarray) -> np.ndarray:
     """The powers of two that bring each column's largest entry near one. A zero column counts as the smallest."""
     sizes = np.abs(matrix).max(axis=0)
-    sizes = np.where(sizes > 0, sizes, sizes.min(initial=sizes.max() or 1, where=sizes > 0))
-    return np.ldexp(1.0, np.clip(-np.frexp(sizes)[1], -1000, 1000))
+    if np.count_nonzero(sizes) < len(sizes):
+        sizes[sizes == 0] = sizes.min(initial=sizes.max() or 1, where=sizes > 0)
+    return np.ldexp(1.0, -np.minimum(np.maximum(np.frexp(sizes)[1], -1000), 1000))
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 
 from commonsvd.engine.memory import require_memory
 from commonsvd.kernels.arrays import Array, numpy_dtype, to_numpy
-from commonsvd.linalg.dense import rank_cutoff
+from commonsvd.linalg.dense import beyond, rank_cutoff
 from commonsvd.linalg.operators import exact_products
 
 
@@ -50,7 +50,7 @@ class SVD:
         """How many of these singular values are more than rounding, for each matrix."""
         values = to_numpy(self.S)
         cutoff = rank_cutoff((self.U.shape[-2], self.Vh.shape[-1]), values.dtype)
-        return (values > cutoff * values[..., :1]).sum(-1)
+        return beyond(values, cutoff).sum(-1)
 
     def terms(self) -> Iterator[Array]:
         """The rank-one matrices σ u vᴴ, largest first, one at a time."""

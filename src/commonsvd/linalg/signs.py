@@ -11,6 +11,8 @@ def stable_signs(vectors: np.ndarray) -> np.ndarray:
     The leading entry is the first within 1% of the largest, so that rounding cannot choose between equal entries.
     """
     size = np.abs(vectors)
-    first = np.argmax(size >= NEAR_TIE * size.max(axis=-2, keepdims=True), axis=-2, keepdims=True)
-    leading = np.take_along_axis(vectors, first, axis=-2)
-    return np.conj(np.sign(np.where(leading == 0, 1, leading)))
+    first = (size >= NEAR_TIE * size.max(axis=-2, keepdims=True)).argmax(axis=-2, keepdims=True)
+    single = vectors.ndim == 2  # plain indexing takes a fifth of the time, which counts for a small matrix
+    leading = vectors[first, np.arange(vectors.shape[1])] if single else np.take_along_axis(vectors, first, axis=-2)
+    leading[leading == 0] = 1
+    return np.sign(leading).conj()

@@ -101,7 +101,8 @@ class SparseOperator(Operator):
         return like(double(self.outer[0]) @ self.rows, self.model) if self.outer else self.model
 
     def times(self, block: np.ndarray) -> np.ndarray:
-        product = _compiled_product(self._by_rows, block, False) if self.pooled else self.rows @ block
+        compiled = self.pooled and block.dtype == self.rows.dtype
+        product = _compiled_product(self._by_rows, block, False) if compiled else self.rows @ block
         if self.outer:
             product -= self.outer[0][:, None] * (self.outer[1] @ block)
         return product

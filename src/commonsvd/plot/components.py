@@ -18,6 +18,10 @@ _MOST_NAMES = 30
 
 
 def _part(model: Any, *names: str) -> Any:
+    if hasattr(model, "fit"):
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(model)
     return next((getattr(model, name) for name in names if hasattr(model, name)), None)
 
 

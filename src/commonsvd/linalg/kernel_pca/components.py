@@ -13,7 +13,7 @@ from commonsvd.engine.source import Source
 from commonsvd.errors import AccuracyWarning
 from commonsvd.kernels.arrays import Array, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import EPSILON, double, epsilon
-from commonsvd.linalg.kernel_pca.functions import Expansion, Kernel
+from commonsvd.linalg.kernel_pca.functions import TILE, Expansion, Kernel
 from commonsvd.linalg.kernel_pca.landmarks import ITERATION_SHARE, Trial, choose_landmarks
 from commonsvd.linalg.kernel_pca.tiles import KernelMatrix
 from commonsvd.linalg.lanczos import Eigenpairs, matrix_eigenpairs, top_eigenpairs, warn_unconverged
@@ -100,7 +100,7 @@ def _whole(rows: Any, kernel: Kernel, count: int) -> tuple[Eigenpairs, Array, fl
     """Centred eigenvectors, the kernel matrix times them, and the noise in the eigenvalues."""
     size = rows.shape[0]
     require_memory(40 * size**2, f"So many components of {size} rows", "ask for fewer with n_components")
-    matrix = KernelMatrix(kernel, rows)
+    matrix = KernelMatrix(kernel, rows, 8 * TILE**2)  # room for the first tile, which is needed twice
     centred = matrix.whole()
     centred -= (means := centred.mean(0))
     centred -= centred.mean(1)[:, None]
@@ -188,6 +188,9 @@ def _checked(found: KernelComponents, tol: float, memory: float | None) -> Kerne
         cause = "rounding, or max_iter," if memory is None else f"the memory budget of {format_bytes(memory)}"
         remedy = "ask for fewer components" if memory is None else "raise memory, or lower gamma"
         message = f"{cause} allows eigenvalues only within {found.error:.1e} of the truth, not tol={tol:g}: {remedy}"
+        warnings.warn(message, AccuracyWarning, stacklevel=4)
+    if len(found.scores) > 1 and not (found.roots.any() or found.negative):
+        message = "the kernel tells no two rows apart, so all scores are zero: if the rows differ, standardise them"
         warnings.warn(message, AccuracyWarning, stacklevel=4)
     if found.negative:
         message = (
