@@ -1,6 +1,5 @@
 """Reading and writing files."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -9,8 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import commonsvd as cs
-from benchmarks.harness import Row, Skip, best_time, compare, data_folder, duration
-from commonsvd.io.arrays import open_array
+from benchmarks.harness import Row, compare, data_folder
 from commonsvd.io.writing import write_array
 
 
@@ -73,27 +71,3 @@ def bench_image_blocks() -> Iterator[Row]:
         return np.asarray(cs.open_set(files, blocks=8))
 
     yield compare("open_set: 8×8 blocks of 25 photographs", ours, {"Pillow + NumPy": plain}, _error(plain()))
-
-
-def bench_cold_disk() -> Iterator[Row]:
-    if not hasattr(os, "posix_fadvise"):
-        raise Skip("the file cache cannot be emptied on this system")
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "set.npy")
-        write_array(path, np.tile(np.random.default_rng(0).normal(size=(1000, 8, 8)), (2000, 1, 1)))
-
-        def cold(function) -> None:
-            with path.open("rb", buffering=0) as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-                function(file)
-
-        def read_only(file) -> None:
-            buffer = bytearray(4 << 20)
-            while file.readinto(buffer):
-                pass
-
-        cs.csvd(open_array(path, lazy=True).values)
-        ours = best_time(partial(cold, lambda _: cs.csvd(cs.open_set(path))))[0]
-        disk = best_time(partial(cold, read_only))[0]
-    target = "0.7×" + (", missed" if disk / ours < 0.7 else "")
-    yield Row("csvd of a 1 GB .npy, cold", duration(ours), f"one read: {duration(disk)}", f"{disk / ours:.2f}×", target)

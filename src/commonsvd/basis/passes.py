@@ -55,8 +55,9 @@ def plan(source: Source, recipe: Recipe, preparation: Preparation, *, break_ties
     if recipe.p != 1:
         chunk_bytes = min(CHUNK_BYTES / 2, max(half, CHUNK_BYTES / 64))
         return Pass(recipe, preparation, worth_compiling(8e-8 * source.size), probe), int(chunk_bytes)
-    in_place = preparation.is_nothing and not (recipe.center or source.copies or break_ties)
-    chunk_bytes = min(2 * CHUNK_BYTES if in_place else CHUNK_BYTES / 2, max(half, CHUNK_BYTES / 2))
+    plain = preparation.is_nothing and not (recipe.center or break_ties)  # so a chunk is not copied again and again
+    most = CHUNK_BYTES / 2 if not plain else CHUNK_BYTES if source.copies else 2 * CHUNK_BYTES
+    chunk_bytes = min(most, max(half, CHUNK_BYTES / 2))
     return Pass(recipe, preparation, products_compiled(source), probe), int(chunk_bytes)
 
 

@@ -2,12 +2,11 @@
 
 import math
 import os
-import threading
 import weakref
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -63,38 +62,35 @@ def npy_variables(path: Path) -> dict[str, Variable]:
 
 
 class _NpyReader:
-    """Plain reads, which take no address space and leave no pages resident.
+    """Positional reads, which take no address space and leave no pages resident.
 
-    Threads take turns at one open file, because the system reads ahead only for reads that come in order.
+    All threads share one open file, because the system reads ahead only within one.
     """
 
     def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype, offset: int | None) -> None:
         self.path, self.shape, self.dtype, self.offset = path, shape, dtype, offset
-        self.turns: dict[int, tuple[threading.Lock, list[Any]]] = {}  # by process, so that a fork shares nothing
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _NpyReader, (self.path, self.shape, self.dtype, self.offset)
 
     def __call__(self, axis: int, start: int, stop: int) -> np.ndarray:
-        if axis or self.offset is None:
+        if axis or self.offset is None or not hasattr(os, "preadv"):
             return np.array(np.load(self.path, mmap_mode="r")[along(axis, start, stop)])
         values = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        lock, opened = self.turns.setdefault(os.getpid(), (threading.Lock(), []))
-        with lock:
-            if not opened:
-                opened.append(self._open())
-            opened[0].seek(self.offset + start * values[:1].nbytes)
-            count = opened[0].readinto(values.reshape(-1).view(np.uint8).data)
-        if count < values.nbytes:
-            raise EOFError("it became shorter while it was read")
+        rest, at = values.reshape(-1).view(np.uint8), self.offset + start * values[:1].nbytes
+        while len(rest):
+            if not (count := os.preadv(self._descriptor, [rest[: 1 << 30].data], at)):
+                raise EOFError("it became shorter while it was read")
+            rest, at = rest[count:], at + count
         return values
 
-    def _open(self) -> Any:
-        file = self.path.open("rb")
-        weakref.finalize(self, file.close)
+    @cached_property
+    def _descriptor(self) -> int:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
         if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
-        return file
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_SEQUENTIAL)
+        return descriptor
 
 
 def npz_variables(path: Path) -> dict[str, Variable]:
