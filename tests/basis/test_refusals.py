@@ -70,6 +70,11 @@ def test_refusals(data, options, message):
         cs.csvd(data, **options)
 
 
+def test_a_sparse_tensor(torch):
+    with pytest.raises(cs.InputError, match="make it dense"):
+        cs.csvd(torch.tensor(A).to_sparse())
+
+
 def test_transform_names_both_shapes():
     with pytest.raises(cs.InputError, match=r"\(4, 3\).*\(3, 4\)"):
         cs.csvd(A).transform(A.mT)

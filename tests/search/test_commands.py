@@ -50,7 +50,7 @@ def test_tables_and_lines(cli):
     assert pd.read_csv("labels.csv")["cluster"].tolist() in ([1, 1, 2, 2], [2, 2, 1, 1])
     assert "\n=loans" not in Path("labels.csv").read_text()
     assert "among id, review" in cli.error("text", "index", "a.csv", "--column", "body", "-o", "index.npz")
-    assert "needs a ImageSearch" in cli.error("images", "cluster", "index.npz", "-n", 2)
+    assert "needs ImageSearch" in cli.error("images", "cluster", "index.npz", "-n", 2)
 
 
 def test_a_first_document_is_not_taken_for_a_header(cli):

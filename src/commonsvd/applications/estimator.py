@@ -10,6 +10,7 @@ class Estimator:
     """Works with `clone`, pipelines and parameter searches. `_stored` names what `fit` sets."""
 
     _stored: tuple[str, ...]
+    _fit_only = ("random_state",)
 
     @classmethod
     def _get_param_names(cls) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from commonsvd.basis.driver import Run, check_seed
+from commonsvd.basis.driver import Run
 from commonsvd.basis.mixture import Mixture, spread_in
 from commonsvd.basis.penalties import Absolute, Quartic
 from commonsvd.basis.problem import Problem
@@ -16,7 +16,7 @@ from commonsvd.basis.solvers.polar import polar_steps
 from commonsvd.basis.solvers.quasi_newton import quasi_newton
 from commonsvd.basis.spectrum import with_stable_signs
 from commonsvd.engine.arrays import ArraySource
-from commonsvd.engine.checks import check_count, check_positive
+from commonsvd.engine.checks import check_count, check_positive, check_seed
 from commonsvd.engine.settings import settings, worth_compiling
 from commonsvd.engine.source import Source
 from commonsvd.engine.threads import parallel_map, single_blas

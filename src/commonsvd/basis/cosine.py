@@ -14,4 +14,4 @@ def dct_basis(size: int) -> np.ndarray:
 def dct_cosines(vectors: Array) -> np.ndarray:
     """|cos| between each column and the DCT-II vector of the same position."""
     vectors = to_numpy(vectors)
-    return np.abs(np.vecdot(vectors, dct_basis(len(vectors))[:, : vectors.shape[1]], axis=0))
+    return np.abs(np.vecdot(vectors.T, dct_basis(len(vectors)).T[: vectors.shape[1]]))

@@ -6,9 +6,7 @@ A solver is a generator of steps that never stops by itself unless it can go no 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import NamedTuple, TypeAlias
 
 from commonsvd.basis.rotations import Point
 from commonsvd.errors import InputError
@@ -71,14 +69,3 @@ def best_run(solvers: Iterable[Steps], tol: float, max_iter: int, noise: float) 
     best.advance(tol, max_iter, noise)
     best.history = [first, *(min(first, value) for value in best.history[1:])]
     return best
-
-
-def check_seed(random_state: Any) -> np.random.Generator:
-    if isinstance(random_state, np.random.RandomState):  # scikit-learn's habit
-        random_state = random_state.randint(2**31)
-    try:
-        return np.random.default_rng(random_state)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"random_state is {random_state!r}: pass a whole number of 0 or more, or a Generator"
-        ) from None

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.basis.driver import check_seed
 from commonsvd.basis.objectives import check_objective
 from commonsvd.basis.problem import Problem
 from commonsvd.basis.recipe import Rank
 from commonsvd.basis.rotations import Point
 from commonsvd.basis.starts import first_basis, pose
+from commonsvd.engine.checks import check_seed
 from commonsvd.engine.inputs import as_source
 
 _DIRECTIONS = 4

@@ -9,10 +9,11 @@ import numpy as np
 from commonsvd.basis.preparation import prepare
 from commonsvd.basis.recipe import Recipe
 from commonsvd.basis.refined import RefinedBasis
-from commonsvd.basis.refinement import Search, quiet_blas
+from commonsvd.basis.refinement import Search
 from commonsvd.basis.starts import first_basis
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import CHUNK_BYTES, Chunk
+from commonsvd.engine.threads import quiet_blas
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import namespace, to_numpy
 
@@ -54,7 +55,7 @@ def joint_diagonalize(
     check = partial(_require_symmetric, float(np.finfo(source.dtype).eps) ** 0.5)
     if not isinstance(whiten, bool | np.bool_):
         raise InputError(f"whiten is {whiten!r}: pass True or False")
-    with quiet_blas(source):
+    with quiet_blas(max(source.item_shape)):
         source.reduce(check, lambda *_: None, chunk_bytes=CHUNK_BYTES // 2, check=False)
         # From the identity, as the classical Jacobi method goes: where there are several optima, it finds that one.
         start = first_basis(source, "identity", None, True)

@@ -16,6 +16,11 @@ from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.kernels.arrays import Array, like, namespace
 
 
+def fixed_direction(source: Source) -> np.ndarray:
+    """One flattened pseudo-random matrix, the same in every run. It orders matrices by their content alone."""
+    return np.random.default_rng(2204).standard_normal(math.prod(source.item_shape))
+
+
 def products_compiled(source: Source) -> bool:
     return worth_compiling(2e-9 * source.size)
 
@@ -50,7 +55,7 @@ def plan(source: Source, recipe: Recipe, preparation: Preparation, *, break_ties
     To break ties each weight is multiplied by ⟨A, G⟩²/‖A‖² for one fixed pseudo-random G, which does not depend on
     the order of the set.
     """
-    probe = np.random.default_rng(2204).standard_normal(math.prod(source.item_shape)) if break_ties else None
+    probe = fixed_direction(source) if break_ties else None
     half = source.size * source.dtype.itemsize / 2  # so that a small set still has work for two threads
     if recipe.p != 1:
         chunk_bytes = min(CHUNK_BYTES / 2, max(half, CHUNK_BYTES / 64))

@@ -1,6 +1,5 @@
 """The result of direct optimisation."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,12 +45,6 @@ class RefinedBasis(Basis):
             "objective": f"{self.objective_name}, from {self.history[0]:.6g} to {self.objective:.6g}",
             "stopped": f"{self.status}, after {self.n_iter} iterations ({self.method})",
         }
-
-
-def in_data_units(values: np.ndarray, exponent: float) -> np.ndarray:
-    """values·2^exponent, which is infinite or zero only if it cannot be represented."""
-    with np.errstate(over="ignore"):
-        return np.ldexp(values * 2 ** (exponent % 1), math.floor(exponent))
 
 
 def largest_first(problem: Problem, point: Point) -> Point:

@@ -3,20 +3,19 @@
 import math
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from commonsvd.basis.driver import Run, Steps, best_run, check_seed
+from commonsvd.basis.driver import Run, Steps, best_run
 from commonsvd.basis.objectives import Objective, check_objective
 from commonsvd.basis.penalties import Quartic
 from commonsvd.basis.problem import Problem, energy_along
 from commonsvd.basis.recipe import Rank
 from commonsvd.basis.reduction import can_hold, hold
-from commonsvd.basis.refined import RefinedBasis, in_data_units, largest_first
+from commonsvd.basis.refined import RefinedBasis, largest_first
 from commonsvd.basis.result import Basis
 from commonsvd.basis.rotations import Point
 from commonsvd.basis.solvers.alternation import alternating_eigenvectors
@@ -27,11 +26,12 @@ from commonsvd.basis.solvers.quasi_newton import quasi_newton
 from commonsvd.basis.solvers.smoothing import sharpening_stages
 from commonsvd.basis.spectrum import with_stable_signs
 from commonsvd.basis.starts import first_basis, pose
-from commonsvd.engine.checks import check_choice, check_count, check_positive
+from commonsvd.engine.checks import check_choice, check_count, check_positive, check_seed
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Source
-from commonsvd.engine.threads import single_blas
+from commonsvd.engine.threads import quiet_blas
 from commonsvd.errors import ConvergenceWarning, InputError
+from commonsvd.kernels.scaling import in_data_units
 
 _SOLVERS: dict[str, Callable[[Problem, Point], Steps]] = {
     "lbfgs": quasi_newton,
@@ -42,7 +42,6 @@ _SOLVERS: dict[str, Callable[[Problem, Point], Steps]] = {
 METHODS = ("auto", "jacobi", *_SOLVERS)
 _SMALL = 1e6  # multiplications in one transform of the set, summed over the starts
 _CACHED = 160_000  # numbers: sweeps beat polar steps while the set stays in the cache
-_THREADED_BLAS_SIDE = 200
 
 
 def refine(
@@ -90,13 +89,8 @@ def refine(
     search = Search(method, 1 if n_starts is None and start is not None else n_starts, tol, max_iter, random_state)
     objective = check_objective(objective)
     source.require_repeatable("Refinement")
-    with quiet_blas(source):
+    with quiet_blas(max(source.item_shape)):
         return search.run(source, first_basis(source, start, rank, symmetric), objective, symmetric)
-
-
-def quiet_blas(source: Source) -> AbstractContextManager[None]:
-    """Products of small matrices gain nothing from BLAS's threads, which then spin against the pool's."""
-    return single_blas() if max(source.item_shape) < _THREADED_BLAS_SIDE else nullcontext()
 
 
 @dataclass(frozen=True)

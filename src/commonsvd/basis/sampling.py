@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from commonsvd.basis.normalization import unit
+from commonsvd.basis.passes import fixed_direction
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import like, to_numpy
@@ -34,7 +35,7 @@ def draw_units(source: Source, most: int | None) -> tuple[np.ndarray, np.ndarray
     size = math.prod(source.item_shape)
     if count := min(most or math.inf, source.length or 0):
         require_memory(6 * count * size * source.dtype.itemsize, "The mixture's sample", "lower max_samples")
-    probe = np.random.default_rng(2204).standard_normal(size)
+    probe = fixed_direction(source)
     keys = np.concatenate(source.reduce(partial(_keys, probe), list.__add__))
     weights = np.ones(len(keys)) if source.weights is None else source.weights / source.weights.max()
     (order,) = np.nonzero((weights > 0) & ~np.isnan(keys))

@@ -17,6 +17,7 @@ from commonsvd.basis.spectrum import Spectrum, with_stable_signs
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, numpy_dtype
 from commonsvd.kernels.factors import lapack_svd
+from commonsvd.kernels.scaling import in_data_units
 from commonsvd.linalg.signs import stable_signs
 
 # For side 0 or 1 and some orthonormal columns, the second sum within their span.
@@ -115,8 +116,8 @@ class Solver:
             return Basis(
                 U=like(U[:, : sides[0].rank].copy(), self.example),
                 V=like(V[:, : sides[-1].rank].copy(), self.example),
-                left_values=like(_in_units(spectra[0].values, scatter.exponent), self.example),
-                right_values=like(_in_units(spectra[-1].values, scatter.exponent), self.example),
+                left_values=like(in_data_units(spectra[0].values, scatter.exponent), self.example),
+                right_values=like(in_data_units(spectra[-1].values, scatter.exponent), self.example),
                 mean=self.preparation.mean,
                 whitening=self.preparation.whitening,
                 diagnosis=Diagnosis(scatter.count, p, sides[0], sides[-1], dominant_matrices(scatter)),
@@ -125,8 +126,3 @@ class Solver:
 
 def _sides(scatter: Scatter, symmetric: bool) -> list[np.ndarray]:
     return [(scatter.left + scatter.right) / 2] if symmetric else [scatter.left, scatter.right]
-
-
-def _in_units(values: np.ndarray, exponent: float) -> np.ndarray:
-    whole = math.floor(exponent)
-    return np.ldexp(values * 2 ** (exponent - whole), max(-9999, min(9999, whole)))

@@ -65,5 +65,5 @@ def with_stable_signs(U: np.ndarray, V: np.ndarray) -> tuple[np.ndarray, np.ndar
     U, V = U * stable_signs(U), V * stable_signs(V)
     if len(U) == len(V):
         shared = min(U.shape[1], V.shape[1])
-        V[:, :shared] *= np.where(np.vecdot(U[:, :shared], V[:, :shared], axis=0) < -_SAME_DIRECTION, -1, 1)
+        V[:, :shared] *= np.where(np.vecdot(U.T[:shared], V.T[:shared]) < -_SAME_DIRECTION, -1, 1)
     return U, V

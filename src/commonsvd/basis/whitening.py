@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from commonsvd.basis.rotations import nearest_orthogonal
 from commonsvd.engine.checks import as_array
 from commonsvd.errors import InputError
 
@@ -24,8 +25,7 @@ def inverse_root(matrix: np.ndarray, name: str, dtype: np.dtype) -> np.ndarray:
         values, vectors = np.linalg.eigh((matrix / 2 + matrix.T / 2) / scale / scale[:, None])
         if values[0] > 4 * eps * values[-1]:
             root = vectors / np.sqrt(values) / scale[:, None]
-            left, _, right = np.linalg.svd(root)
-            return root @ (left @ right).T
+            return root @ nearest_orthogonal(root).T
     raise InputError(f"{name} is singular or not positive definite: drop redundant channels, or add a small ridge")
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from commonsvd.cli.command import command, group
-from commonsvd.cli.options import Output, Plot, Seed
+from commonsvd.cli.options import Output, Plot, Seed, check_model_path
 from commonsvd.cli.report import Report
 from commonsvd.errors import InputError
 
@@ -33,6 +33,7 @@ def train(
     from commonsvd.applications.codec.block_codec import BlockCodec
     from commonsvd.io.models import save
 
+    check_model_path(output)
     pages = _read_all(images, grey)
     codec = BlockCodec(basis, n_bases=bases, max_iter=rounds, random_state=seed).fit(pages)
     save(codec, output)

@@ -33,7 +33,7 @@ def make_index(
     from commonsvd.io.figures import write_figure
     from commonsvd.io.models import load_as
 
-    shared.check_index_path(output)
+    shared.check_model_path(output)
     files = ImageFiles(sources)
     if add:
         index = load_as(output, cs.ImageSearch)

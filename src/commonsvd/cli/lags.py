@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from commonsvd.cli.command import command, group
-from commonsvd.cli.options import Plot
+from commonsvd.cli.options import Plot, check_model_path
 from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report
 from commonsvd.errors import InputError
@@ -40,8 +40,7 @@ def lags(
 
     highest = float("inf") if max_frequency is None else check_positive(max_frequency, "--max-frequency")
     markers = dict(map(_parse_marker, mark or []))
-    if output and output.suffix.lower() != ".npz":
-        raise InputError(f"cannot save the analysis to {output}: end the name with .npz, or use --plot for a figure")
+    check_model_path(output)
     signals = [read_signal(signal, **reading)]
     if second or second_key or second_column:
         choice = {"key": second_key or reading.get("key"), "columns": second_column or reading.get("columns")}

@@ -8,6 +8,8 @@ from typer import Option
 
 from commonsvd.errors import InputError
 
+_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".npy", ".mat", ".h5", ".png", ".jpg", ".pdf", ".svg")
+
 Output = Annotated[Path, Option("--output", "-o", help="File to write.")]
 OptionalOutput = Annotated[Path | None, Option("--output", "-o", help="File to write.")]
 Plot = Annotated[Path | None, Option(help="Draw a figure to this file (.png, .jpg, .pdf or .svg).")]
@@ -24,6 +26,12 @@ Blocks = Annotated[str | None, Option(metavar="SIZE", help="Cut images or matric
 Device = Annotated[str, Option(help="cpu, or cuda to stream the data through a GPU.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")]
 Seed = Annotated[int, Option(help="Seed of the random numbers.")]
+
+
+def check_model_path(path: Path | None) -> None:
+    """A model file may have any name that does not promise another format."""
+    if path and path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"cannot save a model as {path}: end the name with .npz")
 
 
 def parse_rank(text: str | None, name: str = "--rank") -> int | float | tuple[int, int] | None:

@@ -27,7 +27,7 @@ def paper(
     from commonsvd.applications.paper.bearings import simulated_bearing
     from commonsvd.applications.paper.blocks import study_blocks
     from commonsvd.applications.paper.planted import sweep_powers
-    from commonsvd.basis.driver import check_seed
+    from commonsvd.engine.checks import check_seed
     from commonsvd.io.figures import write_figure
     from commonsvd.io.photographs import bundled_photographs
     from commonsvd.plot.paper import block_bases, power_sweep

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from commonsvd.cli.command import command, group
-from commonsvd.cli.options import OptionalOutput, Output, Seed
+from commonsvd.cli.options import OptionalOutput, Output, Seed, check_model_path
 from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report
 from commonsvd.errors import InputError
@@ -41,6 +41,7 @@ def fit(
     from commonsvd.io.models import save
     from commonsvd.io.ratings import read_ratings
 
+    check_model_path(output)
     pairs, ratings, name = read_ratings(data, **reading)
     columns, notes = dict(zip(("user", "item", "rating"), (*pairs.columns, name), strict=True)), pairs.attrs["notes"]
     model = MatrixCompletion(rank, method=method, max_iter=max_iter, random_state=seed).fit(pairs, ratings)

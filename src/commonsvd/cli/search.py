@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from commonsvd.cli.report import Report
-from commonsvd.errors import InputError
 
 IndexFile = Annotated[Path, Argument(metavar="INDEX", help="The file that `index` wrote.")]
 Add = Annotated[bool, Option("--add", help="Add what is new to the index at --output, which keeps its own settings.")]
@@ -15,11 +14,6 @@ Clusters = Annotated[int, Option("--clusters", "-n", help="How many clusters.")]
 Method = Annotated[str, Option(help="auto, kmeans or ward.")]
 Metric = Annotated[str, Option(help="cosine or spearman.")]
 Labels = Annotated[Path | None, Option("--output", "-o", help="Write each item's cluster to this table.")]
-
-
-def check_index_path(path: Path) -> None:
-    if path.suffix.lower() != ".npz":
-        raise InputError(f"cannot save the index to {path}: end the name with .npz")
 
 
 def unindexed(indexed: list[Any], offered: list[Any]) -> list[int]:

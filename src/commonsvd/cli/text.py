@@ -43,7 +43,7 @@ def make_index(
     from commonsvd.io.corpora import read_corpus
     from commonsvd.io.models import load_as
 
-    shared.check_index_path(output)
+    shared.check_model_path(output)
     corpus = read_corpus(sources, column=column, names=names, lines=lines, **reading)
     if add:
         index = load_as(output, cs.LSA)

@@ -42,6 +42,11 @@ def position(name: str, index: Any, start: int = 0) -> str:
     return f"{name}[{', '.join(str(int(i) + (start if axis == 0 else 0)) for axis, i in enumerate(index))}]"
 
 
+def require_dense(data: Any, name: str) -> None:
+    if is_sparse(data) or (is_tensor(data) and "sparse" in str(data.layout)):
+        raise InputError(f"{name} is sparse, which is not supported here: make it dense first")
+
+
 def as_numbers(data: Any, name: str, start: int = 0) -> np.ndarray:
     """A NumPy array from an array, a tensor, a data frame or nested lists. Nothing is copied needlessly."""
     if is_masked_array(data) and np.ma.is_masked(data):
@@ -50,8 +55,7 @@ def as_numbers(data: Any, name: str, start: int = 0) -> np.ndarray:
     if isinstance(data, list | tuple) and _holds_special_arrays(data):
         _require_same_columns(data, name)
         data = [as_numbers(item, f"{name}[{start + k}]") for k, item in enumerate(data)]
-    if is_sparse(data) or (is_tensor(data) and "sparse" in str(data.layout)):
-        raise InputError(f"{name} is sparse, which is not supported here: make it dense first")
+    require_dense(data, name)
     try:
         array = to_numpy(data)
     except ValueError as error:
@@ -110,8 +114,6 @@ def as_array(
     data: Any, name: str, ndim: int | Collection[int], *, allow_complex: bool = False, finite: bool = True
 ) -> np.ndarray:
     """A checked floating-point NumPy array. It may be the caller's own, so it must not be written to."""
-    if is_sparse(data):
-        raise InputError(f"{name} is sparse, which is not supported here: pass {name}.toarray()")
     array = as_numbers(data, name)
     check_shape(array.shape, ndim, name)
     array = array.astype(working_dtype(array.dtype, name, allow_complex=allow_complex), copy=False)
@@ -175,6 +177,15 @@ def check_positive(value: Any, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{name} is {value!r}: pass a finite number above zero")
     return float(value)
+
+
+def check_seed(random_state: Any) -> np.random.Generator:
+    """A generator from a seed, a generator or scikit-learn's kind of one. None is the seed 0: results repeat."""
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(1 << 30)
+    return np.random.default_rng(check_count(0 if random_state is None else random_state, "random_state", least=0))
 
 
 def check_choice(value: Any, name: str, choices: Collection[Any]) -> Any:

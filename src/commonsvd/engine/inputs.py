@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.arrays import ArraySource, MatrixList
-from commonsvd.engine.checks import as_numbers, check_shape, is_dask, is_sparse, working_dtype
+from commonsvd.engine.checks import as_numbers, check_shape, is_dask, require_dense, working_dtype
 from commonsvd.engine.source import Source
 from commonsvd.engine.streams import Chunks, StreamSource
 from commonsvd.errors import InputError
@@ -20,8 +20,7 @@ def as_source(data: Any, name: str = "A", ndim: int = 3, *, allow_complex: bool 
         return data
     if isinstance(data, str | os.PathLike):
         raise InputError(f"{name} is a path: open it first with commonsvd.open_set or commonsvd.read")
-    if is_sparse(data):
-        raise InputError(f"{name} is sparse, which is not supported here: pass {name}.toarray()")
+    require_dense(data, name)
     if isinstance(data, Chunks | Iterator):
         return StreamSource(data, name, ndim, allow_complex)
     template = None

@@ -170,6 +170,6 @@ class Source(ABC):
         if is_tensor(values) and self.on_device:
             values = like(values.detach(), values, self.dtype).contiguous()
         else:
-            values = np.require(as_numbers(values, self.name, self.offset + start), self.dtype, "CAE")
+            values = np.require(as_numbers(values, self.name, self.offset + start), self.dtype, ["C", "A", "E"])
         weights = None if self.weights is None else self.weights[start:stop]
         return Chunk(values, self.offset + start, weights, self.name)

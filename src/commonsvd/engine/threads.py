@@ -90,8 +90,8 @@ def single_blas() -> Iterator[None]:
 
 
 def quiet_blas(side: int) -> AbstractContextManager[None]:
-    """For work on matrices of this side. Small ones wake BLAS's threads for no gain, and tiny ones never wake them."""
-    return single_blas() if 16 < side < 200 else nullcontext()
+    """For work on matrices of this side. Small ones wake BLAS's threads for no gain."""
+    return single_blas() if side < 200 else nullcontext()
 
 
 @contextmanager

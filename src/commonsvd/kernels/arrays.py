@@ -37,7 +37,7 @@ def like(array: Any, model: Array, dtype: Any = None) -> Array:
         return to_numpy(array).astype(dtype or model.dtype, copy=False)
     torch = sys.modules["torch"]
     if not is_tensor(array):
-        array = torch.from_numpy(np.require(array, requirements="CW"))
+        array = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     return array.to(model.device, model.dtype if dtype is None else getattr(torch, np.dtype(dtype).name))
 
 

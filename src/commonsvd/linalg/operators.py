@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.arrays import ArraySource
-from commonsvd.engine.checks import check_shape, require_finite, working_dtype
+from commonsvd.engine.checks import check_shape, is_masked_array, require_finite, working_dtype
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.settings import current, worth_compiling
 from commonsvd.engine.source import Source
@@ -40,7 +40,7 @@ def in_memory(source: Source) -> Array | None:
     data: Any = source.data if isinstance(source, ArraySource) else None
     if is_tensor(data):
         return like(data.detach(), data, source.dtype) if source.on_device else like(data, np.empty(0, source.dtype))
-    if source.on_device or not isinstance(data, np.ndarray) or np.ma.isMaskedArray(data):
+    if source.on_device or not isinstance(data, np.ndarray) or is_masked_array(data):
         return None
     if isinstance(data, np.memmap) and data.dtype != source.dtype:
         return None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import check_count, check_positive
+from commonsvd.engine.checks import check_count, check_positive, check_seed
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import (
@@ -41,12 +41,7 @@ class Stopping:
         check_count(self.max_iter, "max_iter")
 
     def generator(self) -> np.random.Generator:
-        seed = self.random_state
-        if isinstance(seed, np.random.RandomState):
-            seed = seed.randint(1 << 30)
-        if not isinstance(seed, np.random.Generator):
-            seed = check_count(0 if seed is None else seed, "random_state", least=0)
-        return np.random.default_rng(seed)
+        return check_seed(self.random_state)
 
 
 def check_rank(rank: Any, most: int | None, name: str = "rank") -> int | float:

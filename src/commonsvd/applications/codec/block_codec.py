@@ -8,7 +8,7 @@ from commonsvd.applications.codec import coding
 from commonsvd.applications.codec.model import MOST_CLASSES, CodecModel
 from commonsvd.applications.codec.pictures import as_picture, as_pictures
 from commonsvd.applications.estimator import Estimator, check_is_fitted
-from commonsvd.engine.checks import check_choice, check_count, check_positive
+from commonsvd.engine.checks import check_choice, check_count, check_positive, check_seed
 from commonsvd.errors import InputError
 
 DEFAULT_STEP = 20.0
@@ -58,9 +58,9 @@ class BlockCodec(Estimator):
         learned = check_choice(self.basis, "basis", ("learned", "dct")) == "learned"
         classes = None if self.n_bases is None else check_count(self.n_bases, "n_bases", most=MOST_CLASSES)
         rounds = check_count(self.max_iter, "max_iter", least=2)
-        seed = None if self.random_state is None else check_count(self.random_state, "random_state", least=0)
+        rng = check_seed(self.random_state)
         pictures = as_pictures(images)
-        self.model_ = train(pictures, learned, classes, rounds, np.random.default_rng(seed))
+        self.model_ = train(pictures, learned, classes, rounds, rng)
         self.trained_on_ = np.unique([picture.signature for picture in pictures])
         return self
 

@@ -14,11 +14,10 @@ from commonsvd.applications.completion.observations import Ids, check_ratings, i
 from commonsvd.applications.completion.ranking import Ranking, fit_ranking
 from commonsvd.applications.completion.scaling import Scaling, find_scaling
 from commonsvd.applications.estimator import Estimator, check_is_fitted
-from commonsvd.engine.checks import check_choice, check_count
+from commonsvd.engine.checks import check_choice, check_count, check_seed
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.threads import single_blas
 from commonsvd.errors import AccuracyWarning, InputError
-from commonsvd.linalg.truncated import Stopping
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,7 +103,7 @@ class MatrixCompletion(Estimator):
             return scaling, *sample_factors(matrix, rank, sweeps, self._rng()), sweeps
 
     def _rng(self) -> np.random.Generator:
-        return Stopping(random_state=self.random_state).generator()
+        return check_seed(self.random_state)
 
     def _remember(self, users: Ids, items: Ids, history: csr_array, repeats: int) -> None:
         self.users_, self.items_, self.history_, self.n_repeats_ = users.values, items.values, history, repeats

@@ -9,11 +9,10 @@ import numpy as np
 
 from commonsvd.applications.completion.scaling import find_scaling
 from commonsvd.applications.completion.table_rank import choose_and_fit
-from commonsvd.engine.checks import as_array, check_count, check_positive, require_finite
+from commonsvd.engine.checks import as_array, check_count, check_positive, check_seed, is_masked_array, require_finite
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import ConvergenceWarning, InputError
 from commonsvd.kernels.arrays import is_tensor, like
-from commonsvd.linalg.truncated import Stopping
 
 
 @dataclass(frozen=True)
@@ -62,11 +61,11 @@ def complete(
         [ 3.  6.  9. 12.]
     """
     options = rank, check_positive(tol, "tol"), check_count(max_iter, "max_iter")
-    rng = Stopping(random_state=random_state).generator()
+    rng = check_seed(random_state)
     if hasattr(M, "select_dtypes"):
         filled, report = _fill_frame(M, *options, rng)
     else:
-        values = np.where(np.ma.getmaskarray(M), np.nan, M.data) if isinstance(M, np.ma.MaskedArray) else M
+        values = np.where(np.ma.getmaskarray(M), np.nan, M.data) if is_masked_array(M) else M
         filled, report = _fill(values, None, *options, rng)
         filled = like(filled, M, filled.dtype) if is_tensor(M) else filled
     if not report.converged:

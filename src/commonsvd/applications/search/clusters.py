@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import check_choice, check_count
+from commonsvd.engine.checks import check_choice, check_count, check_seed
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import InputError
 
@@ -14,8 +14,7 @@ _WARD_ITEMS = 4000
 def cluster_vectors(vectors: np.ndarray, n: int, method: str, metric: str, random_state: int) -> np.ndarray:
     check_choice(method, "method", ("auto", "kmeans", "ward"))
     check_choice(metric, "metric", ("cosine", "spearman"))
-    if random_state is not None:
-        check_count(random_state, "random_state", least=0)
+    rng = check_seed(random_state)
     rows = np.flatnonzero(vectors.any(axis=1))
     points = vectors[rows] if metric == "cosine" else _rank_rows(vectors[rows])
     # Sorting along a fixed direction makes the random choices independent of the items' order.
@@ -24,7 +23,7 @@ def cluster_vectors(vectors: np.ndarray, n: int, method: str, metric: str, rando
     distinct = np.count_nonzero(np.diff(key[order], prepend=-np.inf))
     if check_count(n, "the number of clusters") > distinct:
         raise InputError(f"{n} clusters were asked for, but only {distinct} items differ: ask for at most that many")
-    found = _ward(points[order], n) if method == "ward" else _kmeans(points[order], n, method, random_state)
+    found = _ward(points[order], n) if method == "ward" else _kmeans(points[order], n, method, rng)
     by_size = np.lexsort((np.unique(found, return_index=True)[1], -np.bincount(found)))
     labels = np.full(len(vectors), -1)
     labels[rows[order]] = np.argsort(by_size)[found]
@@ -46,15 +45,15 @@ def _ward(points: np.ndarray, n: int) -> np.ndarray:
     return AgglomerativeClustering(n).fit_predict(points) if n > 1 else np.zeros(len(points), np.int64)
 
 
-def _kmeans(points: np.ndarray, n: int, method: str, random_state: int) -> np.ndarray:
+def _kmeans(points: np.ndarray, n: int, method: str, rng: np.random.Generator) -> np.ndarray:
     from sklearn.cluster import KMeans
     from threadpoolctl import threadpool_limits
 
     if method == "auto" and n <= _WARD_ITEMS // 2:
-        sample = points[np.sort(np.random.default_rng(random_state).permutation(len(points))[:_WARD_ITEMS])]
+        sample = points[np.sort(rng.permutation(len(points))[:_WARD_ITEMS])]
         model = KMeans(n, init=centroids(sample, _ward(sample, n)), n_init=1)
     else:
-        model = KMeans(n, n_init=10 if len(points) <= _WARD_ITEMS else 1, random_state=random_state)
+        model = KMeans(n, n_init=10 if len(points) <= _WARD_ITEMS else 1, random_state=rng.integers(1 << 30))
     with threadpool_limits(1, "openmp"):  # OpenMP's threads would hang a forked child, and reorder the sums
         return np.unique(model.fit_predict(points), return_inverse=True)[1]
 
