@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from commonsvd.cli import search as shared
 from commonsvd.cli.command import command, group
-from commonsvd.cli.options import Output, Plot, Seed, parse_rank
+from commonsvd.cli.options import Output, Plot, Seed, check_model_path, parse_rank
 from commonsvd.cli.report import Report
 
 app = group("Search and cluster aligned images, by a common basis or by eigenimages.")
@@ -33,7 +33,7 @@ def make_index(
     from commonsvd.io.figures import write_figure
     from commonsvd.io.models import load_as
 
-    shared.check_model_path(output)
+    check_model_path(output)
     files = ImageFiles(sources)
     if add:
         index = load_as(output, cs.ImageSearch)

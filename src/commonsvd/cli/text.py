@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from commonsvd.cli import search as shared
 from commonsvd.cli.command import command, group
-from commonsvd.cli.options import Output, Seed
+from commonsvd.cli.options import Output, Seed, check_model_path
 from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report
 
@@ -43,7 +43,7 @@ def make_index(
     from commonsvd.io.corpora import read_corpus
     from commonsvd.io.models import load_as
 
-    shared.check_model_path(output)
+    check_model_path(output)
     corpus = read_corpus(sources, column=column, names=names, lines=lines, **reading)
     if add:
         index = load_as(output, cs.LSA)
