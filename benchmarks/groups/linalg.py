@@ -100,7 +100,7 @@ def _pca(case: str, X: Any, count: int | None, target: float | None = None) -> R
 
 
 def bench_pca_faces() -> Iterator[Row]:
-    faces = cs.read(data_folder() / "orl_faces").reshape(400, -1).astype(float)
+    faces = np.asarray(cs.open_set(data_folder() / "orl_faces")).reshape(400, -1).astype(float)
     yield from (_pca("faces 400×10,304", faces, count, 6) for count in (50, None))
 
 
@@ -114,7 +114,7 @@ def bench_pca_shapes() -> Iterator[Row]:
 def bench_kernel_pca() -> Iterator[Row]:
     from sklearn.decomposition import KernelPCA
 
-    for rows, target in [(200, None), (5000, 4), (10_000, 4)]:
+    for rows, target in [(200, None), (5000, 4), (10_000, 4), (20_000, 4)]:
         X = _noise(rows, 10)
         peer = KernelPCA(10, kernel="rbf", eigen_solver="arpack", random_state=0)
         yield compare(

@@ -1,13 +1,13 @@
 """Reading A and b for `commonsvd lstsq`."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from commonsvd.cli.reading import Reading
-from commonsvd.engine.checks import as_array, is_reordered
+from commonsvd.engine.checks import as_array, is_reordered, is_sparse
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import open_array
 from commonsvd.io.loaded import Loaded
@@ -34,14 +34,14 @@ def read_problem(
     else:
         targets = _read(rhs, {name: reading[name] for name in ("separator", "decimal", "encoding", "missing")})
     rows, values = matrix.values.shape[0], targets.values
-    values = values.toarray() if sparse.issparse(values) else values
+    values = values.toarray() if is_sparse(values) else values
     targets.values = values.T if len(values) == 1 and values.shape[1] == rows else values  # MATLAB's row vectors
     if len(targets.values) != rows:
         raise InputError(f"{data} has {rows} rows but {rhs} has {len(values)}: give one value of b for each row")
     if rhs and matrix.row_names and targets.row_names and is_reordered([*targets.row_names], [*matrix.row_names]):
         raise InputError(f"{rhs} has the row labels of {data} in another order: sort both files the same way")
     if intercept:
-        join: Any = sparse.hstack if sparse.issparse(matrix.values) else np.hstack
+        join: Any = import_module("scipy.sparse").hstack if is_sparse(matrix.values) else np.hstack
         matrix.values = join([np.ones((rows, 1), matrix.values.dtype), matrix.values])
         matrix.column_names = matrix.column_names and ["intercept", *matrix.column_names]
     return matrix, targets
@@ -61,7 +61,7 @@ def _other_columns(matrix: Loaded, targets: Loaded) -> list[int]:
 
 def _read(path: Path, reading: Reading) -> Loaded:
     loaded = open_array(path, ndim=(1, 2), gaps=False, **reading)
-    if sparse.issparse(loaded.values):
+    if is_sparse(loaded.values):
         loaded.values = as_csr(loaded.values, str(path), allow_complex=True)
     else:
         loaded.values = as_array(loaded.values, str(path), (1, 2), allow_complex=True).reshape(len(loaded.values), -1)

@@ -31,7 +31,10 @@ class ArraySource(Source):
             count = max(1, count // stored[0]) * stored[0] if stored[0] <= 8 * count else 8 * count
         for start in range(0, length, count):
             stop = min(start + count, length)
-            yield start, stop, partial(self.data.__getitem__, slice(start, stop))
+            if isinstance(self.data, MatrixList):  # stacking holds the GIL, and threads would only fight over it
+                yield start, stop, partial(self.data[start:stop].__getitem__, slice(None))
+            else:
+                yield start, stop, partial(self.data.__getitem__, slice(start, stop))
             if isinstance(self.data, np.memmap):  # those a little way back have been worked on by now
                 _release_pages(self.data[max(0, start - 8 * count) : start][:count])
         if isinstance(self.data, np.memmap):
@@ -53,6 +56,12 @@ def _release_pages(part: Any) -> None:
         part._mmap.madvise(mmap.MADV_DONTNEED, low - low % mmap.PAGESIZE, high - low)
 
 
+def one_of_each(items: Sequence[Any], kind: Callable[[Any], Any]) -> list[Any]:
+    """The first item of each kind, with no Python loop over a long list."""
+    kinds = list(map(kind, items))
+    return [items[0]] if kinds.count(kinds[0]) == len(kinds) else [items[kinds.index(each)] for each in set(kinds)]
+
+
 class MatrixList:
     """A list of arrays seen as one array, stacked a chunk at a time."""
 
@@ -62,7 +71,7 @@ class MatrixList:
         if len(set(map(attrgetter("shape"), items))) > 1:
             raise InputError(raggedness(items, name))
         self.shape = (len(items), *first)
-        examples = dict(zip(map(attrgetter("dtype"), items), items, strict=True)).values()
+        examples = one_of_each(items, attrgetter("dtype"))
         dtypes = (working_dtype(numpy_dtype(item), name, allow_complex=True) for item in examples)
         self.dtype = np.result_type(*dtypes)
 

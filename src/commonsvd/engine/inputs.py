@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.arrays import ArraySource, MatrixList
+from commonsvd.engine.arrays import ArraySource, MatrixList, one_of_each
 from commonsvd.engine.checks import as_numbers, check_shape, is_dask, require_dense, working_dtype
 from commonsvd.engine.source import Source
 from commonsvd.engine.streams import Chunks, StreamSource
@@ -42,8 +42,9 @@ def as_source(data: Any, name: str = "A", ndim: int = 3, *, allow_complex: bool 
 
 
 def _holds_arrays(items: Sequence[Any]) -> bool:
-    examples = dict(zip(map(type, items), items, strict=True)).values()  # one of each type: the list may be long
-    return all((isinstance(item, np.ndarray) and item.dtype != object) or is_tensor(item) for item in examples)
+    return all(
+        (isinstance(item, np.ndarray) and item.dtype != object) or is_tensor(item) for item in one_of_each(items, type)
+    )
 
 
 def _is_sliceable(data: Any) -> bool:

@@ -12,7 +12,7 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
-from commonsvd.linalg.dense import beyond, rank_cutoff, safe_svd, triangular_factor, with_signs
+from commonsvd.linalg.dense import beyond, compressed, rank_cutoff, safe_svd, with_signs
 from commonsvd.linalg.lanczos import MAX_ITER
 from commonsvd.linalg.operators import (
     DenseOperator,
@@ -131,7 +131,7 @@ def matrix_rank(A: Any, *, rtol: float | None = None) -> Any:
     else:
         rows = as_dense(matrix)
         rows = rows if shape[0] >= shape[1] else rows.mT
-        rows = triangular_factor(rows) if max(shape) > 2 * min(shape) + 200 else rows
+        rows = compressed(rows) if max(shape) > 2 * min(shape) + 200 else rows
     return int(_rank(rows, cutoff))
 
 
