@@ -131,3 +131,7 @@ def test_an_exact_table_with_few_cells_for_each_parameter_is_recovered(rng, side
     filled, report = cs.complete(gapped, rank if given else None, return_report=True)
     assert report.rank == rank
     np.testing.assert_allclose(filled, true, atol=0.01)
+
+
+def test_a_given_rank_that_just_determines_the_table():
+    assert cs.complete([[1, 2], [2, 4], [3, np.nan]], rank=1)[2, 1] == pytest.approx(6, rel=1e-3)

@@ -61,6 +61,16 @@ def test_one_pass_on_the_workers_and_a_lazy_transform(client, da, rng, tmp_path)
     assert_allclose(basis.inverse_transform(C).compute(), A, atol=1e-13)
 
 
+def test_the_other_methods_inherit_the_cluster(client, da, rng):
+    A, X = rng.laplace(size=(300, 4, 4)) ** 3, graded_set(rng, 1, 600, 12)[0]
+    for fit, data in ((cs.refine, A), (cs.joint_diagonalize, A @ A.mT)):
+        assert fit(da.from_array(data, 150), n_starts=1).objective == pytest.approx(fit(data, n_starts=1).objective)
+    rows = da.from_array(X, (200, 5))
+    assert_allclose(cs.svd(rows, 3).S, np.linalg.svdvals(X)[:3])
+    assert_allclose(cs.PCA(3).fit(rows).components_, cs.PCA(3).fit(X).components_, atol=1e-9)
+    assert_allclose(cs.KernelPCA(3).fit(rows).eigenvalues_, cs.KernelPCA(3).fit(X).eigenvalues_)
+
+
 def test_a_set_of_ten_times_a_worker_s_memory(client, da, rng):
     tile = graded_set(rng, 16, 16, 16)
     blocks = -(-10 * WORKER_MEMORY // (1000 * tile.nbytes))

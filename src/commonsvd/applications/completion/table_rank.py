@@ -22,7 +22,7 @@ def choose_and_fit(
     """The fit to all known cells of a standardised table, and the held-out error of each rank that was tried."""
     rank = rank and min(rank, table.shape[1])  # constant columns have been left out
     errors = _held_out_errors(table, rank, _TRIAL_SLACK * tol, max_iter, rng)
-    exact = _exact_fit(table, range(1, min(table.shape)) if rank is None else [rank], tol)
+    exact = _exact_fit(table, range(1, min(table.shape)) if rank is None else [rank], tol, spare=int(rank is None))
     best = _best_rank(errors) if rank is None else rank
     if not exact and errors[best] > _EXACT:
         exact = _barely_determined_fit(table, best, rank, tol, max_iter)
@@ -33,11 +33,14 @@ def _parameters(table: np.ndarray, rank: int) -> int:
     return rank * (sum(table.shape) - rank - 1) + table.shape[1]
 
 
-def _exact_fit(table: np.ndarray, ranks: Iterable[int], tol: float) -> Fit | None:
-    """A tiny table has no cells to spare. A rank that fits all with fewer parameters than cells is better evidence."""
+def _exact_fit(table: np.ndarray, ranks: Iterable[int], tol: float, spare: int) -> Fit | None:
+    """A tiny table has no cells to spare. A rank that fits all with fewer parameters than cells is better evidence.
+
+    A rank that the user gave needs no evidence, so then no cell need be `spare`.
+    """
     known = np.count_nonzero(~np.isnan(table))
     for rank in ranks:
-        if not _parameters(table, rank) < known <= _TINY:
+        if not _parameters(table, rank) + spare <= known <= _TINY:
             break
         fit = fit_table(table, rank, tol, 100, cooling=0.3)
         if fit.converged and np.nanmax(np.abs(fit.values - table)) < _EXACT:
