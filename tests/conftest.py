@@ -37,6 +37,12 @@ def optional():
     return _optional
 
 
+@pytest.fixture(autouse=True)
+def stream_small_matrices(monkeypatch):
+    """Test data is small enough to be loaded, which would leave the routes for large data untested."""
+    monkeypatch.setattr("commonsvd.linalg.streamed.SMALL_BYTES", 0)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -147,3 +147,27 @@ def test_transform_and_its_inverse(rng, shape, rank):
     assert_allclose(C, np.einsum("ia,kij,jb->kab", basis.U, A, basis.V), atol=1e-12)
     assert_allclose(basis.inverse_transform(C), basis.U @ C @ basis.V.T, atol=1e-12)
     assert_allclose(basis.transform(A[1].tolist()), C[1], atol=1e-13)
+
+
+def test_lists_of_any_layout_and_byte_order(rng):
+    A = rng.normal(size=(40, 4, 4))
+    expected = np.linalg.eigvalsh(np.einsum("kij,klj->il", A, A))[::-1]
+    for items in (A, A.astype(">f8"), np.asfortranarray(A), map(np.asfortranarray, A), [*A[:9].astype(">f8"), *A[9:]]):
+        assert_allclose(cs.csvd(list(items)).left_values, expected)
+
+
+def test_mean_svd_finds_a_gap_that_has_no_weight(rng):
+    A = rng.normal(size=(3, 2, 2))
+    A[1, 0, 1] = np.nan
+    with pytest.raises(cs.InputError, match=r"A\[1, 0, 1\] is NaN"):
+        cs.mean_svd(A, [1, 0, 1])
+
+
+@pytest.mark.parametrize(("dtype", "unit"), [(np.float32, 2.0**35), (np.float64, 2.0**300)])
+@pytest.mark.parametrize("count", [1101, 1107, 1130])
+def test_units_whose_fourth_powers_overflow(rng, dtype, unit, count):
+    A = rng.normal(size=(count, 4, 4)).astype(dtype)
+    (P, S, _), rtol = np.linalg.svd(A.astype(float)), 50 * np.finfo(dtype).eps
+    expected = np.linalg.eigvalsh(np.einsum("kij,kj,klj->il", P, S, P))[::-1]
+    assert_allclose(cs.csvd(A * unit, p=0.5).left_values / unit, expected, rtol)
+    assert_allclose(cs.svd(A * unit).S / unit, S, atol=rtol * S.max())

@@ -35,6 +35,18 @@ def test_every_digit_despite_a_large_residual(rng, with_values, condition):
     assert_allclose(cs.lstsq(A, b).x, exact_solution(A, b), rtol=1e-13)
 
 
+@pytest.mark.parametrize("condition", [1, 1e4, 1e9])
+@pytest.mark.parametrize(
+    "layout", [np.ascontiguousarray, pd.DataFrame, lambda A: np.asfortranarray(A[:, ::-1])[:, ::-1]]
+)
+def test_every_digit_of_a_long_problem(rng, with_values, condition, layout):
+    """Copies of a problem have its solution."""
+    A, b = with_values(61, 5, np.geomspace(1, 1 / condition, 5)) * [1e-80, 1, 1e5, 1e90, 1], rng.normal(size=(61, 2))
+    fit = cs.lstsq(layout(np.tile(A, (1001, 1))), np.tile(b, (1001, 1)))
+    assert_allclose(fit.x.T, [exact_solution(A, column) for column in b.T], rtol=1e-13)
+    assert_allclose(fit.residual, np.linalg.norm(b - A @ fit.x, axis=0) * 1001**0.5, rtol=1e-6)
+
+
 @pytest.mark.parametrize("shape", [(30, 100), (40_000, 6), (3, 20_000), (50, 50), (20, 4)])
 @pytest.mark.parametrize(("in_a", "in_b"), [(0, 0), (1j, 0), (0, 1j)])
 def test_agrees_with_numpy(rng, shape, in_a, in_b):

@@ -186,3 +186,26 @@ def test_a_value_beyond_the_dtype_does_not_give_rank_zero(function):
 def test_low_rank_of_ragged_rows():
     with pytest.raises(cs.InputError, match=r"A\[1\] has shape"):
         cs.low_rank([[1, 2], [3]], 0.5)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(("copies", "spacing"), [(4, 0), (5, 0), (9, 0), (5, 1e-7), (6, 1e-5), (7, 1e-3)])
+def test_a_cluster_as_large_as_the_block(with_values, dtype, copies, spacing):
+    values = np.r_[5 - spacing * np.arange(copies), np.linspace(4, 1, 601 - copies)]
+    assert_allclose(cs.svd(with_values(703, 601, values).astype(dtype), 11).S, values[:11], rtol=3e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_ranks_of_a_long_stack(rng, dtype):
+    ranks = rng.integers(6, size=1000)
+    A = (rng.integers(-3, 4, size=(1000, 7, 5)) + 9 * np.eye(7, 5)) * (np.arange(5) < ranks[:, None, None])
+    A = (A @ (np.eye(5) + 1)).astype(dtype) * 2.0 ** rng.choice([-100, 0, 100], (1000, 1, 1)).astype(dtype)
+    assert cs.matrix_rank(A).tolist() == ranks.tolist()
+
+
+def test_a_small_lazy_matrix_is_read_once(rng, da, monkeypatch):
+    monkeypatch.undo()
+    A, reads = rng.normal(size=(900, 60)), []
+    lazy = da.from_array(A, chunks=(300, 60)).map_blocks(lambda block: reads.append(1) or block, meta=A[:0, :0])
+    assert_allclose(cs.svd(lazy, 3).S, np.linalg.svdvals(A)[:3])
+    assert len(reads) == 3

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.basis.iterative import iterate, needs_iteration
-from commonsvd.basis.means import weighted_mean
+from commonsvd.basis.means import plain_mean
 from commonsvd.basis.passes import accumulate
 from commonsvd.basis.power import choose_power
 from commonsvd.basis.preparation import Preparation, prepare
@@ -66,7 +66,7 @@ def mean_svd(A: Any, weights: Any = None, *, rank: Rank = None) -> Basis:
     """
     source, recipe = as_source(A).weighted(weights), Recipe(rank=rank)
     recipe.check(source.item_shape)
-    if not (mean := weighted_mean(source)).any():
+    if not (mean := plain_mean(source)).any():
         raise InputError(f"the mean of {source.name} is zero, so it defines no basis: use csvd")
     scatter = accumulate(as_source(mean[None]), recipe, Preparation())
     return Solver(recipe, Preparation(), source.result([])).from_sums(scatter)

@@ -14,7 +14,8 @@ from commonsvd.engine.checks import check_seed
 from commonsvd.engine.inputs import as_source
 
 _DIRECTIONS = 4
-_STEPS = (1e-3, 1e-5, 1e-7)  # curvature spoils a long step and rounding a short one, so the best counts
+_STEPS = (1e-5, 1e-3, 1e-7)  # curvature spoils a long step and rounding a short one, so the best counts
+_SURELY_RIGHT = 1e-7
 
 
 def check_gradient(
@@ -58,6 +59,8 @@ def check_gradient(
     for step in _STEPS:
         measured = np.array([_rise(problem, at.point, step * direction) for direction in directions]) / step
         errors.append(np.abs(measured - slopes).max() / max(np.abs(measured).max(), np.abs(slopes).max(), floor))
+        if errors[-1] < _SURELY_RIGHT:
+            break
     return float(min(errors))
 
 

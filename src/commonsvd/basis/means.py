@@ -46,6 +46,21 @@ def weighted_mean(source: Source) -> np.ndarray:
     return source.reduce(lambda chunk: centred(chunk.values, log_weights(chunk))[0], Mean.__add__).value
 
 
+def plain_mean(source: Source) -> np.ndarray:
+    """`weighted_mean` in one read, for a mean that is not going to be subtracted."""
+
+    def of_chunk(chunk: Chunk) -> Mean:
+        A, shares, top = chunk.values, chunk.weights, 1.0 if chunk.weights is None else chunk.weights.max() or 1.0
+        shares = np.ones(len(A)) if shares is None else shares / top
+        with np.errstate(all="ignore"):
+            value = to_numpy(like(shares / (shares.sum() or 1), A) @ A.reshape(len(A), -1)).astype(np.float64)
+            if not np.isfinite(value).all() or not shares.all():
+                chunk.require_finite()
+            return Mean(value.reshape(A.shape[1:]), float(np.log2(top) + np.log2(shares.sum())))
+
+    return source.reduce(of_chunk, Mean.__add__, check=False).value
+
+
 def minus(A: Array, matrix: np.ndarray) -> Array:
     """A − matrix in A's precision, without first rounding a float64 matrix that may be far larger than the result."""
     high = like(matrix, A)

@@ -14,9 +14,10 @@ from commonsvd.basis.passes import products_compiled
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, namespace
-from commonsvd.kernels.products import two_sided
+from commonsvd.kernels.products import squared_norms, two_sided
+from commonsvd.kernels.scaling import in_range
 
-_CACHED_BYTES = 128 << 10
+_CACHED_BYTES = 512 << 10
 
 
 def spread_in(U: np.ndarray, V: np.ndarray, scales: np.ndarray, A: Array, compiled: bool) -> Array:
@@ -54,7 +55,7 @@ class Mixture:
         return source.map(partial(self._restore, labels, products_compiled(source)), self.scales.shape[1:])
 
     def _labels(self, A: Array, compiled: bool) -> Array:
-        A, xp = unit(A), namespace(A)
+        A, xp = A if in_range(A, squared_norms(A)) else unit(A), namespace(A)
         spreads = [spread_in(*basis, A, compiled) for basis in zip(self.U, self.V, self.scales, strict=True)]
         return xp.argmin(xp.stack(spreads), axis=0)
 

@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -74,9 +75,13 @@ class MatrixList:
         examples = one_of_each(items, attrgetter("dtype"))
         dtypes = (working_dtype(numpy_dtype(item), name, allow_complex=True) for item in examples)
         self.dtype = np.result_type(*dtypes)
+        self.alike = len(examples) == 1 and set(map(type, items)) == {np.ndarray}
 
     def __getitem__(self, run: slice) -> Array:
         items = self.items[run]
+        if self.alike:
+            with suppress(TypeError):  # twice as fast as stacking, but only for contiguous items
+                return np.frombuffer(b"".join(items), items[0].dtype).reshape(-1, *self.shape[1:])
         if all(is_tensor(item) and item.is_cuda for item in items):
             return namespace(items[0]).stack(list(items))
         return as_numbers(items, self.name, run.start)

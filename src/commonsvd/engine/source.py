@@ -30,7 +30,7 @@ np.empty(4 * CHUNK_BYTES, np.uint8)
 
 @dataclass
 class Chunk:
-    """Consecutive items: contiguous, floating-point, and not to be written to."""
+    """Consecutive items: floating-point, not to be written to, and contiguous unless the source is `in_any_layout`."""
 
     values: Array
     start: int
@@ -48,6 +48,7 @@ class Source(ABC):
     repeatable = True
     copies = True  # whether making a chunk allocates memory
     weights: np.ndarray | None = None
+    any_layout = False
     offset = 0  # where this source begins within a larger one, for positions in messages
     template: Array = None  # an empty tensor, if results are to be tensors
 
@@ -72,6 +73,12 @@ class Source(ABC):
         """The same data with a checked weight for each item."""
         other = copy(self)
         other.weights = check_weights(weights, self.length, name)
+        return other
+
+    def in_any_layout(self) -> Self:
+        """The same data for work that BLAS does alone, so that a data frame's columns are not turned into rows."""
+        other = copy(self)
+        other.any_layout = True
         return other
 
     def require_repeatable(self, reason: str) -> None:
@@ -170,6 +177,9 @@ class Source(ABC):
         if is_tensor(values) and self.on_device:
             values = like(values.detach(), values, self.dtype).contiguous()
         else:
-            values = np.require(as_numbers(values, self.name, self.offset + start), self.dtype, ["C", "A", "E"])
+            values = as_numbers(values, self.name, self.offset + start)
+            by_columns = self.any_layout and values.ndim == 2 and values.strides[0] == values.itemsize
+            values = np.asarray(values, self.dtype, "K" if by_columns else "C")
+            values = values if values.flags.aligned else values.copy()
         weights = None if self.weights is None else self.weights[start:stop]
         return Chunk(values, self.offset + start, weights, self.name)

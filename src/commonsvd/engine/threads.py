@@ -114,9 +114,15 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
     if threads == 1:
         yield from map(function, chain(head, items))
         return
+    head += islice(items, threads - 1)
     pending: deque[Future[Result]] = deque()
     with single_blas():
         try:
+            if len(head) <= threads:  # the caller takes one, which spares a short job the time to wake a thread
+                pending.extend(_pool(threads).submit(function, item) for item in head[1:])
+                with serial():
+                    first, head = function(head[0]), []
+                yield first
             for item in chain(head, items):
                 pending.append(_pool(threads).submit(function, item))
                 if len(pending) > 2 * threads:

@@ -9,8 +9,7 @@ Array: TypeAlias = Any  # a NumPy array or a torch tensor
 
 
 def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return isinstance(value, getattr(torch, "Tensor", ()))
+    return type(value) is not np.ndarray and isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def namespace(array: Array) -> Any:

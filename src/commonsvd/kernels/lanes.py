@@ -33,14 +33,14 @@ def lane_count(dtype: np.dtype) -> int:
     return VECTOR_BYTES // dtype.itemsize
 
 
-def allocate(shape: tuple[int, ...], dtype: np.dtype, fill: Any = None) -> np.ndarray:
-    """An aligned array of vectors; the lanes are its extra last axis. `fill` is copied into every lane."""
+def allocate(shape: tuple[int, ...], dtype: np.dtype, fill: float | None = None) -> np.ndarray:
+    """An aligned array of vectors; the lanes are its extra last axis."""
     size = math.prod(shape) * VECTOR_BYTES
     raw = np.empty(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
     array = raw[start : start + size].view(dtype).reshape(*shape, lane_count(dtype))
     if fill is not None:
-        array[...] = np.asarray(fill)[..., None]
+        array.fill(fill)
     return array
 
 

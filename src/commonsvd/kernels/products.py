@@ -8,6 +8,7 @@ from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
 
 # The longest sides for which each kernel's working set stays in the cache. BLAS takes over from there.
 _LANE_SIDE, _ROW_SUM_SIDE, _ROW_PRODUCT_SIDE = 64, 200, 128
+_FLAT_SIZE = 128
 _CACHE_BYTES = 256 << 10
 
 
@@ -36,6 +37,8 @@ def product_sums(A: Array, roots: Array | None, compiled: bool) -> tuple[np.ndar
         from commonsvd.kernels import lane_products, row_products
 
         return (lane_products if max(n, m) <= _LANE_SIDE else row_products).product_sums(A, roots)
+    if n * m <= _FLAT_SIZE and count >= n * m and not is_tensor(A):
+        return _flat_sums(A, roots)
     step = count if is_tensor(A) else max(_CACHE_BYTES // A[0].nbytes, -(-max(n, m) // min(n, m)))
     left, right, norms = np.zeros((n, n)), np.zeros((m, m)), []
     with np.errstate(over="ignore", invalid="ignore"):
@@ -47,6 +50,15 @@ def product_sums(A: Array, roots: Array | None, compiled: bool) -> tuple[np.ndar
             left += gram(part.mT)
             right += gram(part)
     return left, right, namespace(A).concat(norms)
+
+
+def _flat_sums(A: np.ndarray, roots: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Both sums are partial traces of the flattened matrices' Gram matrix: more flops, but no transposed copy."""
+    count, n, m = A.shape
+    with np.errstate(over="ignore", invalid="ignore"):
+        flat = A.reshape(count, -1)
+        sums = gram(flat if roots is None else flat * like(roots, A)[:, None]).reshape(n, m, n, m)
+        return sums.trace(axis1=1, axis2=3), sums.trace(axis1=0, axis2=2), squared_norms(A)
 
 
 def two_sided(

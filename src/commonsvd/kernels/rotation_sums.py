@@ -137,10 +137,8 @@ class RotationSums:
         """The rounded and the exact penalty; Σ C f′ᵀ and Σ C² f″ᵀ; Σ Cᵀ f′ and Σ C²ᵀ f″."""
         (length, n, m), across, orders = A.shape, self.V.shape[1], self.orders
         batch = max(3, _BATCH_BYTES // (n * self.V[0].nbytes)) | 1  # odd, so that rows spread over the cache's sets
-        work, lanes = allocate((2, batch, n * across), A.dtype), allocate((orders, n, n), A.dtype)
-        right, left = allocate((orders, m, across), A.dtype), np.zeros((orders, n, n))
-        lanes.fill(0)
-        right.fill(0)
+        work, lanes = allocate((2, batch, n * across), A.dtype), allocate((orders, n, n), A.dtype, 0)
+        right, left = allocate((orders, m, across), A.dtype, 0), np.zeros((orders, n, n))
         weights = np.ones(length, A.dtype) if weights is None else weights.astype(A.dtype)
         smooth, exact = _sums(
             read_only(A), weights, self.U, self.V, self.factors, self.corner, work, lanes, right, left

@@ -96,8 +96,7 @@ def product_sums(A: np.ndarray, roots: np.ndarray | None) -> tuple[np.ndarray, n
     """Σ r²·A Aᵀ, Σ r²·Aᵀ A and each ‖A‖², in one read."""
     (count, n, m), lanes = A.shape, lane_count(A.dtype)
     n_pitch, m_pitch, batch = -(-n // lanes) | 1, -(-m // lanes) | 1, max(1, _BATCH_ROWS // max(n, m))
-    work = allocate((1 + n * n_pitch + m * m_pitch + batch * (n * m_pitch + m * n_pitch),), A.dtype)
-    work.fill(0)
+    work = allocate((1 + n * n_pitch + m * m_pitch + batch * (n * m_pitch + m * n_pitch),), A.dtype, 0)
     work[0, : m % lanes] = 1
     left, right, norms = np.zeros((n, n)), np.zeros((m, m)), np.empty(count, A.dtype)
     _product_sums(read_only(A), np.ones(count) if roots is None else roots, norms, work, batch, left, right)

@@ -65,6 +65,7 @@ _lanewise(operator.neg, 1, ir.IRBuilder.fneg)
 _lanewise(abs, 1, lambda builder, a: _call(builder, "fabs", [a]))
 
 fma = _lanewise(lambda a, b, c: None, 3, lambda builder, *abc: _call(builder, "fmuladd", list(abc)))  # a·b + c
+exact_fma = _lanewise(lambda a, b, c: None, 3, lambda builder, *abc: _call(builder, "fma", list(abc)))  # one rounding
 sqrt = _lanewise(lambda a: None, 1, lambda builder, a: _call(builder, "sqrt", [a]))
 if_greater = _lanewise(lambda a, b, then, otherwise: None, 4, _if_greater)
 maximum = _lanewise(lambda a, b: None, 2, lambda builder, a, b: _if_greater(builder, a, b, a, b))

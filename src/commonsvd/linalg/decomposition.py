@@ -12,7 +12,7 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
-from commonsvd.linalg.dense import beyond, compressed, rank_cutoff, safe_svd, with_signs
+from commonsvd.linalg.dense import compressed, numerical_ranks, rank_cutoff, with_signs
 from commonsvd.linalg.lanczos import MAX_ITER
 from commonsvd.linalg.operators import (
     DenseOperator,
@@ -26,7 +26,7 @@ from commonsvd.linalg.operators import (
 )
 from commonsvd.linalg.result import SVD
 from commonsvd.linalg.sparse import as_csr, sparse_operator
-from commonsvd.linalg.stacks import stack_svd
+from commonsvd.linalg.stacks import stack_ranks, stack_svd
 from commonsvd.linalg.streamed import SourceOperator, is_worth_loading
 from commonsvd.linalg.truncated import Stopping, check_rank, thin_svd, truncated_svd
 
@@ -124,23 +124,18 @@ def matrix_rank(A: Any, *, rtol: float | None = None) -> Any:
     shape = matrix_shape(matrix)
     cutoff = check_cutoff(rtol, shape, matrix.model.dtype if isinstance(matrix, Operator) else matrix.dtype)
     if stacked:
-        ranks = matrix.map(lambda chunk: _rank(chunk.values, cutoff), (), dtype=np.intp)
-        return ranks.reshape(stacked)
+        return stack_ranks(matrix, cutoff).reshape(stacked)
     if isinstance(matrix, Source) and in_memory(matrix) is None and shape[0] > shape[1]:
         rows = SourceOperator(matrix).factor()
     else:
         rows = as_dense(matrix)
         rows = rows if shape[0] >= shape[1] else rows.mT
         rows = compressed(rows) if max(shape) > 2 * min(shape) + 200 else rows
-    return int(_rank(rows, cutoff))
+    return int(numerical_ranks(rows, cutoff))
 
 
 def check_cutoff(rtol: float | None, shape: tuple[int, ...], dtype: Any) -> float:
     return rank_cutoff(shape, dtype) if rtol is None else 0.0 if rtol == 0 else check_positive(rtol, "rtol")
-
-
-def _rank(matrices: Array, cutoff: float) -> Array:
-    return beyond(safe_svd(matrices, compute_uv=False), cutoff).sum(-1)
 
 
 def _counts(result: SVD, rank: int | float | str) -> np.ndarray:
@@ -170,6 +165,9 @@ def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
     if source.length is None:
         source.require_repeatable("The SVD")
         source.length = source.reduce(lambda chunk: len(chunk.values), int.__add__)
+    if not stacked and in_memory(source) is None and is_worth_loading(source):
+        loaded = as_source(source.load(), source.name, 2, allow_complex=True)
+        loaded.template, source = source.template, loaded
     return source, stacked
 
 
@@ -182,7 +180,7 @@ def as_operator(matrix: Operator | Source) -> Operator:
         return matrix
     if (values := in_memory(matrix)) is not None:
         return DenseOperator(values, matrix.name)
-    return DenseOperator(matrix.load()) if is_worth_loading(matrix) else SourceOperator(matrix)
+    return SourceOperator(matrix)
 
 
 def as_dense(matrix: Operator | Source, full_matrices: bool = False) -> Array:

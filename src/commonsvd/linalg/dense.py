@@ -72,6 +72,10 @@ def beyond(values: Array, cutoff: float) -> Array:
     return values > cutoff * values[..., :1]
 
 
+def numerical_ranks(matrices: Array, cutoff: float) -> Array:
+    return beyond(safe_svd(matrices, compute_uv=False), cutoff).sum(-1)
+
+
 def safe_svd(matrix: Array, *, full_matrices: bool = False, compute_uv: bool = True) -> Any:
     """As `numpy.linalg.svd` for a matrix or a stack (K, n, m), but thin, and with the slower driver to fall back on."""
     if is_tensor(matrix):

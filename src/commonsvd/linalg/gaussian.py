@@ -31,7 +31,9 @@ def covariance_power(found: Principal, power: int) -> Array:
     deviations = np.append(found.deviations, noise_deviation(found))
     values = np.power(deviations, 2 * power, out=np.zeros(len(deviations)), where=deviations > 0)
     axes = to_numpy(double(found.axes))
-    return found.typed((axes.T * (values[:-1] - values[-1])) @ axes + values[-1] * np.eye(width))
+    matrix = (axes.T * (values[:-1] - values[-1])) @ axes
+    matrix.flat[:: width + 1] += values[-1]
+    return found.typed(matrix)
 
 
 def log_densities(found: Principal, rows: Source) -> Array:

@@ -158,7 +158,7 @@ class _Lanczos:
     def run(self, start: Array, tol: float, max_iter: int, noise: float) -> Eigenpairs:
         first = self._random(self.block) if start is None else like(start.mT, self.basis)
         self._append(first, 0.0)
-        count, due, steps, lowest = self.count, self.count, 0, math.inf
+        count, due, steps, lowest, before = self.count, float(self.count), 0, math.inf, (0, 0.0)
         with progress("Iterating", None) as advance:
             while True:
                 coupling = self._step()
@@ -178,12 +178,18 @@ class _Lanczos:
                     return Eigenpairs(values[:count], found, residuals, lowest / self.scale, steps, not open_pairs)
                 if full:
                     self._restart(values, vectors)
-                due = self.filled + self._patience(open_pairs)
+                gap = math.log(float((residuals / np.maximum(allowed, 1e-300)).max()))
+                expected = gap * (steps - before[0]) / (before[1] - gap) if gap < before[1] else math.inf
+                due, before = self.filled + self._patience(open_pairs, expected), (steps, gap)
 
-    def _patience(self, open_pairs: int) -> int:
-        """How many vectors to add before the next test, which for short vectors costs more than a step."""
+    def _patience(self, open_pairs: int, expected_steps: float) -> float:
+        """How many vectors to add before the next test, which for short vectors costs more than a step.
+
+        Convergence quickens, so only half of the steps that its present rate would need are sure to be.
+        """
         affordable = 8 * self.filled**2 // self.basis.shape[1]
-        return max(min(affordable, self.filled // 4), min(open_pairs, self.filled // 4) if affordable else 0)
+        sure = min(expected_steps * self.block / 2, self.filled / 2)
+        return max(min(max(affordable // 2, open_pairs), self.filled // 6), sure) if affordable else 0
 
     def _step(self) -> np.ndarray:
         """Apply the operator to the newest block, and return the product's coordinates in the block after it."""

@@ -133,7 +133,7 @@ def _unrefined(A: np.ndarray, targets: np.ndarray) -> LeastSquares | None:
 
 
 def _small_condition(matrix: np.ndarray, scales: np.ndarray) -> float:
-    return _condition(factorise(as_source(matrix / scales, "A", 2), EPSILON))
+    return _condition(factorise(as_source(matrix / scales, "A", 2), EPSILON, matrix[:, :0]))
 
 
 def _direct(source: Source, targets: np.ndarray, cutoff: float, dtype: np.dtype) -> LeastSquares:
@@ -151,7 +151,7 @@ def _direct(source: Source, targets: np.ndarray, cutoff: float, dtype: np.dtype)
         return LeastSquares(found.x[:, :count] + 1j * found.x[:, count:], residual, found.rank, found._condition)
     width = source.item_shape[0]
     require_memory(64 * width * min(width, len(targets)), f"Least squares with {width} unknowns")
-    factors = factorise(source, cutoff)
+    factors = factorise(source := source.in_any_layout(), cutoff, targets)
     solution, residual = solve(source, factors, targets, epsilon(dtype))
     return LeastSquares(
         solution * factors.scales[:, None], residual, factors.expand.shape[1], partial(_condition, factors)

@@ -116,7 +116,7 @@ def _plain_scatter(rows: Array, compiled: bool) -> tuple[np.ndarray, Array]:
     """A few rows tell roughly where the mean is, and whether it is far enough from zero to matter."""
     sample = to_numpy(rows[:: len(rows) // 32])
     centre = sample[0] + (sample - sample[0]).mean(axis=0)
-    if compiled:
+    if compiled and rows.flags.c_contiguous:
         from commonsvd.kernels.row_scatter import shifted_products
 
         sums, products = shifted_products(rows, centre)
@@ -143,7 +143,7 @@ def source_mean(source: Source) -> Mean:
 def source_scatter(source: Source) -> Scatter:
     narrow = math.prod(source.item_shape) <= _COMPILED_WIDTH and not source.on_device
     compiled = narrow and worth_compiling(min(source.size, 1e9) * 1e-9)
-    return source.reduce(
+    return source.in_any_layout().reduce(
         partial(_chunk_scatter, compiled=compiled), Scatter.merged, chunk_bytes=_chunk_bytes(source), check=False
     )
 

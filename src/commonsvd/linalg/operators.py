@@ -17,9 +17,10 @@ from commonsvd.engine.threads import single_blas
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import adjoint, compressed, double, largest, length, scaled, unit_scale
-from commonsvd.linalg.panels import there_and_back
+from commonsvd.linalg.panels import over_runs, there_and_back
 
 _POOLED_VALUES = 1 << 18
+_FEW = 24
 
 
 def is_operator(value: object) -> bool:
@@ -70,6 +71,7 @@ class Operator(ABC):
     block = 8  # vectors that one pass over the matrix handles for little more than the cost of one
     gram_side = 0  # up to this side, forming AᴴA costs less than iterating for even one vector
     pooled = False  # whether products run on the engine's threads
+    at_hand = False  # whether a product costs in proportion to its vectors, with no reading or launching to share
 
     @abstractmethod
     def times(self, block: Array) -> Array: ...
@@ -83,6 +85,10 @@ class Operator(ABC):
 
     def normal(self, block: Array) -> Array:
         return self.adjoint_times(self.times(block))
+
+    def block_for(self, count: int) -> int:
+        """Few triplets need hardly more steps with half the block, which halves the work if the matrix is at hand."""
+        return self.block // 2 if count <= _FEW and self.at_hand else self.block
 
     def gram(self) -> Array:
         return self.adjoint_times(self.dense())
@@ -139,8 +145,11 @@ class DenseOperator(Operator):
         self.pooled = not is_tensor(matrix) and matrix.size > _POOLED_VALUES
         self.compiled = self.pooled and matrix.dtype.kind == "f" and worth_compiling(matrix.size * 1e-8)
         self.block = 32 if is_tensor(matrix) else 16 if matrix.itemsize == 4 else 8
+        self.at_hand = not is_tensor(matrix)
 
     def times(self, block: Array) -> Array:
+        if self.compiled and block.shape[1] <= self.block and block.dtype == self.matrix.dtype:
+            return there_and_back(self.matrix, block, True)[0]  # even with the way back, BLAS is slower
         return (block.mT @ self.matrix.mT).mT
 
     def adjoint_times(self, block: Array) -> Array:
@@ -173,9 +182,14 @@ def _sum_of_squares(matrix: Array) -> float:
     if is_tensor(matrix):
         return float(double(namespace(matrix).linalg.vector_norm(matrix, axis=1)).square().sum())
     flat = matrix.ravel(order="K")
-    step = len(flat) if flat.dtype.char in "dD" else 1 << 14  # a long sum in single precision loses digits
+    step = 1 << (30 if flat.dtype.char in "dD" else 14)  # a long sum in single precision loses digits
+
+    def of_run(run: slice) -> float:
+        values = flat[run]
+        return sum(float(np.vdot(part := values[at : at + step], part).real) for at in range(0, len(values), step))
+
     with single_blas() if len(flat) > _POOLED_VALUES else nullcontext():
-        return sum(float(np.vdot(part := flat[at : at + step], part).real) for at in range(0, len(flat), step))
+        return sum(over_runs(of_run, len(flat), len(flat) // 4))
 
 
 class FunctionOperator(Operator):

@@ -25,14 +25,14 @@ def over_runs(function: Callable[[slice], T], length: int, values: int) -> list[
 
 
 def in_lanes(block: np.ndarray) -> np.ndarray:
-    """A copy of a real block in which each row is one aligned vector, or an even number of them."""
+    """A copy of a real block and a row of zeros, in which each row is one aligned vector, or an even number of them."""
     from commonsvd.kernels.lanes import allocate, lane_count
 
     count = block.shape[1]
     pitch = -(-count // lane_count(block.dtype))
-    lanes = allocate((len(block), pitch + pitch % 2 if pitch > 1 else 1), block.dtype)
-    flat = lanes.reshape(len(block), -1)
-    flat[:, :count], flat[:, count:] = block, 0
+    lanes = allocate((len(block) + 1, pitch + pitch % 2 if pitch > 1 else 1), block.dtype)
+    flat = lanes.reshape(len(lanes), -1)
+    flat[:-1, :count], flat[:, count:], flat[-1] = block, 0, 0
     return lanes
 
 
@@ -53,7 +53,7 @@ def there_and_back(rows: np.ndarray, block: np.ndarray, compiled: bool) -> tuple
         image = allocate((run.stop - run.start + thin_products.BAND, lanes.shape[1]), rows.dtype)
         back = allocate(lanes.shape[:2], rows.dtype, 0.0)
         thin_products.there_and_back(read_only(rows[run]), lanes, image, back)
-        return out_of_lanes(image[: -thin_products.BAND], count), out_of_lanes(back, count)
+        return out_of_lanes(image[: -thin_products.BAND], count), out_of_lanes(back[:-1], count)
 
     return _joined(over_runs(part, len(rows), rows.size))
 

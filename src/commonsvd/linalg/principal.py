@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import double
 from commonsvd.linalg.sparse import split_shift
 from commonsvd.linalg.streamed import flat_rows
@@ -67,12 +67,16 @@ class Principal:
 
         def project(chunk: Chunk) -> Array:
             values = flat_rows(chunk)
-            scores = (values - like(shift, values) if far else values) @ like(weights, values)
+            with np.errstate(invalid="ignore", over="ignore"):
+                scores = (values - like(shift, values) if far else values) @ like(weights, values)
+                if not math.isfinite(scores[:, 0].sum()):  # every entry of a row enters each of its scores
+                    chunk.require_finite()
             scores -= like(offset, scores)
             return scores if factors is None else scores * like(factors, scores, np.float64)
 
         width = len(self.mean) * rows.dtype.itemsize
-        return rows.map(project, (len(self.axes),), chunk_bytes=max(2 << 20, min(128 * width, 32 << 20)))
+        chunk_bytes = max(2 << 20, min(128 * width, 32 << 20))
+        return rows.in_any_layout().map(project, (len(self.axes),), chunk_bytes=chunk_bytes, check=False)
 
     def rows(self, scores: Source, whiten: bool = False) -> Array:
         """The rows that have these coordinates."""
@@ -80,7 +84,13 @@ class Principal:
         def expand(chunk: Chunk) -> Array:
             values = chunk.values
             values = like(double(values) * like(self.deviations, values, float), values) if whiten else values
-            return values @ like(self.axes, values) + like(self.mean, values)
+            xp, axes = namespace(values), like(self.axes, values)
+            # With the mean as one more axis, the rows are written once.
+            left, right = (
+                xp.concat([values, xp.ones_like(values[:, :1])], axis=1),
+                xp.concat([axes, like(self.mean[None], axes)]),
+            )
+            return left @ right if chunk.out is None else np.matmul(left, right, out=chunk.out)
 
         chunk_bytes = max((4 << 20) // len(self.mean), 512) * len(self.axes)
         return scores.map(expand, (len(self.mean),), chunk_bytes=chunk_bytes)

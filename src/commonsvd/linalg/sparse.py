@@ -87,6 +87,8 @@ def column_means(rows: Any, weights: np.ndarray | None) -> np.ndarray:
 class SparseOperator(Operator):
     """A CSR or CSC matrix, less the outer product of an optional pair of real vectors."""
 
+    at_hand = True
+
     def __init__(self, rows: Any, scale: float, outer: tuple[np.ndarray, np.ndarray] | None) -> None:
         self.rows, self.scale, self.outer = rows, scale, outer
         self.shape, self.model = rows.shape, np.empty(0, rows.dtype)
@@ -165,5 +167,5 @@ def _compiled_product(rows: Any, block: np.ndarray, back: bool) -> np.ndarray:
         return out
 
     parts = over_runs(part, rows.nnz + 1, 4 * rows.nnz)
-    out = functools.reduce(operator.iadd, parts) if whole is None else whole
+    out = functools.reduce(operator.iadd, parts)[:-1] if whole is None else whole
     return out_of_lanes(out, block.shape[1])

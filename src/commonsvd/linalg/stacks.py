@@ -1,5 +1,7 @@
 """The SVD of every matrix in a stack."""
 
+from typing import Any
+
 import numpy as np
 
 from commonsvd.engine.memory import require_memory
@@ -7,12 +9,14 @@ from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
 from commonsvd.kernels.factors import fits_jacobi
-from commonsvd.linalg.dense import epsilon, safe_svd, with_signs
+from commonsvd.kernels.products import squared_norms
+from commonsvd.linalg.dense import epsilon, numerical_ranks, safe_svd, with_signs
 from commonsvd.linalg.result import SVD
-from commonsvd.linalg.signs import NEAR_TIE as NEAR_TIE
+from commonsvd.linalg.signs import NEAR_TIE
 
 _BATCHED_SIDE = 32  # CUDA's solver takes larger matrices one by one, which is slower than the host
 _BATCH = 1 << 15  # and it fails on more than 65,535 at once
+_CHUNK_BYTES = 1 << 19
 
 
 def stack_svd(source: Source, full_matrices: bool) -> SVD:
@@ -27,9 +31,7 @@ def stack_svd(source: Source, full_matrices: bool) -> SVD:
         namespace(model).empty((count, *shape), dtype=like(model, model, dtype).dtype, device=model.device)
         for shape, dtype in zip(shapes, dtypes, strict=True)
     ]
-    thin = n == m or not full_matrices
-    lanes = thin and source.dtype.kind == "f" and fits_jacobi((n, m), source.dtype)
-    lanes = lanes and count >= 8 and worth_compiling(source.size * 1e-7)
+    lanes = (n == m or not full_matrices) and _suits_rotations(source)
 
     def fill(chunk: Chunk) -> None:
         targets = [output[chunk.start :][: len(chunk.values)] for output in outputs]
@@ -40,7 +42,7 @@ def stack_svd(source: Source, full_matrices: bool) -> SVD:
         else:
             _fill(chunk.values, targets, slice(None), full_matrices)
 
-    for _ in source.stream(fill, chunk_bytes=1 << 19):
+    for _ in source.stream(fill, chunk_bytes=_CHUNK_BYTES):
         pass
     return SVD(*(source.result(output, dtype) for output, dtype in zip(outputs, dtypes, strict=True)))
 
@@ -58,17 +60,42 @@ def _fill_on_device(matrices: Array, targets: list[Array], full_matrices: bool) 
 
 
 def _fill_by_rotations(matrices: np.ndarray, targets: list[np.ndarray]) -> None:
-    """Jacobi rotations for all, and LAPACK for the few that are singular or of extreme size."""
-    from commonsvd.kernels import jacobi
     from commonsvd.kernels.sign_lanes import unpack_signed
 
-    flat, limits = matrices.reshape(len(matrices), -1), np.finfo(matrices.dtype)
-    with np.errstate(all="ignore"):
-        squares = np.vecdot(flat, flat)
-        ordinary = (squares > limits.tiny / limits.eps**2) & (squares < limits.max)
-        factors, (left, values, right) = jacobi.factorise(matrices, squares), targets
-        unpack_signed(factors.left, factors.right, left, right, NEAR_TIE)
-        values[...] = np.minimum.accumulate(factors.values).T
-        ordinary &= values[:, -1] > max(64 * max(matrices.shape[1:]) * epsilon(matrices.dtype), 1e-11) * values[:, 0]
+    factors, targets[1][...], ordinary = _rotated(matrices, 0.0)
+    unpack_signed(factors.left, factors.right, targets[0], targets[2], NEAR_TIE)
     if not ordinary.all():
         _fill(matrices, targets, ~ordinary)
+
+
+def stack_ranks(source: Source, cutoff: float) -> Array:
+    """The numerical rank of each matrix."""
+    lanes = _suits_rotations(source)
+
+    def ranks(chunk: Chunk) -> Array:
+        if not lanes or is_tensor(chunk.values):
+            return numerical_ranks(chunk.values, cutoff)
+        _, values, full = _rotated(chunk.values, 2 * cutoff)
+        found = np.full(len(values), values.shape[1])
+        found[~full] = numerical_ranks(chunk.values[~full], cutoff)
+        return found
+
+    return source.map(ranks, (), dtype=np.intp, chunk_bytes=_CHUNK_BYTES)
+
+
+def _suits_rotations(source: Source) -> bool:
+    fits = source.dtype.kind == "f" and fits_jacobi(source.item_shape, source.dtype)
+    return fits and (source.length or 0) >= 8 and worth_compiling(source.size * 1e-7)
+
+
+def _rotated(matrices: np.ndarray, least: float) -> tuple[Any, np.ndarray, np.ndarray]:
+    """Jacobi's factors, their values, and for which matrices they hold: not nearly singular, nor of extreme size."""
+    from commonsvd.kernels import jacobi
+
+    squares, limits = squared_norms(matrices), np.finfo(matrices.dtype)
+    least = max(least, 64 * max(matrices.shape[1:]) * epsilon(matrices.dtype), 1e-11)
+    with np.errstate(all="ignore"):
+        factors = jacobi.factorise(matrices, squares)
+        values = np.minimum.accumulate(factors.values).T
+        in_range = (squares > limits.tiny / limits.eps**2) & (squares < limits.max)
+        return factors, values, in_range & (values[:, -1] > least * values[:, 0])

@@ -14,13 +14,13 @@ from commonsvd.kernels.arrays import Array, like, namespace
 from commonsvd.linalg.dense import adjoint, compressed, double, length, scaled, unit_scale
 from commonsvd.linalg.operators import Operator
 
-LOADED_BYTES = 256 << 20
+LOADED_BYTES, SMALL_BYTES = 256 << 20, 16 << 20
 
 
 def is_worth_loading(source: Source) -> bool:
-    """Whether a source is small, and so wide that vectors as long as its rows would outweigh it."""
+    """Whether a source is so small that passes would cost more than the work, or small and wider than it is long."""
     wide = source.length is not None and source.length < math.prod(source.item_shape)
-    return wide and not source.on_device and source.size * source.dtype.itemsize <= LOADED_BYTES
+    return not source.on_device and source.size * source.dtype.itemsize <= (LOADED_BYTES if wide else SMALL_BYTES)
 
 
 def flat_rows(chunk: Chunk) -> Array:

@@ -149,7 +149,7 @@ class _Route:
         stopping = self.stopping
         return top_eigenpairs(
             apply, size, count, model=self.matrix.model, tol=stopping.tol, max_iter=stopping.max_iter,
-            random_state=stopping.generator(), block=self.matrix.block, warn=False,
+            random_state=stopping.generator(), block=self.matrix.block_for(count), warn=False,
             pooled=self.matrix.pooled,
         )  # fmt: skip
 
