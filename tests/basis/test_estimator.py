@@ -83,3 +83,11 @@ def test_a_function_used_only_in_fitting_does_not_prevent_saving(rng, tmp_path):
     model = cs.CommonSVD(p=np.log1p).fit(A)
     cs.save(model, tmp_path / "model.npz")
     assert_allclose(cs.load(tmp_path / "model.npz").transform(A), model.transform(A))
+
+
+def test_partial_fit_tells_one_lambda_from_another(rng):
+    A = rng.normal(size=(6, 3, 3))
+    model = cs.CommonSVD(p=lambda values: values**2).partial_fit(A)
+    assert model.set_params(p=lambda values: values**2).partial_fit(A).n_samples_seen_ == 12
+    with pytest.raises(cs.InputError, match="p has changed"):
+        model.set_params(p=lambda values: values**3).partial_fit(A)

@@ -130,3 +130,8 @@ def test_faces(data, tmp_path):
     best = cs.load(path).similarity(faces(range(6, 11))).argmax(axis=1)
     assert np.count_nonzero(best // 5 == np.arange(200) // 5) >= 186
     assert path.stat().st_size < 150_000
+
+
+def test_one_colour_picture_is_not_a_collection(rng):
+    with pytest.raises(cs.InputError, match="one colour picture"):
+        cs.ImageSearch().fit(rng.random((32, 32, 3)))

@@ -53,7 +53,7 @@ def as_numbers(data: Any, name: str, start: int = 0) -> np.ndarray:
         where = position(name, np.argwhere(data.mask)[0], start)
         raise InputError(f"{where} is masked: fill the gaps first, for example with commonsvd.complete")
     if isinstance(data, list | tuple) and _holds_special_arrays(data):
-        _require_same_columns(data, name)
+        _require_same_labels(data, name)
         data = [as_numbers(item, f"{name}[{start + k}]") for k, item in enumerate(data)]
     require_dense(data, name)
     try:
@@ -69,7 +69,12 @@ def as_numbers(data: Any, name: str, start: int = 0) -> np.ndarray:
     try:
         gaps = getattr(data, "isna", None)  # pandas' own missing value does not convert
         return (np.where(gaps(), np.nan, array) if gaps else array).astype(np.float64)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
+        if hasattr(data, "iloc") and data.ndim == 2:
+            for label, column in data.items():
+                as_numbers(column.astype(object), f"column {label!r} of {name}")
+        if isinstance(error, TypeError) and not hasattr(data, "iloc"):
+            raise  # as scikit-learn expects for an array of arbitrary objects
         raise InputError(f"{name} holds values that are not numbers ({error}): leave those out") from error
 
 
@@ -81,15 +86,45 @@ def _holds_special_arrays(items: Sequence[Any]) -> bool:
     return any(hasattr(kind, "ndim") and not issubclass(kind, np.generic) for kind in kinds)
 
 
-def _require_same_columns(items: Sequence[Any], name: str) -> None:
-    named = [(k, list(item.columns)) for k, item in enumerate(items) if hasattr(item, "columns")]
-    for k, columns in named:
-        if is_reordered(columns, named[0][1]):
-            raise InputError(f"{name}[{k}] has the columns of {name}[{named[0][0]}] in another order: use one order")
+def _require_same_labels(items: Sequence[Any], name: str) -> None:
+    labelled = [(f"{name}[{k}]", item) for k, item in enumerate(items) if hasattr(item, "columns") or _has_index(item)]
+    for title, item in labelled[1:]:
+        first_title, first = labelled[0]
+        for axis, what in (("index", "rows"), ("columns", "columns")):
+            refusal = f"{title} has the {what} of {first_title} in another order: match them with reindex_like"
+            require_same_order(getattr(item, axis, None), getattr(first, axis, None), refusal)
+
+
+def _has_index(data: Any) -> bool:
+    return hasattr(data, "iloc")
 
 
 def is_reordered(names: list[Any], first: list[Any]) -> bool:
     return names != first and set(names) == set(first)
+
+
+def require_same_order(labels: Any, first: Any, refusal: str) -> None:
+    """Refuse the labels of `first` in another order. Each is a sequence, a pandas index or None."""
+    if labels is None or first is None or len(labels) != len(first):
+        return
+    if not (hasattr(labels, "equals") and labels.equals(first)) and is_reordered(list(labels), list(first)):
+        raise InputError(refusal)
+
+
+def require_aligned(values: Any, name: str, data: Any, data_name: str) -> None:
+    """Refuse pandas `values` for the rows of pandas `data` that list those rows in another order."""
+    if _has_index(values) and _has_index(data):
+        refusal = f"{name} has the rows of {data_name} in another order: pass {name}.loc[{data_name}.index], or arrays"
+        require_same_order(values.index, data.index, refusal)
+
+
+def track_columns(model: Any, X: Any, *, reset: bool) -> None:
+    """Remember a frame's column labels, or compare them. scikit-learn does so only where they are text."""
+    labels = list(X.columns) if hasattr(X, "columns") else None
+    if reset:
+        model._columns = labels
+    refusal = "X has the fitted columns in another order: select them in the order that fit was given"
+    require_same_order(labels, getattr(model, "_columns", None), refusal)
 
 
 def raggedness(data: Any, name: str) -> str:
@@ -122,7 +157,7 @@ def as_array(
     return array
 
 
-def require_finite(values: Array, name: str, start: int = 0) -> None:
+def require_finite(values: Array, name: str, start: int = 0, remedy: str = "remove it or fill it in first") -> None:
     """Refuse NaN and infinity, giving the position of the first."""
     if is_tensor(values):
         if bool(values.sum().isfinite()):
@@ -135,7 +170,7 @@ def require_finite(values: Array, name: str, start: int = 0) -> None:
     if not (good := np.isfinite(values)).all():
         index = np.unravel_index(np.argmin(good), values.shape)
         what = "NaN" if np.isnan(values[index]) else "infinity"
-        raise InputError(f"{position(name, index, start)} is {what}: remove it or fill it in first")
+        raise InputError(f"{position(name, index, start)} is {what}: {remedy}")
 
 
 def require_stored(value: Any, name: str, shape: tuple[int | None, ...], *, finite: bool = True) -> np.ndarray:

@@ -16,7 +16,7 @@ from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter
 from commonsvd.basis.solution import Solver
 from commonsvd.basis.whitening import given_whitening
-from commonsvd.engine.checks import as_array
+from commonsvd.engine.checks import as_array, require_aligned
 from commonsvd.errors import InputError
 from commonsvd.estimators.sets import SetTransformer, as_set
 from commonsvd.kernels.arrays import Array
@@ -65,14 +65,16 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the basis of a set, forgetting earlier batches."""
+        require_aligned(sample_weight, "sample_weight", X, "X")
         source = self._read(X, reset=True).weighted(sample_weight, "sample_weight")
-        self.summed_with_ = self._summing_options()
+        self.summed_with_, self._summed_by = self._summing_options(), self._functions()
         self.basis_, self.sums_ = fit_and_refine(source, self._recipe(), self.refine)
         self.n_samples_seen_ = source.length or 0
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch. The basis is that of all batches together, except that ties are reported and not resolved."""
+        require_aligned(sample_weight, "sample_weight", X, "X")
         source, recipe = self._read(X, reset=not hasattr(self, "sums_")), self._recipe()
         source = source.weighted(sample_weight, "sample_weight")
         recipe.check(source.item_shape)
@@ -82,13 +84,15 @@ class CommonSVD(SetTransformer, BaseEstimator):
             raise InputError(f"{reason} needs the whole set at once: use fit, not partial_fit")
         if earlier and (shape := (len(earlier.left), len(earlier.right))) != source.item_shape:
             raise InputError(f"this batch holds matrices of shape {source.item_shape}, and earlier ones had {shape}")
-        options = self._summing_options()
-        if changed := [key for key, value in getattr(self, "summed_with_", {}).items() if options[key] != value]:
+        options, functions = self._summing_options(), self._functions()
+        changed = [key for key, value in getattr(self, "summed_with_", {}).items() if options[key] != value]
+        changed += [key for key, old in getattr(self, "_summed_by", {}).items() if not _same(old, functions.get(key))]
+        if changed:
             raise InputError(f"{changed[0]} has changed since the earlier batches: call fit to start again")
         seen = getattr(self, "n_samples_seen_", 0)
         batch = accumulate(source, recipe, prepare(source, recipe)).renumbered(seen)
         self.sums_, self.summed_with_ = earlier + batch if earlier else batch, options
-        self.n_samples_seen_ = seen + (source.length or 0)
+        self.n_samples_seen_, self._summed_by = seen + (source.length or 0), functions
         self._example = source.result([])
         self.__dict__.pop("basis_", None)
         return self
@@ -127,6 +131,9 @@ class CommonSVD(SetTransformer, BaseEstimator):
     def _recipe(self) -> Recipe:
         return Recipe(self.p, self.q, self.rank, self.normalize, self.center, self.whiten, self.symmetric)
 
+    def _functions(self) -> dict[str, Any]:
+        return {key: value for key in ("p", "normalize") if callable(value := getattr(self, key))}
+
     def _summing_options(self) -> dict[str, Any]:
         """The options that all batches must share. A function counts by its name, which is all that a file keeps."""
         options = {key: getattr(self, key) for key in ("p", "q", "normalize", "center")}
@@ -136,3 +143,15 @@ class CommonSVD(SetTransformer, BaseEstimator):
             key: getattr(value, "__name__", "a function") if callable(value) else value
             for key, value in options.items()
         }
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Whether two functions are one, or were written alike. All lambdas have one name."""
+
+    def definition(function: Any) -> Any:
+        if (code := getattr(function, "__code__", None)) is None:
+            return repr(function)
+        bound = function.__defaults__, [cell.cell_contents for cell in function.__closure__ or ()]
+        return code.co_code, code.co_consts, code.co_names, repr(bound), id(getattr(function, "__self__", None))
+
+    return first is second or definition(first) == definition(second)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from commonsvd.engine.checks import as_numbers, check_count, is_dask
+from commonsvd.engine.checks import as_numbers, check_count, is_dask, track_columns
 from commonsvd.engine.inputs import as_source, is_one_item
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
@@ -58,6 +58,7 @@ class SetTransformer(TransformerMixin):
         elif reset:
             for name in ("feature_names_in_", "n_features_in_"):
                 self.__dict__.pop(name, None)
+        track_columns(self, X, reset=reset)
         source = as_set(X, self.shape)
         if reset and is_one_item(X, 2):
             self.n_features_in_ = math.prod(source.item_shape)

@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from commonsvd.engine.checks import is_sparse, require_finite
+from commonsvd.engine.checks import is_sparse, require_finite, track_columns
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
@@ -33,6 +33,7 @@ class TableTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
                 validate_data(self, X, reset=reset, skip_check_array=True)
             except (TypeError, ValueError) as error:
                 raise InputError(str(error)) from error
+        track_columns(self, X, reset=reset)
         if reset:
             self.n_features_in_ = width
         elif width != self.n_features_in_:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from commonsvd.engine.checks import as_array, is_sparse
+from commonsvd.engine.checks import as_array, is_sparse, require_aligned
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import to_numpy
 
@@ -52,11 +52,23 @@ def _distinct(column: Any, side: int) -> tuple[np.ndarray, list[int | str]]:
     return codes, ids
 
 
-def id_columns(pairs: Any) -> tuple[Any, Any]:
+def _by_name(frame: Any, user: str, item: str) -> Any:
+    """The columns with the fitted names. Other names, and pandas' default ones, leave it to the position."""
+    names = list(map(str, frame.columns))
+    if user == item or names == ["0", "1"]:
+        return frame
+    if user in names and item in names:
+        return frame.iloc[:, [names.index(user), names.index(item)]]
+    return frame.iloc[:, ::-1] if names[1:] == [user] or names[:1] == [item] else frame
+
+
+def id_columns(pairs: Any, names: Any = None) -> tuple[Any, Any]:
     """The users and the items, each in its own dtype, so that no id is rounded to suit the other column."""
     import pandas as pd
 
-    if isinstance(pairs, np.ma.MaskedArray):
+    if isinstance(pairs, pd.DataFrame) and names is not None:
+        pairs = _by_name(pairs, *names)
+    elif isinstance(pairs, np.ma.MaskedArray):
         pairs = np.where(np.ma.getmaskarray(pairs), np.array(None), pairs.data.astype(object))
     elif not isinstance(pairs, pd.DataFrame):
         listed = isinstance(pairs, Iterable) and not hasattr(pairs, "shape")
@@ -104,14 +116,17 @@ class Ids:
         return both, both._rows_of(codes, ids)
 
 
-def check_ratings(pairs: Any, ratings: Any) -> tuple[tuple[Any, Any], np.ndarray]:
+def check_ratings(pairs: Any, ratings: Any, names: Any = None) -> tuple[tuple[Any, Any], np.ndarray]:
     """The id columns and the finite ratings. A sparse matrix stands for both, with its positions as ids."""
     if is_sparse(pairs) and ratings is None:
         entries = pairs.tocoo()
         pairs, ratings = np.column_stack(entries.coords), entries.data
     if ratings is None:
-        raise InputError("ratings is missing: pass one for each row of pairs")
-    columns, values = id_columns(pairs), as_array(ratings, "ratings", 1)
+        raise InputError(
+            'ratings is missing: pass one for each row of pairs, as in (frame[["user", "item"]], frame["rating"])'
+        )
+    require_aligned(ratings, "ratings", pairs, "pairs")
+    columns, values = id_columns(pairs, names), as_array(ratings, "ratings", 1)
     if len(values) != len(columns[0]):
         raise InputError(f"ratings has {len(values)} entries for {len(columns[0])} pairs: pass one for each")
     return columns, values

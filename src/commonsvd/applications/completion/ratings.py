@@ -46,6 +46,7 @@ class MatrixCompletion(Estimator):
 
     Attributes:
         users_, items_: The ids, in the order of the rows and columns of `history_`.
+        feature_names_in_: The names of the two columns, if `fit` was given a frame. Later frames are read by them.
         history_: The ratings, as a sparse matrix.
         rank_, n_iter_: The rank, and the number of sweeps or passes.
         n_repeats_: How many ratings the last `fit` or `fold_in` dropped for a later one of the same pair.
@@ -82,7 +83,10 @@ class MatrixCompletion(Estimator):
         history = last_ratings(rows, places, values, (len(users.values), len(items.values)))
         del rows, places
         self.scaling_, self.user_side_, self.item_side_, self.n_iter_ = self._factorise(history)
-        self.__dict__.pop("ranking_", None)
+        for name in ("ranking_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+        if hasattr(pairs, "iloc"):
+            self.feature_names_in_ = np.array(list(map(str, pairs.columns)), object)
         self._remember(users, items, history, len(values) - history.nnz)
         return self
 
@@ -129,6 +133,10 @@ class MatrixCompletion(Estimator):
             return fit_ranking(self.history_, self._rng())
 
     @property
+    def _names(self) -> Any:
+        return getattr(self, "feature_names_in_", None)
+
+    @property
     def rank_(self) -> int:
         return self.user_side_.vectors.shape[1] - 1
 
@@ -154,10 +162,11 @@ class MatrixCompletion(Estimator):
 
         rows, columns = self._find(pairs)
         table = {"prediction": self._mean(rows, columns), "std": self._std(rows, columns)}
-        return pd.DataFrame({**table, "unseen_user": rows < 0, "unseen_item": columns < 0})
+        index = pairs.index if isinstance(pairs, pd.DataFrame) else None
+        return pd.DataFrame({**table, "unseen_user": rows < 0, "unseen_item": columns < 0}, index)
 
     def _find(self, pairs: Any) -> list[np.ndarray]:
-        return [ids.find(column) for ids, column in zip(self._ids, id_columns(pairs), strict=True)]
+        return [ids.find(column) for ids, column in zip(self._ids, id_columns(pairs, self._names), strict=True)]
 
     def _mean(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         standard = factors.predict(self.user_side_.vectors, self.item_side_.vectors, rows, columns)
@@ -213,9 +222,12 @@ class MatrixCompletion(Estimator):
 
         Args:
             pairs: (N, 2) user and item ids.
-            ratings: N numbers, on the scale of the fitted ones.
+            ratings: N numbers, on the scale of the fitted ones. One further outside their range than that is wide is
+                refused.
         """
-        columns, values = check_ratings(pairs, ratings)
+        check_is_fitted(self)
+        columns, values = check_ratings(pairs, ratings, self._names)
+        self._require_on_scale(values)
         (users, rows), (items, places) = (ids.extended(column) for ids, column in zip(self._ids, columns, strict=True))
         old = self.history_.tocoo()
         history = last_ratings(
@@ -227,8 +239,6 @@ class MatrixCompletion(Estimator):
         changed = np.unique(rows)
         own = history[changed]
         own.data = self.scaling_.standardise(own.data)
-        if np.abs(own.data).max() > 1e6:
-            raise InputError("these ratings are far outside the scale of the fitted ones: convert them, or fit again")
         user_side, item_side = self.user_side_.grown(len(users.values)), self.item_side_.grown(len(items.values))
         folded = factors.fold_in(self.user_side_, item_side, np.diff(self.history_.indptr), own)
         for name, part in vars(folded).items():
@@ -237,6 +247,15 @@ class MatrixCompletion(Estimator):
         self.user_side_, self.item_side_, self.ranking_ = user_side, item_side, self.ranking_
         self._remember(users, items, history, old.nnz + len(values) - history.nnz)
         return self
+
+    def _require_on_scale(self, values: np.ndarray) -> None:
+        low, high = float(self.scaling_.low), float(self.scaling_.high)
+        reach = high - low or abs(high) or 1
+        for row in np.flatnonzero((values < np.float64(low - reach)) | (values > np.float64(high + reach)))[:1]:
+            raise InputError(
+                f"ratings[{row}] is {values[row]:g}, far outside the scale of the fitted ones ({low:g} to {high:g}): "
+                "convert the ratings, or fit again"
+            )
 
     def held_out_errors(self) -> dict[str, float]:
         """Fit again without a tenth of the ratings. Returns the RMSE on them of the "model" and of "biases" alone."""
@@ -256,5 +275,5 @@ class MatrixCompletion(Estimator):
         """The share of the variance of `ratings` that the predictions for `pairs` explain (R²)."""
         from sklearn.metrics import r2_score
 
-        both = check_ratings(pairs, ratings)[1], self._mean(*self._find(pairs))
+        both = check_ratings(pairs, ratings, self._names)[1], self._mean(*self._find(pairs))
         return float(r2_score(*map(self.scaling_.standardise, both)))

@@ -11,7 +11,7 @@ from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.applications.search.index import Index, check_names, unit_rows
 from commonsvd.applications.search.pixels import prepared, shifter, suitable_shape
 from commonsvd.basis.common import csvd
-from commonsvd.engine.checks import check_choice, check_count, is_dask
+from commonsvd.engine.checks import check_choice, check_count, is_dask, require_aligned
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import InputError
 from commonsvd.linalg.decomposition import svd
@@ -66,6 +66,9 @@ class ImageSearch(Index):
         """Learn the basis from `images`, one array (K, height, width) or a list of any sizes, and index them."""
         check_choice(self.method, "method", ("common", "eigenimages"))
         self._shifts()
+        require_aligned(names, "names", images, "images")
+        if len(size := tuple(getattr(images, "shape", ()))) == 3 and size[2] in (3, 4) and size[1] > 4:
+            raise InputError(f"images has shape {size}, that of one colour picture: pass a list of several images")
         images = _as_images(images)
         names = check_names(names, len(images))
         shape = _pair(self.shape, "shape") if self.shape is not None else suitable_shape(images)

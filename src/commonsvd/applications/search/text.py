@@ -15,7 +15,7 @@ from commonsvd.applications.search.index import Index, best_first, check_names, 
 from commonsvd.applications.search.latent import LatentSpace
 from commonsvd.applications.search.vocabulary import Vocabulary
 from commonsvd.applications.search.weights import WEIGHTINGS, bm25, term_weights
-from commonsvd.engine.checks import check_choice, check_count
+from commonsvd.engine.checks import check_choice, check_count, require_aligned
 from commonsvd.errors import InputError
 
 _FEEDBACK = 10  # documents
@@ -79,6 +79,7 @@ class LSA(Index):
         self._checked_blend()
         if isinstance(texts, str):
             raise InputError("texts is one string: pass a list with a string for each document")
+        require_aligned(names, "names", texts, "texts")
         documents = Documents.of(check_texts(texts))
         names = check_names(names, len(documents))
         vocabulary, counts = Vocabulary.learn(documents, self.language, self.stem, self.stop_words)
