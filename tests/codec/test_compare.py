@@ -81,3 +81,7 @@ def test_compare_command(cli, folder, tmp_path):
     assert "--train" in cli.error("codec", "compare", "photos/1.png")
     assert "--steps" in cli.error("codec", "compare", "photos", "--steps", "a,b")
     assert "--basis dct" in cli.error("codec", "compare", "photos", "--model", "codec.npz", "--dct-model", "codec.npz")
+
+
+def test_one_codec_needs_no_name(codec, grey):
+    assert list(cs.compare_codecs(codec, grey, steps=[10, 30], peers=[]).curves) == ["learned"]

@@ -142,3 +142,8 @@ def test_bad_options_are_refused(codec, grey, options):
 def test_an_unfitted_codec_says_so(grey):
     with pytest.raises(NotFittedError):
         cs.BlockCodec().encode(grey)
+
+
+def test_psnr_takes_its_white_from_the_bits_in_use(codec, grey):
+    deep = grey.astype(np.uint16) * 16
+    assert 40 <= peak_signal_noise_ratio(deep, codec.decode(codec.encode(deep, psnr=40)), data_range=4095) < 40.5

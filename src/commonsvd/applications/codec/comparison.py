@@ -82,12 +82,16 @@ class Comparison:
 
 
 def compare_codecs(
-    codecs: Mapping[str, BlockCodec], images: Any, *, steps: Sequence[float] = STEPS, peers: Sequence[str] = (*PEERS,)
+    codecs: BlockCodec | Mapping[str, BlockCodec],
+    images: Any,
+    *,
+    steps: Sequence[float] = STEPS,
+    peers: Sequence[str] = (*PEERS,),
 ) -> Comparison:
     """Code and decode every image at several qualities with every codec, counting whole files.
 
     Args:
-        codecs: Fitted codecs, by name.
+        codecs: Fitted codecs, by name. One alone is named by its `basis`: "learned" or "dct".
         images: Images to code. Any that a codec was trained on is left out, with a note.
         steps: Quantiser steps for 8 bits. They grow with the range of a deeper image.
         peers: Any of "JPEG", "WebP" and "AVIF". They take part if all images are 8-bit grey or RGB.
@@ -100,6 +104,7 @@ def compare_codecs(
         True
     """
     steps = check_steps(steps)
+    codecs = {codecs.basis: codecs} if isinstance(codecs, BlockCodec) else codecs
     pictures, notes = _unseen(as_pictures(images), codecs)
     coders: dict[str, tuple[Callable[..., tuple[int, np.ndarray]], Sequence[float]]] = {
         name: (partial(_our_trip, codec), steps[::-1]) for name, codec in codecs.items()

@@ -28,9 +28,9 @@ class Picture:
 
     @property
     def peak(self) -> int:
-        """The white of PSNR: 255 for 8 bits and 65535 for 16. Wider types count as the one that holds their values."""
-        size = self.pixels.dtype.itemsize
-        return 255 if size == 1 or (size > 2 and self.low >= 0 and self.low + self.span < 256) else 65535
+        """The white of PSNR: that of the fewest usual bits that hold the values, as 12-bit data in a 16-bit file."""
+        highest = self.span + max(self.low, 0)
+        return next((2**bits - 1 for bits in (8, 10, 12, 14) if highest < 2**bits), 65535)
 
     @property
     def depth_factor(self) -> float:
