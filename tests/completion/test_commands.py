@@ -110,3 +110,17 @@ def test_times_counters_and_grids_are_not_taken_for_ratings(cli):
     write("c.csv", [(user, 1, 2, 3, 4, 5) for user in USERS], ("user", *"ABCDE"))
     for name in "b.csv", "c.csv":
         assert "--columns" in cli.error("ratings", "fit", name, "-o", "m.npz")
+
+
+def test_complete_writes_the_form_that_it_read(cli):
+    true = pd.DataFrame(np.outer(np.arange(-3.5, 8), [1, 2, 3]), columns=list("abc"))
+    true.mask(true == 2.5).to_csv("t.csv", sep=";", decimal=",")
+    cli.json("complete", "t.csv", "-k", 1, "-o", "out.csv")
+    assert Path("out.csv").read_text().splitlines()[:2] == [";a;b;c", "0;-3,5;-7,0;-10,5"]
+    np.testing.assert_allclose(pd.read_csv("out.csv", sep=";", decimal=",", index_col=0), true, atol=1e-2)
+    assert ".parquet, .jsonl, .npy" in cli.error("complete", "t.csv", "-o", "out.xlsx")
+
+
+def test_ratings_on_another_scale_are_not_folded_in(cli, fitted):
+    new = write("new.csv", [("bo", "tea", 5), ("bo", "jam", 10)])
+    assert "is 10, far outside" in cli.error("ratings", "recommend", "m.npz", "bo", "--fold-in", new)

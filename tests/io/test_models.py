@@ -128,5 +128,5 @@ def test_models_and_data_are_not_mistaken_for_each_other(path):
     with pytest.raises(cs.InputError, match="saved model"):
         cs.read(path)
     np.savez(path, A=np.ones(3))
-    with pytest.raises(cs.InputError, match="no manifest"):
+    with pytest.raises(cs.InputError, match="holds plain arrays"):
         cs.load(path)

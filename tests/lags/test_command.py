@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 from scipy.io import savemat
@@ -47,3 +48,48 @@ def test_refusals(cli, signal):
     assert "--rate" in cli.error("lags", "x.npy", "--mark", 37)
     assert "above zero" in cli.error("lags", "x.npy", "--max-frequency", -1)
     assert ".npz" in cli.error("lags", "x.npy", "-o", "out.png")
+
+
+@pytest.mark.parametrize("name", ["x.csv", "x.xlsx"])
+def test_empty_cells_are_not_closed_up(cli, signal, name):
+    series = pd.Series(signal[:200], name="v").mask(np.arange(200) % 10 == 5)
+    (series.to_csv if name == "x.csv" else series.to_excel)(name, index=False)
+    assert "7: a sample is missing: fill it in" in cli.error("lags", name)
+
+
+def test_double_spacing_is_no_gap(cli, signal):
+    Path("x.csv").write_text("v\n\n" + "".join(f"{value}\n\n" for value in signal[:200]))
+    report = cli.json("lags", "x.csv")
+    assert report["samples"] == 200
+    assert "--rate" in report["notes"][-1]
+
+
+HOURS = pd.date_range("2024-01-01", periods=400, freq="h")
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        HOURS,
+        HOURS.strftime("%d/%m/%Y %H:%M"),
+        HOURS.strftime("%H:%M:%S"),
+        pd.date_range("1990-01-01", periods=400, freq="MS"),
+        np.arange(400) / 8000,
+    ],
+)
+def test_uneven_times_are_refused(cli, signal, times):
+    series = pd.Series(signal[:400], pd.Index(list(times), name="time"), name="v")
+    holed = series.iloc[np.arange(400) != 99]
+    series.to_csv("even.csv")
+    holed.to_csv("holed.csv")
+    assert cli.json("lags", "even.csv", "--columns", "v")["samples"] == 400
+    assert "line 101, column 'time': the times are not evenly" in cli.error("lags", "holed.csv", "--columns", "v")
+    if isinstance(times, pd.DatetimeIndex):
+        assert cs.LagAnalysis().fit(series).verdict_ == cs.LagAnalysis().fit(signal[:400]).verdict_
+        with pytest.raises(cs.InputError, match="resample"):
+            cs.LagAnalysis().fit(holed)
+
+
+def test_rounded_times_pass_if_they_fit_the_rate(cli, signal):
+    np.savetxt("x.csv", np.c_[np.arange(400) / 8000, signal[:400]], "%.4f", ",", header="t,v", comments="")
+    assert cli.json("lags", "x.csv", "--columns", "v", "--rate", 8000)["samples"] == 400

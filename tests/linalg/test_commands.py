@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 from scipy import sparse
-from scipy.io import mmwrite
+from scipy.io import mmwrite, savemat
 
 import commonsvd as cs
 
@@ -107,3 +107,46 @@ def test_lstsq_refuses_files_whose_rows_are_in_different_orders(cli):
     Path("A.csv").write_text("id,a\nfirst,1\nsecond,2\nthird,4\n")
     Path("b.csv").write_text("id,b\nthird,8\nsecond,4\nfirst,2\n")
     assert "in another order" in cli.error("lstsq", "A.csv", "b.csv")
+
+
+@pytest.mark.parametrize("name", ["Ab.mat", "Ab.npz"])
+def test_lstsq_with_both_variables_in_one_file(cli, X, name):
+    A, b = X[:30, :2], X[:30, 2]
+    savemat("Ab.mat", {"A": A, "b": b, "n": 30})
+    np.savez("Ab.npz", A=A, b=b)
+    assert_allclose(cli.json("lstsq", name, "--target", "b")["x"], np.linalg.lstsq(A, b)[0])
+    assert "--key" in cli.error("lstsq", name, "--target", "b", "--key", "b")
+
+
+@pytest.mark.parametrize("method", [["pca", "--whiten"], ["kpca"]])
+def test_a_saved_model_projects_new_rows_by_name(cli, table, method):
+    report = cli.json(*method, "t.csv", "-k", 3, "-o", "s.csv", "--model", "m.npz")
+    assert (report["output"], report["saved_model"]) == ("s.csv", "m.npz")
+    new = pd.read_csv("t.csv").iloc[:7, ::-1].assign(extra=1.5)
+    new.to_csv("new.csv", index=False)
+    cli.json("apply", "m.npz", "new.csv", "-o", "p.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("p.csv"), pd.read_csv("s.csv")[:7])
+    if method[0] == "pca":
+        cli.json("apply", "m.npz", "p.csv", "--inverse", "-o", "back.npy")
+        assert_allclose(np.load("back.npy"), table[:7])
+    else:
+        assert "pre-images" in cli.error("apply", "m.npz", "p.csv", "--inverse", "-o", "back.npy")
+    new.drop(columns="a").to_csv("new.csv", index=False)
+    assert "lacks the fitted column 'a'" in cli.error("apply", "m.npz", "new.csv", "-o", "p.csv")
+    assert "--standardize" in cli.error(*method, "t.csv", "--standardize", "--model", "m.npz")
+    assert "--output and --model" in cli.error(*method, "t.csv", "-o", "m.npz", "--model", "m.npz")
+    cli.json(*method, "t.csv", "-o", "s.npz")
+    assert "holds plain arrays" in cli.error("info", "s.npz")
+
+
+def test_pca_of_a_folder_of_images(cli, rng):
+    images = rng.integers(0, 256, (6, 4, 5), np.uint8)
+    Path("faces").mkdir()
+    for k, image in enumerate(images):
+        Image.fromarray(image).save(f"faces/{k}.png")
+    rows = images.reshape(6, -1)
+    assert_allclose(cli.json("pca", "faces", "-k", 3)["singular_values"], np.linalg.svd(rows - rows.mean(0))[1][:3])
+    cli.json("pca", "faces", "-k", 3, "-o", "all.npy", "--model", "m.npz")
+    cli.json("apply", "m.npz", "faces/4.png", "-o", "one.npy")
+    assert_allclose(np.load("one.npy"), np.load("all.npy")[4:5])
+    assert "--columns does not apply" in cli.error("svd", "faces/0.png", "--columns", "1,2")

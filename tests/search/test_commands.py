@@ -97,3 +97,12 @@ def test_a_table_without_texts_is_refused(cli, name, content):
 def test_a_negative_seed_is_refused(cli, notes):
     cli.json("text", "index", "notes", "-o", "index.npz")
     assert "at least 0" in cli.error("text", "cluster", "index.npz", "-n", 2, "--seed", -1)
+
+
+def test_a_folder_under_another_path_is_not_added_again(cli):
+    Path("notes").mkdir()
+    for name, text in {"a": "Cats chase mice.", "b": "Banks lend money.", "c": "The cat sleeps."}.items():
+        Path(f"notes/{name}.txt").write_text(text)
+    for first, second in ("notes", Path("notes").absolute()), (Path("notes").absolute(), "notes/../notes"):
+        assert cli.json("text", "index", first, "-k", 2, "-o", "notes.npz")["output"] == "notes.npz"
+        assert cli.json("text", "index", second, "--add", "-o", "notes.npz")["added"] == 0

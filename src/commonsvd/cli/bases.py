@@ -8,7 +8,7 @@ from typer import Argument, Option
 from commonsvd.cli.command import command, group, source_of
 from commonsvd.cli.options import Axis, Blocks, Device, Output, Plot, Scheduler, parse_blocks, parse_rank
 from commonsvd.cli.reading import Reading, reading_options
-from commonsvd.cli.report import Report
+from commonsvd.cli.report import Report, files_written
 from commonsvd.errors import InputError
 
 app = group()
@@ -25,13 +25,17 @@ def fit(
     reading: Reading,
     p: Annotated[str, Option("--p", help="Power of each matrix's term, or auto.")] = "1",
     q: Annotated[float, Option("--q", help="Power of the weights.")] = 1.0,
-    rank: Annotated[str | None, Option(help="Vectors to keep: 5, a pair 5,3, or a share of the energy 0.9.")] = None,
+    rank: Annotated[
+        str | None, Option("--rank", "-k", help="Vectors to keep: 5, a pair 5,3, or a share of the energy 0.9.")
+    ] = None,
     normalize: Annotated[str | None, Option(help="rc, margins, correspondence or unit.")] = None,
     center: Annotated[bool, Option("--center", help="Subtract the mean matrix.")] = False,
     whiten: Annotated[bool, Option("--whiten", help="Whiten covariance matrices by their mean.")] = False,
     symmetric: Annotated[bool, Option("--symmetric", help="One basis for both sides.")] = False,
     refine: Annotated[str | None, Option(help="Then optimise directly: l4, l1, diagonal or energy.")] = None,
-    weights: Annotated[Path | None, Option(help="A file with one weight for each matrix.")] = None,
+    weights: Annotated[
+        Path | None, Option(help="A weight for each matrix, in order or beside the files' names.")
+    ] = None,
     blocks: Blocks = None,
     axis: Axis = None,
     plot: Plot = None,
@@ -45,10 +49,12 @@ def fit(
     import commonsvd as cs
     from commonsvd.basis.fitting import fit_and_refine
     from commonsvd.basis.recipe import Recipe
+    from commonsvd.io.weights import read_weights
 
     recipe = Recipe(_parse_power(p), q, parse_rank(rank), normalize, center, whiten, symmetric)
     matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), **reading)
-    source = source_of(matrices, matrices.title, scheduler).weighted(weights and _read_weights(weights), str(weights))
+    source = source_of(matrices, matrices.title, scheduler)
+    source = source.weighted(weights and read_weights(weights, matrices), str(weights))
     with matrices.naming_files():
         basis = fit_and_refine(source, recipe, refine)[0]
     written = _write_basis(basis, output, [*data, *filter(None, [weights])])
@@ -59,26 +65,34 @@ def fit(
 
 
 @command(app)
-@reading_options()
+@reading_options(labels=True)
 def apply(
     model: Model,
     data: Data,
     output: Output,
     reading: Reading,
-    inverse: Annotated[bool, Option("--inverse", help="Turn coefficients back into matrices.")] = False,
+    inverse: Annotated[bool, Option("--inverse", help="Turn coefficients or scores back into data.")] = False,
     blocks: Blocks = None,
     axis: Axis = None,
     plot: Plot = None,
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> Report:
-    """Write the coefficients of a set in a fitted basis. Output to .npy or .h5 is streamed; .csv has a row for each."""
+    """Write the coefficients of a set in a fitted basis, or the scores of rows under a saved PCA or kernel PCA.
+
+    A set's output to .npy or .h5 is streamed; .csv has a row for each matrix.
+    """
     import commonsvd as cs
     from commonsvd.io.writing import check_output, write_set
 
-    basis = _basis_of(cs.load(model))
-    if basis is None:
-        raise InputError(f"{model} does not hold a basis: make one with commonsvd fit")
+    if type(fitted := cs.load(model)).__name__ in ("PCA", "KernelPCA"):
+        from commonsvd.cli.samples import project
+
+        if len(data) > 1 or blocks or plot or axis is not None:
+            raise InputError(f"{model} projects the rows of one file or folder, without --blocks, --axis or --plot")
+        return project(fitted, data[0], output, reading, inverse, scheduler)
+    if (basis := _basis_of(fitted)) is None:
+        raise InputError(f"{model} does not hold a basis or a PCA: make one with commonsvd fit, or pca --model")
     check_output(output, "chunks")
     matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), **reading)
     values = _as_matrices(matrices, basis.rank if inverse else basis.shape)
@@ -109,11 +123,12 @@ def _write_basis(basis: Any, output: Path, inputs: list[Path]) -> Report:
 
     if output.suffix.lower() not in (".mat", ".h5", ".hdf5", ".npy", ".csv", ".tsv"):
         cs.save(basis, output)
-        return {"model": output}
+        return {"output": output, "model": output}
     arrays = {name: getattr(basis, name) for name in ("U", "V", "left_values", "right_values", "mean")}
     arrays |= zip(("left_whitening", "right_whitening"), basis.whitening or (), strict=False)
     present = {name: array for name, array in arrays.items() if array is not None}
-    return {"arrays": write_arrays(output, present, inputs=inputs)}
+    files = write_arrays(output, present, inputs=inputs)
+    return {"output": files_written(files), "arrays": files}
 
 
 def _as_matrices(matrices: Any, shape: tuple[int, int]) -> Any:
@@ -138,13 +153,6 @@ def _parse_power(text: str) -> float | str:
         return text if text == "auto" else float(Fraction(text))
     except (ValueError, ArithmeticError):
         raise InputError(f"--p is {text!r}: give a number above zero, such as 0.5, or auto") from None
-
-
-def _read_weights(path: Path) -> Any:
-    from commonsvd.io.arrays import open_array
-
-    values = open_array(path, ndim=(1, 2), gaps=False).values
-    return values.reshape(-1) if 1 in values.shape else values
 
 
 def _basis_of(model: Any) -> Any:

@@ -16,7 +16,7 @@ Images = Annotated[list[Path], Argument(help="Image files or folders of them.")]
 Model = Annotated[Path, Argument(help="A codec written by `commonsvd codec train`.")]
 Grey = Annotated[bool, Option("--grey", help="Read colour images as luma.")]
 Bases = Annotated[int | None, Option(help="Classes of blocks, up to 256. By default 64, or fewer for little data.")]
-Rounds = Annotated[int, Option(help="Rounds of training.")]
+Rounds = Annotated[int, Option("--rounds", "--max-iter", help="Rounds of training.")]
 
 
 @command(app)
@@ -75,6 +75,7 @@ def encode(
         "bytes": len(data),
         "bits_per_pixel": 8 * len(data) / (picture.pixels.shape[0] * picture.pixels.shape[1]),
         "psnr": pictures.psnr(picture, codec.decode(data)),
+        "white": picture.peak,
         "output": output,
         "notes": ["transparent parts were laid over white"] if flattened else None,
     }

@@ -5,6 +5,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ _SHARED = {
     "as_json": (Annotated[bool, typer.Option("--json", help="Print JSON.")], False),
     "threads": (Annotated[int | None, typer.Option(help="The most threads to use.")], None),
 }
+_WRITTEN = {"output": "--output", "plot": "--plot", "saved_model": "--model"}
 
 
 def group(summary: str | None = None) -> typer.Typer:
@@ -29,8 +31,8 @@ def group(summary: str | None = None) -> typer.Typer:
 def command(app: typer.Typer, name: str | None = None) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
     """Register a function that returns a report.
 
-    Its path parameters `output` and `plot` are written, and all others are read. Its parameters `device` and
-    `scheduler`, if it has them, are in force while it runs.
+    Its path parameters `output`, `plot` and `saved_model` are written, and named in the report; all others are read.
+    Its parameters `device` and `scheduler`, if it has them, are in force while it runs.
     """
 
     def register(function: Callable[..., Report]) -> Callable[..., Report]:
@@ -49,6 +51,7 @@ def command(app: typer.Typer, name: str | None = None) -> Callable[[Callable[...
                     stack.enter_context(connect(options["scheduler"]))
                     options = {key: _absolute(value) for key, value in options.items()}
                 report = function(**options)
+            report |= {key: options[key] for key in _WRITTEN if options.get(key) and not report.get(key)}
             typer.echo(render(report, as_json))
 
         own = inspect.signature(function).parameters.values()
@@ -104,8 +107,8 @@ def _check_paths(options: dict[str, Any]) -> None:
     """Refuse, before any work is done, an output that cannot be written or would replace an input."""
     from commonsvd.io.figures import check_figure_path
 
-    outputs = [options[key] for key in ("output", "plot") if options.get(key)]
-    given = (value for key, value in options.items() if key not in ("output", "plot"))
+    outputs = [options[key] for key in _WRITTEN if options.get(key)]
+    given = (value for key, value in options.items() if key not in _WRITTEN)
     inputs = [path for value in given for path in (value if isinstance(value, list) else [value])]
     inputs = [path for path in inputs if isinstance(path, Path)]
     for path in inputs:
@@ -113,8 +116,10 @@ def _check_paths(options: dict[str, Any]) -> None:
             raise InputError(f"{path} does not exist: check the name")
     if options.get("plot"):
         check_figure_path(options["plot"])
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise InputError(f"--output and --plot are both {outputs[0]}: give them different names")
+    for first, second in combinations(filter(options.get, _WRITTEN), 2):
+        if options[first].resolve() == options[second].resolve():
+            both = f"{_WRITTEN[first]} and {_WRITTEN[second]}"
+            raise InputError(f"{both} are both {options[first]}: give them different names")
     for output in outputs:
         if not output.parent.is_dir():
             raise InputError(f"cannot write {output}: the folder {output.parent} does not exist")

@@ -14,12 +14,14 @@ app = group()
 
 
 @command(app)
-@reading_options()
+@reading_options(labels=True)
 def complete(
     data: Annotated[Path, Argument(help="A table or a matrix with empty, NA or NaN cells.")],
     reading: Reading,
     output: OptionalOutput = None,
-    rank: Annotated[int | None, Option(help="Factors besides the column means. Chosen by default.")] = None,
+    rank: Annotated[
+        int | None, Option("--rank", "-k", help="Factors besides the column means. Chosen by default.")
+    ] = None,
     max_iter: Annotated[int, Option(help="The most iterations.")] = 500,
     seed: Seed = 0,
 ) -> Report:

@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 
 import commonsvd as cs
+from commonsvd.cli.reading import Reading
 from commonsvd.cli.report import Report
 from commonsvd.io.loaded import Loaded
 from commonsvd.io.writing import write_array, write_arrays
 from commonsvd.linalg.result import SVD
 
 
-def picture_matrix(path: Path) -> tuple[np.ndarray, Loaded]:
+def picture_matrix(path: Path, reading: Reading) -> tuple[np.ndarray, Loaded]:
     """A picture, and the matrix in which its colour channels stand side by side."""
     from commonsvd.io.images import read_image
+    from commonsvd.io.sets import refuse_for_images
 
+    refuse_for_images(reading, path)
     picture = read_image(path, colour=True)
     return picture, Loaded(picture.reshape(len(picture), -1))
 

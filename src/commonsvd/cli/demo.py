@@ -29,6 +29,7 @@ def demo(output: Output = Path("commonsvd-demo.png")) -> Report:
         "photographs": len(paths),
         "blocks": len(blocks),
         "smallest_cosine_to_DCT": min(left.min(), right.min()),
+        "output": output,
         "picture": output,
         "vectors": [{"vector": i, "cosine_of_U": left[i], "cosine_of_V": right[i]} for i in range(8)],
     }

@@ -20,7 +20,10 @@ def make_index(
     sources: Annotated[list[Path], Argument(help="Images of any sizes and formats, or folders of them.")],
     output: Output,
     method: Annotated[str, Option(help="common or eigenimages.")] = "common",
-    rank: Annotated[str | None, Option(help="Basis vectors on each side (12 or 12x8), or eigenimages.")] = None,
+    rank: Annotated[
+        str | None,
+        Option("--rank", "--components", "-k", help="Basis vectors on each side (12 or 12x8), or eigenimages."),
+    ] = None,
     shape: Annotated[str | None, Option(help="Height and width at which to compare, such as 64x48.")] = None,
     shift: Annotated[float, Option(help="Also try queries this share of a side out of place.")] = 0.025,
     plot: Plot = None,

@@ -41,10 +41,10 @@ def lags(
     highest = float("inf") if max_frequency is None else check_positive(max_frequency, "--max-frequency")
     markers = dict(map(_parse_marker, mark or []))
     check_model_path(output)
-    signals = [read_signal(signal, **reading)]
+    signals = [read_signal(signal, rate, **reading)]
     if second or second_key or second_column:
         choice = {"key": second_key or reading.get("key"), "columns": second_column or reading.get("columns")}
-        signals.append(read_signal(second or signal, **{**reading, **choice}))
+        signals.append(read_signal(second or signal, rate, **{**reading, **choice}))
     rates = {one.rate for one in signals if one.rate}
     if len(rates) > 1:
         raise InputError(f"{signal} and {second} have different sample rates: resample one of them")
@@ -61,11 +61,14 @@ def lags(
     if output:
         cs.save(analysis, output)
     peaks = [peak for peak in analysis.peaks_ if peak.frequency <= highest]
+    notes = [note for one in signals for note in one.notes]
+    if rate is None and not rates:
+        notes.append("frequencies are in cycles a sample: give the samples a second with --rate to get them in Hz")
     return {
         "series": [one.name for one in signals],
         "samples": len(signals[0].values),
         **_summary(analysis),
-        "notes": [note for one in signals for note in one.notes] or None,
+        "notes": notes or None,
         "lines": [vars(peak) for peak in peaks[:lines]],
         "expected": [_beside_nearest(*marker, analysis.peaks_) for marker in markers.items()] or None,
     }

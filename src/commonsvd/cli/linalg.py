@@ -6,15 +6,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from commonsvd.cli.command import command, group, source_of
-from commonsvd.cli.options import Device, OptionalOutput, Plot, Scheduler, Seed, parse_rank
+from commonsvd.cli.command import command, group
+from commonsvd.cli.options import Device, OptionalOutput, Plot, SavedModel, Scheduler, Seed, parse_rank
 from commonsvd.cli.reading import Reading, reading_options
-from commonsvd.cli.report import Report
+from commonsvd.cli.report import Report, files_written
 from commonsvd.errors import InputError
 
 app = group()
 
-Data = Annotated[Path, Argument(help="A table or matrix, with one sample in each row.")]
+Data = Annotated[Path, Argument(help="A table or matrix, with one sample in each row, or a folder of images.")]
 Standardize = Annotated[bool, Option("--standardize", help="Scale each column to variance one first.")]
 Tolerance = Annotated[float, Option(help="Relative error allowed in each value that is iterated for.")]
 
@@ -22,7 +22,7 @@ _LISTED = 20  # components or columns in a printed table
 
 
 @command(app)
-@reading_options()
+@reading_options(labels=True)
 def svd(
     data: Annotated[Path, Argument(help="A dense or sparse matrix, a stack of matrices, or a picture.")],
     reading: Reading,
@@ -38,6 +38,7 @@ def svd(
     """Factorise a matrix, and write U, S and Vh. For a picture, -o can also name its rank-k version."""
     import commonsvd as cs
     from commonsvd.cli.components import picture_matrix, picture_report
+    from commonsvd.cli.samples import as_rows, open_matrix
     from commonsvd.io.images import is_image
     from commonsvd.io.writing import write_arrays
 
@@ -45,11 +46,11 @@ def svd(
     redrawn = output if output and is_image(data) and is_image(output) else None
     if redrawn and wanted is None:
         raise InputError(f"{output} would only be a copy of the picture: choose its rank with --rank")
-    picture, loaded = picture_matrix(data) if is_image(data) else (None, None)
-    loaded = loaded or _open(data, output, reading, (2, 3))
+    picture, loaded = picture_matrix(data, reading) if is_image(data) else (None, None)
+    loaded = loaded or open_matrix(data, output, reading, (2, 3))
     if plot and len(loaded.values.shape) > 2:
         raise InputError(f"{data} is a stack of matrices, which has no one scree plot: leave out --plot")
-    result = cs.svd(_rows(loaded.values, data, scheduler), wanted, full_matrices=full, tol=tol, random_state=seed)
+    result = cs.svd(as_rows(loaded.values, data, scheduler), wanted, full_matrices=full, tol=tol, random_state=seed)
     report: Report = {"shape": loaded.values.shape, "kept": result.S.shape[-1], "singular_values": result.S}
     report["rank"] = result.numerical_rank() if wanted in (None, "auto") else None
     report["residual"] = result.residual if result.n_iter else None
@@ -63,11 +64,11 @@ def svd(
         from commonsvd.io.figures import write_figure
 
         write_figure(plot, cs.plot.scree(result))
-    return {**report, "written": written, "notes": loaded.notes or None}
+    return {**report, "output": written and files_written(written), "written": written, "notes": loaded.notes or None}
 
 
 @command(app)
-@reading_options()
+@reading_options(labels=True)
 def pca(
     data: Data,
     reading: Reading,
@@ -79,21 +80,27 @@ def pca(
     whiten: Annotated[bool, Option("--whiten", help="Scale the scores to variance one.")] = False,
     tol: Tolerance = 1e-6,
     output: OptionalOutput = None,
+    saved_model: SavedModel = None,
     plot: Plot = None,
     seed: Seed = 0,
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> Report:
     """Find principal components, and write the scores. An .npz, .mat or .h5 output also gets the axes."""
+    import commonsvd as cs
     from commonsvd.cli.components import draw_components, write_scores
+    from commonsvd.cli.samples import check_savable, read_samples, save_with_names
     from commonsvd.linalg.pca import pca as find_components
 
-    loaded, rows = _samples(data, output, reading, standardize, scheduler)
+    check_savable(saved_model, standardize)
+    loaded, rows = read_samples(data, output, reading, standardize, scheduler)
     wanted: Any = min(_LISTED, *loaded.values.shape) if components is None else _how_many(components, "--components")
-    found = find_components(rows, wanted, tol=tol, random_state=seed)
+    model = cs.PCA(wanted, whiten=whiten, tol=tol, random_state=seed).fit(rows) if saved_model else None
+    found = model.principal_ if model else find_components(rows, wanted, tol=tol, random_state=seed)
     scores = found.scores(rows, whiten) if output or plot else None
     facts = {"components": found.axes, "explained_variance": found.variances, "mean": found.mean}
     write_scores(output, scores, facts, loaded)
+    save_with_names(saved_model, model, loaded)
     draw_components(plot, found, scores, loaded)
     listed = zip(range(1, len(found.axes) + 1), found.variances, found.shares, found.shares.cumsum(), strict=True)
     names = loaded.column_names if len(found.mean) <= _LISTED else None
@@ -112,7 +119,7 @@ def pca(
 
 
 @command(app)
-@reading_options()
+@reading_options(labels=True)
 def kpca(
     data: Data,
     reading: Reading,
@@ -125,6 +132,7 @@ def kpca(
     tol: Tolerance = 1e-4,
     memory: Annotated[float, Option(min=1, help="Megabytes for kernel values and landmarks.")] = 800,
     output: OptionalOutput = None,
+    saved_model: SavedModel = None,
     plot: Plot = None,
     seed: Seed = 0,
     device: Device = "cpu",
@@ -133,12 +141,15 @@ def kpca(
     """Find kernel principal components, and write the scores."""
     import commonsvd as cs
     from commonsvd.cli.components import draw_components, write_scores
+    from commonsvd.cli.samples import check_savable, read_samples, save_with_names
 
-    loaded, rows = _samples(data, output, reading, standardize, scheduler)
+    check_savable(saved_model, standardize)
+    loaded, rows = read_samples(data, output, reading, standardize, scheduler)
     options: dict[str, Any] = {"degree": degree, "coef0": coef0, "tol": tol, "memory": memory * 1e6}
     model = cs.KernelPCA(components, kernel, gamma, random_state=seed, **options)
     scores = model.fit_transform(rows)
     write_scores(output, scores, {"eigenvalues": model.eigenvalues_}, loaded)
+    save_with_names(saved_model, model, loaded)
     draw_components(plot, model, scores, loaded)
     return {
         "shape": loaded.values.shape,
@@ -153,12 +164,12 @@ def kpca(
 
 
 @command(app)
-@reading_options()
+@reading_options(labels=True)
 def lstsq(
-    data: Annotated[Path, Argument(help="The matrix A, or a table that also holds b.")],
+    data: Annotated[Path, Argument(help="The matrix A, or a file that also holds b.")],
     reading: Reading,
     rhs: Annotated[Path | None, Argument(help="The right-hand sides b, if they are in a file of their own.")] = None,
-    target: Annotated[str | None, Option(help="Columns of DATA that are b: names, or numbers from 1.")] = None,
+    target: Annotated[str | None, Option(help="Where b is in DATA: columns, by name or number, or a variable.")] = None,
     intercept: Annotated[bool, Option("--intercept", help="Add a column of ones to A.")] = False,
     output: OptionalOutput = None,
 ) -> Report:
@@ -197,32 +208,3 @@ def _how_many(text: Any, name: str, choices: str = "a count (5)") -> int | float
         ):
             return wanted
     raise InputError(f"{name} is {text!r}: give {choices} or a share between 0 and 1 (0.9)")
-
-
-def _open(data: Path, output: Path | None, reading: Reading, ndim: Any = 2) -> Any:
-    from commonsvd.io.arrays import open_array
-    from commonsvd.io.writing import check_output
-
-    if output:
-        check_output(output)
-    return open_array(data, ndim=ndim, lazy=True, gaps=False, **reading)
-
-
-def _samples(data: Path, output: Path | None, reading: Reading, standardize: bool, scheduler: str | None) -> Any:
-    """The file, and its rows as `pca` and `kpca` take them."""
-    from commonsvd.engine.checks import working_dtype
-    from commonsvd.linalg.standardize import standardized
-
-    loaded = _open(data, output, reading)
-    working_dtype(loaded.values.dtype, str(data))
-    return loaded, _rows(standardized(loaded.values, str(data)) if standardize else loaded.values, data, scheduler)
-
-
-def _rows(values: Any, data: Path, scheduler: str | None) -> Any:
-    """A source or a checked sparse matrix, so that messages name the file."""
-    from commonsvd.engine.checks import is_sparse
-    from commonsvd.linalg.sparse import as_csr
-
-    if values.dtype.kind == "c":
-        return values  # only svd takes it
-    return as_csr(values, str(data)) if is_sparse(values) else source_of(values, str(data), scheduler)

@@ -16,6 +16,10 @@ Plot = Annotated[Path | None, Option(help="Draw a figure to this file (.png, .jp
 Key = Annotated[str | None, Option(help="Variable, dataset or sheet to read, where a file holds several.")]
 Axis = Annotated[int | None, Option(help="Axis that counts the matrices: 0 is the first, -1 the last.")]
 Columns = Annotated[str | None, Option(help="Columns of a table to use: names or numbers from 1, with commas.")]
+Labels = Annotated[
+    str | None, Option(metavar="COLUMN", help="The column that names the rows. It is not analysed, even if numeric.")
+]
+SavedModel = Annotated[Path | None, Option("--model", help="Save the fitted model, for commonsvd apply.")]
 Header = Annotated[bool | None, Option("--header/--no-header", help="Whether a table's first row holds names.")]
 Separator = Annotated[str | None, Option(help="What separates a table's fields. Found from the file by default.")]
 Decimal = Annotated[str | None, Option(help="A table's decimal mark, '.' or ','. Found from the file by default.")]

@@ -24,6 +24,15 @@ def _load(path: Path) -> Any:
     return load_as(path, MatrixCompletion)
 
 
+def _names(model: Any) -> list[str]:
+    return list(getattr(model, "feature_names_in_", ()))
+
+
+def _in_order(pairs: Any) -> Any:
+    """Columns whose roles are settled, so that the model does not choose among them by name again."""
+    return pairs.set_axis([0, 1], axis=1)
+
+
 @command(app)
 @reading_options()
 def fit(
@@ -31,7 +40,9 @@ def fit(
     output: Output,
     reading: Reading,
     method: Annotated[str, Option(help="bayes, svd (fill and truncate) or gradient.")] = "bayes",
-    rank: Annotated[int | None, Option(help="Factors for each user and item. Chosen by default.")] = None,
+    rank: Annotated[
+        int | None, Option("--rank", "-k", help="Factors for each user and item. Chosen by default.")
+    ] = None,
     max_iter: Annotated[int | None, Option(help="Sweeps of bayes, or the most passes of the other methods.")] = None,
     validate: Annotated[bool, Option(help="Measure the error on a held-out tenth, which takes a second fit.")] = True,
     seed: Seed = 0,
@@ -44,6 +55,7 @@ def fit(
     check_model_path(output)
     pairs, ratings, name = read_ratings(data, **reading)
     columns, notes = dict(zip(("user", "item", "rating"), (*pairs.columns, name), strict=True)), pairs.attrs["notes"]
+    pairs = pairs if pairs.attrs["header"] else _in_order(pairs)
     model = MatrixCompletion(rank, method=method, max_iter=max_iter, random_state=seed).fit(pairs, ratings)
     del pairs, ratings
     errors = model.held_out_errors() if validate and model.history_.nnz > 1 else {}
@@ -86,11 +98,14 @@ def predict(
     if pairs is None:
         asked = pd.DataFrame([[user, item]])
     else:
-        asked = read_pairs(pairs, lambda name: fitted.knows_user(name) or fitted.knows_item(name), **reading)
-    table = pd.concat([asked.set_axis(["user", "item"], axis=1), fitted.predict_table(asked)], axis=1)
+        asked = read_pairs(
+            pairs, lambda id_: fitted.knows_user(id_) or fitted.knows_item(id_), _names(fitted), **reading
+        )
+    table = pd.concat([asked.set_axis(["user", "item"], axis=1), fitted.predict_table(_in_order(asked))], axis=1)
     if output:
         write_table(output, table)
     return {
+        "columns": pairs and dict(zip(("user", "item"), asked.columns, strict=True)),
         "pairs": len(table),
         "with_unseen_user": table["unseen_user"].sum(),
         "with_unseen_item": table["unseen_item"].sum(),
@@ -120,18 +135,20 @@ def recommend(
         from commonsvd.io.ratings import read_ratings, read_titles
         from commonsvd.io.writing import write_table
     if fold_in:
-        fitted.fold_in(*read_ratings(fold_in, **reading)[:2])
+        pairs, ratings, name = read_ratings(fold_in, _names(fitted), **reading)
+        fitted.fold_in(_in_order(pairs), ratings)
     with warnings.catch_warnings(action="ignore", category=AccuracyWarning):  # the report says it
         items, predicted, std = fitted.recommend(user, top, return_ratings=True)
     table = {"item": items}
     if titles:
-        names = read_titles(titles, fitted.knows_item, **reading)
+        names = read_titles(titles, fitted.knows_item, _names(fitted), **reading)
         table["title"] = [names.get(id_key(item), "") for item in items]
     table |= {"prediction": predicted.tolist(), "std": std.tolist()}
     if output:
         write_table(output, table)
     return {
         "user": user,
+        "fold_in_columns": fold_in and dict(zip(("user", "item", "rating"), (*pairs.columns, name), strict=True)),
         "ranked_by": "taste" if fitted.knows_user(user) else "popularity, because the user is unseen",
         "output": output,
         "items": [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],

@@ -22,9 +22,9 @@ _OPTIONS = {
 }
 
 
-def reading_options(*names: str) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
-    """Replace a command's parameter `reading` by these options, or by all. It receives them as a dictionary."""
-    chosen = names or tuple(_OPTIONS)
+def reading_options(*names: str, labels: bool = False) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
+    """Replace a command's parameter `reading` by these options, or by all, and --labels. It receives a dictionary."""
+    chosen = {name: _OPTIONS[name] for name in names or _OPTIONS} | ({"labels": options.Labels} if labels else {})
 
     def extend(function: Callable[..., Report]) -> Callable[..., Report]:
         @functools.wraps(function)
@@ -34,7 +34,7 @@ def reading_options(*names: str) -> Callable[[Callable[..., Report]], Callable[.
 
         own = [parameter for name, parameter in inspect.signature(function).parameters.items() if name != "reading"]
         added = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=_OPTIONS[name], default=None)
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=chosen[name], default=None)
             for name in chosen
         ]
         run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from commonsvd.cli.reading import Reading
-from commonsvd.engine.checks import as_array, is_reordered, is_sparse
+from commonsvd.engine.checks import as_array, is_sparse, require_same_order
 from commonsvd.errors import InputError
-from commonsvd.io.arrays import open_array
-from commonsvd.io.loaded import Loaded
+from commonsvd.io.arrays import array_shapes, open_array, open_beside
+from commonsvd.io.loaded import Loaded, listing
 from commonsvd.linalg.sparse import as_csr
 
 
@@ -19,32 +19,64 @@ def read_problem(
 ) -> tuple[Loaded, Loaded]:
     """A and b, both as matrices."""
     if (rhs is None) == (target is None):
-        raise InputError(f"say what b is, in one way: a second file, or columns of {data} with --target")
-    matrix = _read(data, reading)
-    if rhs is None:
-        try:
-            targets = _read(data, {**reading, "columns": target})
-        except InputError as error:
-            raise InputError(str(error).replace("--columns", "--target")) from error
-        others = _other_columns(matrix, targets)
-        if not others and not intercept:
-            raise InputError(f"--target takes every column of {data}: leave some for A")
-        names = matrix.column_names and [matrix.column_names[k] for k in others]
-        matrix.values, matrix.column_names, targets.notes = matrix.values[:, others], names, []
+        raise InputError(f"say what b is, in one way: a second file, or columns or a variable of {data} with --target")
+    if rhs is not None:
+        matrix, targets = _from_two_files(data, rhs, reading)
+    elif target in (shapes := array_shapes(data)):
+        matrix, targets = _from_variables(data, str(target), shapes, reading)
     else:
-        targets = _read(rhs, {name: reading[name] for name in ("separator", "decimal", "encoding", "missing")})
+        matrix, targets = _from_columns(data, target, reading)
+        if not matrix.values.shape[1] and not intercept:
+            raise InputError(f"--target takes every column of {data}: leave some for A")
     rows, values = matrix.values.shape[0], targets.values
     values = values.toarray() if is_sparse(values) else values
     targets.values = values.T if len(values) == 1 and values.shape[1] == rows else values  # MATLAB's row vectors
     if len(targets.values) != rows:
-        raise InputError(f"{data} has {rows} rows but {rhs} has {len(values)}: give one value of b for each row")
-    if rhs and matrix.row_names and targets.row_names and is_reordered([*targets.row_names], [*matrix.row_names]):
-        raise InputError(f"{rhs} has the row labels of {data} in another order: sort both files the same way")
+        raise InputError(
+            f"{data} has {rows} rows but {rhs or target} has {len(values)}: give one value of b for each row"
+        )
+    refusal = f"{rhs or target} has the row labels of {data} in another order: sort both the same way"
+    require_same_order(targets.row_names, matrix.row_names, refusal)
     if intercept:
         join: Any = import_module("scipy.sparse").hstack if is_sparse(matrix.values) else np.hstack
         matrix.values = join([np.ones((rows, 1), matrix.values.dtype), matrix.values])
         matrix.column_names = matrix.column_names and ["intercept", *matrix.column_names]
     return matrix, targets
+
+
+def _from_two_files(data: Path, rhs: Path, reading: Reading) -> tuple[Loaded, Loaded]:
+    matrix, shared = (
+        _read(data, reading),
+        {key: reading[key] for key in ("separator", "decimal", "encoding", "missing")},
+    )
+    targets = open_beside(rhs, matrix.values.shape[0], **shared)
+    if reading["labels"] and matrix.row_title in (targets.column_names or ()):
+        targets = open_beside(rhs, matrix.values.shape[0], labels=matrix.row_title, **shared)
+    return matrix, _as_matrix(targets, rhs)
+
+
+def _from_variables(data: Path, target: str, shapes: dict[str, Any], reading: Reading) -> tuple[Loaded, Loaded]:
+    """A is the variable that --key names, or the only other one with as many rows as b."""
+    targets = _read(data, {"key": target, "missing": reading["missing"]})
+    rows = len(targets.values) if len(targets.values) > 1 else targets.values.shape[1]
+    others = [name for name in shapes if name != target]
+    fitting = [name for name in others if shapes[name][:1] == (rows,) and len(shapes[name]) < 3] or others
+    key = reading["key"] or (fitting[0] if len(fitting) == 1 else target)
+    if key == target:
+        raise InputError(f"say with --key which variable of {data} is A: {listing(fitting) or 'it holds only b'}")
+    return _read(data, {**reading, "key": key}), targets
+
+
+def _from_columns(data: Path, target: Any, reading: Reading) -> tuple[Loaded, Loaded]:
+    matrix = _read(data, reading)
+    try:
+        targets = _read(data, {**reading, "columns": target})
+    except InputError as error:
+        raise InputError(str(error).replace("--columns", "--target")) from error
+    others = _other_columns(matrix, targets)
+    names = matrix.column_names and [matrix.column_names[k] for k in others]
+    matrix.values, matrix.column_names = matrix.values[:, others], names
+    return matrix, Loaded(targets.values, targets.column_names)
 
 
 def _other_columns(matrix: Loaded, targets: Loaded) -> list[int]:
@@ -60,7 +92,10 @@ def _other_columns(matrix: Loaded, targets: Loaded) -> list[int]:
 
 
 def _read(path: Path, reading: Reading) -> Loaded:
-    loaded = open_array(path, ndim=(1, 2), gaps=False, **reading)
+    return _as_matrix(open_array(path, ndim=(1, 2), gaps=False, **reading), path)
+
+
+def _as_matrix(loaded: Loaded, path: Path) -> Loaded:
     if is_sparse(loaded.values):
         loaded.values = as_csr(loaded.values, str(path), allow_complex=True)
     else:

@@ -8,6 +8,12 @@ from typing import Any, TypeAlias
 Report: TypeAlias = dict[str, Any]
 
 _VECTOR_ITEMS = 10
+_JSON_ONLY = ("written", "model", "arrays", "picture")  # other names of "output", which programs may rely on
+
+
+def files_written(paths: list[Any]) -> Any:
+    """For a report's "output": the file, or a list if there are several."""
+    return paths[0] if len(paths) == 1 else paths
 
 
 def _plain(value: Any) -> Any:
@@ -57,6 +63,6 @@ def render(report: Report, as_json: bool) -> str:
             tables.append(_aligned([[_cell(name).replace("_", " ") for name in names], *rows]))
         elif key == "notes" and value:
             tables.append("\n".join(f"note: {_cell(note)}" for note in value))
-        elif value is not None:
+        elif value is not None and key not in _JSON_ONLY:
             facts.append([key.replace("_", " "), _cell(value)])
     return "\n\n".join(filter(None, [_aligned(facts), *tables]))

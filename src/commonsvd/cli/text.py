@@ -1,7 +1,8 @@
 """`commonsvd text`."""
 
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -27,7 +28,9 @@ def make_index(
     column: Column = None,
     names: Annotated[str | None, Option(help="The column that names each row. By default name, id or title.")] = None,
     lines: Annotated[bool, Option("--lines", help="Each line of a text file is a document.")] = False,
-    rank: Annotated[int | None, Option(help="Number of components. Suits the corpus by default.")] = None,
+    rank: Annotated[
+        int | None, Option("--rank", "--components", "-k", help="Number of components. Suits the corpus by default.")
+    ] = None,
     weighting: Annotated[str, Option(help="log-entropy, tf-idf, count or binary.")] = "log-entropy",
     center: Annotated[bool, Option("--center", help="Subtract the mean document.")] = False,
     blend: Annotated[float, Option(help="BM25's share of the score, from 0 to 1.")] = 0.2,
@@ -47,9 +50,7 @@ def make_index(
     corpus = read_corpus(sources, column=column, names=names, lines=lines, **reading)
     if add:
         index = load_as(output, cs.LSA)
-        # A table's rows may share a name, so only the same text under the same name is a repeat.
-        known = [(index.name(k), index.documents_[k]) for k in range(len(index.documents_))]
-        if new := shared.unindexed(known, list(zip(corpus.names, corpus.texts, strict=True))):
+        if new := _new_documents(index, corpus.names, corpus.texts):
             index.add([corpus.texts[k] for k in new], [corpus.names[k] for k in new])
     else:
         words = {"language": None if language == "none" else language.lower(), "stem": stem, "stop_words": stop_words}
@@ -67,6 +68,18 @@ def make_index(
         "notes": corpus.notes or None,
         "topics": [{"topic": k, "singular_value": value, "words": row} for k, (value, row) in enumerate(shown, 1)],
     }
+
+
+def _new_documents(index: Any, names: list[str], texts: list[str]) -> list[int]:
+    """A table's rows may share a name, so a repeat is the same text under the same name, or a path that ends in it."""
+    known = {
+        (tuple(part for part in Path(os.path.normpath(index.name(k))).parts if part != ".."), index.documents_[k])
+        for k in range(len(index.documents_))
+    }
+    paths = (Path(os.path.abspath(name)).parts for name in names)  # noqa: PTH100  (links keep their names)
+    return [
+        k for k, parts in enumerate(paths) if all((parts[at:], texts[k]) not in known for at in range(len(parts) + 1))
+    ]
 
 
 @command(app)

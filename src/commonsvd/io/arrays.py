@@ -20,7 +20,7 @@ from commonsvd.io.variables import Variable, hdf5_variables, npy_variables, npz_
 
 CONTAINERS = {".npy": npy_variables, ".npz": npz_variables, ".mat": mat_variables}
 CONTAINERS |= dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), hdf5_variables)
-_OPTIONS = ("key", "columns", "header", "separator", "decimal", "encoding", "missing", "skip")
+_OPTIONS = ("key", "columns", "header", "separator", "decimal", "encoding", "missing", "skip", "labels")
 _STREAM_ABOVE = 64 << 20  # bytes
 
 
@@ -32,7 +32,8 @@ def read(path: FilePath, *, axis: int | None = None, ndim: int | Collection[int]
         axis: The axis of a three-dimensional array that counts the matrices. It comes first in the result.
         ndim: The number of dimensions wanted. It picks the variable, where only one fits.
         **options: `key` names a variable ("trial.data" within a struct), a dataset or a sheet. `columns`, `missing`,
-            `header`, `separator`, `decimal`, `encoding` and `skip` are those of `read_table`.
+            `header`, `separator`, `decimal`, `encoding` and `skip` are those of `read_table`. `labels` names a column
+            to leave out because it names the rows.
 
     Returns:
         A NumPy array, or a SciPy CSR array if the file is sparse. A table gives its numeric columns, with NaN for gaps.
@@ -64,9 +65,9 @@ def open_array(
     path, wanted = Path(path), {ndim} if isinstance(ndim, int) else set(ndim or ())
     options = {name: value for name, value in options.items() if value is not None}
     path.stat()  # one error for a missing file, whatever its format
-    if variables := zarr_variables if is_zarr(path) else None if path.is_dir() else CONTAINERS.get(ending(path)):
+    if variables := _container(path):
         with refusing(path):
-            lazy = lazy and not {"columns", "missing"} & options.keys()
+            lazy = lazy and not {"columns", "missing", "labels"} & options.keys()
             loaded = _open_variable(path, variables(path), options.get("key"), axis, wanted, lazy)
     elif axis:
         raise InputError(f"--axis applies to .npy, .npz, .mat, HDF5 and Zarr arrays, not to {path}: leave it out")
@@ -81,7 +82,34 @@ def open_array(
         from commonsvd.io.tables import numeric_table
 
         return _conform(numeric_table(path, gaps=gaps, **options), wanted, path)
-    return _conform(select(loaded, path, options.get("columns"), options.get("missing")), wanted, path)
+    return _conform(select(loaded, path, options), wanted, path)
+
+
+def open_beside(path: FilePath, length: int, **options: Any) -> Loaded:
+    """Values for `length` items. That number settles whether a doubtful first row is names."""
+    from commonsvd.io.headers import HeaderInDoubt
+
+    open_values = partial(open_array, path, ndim=(1, 2), gaps=False, **options)
+    try:
+        return open_values()
+    except HeaderInDoubt:
+        loaded = open_values(header=False)
+        return open_values(header=True) if len(loaded.values) == length + 1 else loaded
+
+
+def _container(path: Path) -> Any:
+    return zarr_variables if is_zarr(path) else None if path.is_dir() else CONTAINERS.get(ending(path))
+
+
+def is_table(path: Path) -> bool:
+    return not (path.is_dir() or is_image(path) or ending(path) in (*CONTAINERS, *SOUND_ENDINGS, ".mtx", ".mm"))
+
+
+def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    """The arrays of numbers in a file that has variables, by name."""
+    with refusing(path):
+        found = variables(path) if (variables := _container(path)) else {}
+    return {name: variable.shape for name, variable in found.items() if variable.dtype.kind in "biufc"}
 
 
 def is_zarr(path: Path) -> bool:
@@ -181,18 +209,29 @@ def _names(variables: dict[str, Variable], name: str, kind: str, shape: tuple[in
     return [label.decode() if isinstance(label, bytes) else str(label) for label in found.load()]
 
 
-def select(loaded: Loaded, path: FilePath, columns: Any, missing: Any) -> Loaded:
-    """Apply the options `columns` and `missing` to an array that is not from a table."""
-    if columns is not None:
-        from commonsvd.io.grids import choose_columns
+def _select_columns(loaded: Loaded, path: FilePath, columns: Any, labels: Any) -> None:
+    from commonsvd.io.grids import choose_columns, choose_label
 
-        if loaded.values.ndim > 2:
-            raise InputError(f"{path} is {dimensions(loaded.values.shape)}, not a table: leave out --columns")
-        matrix = loaded.values.reshape(loaded.values.shape[0], -1)
-        names = loaded.column_names or [str(number + 1) for number in range(matrix.shape[1])]
-        chosen = choose_columns(names, columns, path)
-        loaded.values = matrix[:, chosen]
-        loaded.column_names = loaded.column_names and [names[index] for index in chosen]
+    if loaded.values.ndim > 2:
+        option = "--labels" if columns is None else "--columns"
+        raise InputError(f"{path} is {dimensions(loaded.values.shape)}, not a table: leave out {option}")
+    matrix = loaded.values.reshape(loaded.values.shape[0], -1)
+    names = loaded.column_names or [str(number + 1) for number in range(matrix.shape[1])]
+    chosen = list(range(len(names))) if columns is None else choose_columns(names, columns, path)
+    if labels is not None:
+        cells = matrix[:, [label := choose_label(names, labels, path)]]
+        cells = (cells.toarray() if is_sparse(cells) else cells).ravel()
+        loaded.row_names = [str(cell).removesuffix(".0") for cell in cells]
+        chosen = [index for index in chosen if index != label]
+    loaded.values = matrix[:, chosen]
+    loaded.column_names = loaded.column_names and [names[index] for index in chosen]
+
+
+def select(loaded: Loaded, path: FilePath, options: dict[str, Any]) -> Loaded:
+    """Apply the options `columns`, `labels` and `missing` to an array that is not from a table."""
+    columns, labels, missing = map(options.get, ("columns", "labels", "missing"))
+    if columns is not None or labels is not None:
+        _select_columns(loaded, path, columns, labels)
     if missing is not None:
         if is_sparse(loaded.values):
             raise InputError(f"{path} is sparse, so --missing does not apply: leave it out")
@@ -225,6 +264,7 @@ def _conform(loaded: Loaded, wanted: set[int], path: Path) -> Loaded:
         forms = " or ".join(
             {1: "one series", 2: "one matrix"}.get(count, "a set of matrices") for count in sorted(wanted)
         )
-        remedy = "choose with --columns" if len(shape) == 2 else "choose with --key, or save it in that shape"
+        choose = "choose with --key" if _container(path) else "give one file with one matrix"
+        remedy = "choose with --columns" if len(shape) == 2 else f"{choose}, or save it in that shape"
         raise InputError(f"{path} is {dimensions(shape)}, but {forms} is needed: {remedy}")
     return loaded

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 GAPS = frozenset(["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", "–", "—", "."])
+TRUTHS = ("true", "false")
 _FEW = 500
 _SPACES = " \u00a0\u202f\u2009'’"
 
@@ -50,6 +51,16 @@ def flags(condition: Any) -> np.ndarray:
 def blank(column: Any) -> np.ndarray:
     empty = np.asarray(pc.is_null(column)) if column.null_count else np.zeros(len(column), bool)
     return empty | flags(pc.equal(column, "")) if is_text(column) else empty
+
+
+def as_truths(column: Any) -> Any:
+    """A column of nothing but True, False and gaps as booleans, as a spreadsheet would hold it; or else None."""
+    for part in (column[:20], column):
+        lowered = pc.utf8_lower(part)
+        known = pc.is_in(lowered, pa.array(TRUTHS))
+        if not pc.all(pc.or_(known, pc.is_in(lowered, pa.array([*GAPS, None])))).as_py():
+            return None
+    return pc.if_else(known, pc.equal(lowered, "true"), None) if pc.any(known).as_py() else None
 
 
 def decimal_marks(column: Any) -> str:

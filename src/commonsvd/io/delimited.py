@@ -44,6 +44,8 @@ def read_delimited(
         separator, skip = separator or hint[1], skip + 1
     if separator is None and opening and all(re.match(r"[^\s,;:]+::", line) for line in opening):
         separator = "::"  # as in the MovieLens files
+    if separator is None and _holds_decimal_commas(content, skip, decimal, path):
+        separator = _UNUSED
     separator = _NAMED_SEPARATORS.get(separator, separator) or _find_separator(content, skip)
     if len(separator.encode()) > 1:
         content, separator = content[:].replace(separator.encode(), _LITERAL.encode()), _LITERAL
@@ -57,7 +59,7 @@ def read_delimited(
         require_array(path, (rows, len(layout.numeric)), np.float64, 2)
         grid = _read_regular(content, separator, layout, *_plan(top, layout, separator, decimal, keep_text))
     grid = grid or _read_any(content, separator, layout, path)
-    grid.points_in_doubt = separator == ";"
+    grid.points_in_doubt, grid.separator = separator == ";", separator
     return grid
 
 
@@ -82,6 +84,19 @@ def _rows(content: Content, separator: str, skip: int, strict_for: FilePath | No
         raise InputError(
             f'{strict_for}, line {line}: a quotation mark is out of place ({error}): close it, or double it ("")'
         ) from error
+
+
+def _holds_decimal_commas(content: Content, skip: int, decimal: Any, path: FilePath) -> bool:
+    """Whether lines such as 12,25 are one column. Unless some cell shows that, they are pairs of whole numbers."""
+    lines = list(filter(None, (line.strip() for line in islice(_lines(content, skip), 1000))))
+    lines = lines[bool(lines) and "," not in lines[0] :]  # a name
+    if decimal == "." or not lines or not all(re.fullmatch(r"[-+]?\d+(,\d+)?", line) for line in lines):
+        return False
+    if decimal == "," or any(line.startswith("-0,") for line in lines):
+        return True
+    if padded := next((line for line in lines if re.search(r",0\d", line)), None):
+        raise InputError(f"{path}: {padded!r} could be one number or two: pass --decimal , or --separator ,")
+    return False
 
 
 def _find_separator(content: Content, skip: int) -> str:

@@ -69,7 +69,8 @@ def _drop_empty(grid: Grid, path: FilePath) -> None:
     if not used_rows.any():
         raise InputError(f"{path} has no data rows: check that it was saved whole")
     if not used_rows.all():
-        grid.notes.append(f"set aside as empty: {grid.unit} {listing(grid.lines[~used_rows].tolist(), 3)}")
+        grid.empty_lines = grid.lines[~used_rows]
+        grid.notes.append(f"set aside as empty: {grid.unit} {listing(grid.empty_lines.tolist(), 3)}")
         if len(remarks := _remarks(grid, used_rows)):
             grid.notes.append(f"set aside as remarks: {grid.unit} {listing(grid.lines[remarks].tolist(), 3)}")
             used_rows[remarks] = False
@@ -122,6 +123,17 @@ def column_names(grid: Grid) -> list[str]:
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} (column {number})")
     return names
+
+
+def choose_label(names: list[str], wanted: str | int, path: FilePath) -> int:
+    """The position of the column that names the rows."""
+    try:
+        first, *others = choose_columns(names, wanted, path)
+    except InputError as error:
+        raise InputError(str(error).replace("--columns", "--labels")) from error
+    if others:
+        raise InputError(f"--labels is {wanted!r}: name one column of {path}")
+    return first
 
 
 def choose_columns(names: list[str], wanted: str | int | Sequence[str | int], path: FilePath) -> list[int]:

@@ -1,16 +1,14 @@
 """Finding the names and the first data row among the top rows of a table."""
 
 import re
-from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from commonsvd.errors import InputError
 from commonsvd.io.cells import GAPS, is_number, is_word
+from commonsvd.io.headers import HeaderInDoubt, judge_first_row
 from commonsvd.io.loaded import listing
 
 _UNIT = re.compile(r"[(\[].*[)\]]")
@@ -41,6 +39,8 @@ class Grid:
     unit: str = "row"
     decimal: str | None = None  # the mark, where the format or the rows already parsed settle it
     points_in_doubt: bool = False  # whether 1.234 could well be a thousand and more
+    separator: str | None = None
+    empty_lines: Any = ()  # those that were set aside
 
 
 def top_rows(rows: Any) -> list[Row]:
@@ -62,9 +62,11 @@ def find_layout(rows: list[Row], header: bool | None, title: str, *, spaced: boo
     width, numeric = _shape(rows)
     start = _first_data_row(rows, width, numeric)
     at, names = _find_names(rows[:start], rows[start:], width, numeric)
-    scale = _scale_above_data(rows[start:], numeric) if names is None and header is None else None
-    named = header is None and (not numeric or scale == "sure" or _counts_columns(rows[start:], numeric))
-    if names is None and (header or named):
+    verdict = judge_first_row([row.cells for row in rows[start:]], numeric) if names is header is None else None
+    if verdict == "ask":
+        where = describe_rows([rows[start]])
+        raise HeaderInDoubt(f"{title}: {where} could be column names or data: pass --header or --no-header")
+    if names is None and (header or verdict == "names"):
         at, names, start = start, rows[start].cells, start + 1
     elif names is not None and header is False:
         start, names = at, None
@@ -79,7 +81,7 @@ def find_layout(rows: list[Row], header: bool | None, title: str, *, spaced: boo
     notes = [f"set aside above the data: {describe_rows(aside)}"] if aside else []
     if names and any(map(is_number, names)) and header is None:
         notes.append(f"line {rows[at].line} was taken for column names: pass --no-header if it is data")
-    if names is None and scale:
+    if verdict == "perhaps":
         notes.append(f"line {rows[start].line} was taken for data: pass --header if it holds column names")
     return Layout(width, numeric, rows[start].line, names, notes)
 
@@ -163,48 +165,6 @@ def _holds_units(cells: list[str], numeric: list[int]) -> bool:
     ):
         return True
     return len(numeric) > 1 and all(cell.lower() in GAPS for cell in labels)
-
-
-def _counts_columns(rows: list[Row], numeric: list[int]) -> bool:
-    """Whether a first row of numbers is names: years, or evenly spaced whole numbers above fractions."""
-    first, below = rows[0].cells, [row.cells for row in rows[1:] if len(row.cells) == len(rows[0].cells)]
-    corner = not first[0] and bool(below) and all(cells[0] for cells in below)
-    named = [index for index in numeric if index or first[0].isdecimal()]
-    if not below or not named or not all(first[index].isdecimal() for index in named):
-        return False
-    values = [int(first[index]) for index in named]
-    steps = Counter(b - a for a, b in pairwise(values))
-    if len(steps) > 1 or min(steps, default=1) <= 0:
-        return False
-    if corner and (values[0] <= 1 or len(values) > 2):
-        return True
-    if len(values) > 1 and values[0] >= 1800 and values[-1] <= 2100:
-        return not any(re.fullmatch(r"(18|19|20)\d\d", below[0][index]) for index in named)
-    return len(values) > 2 and all(re.search("[.,]", cells[index]) for cells in below[:5] for index in named)
-
-
-def _scale_above_data(rows: list[Row], numeric: list[int]) -> str | None:
-    """Whether the first row, and no other, runs in order like wavelengths or pandas' 0, 1, 2: "sure" or "perhaps"."""
-
-    def direction(cells: list[str]) -> int:
-        with suppress(ValueError, IndexError):
-            steps = np.diff([float(cells[index].replace(",", ".")) for index in numeric[:200]])
-            return int((steps > 0).all()) - int((steps < 0).all())
-        return 0
-
-    first, below = rows[0].cells, [row.cells for row in rows[1:]]
-    if len(numeric) < 2 or len(below) < 2 or not all(len(row.cells) > numeric[-1] for row in rows):
-        return None
-    numbered = [first[index] for index in numeric] == list(map(str, range(len(numeric))))
-    if numbered and any(all(re.search("[.,]", cells[index]) for cells in below[:5]) for index in numeric):
-        return "sure" if len(numeric) > 2 else "perhaps"  # 0, 1 also begins a table of t and cos t
-    if not (way := direction(first)) or any(direction(cells) == way for cells in below):
-        return None
-    # The first row of a square table of distances or covariances is in order too.
-    if len(numeric) >= 8 and len(rows) != len(numeric) and (numbered or any(map(is_word, first))):
-        return "sure"
-    whole = way > 0 and len(numeric) > 2 and all(first[index].isdecimal() for index in numeric)
-    return "perhaps" if whole or len(numeric) >= 6 else None
 
 
 def _refuse_misfit(row: Row, data: list[Row], title: str) -> None:

@@ -92,7 +92,12 @@ def is_model(path: str | os.PathLike[str]) -> bool:
 
 
 def _read_manifest(archive: zipfile.ZipFile, path: str | os.PathLike[str]) -> dict[str, Any]:
-    if _MANIFEST not in archive.namelist():
+    if _MANIFEST not in (members := archive.namelist()):
+        if members and all(name.endswith(".npy") for name in members) and "0.npy" not in members:
+            raise InputError(
+                f"{path} holds plain arrays, and is not a model file: "
+                "give one from commonsvd.save, commonsvd fit, or the option --model of pca and kpca"
+            )
         raise ValueError("it has no manifest")
     require_memory(_MANIFEST_GROWTH * archive.getinfo(_MANIFEST).file_size, f"Loading {path}")
     manifest = json.loads(_read_member(archive, _MANIFEST))

@@ -1,7 +1,7 @@
 """Tables of ratings, of pairs to predict, and of titles."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,26 @@ _TIMES = r"\w*(timestamp|date)|time|ts|when"
 _COUNTERS = ("id", "index", "row", "ratingid", "reviewid")
 
 
-def _choose(frame: DataFrame, roles: tuple[str, ...], path: FilePath, by_position: bool) -> DataFrame:
-    """A column for each role: the one with its usual name, or else the first that is no time and no counter."""
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _by_name(plain: dict[str, str], roles: tuple[str, ...], fitted: Sequence[str]) -> dict[str, list[str]]:
+    """For each role, the columns with the name that it was fitted with, or else with a usual one."""
+    known = {role: _plain(name) for role, name in zip(roles, fitted, strict=False) if not name.isdecimal()}
+    known = known if len(set(known.values())) == len(known) else {}
+    free = [name for name in plain if plain[name] not in known.values()]
+    return {
+        role: [name for name in plain if plain[name] == known.get(role)]
+        or [name for name in free if re.fullmatch(_USUAL_NAMES[role], plain[name])]
+        for role in roles
+    }
+
+
+def _choose(
+    frame: DataFrame, roles: tuple[str, ...], path: FilePath, by_position: bool, fitted: Sequence[str]
+) -> DataFrame:
+    """A column for each role: the one with its name, or else the first that is no time and no counter."""
     if frame.shape[1] < len(roles) or (by_position and frame.shape[1] > len(roles)):
         raise InputError(
             f"{path} gives {frame.shape[1]} column(s), {listing(list(frame.columns))[:200]}, for {len(roles)} roles: "
@@ -31,8 +49,8 @@ def _choose(frame: DataFrame, roles: tuple[str, ...], path: FilePath, by_positio
         )
     if frame.shape[1] > len(roles) and frame.columns[0] in ("column 1", "Unnamed: 0"):
         frame = frame.iloc[:, 1:]  # the row numbers that pandas and R write
-    plain = {} if by_position else {name: re.sub(r"[\W_]", "", name.lower()) for name in frame.columns}
-    named = {role: [name for name in plain if re.fullmatch(_USUAL_NAMES[role], plain[name])] for role in roles}
+    plain = {} if by_position else {name: _plain(name) for name in frame.columns}
+    named = _by_name(plain, roles, fitted)
     others = [name for name in frame.columns if not any(name in names[:1] for names in named.values())]
     others = [name for name in others if not re.fullmatch(_TIMES, plain.get(name, ""))]
     spare = len(others) - sum(not names for names in named.values())
@@ -52,18 +70,20 @@ def _choose(frame: DataFrame, roles: tuple[str, ...], path: FilePath, by_positio
     return chosen
 
 
-def _read_ids(path: FilePath, roles: tuple[str, ...], is_id: Callable[[Any], bool], **options: Any) -> DataFrame:
+def _read_ids(
+    path: FilePath, roles: tuple[str, ...], is_id: Callable[[Any], bool], fitted: Sequence[str], **options: Any
+) -> DataFrame:
     """With no numbers in a table, its first row passes for names, unless those are ids that the model knows."""
     frame = read_table(path, text=True, **options)
     if options.get("header") is None and frame.attrs["header"] and any(map(is_id, filter(None, frame.columns[:2]))):
         frame = read_table(path, text=True, **{**options, "header": False})
-    return _choose(frame, roles, path, bool(options.get("columns")))
+    return _choose(frame, roles, path, bool(options.get("columns")), fitted)
 
 
-def read_ratings(path: FilePath, **options: Any) -> tuple[DataFrame, np.ndarray, str]:
+def read_ratings(path: FilePath, fitted: Sequence[str] = (), **options: Any) -> tuple[DataFrame, np.ndarray, str]:
     """The (user, item) ids as they are written, the ratings, and the name of the ratings' column."""
     frame = read_table(path, text=True, **options)
-    frame = _choose(frame, ("user", "item", "rating"), path, bool(options.get("columns")))
+    frame = _choose(frame, ("user", "item", "rating"), path, bool(options.get("columns")), fitted)
     values = numeric_column(frame, frame.columns[2])
     if (bad := np.flatnonzero(~np.isfinite(values))).size:
         what = "missing" if np.isnan(values[bad[0]]) else "infinite"
@@ -71,11 +91,12 @@ def read_ratings(path: FilePath, **options: Any) -> tuple[DataFrame, np.ndarray,
     return frame.iloc[:, :2], values, frame.columns[2]
 
 
-def read_pairs(path: FilePath, is_id: Callable[[Any], bool], **options: Any) -> DataFrame:
-    return _read_ids(path, ("user", "item"), is_id, **options)
+def read_pairs(path: FilePath, is_id: Callable[[Any], bool], fitted: Sequence[str], **options: Any) -> DataFrame:
+    """`fitted` are the names that the model's user and item columns had."""
+    return _read_ids(path, ("user", "item"), is_id, fitted, **options)
 
 
-def read_titles(path: FilePath, is_id: Callable[[Any], bool], **options: Any) -> dict[str, str]:
+def read_titles(path: FilePath, is_id: Callable[[Any], bool], fitted: Sequence[str], **options: Any) -> dict[str, str]:
     """Titles by the `id_key` of their items."""
-    frame = _read_ids(path, ("item", "title"), is_id, **options)
+    frame = _read_ids(path, ("item", "title"), is_id, fitted[1:], **options)
     return dict(zip(map(id_key, frame.iloc[:, 0]), frame.iloc[:, 1], strict=True))

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import check_count, is_reordered
+from commonsvd.engine.checks import check_count, require_same_order
 from commonsvd.engine.threads import ordered_map
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import CONTAINERS, is_zarr, open_array
 from commonsvd.io.decoders import ImageInfo
 from commonsvd.io.images import as_paths, describe_image, is_image, list_files, read_frames
-from commonsvd.io.loaded import FilePath, LazyArray, dimensions, listing
+from commonsvd.io.loaded import FilePath, LazyArray, Loaded, dimensions, listing
 from commonsvd.io.text import ending
 
 _RUN_BYTES = 8 << 20  # of pages that are decoded together
@@ -139,10 +139,8 @@ def open_set(
     parts = list(_parts(files, notes, {"key": key, "axis": axis, **options}))
     if not parts:
         raise InputError("the set is empty: give at least one file or folder")
-    given = {"axis": axis or None} | {name: options.get(name) for name in ("columns", "missing")}
-    for name, value in given.items():
-        if value is not None and all(part.image for part in parts):
-            raise InputError(f"--{name} does not apply to images such as {parts[0].path}: leave it out")
+    if all(part.image for part in parts):
+        refuse_for_images({"axis": axis or None, "key": key, **options}, parts[0].path)
     _require_alike([part for part in parts if part.image], lambda part: part.dtype, "convert them to one depth")
     if blocks is None:
         _require_alike(parts, lambda part: dimensions(part.shape[1:]), "make them one size, or pass --blocks")
@@ -150,6 +148,12 @@ def open_set(
     sides = blocks if isinstance(blocks, tuple | list) and len(blocks) == 2 else (blocks, blocks)
     height, width = (check_count(side, "blocks") for side in sides)
     return MatrixSet(_cut(parts, height, width, notes), (height, width), notes)
+
+
+def refuse_for_images(options: dict[str, Any], path: Path) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"--{name} does not apply to images such as {path}: leave it out")
 
 
 def _files(path: Path, notes: list[str]) -> list[Path]:
@@ -169,7 +173,7 @@ def _files(path: Path, notes: list[str]) -> list[Path]:
 def _parts(files: list[Path], notes: list[str], options: dict[str, Any]) -> Iterator[_Part]:
     kept, transparent = 0, []
     remarks: dict[str, list[Path]] = {}
-    first_named: tuple[Path, list[str]] | None = None
+    first_named: dict[str, tuple[Path, list[str]]] = {}
     for path in files:
         if is_image(path):
             info = describe_image(path)
@@ -180,10 +184,7 @@ def _parts(files: list[Path], notes: list[str], options: dict[str, Any]) -> Iter
         values = loaded.values
         if 0 in values.shape:
             raise InputError(f"{path} is empty ({dimensions(values.shape)}): leave it out")
-        if loaded.column_names:
-            first_named = first_named or (path, loaded.column_names)
-            if is_reordered(loaded.column_names, first_named[1]):
-                raise InputError(f"{path} has the columns of {first_named[0]} in another order: name them in --columns")
+        _require_one_order(loaded, path, first_named)
         for note in loaded.notes:
             remarks.setdefault(note, []).append(path)
         kept += getattr(values, "nbytes", _KEPT_BYTES)  # one that is read on demand may hold a file open
@@ -192,6 +193,17 @@ def _parts(files: list[Path], notes: list[str], options: dict[str, Any]) -> Iter
     if transparent:
         remarks["transparent parts are laid over white"] = transparent
     notes += [note if len(files) == 1 else f"{listing(where, 2)}: {note}" for note, where in remarks.items()]
+
+
+def _require_one_order(loaded: Loaded, path: Path, first_named: dict[str, tuple[Path, list[str]]]) -> None:
+    """Rows come first, because --columns would put only half of a covariance matrix in order."""
+    for what, names, remedy in (
+        ("rows", loaded.row_names, "save the files with their rows and columns in one order"),
+        ("columns", loaded.column_names, "name them in --columns or, if the rows have that order too, sort both"),
+    ):
+        if names and len(set(names)) == len(names):  # labels that repeat are groups, not names
+            first_path, first = first_named.setdefault(what, (path, names))
+            require_same_order(names, first, f"{path} has the {what} of {first_path} in another order: {remedy}")
 
 
 def _same(values: Any) -> Any:

@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 
 from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
-from commonsvd.io.cells import blank, decimal_marks, flags, is_numeric, is_text, meant_as_numbers, to_numbers
-from commonsvd.io.grids import choose_columns, column_names, read_grid
+from commonsvd.io.cells import as_truths, blank, decimal_marks, flags, is_numeric, is_text, meant_as_numbers, to_numbers
+from commonsvd.io.grids import choose_columns, choose_label, column_names, read_grid
+from commonsvd.io.headers import titles_rows
 from commonsvd.io.layout import Grid
 from commonsvd.io.loaded import FilePath, Loaded, listing, require_array
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _ROWS_AT_ONCE = 2048  # columns are interleaved into rows within the cache
 
 
-class _Table:
+class Table:
     """A grid with the options that turn its columns into numbers."""
 
     def __init__(self, path: FilePath, grid: Grid, decimal: str | None, missing: Any) -> None:
@@ -36,6 +37,9 @@ class _Table:
 
     def place(self, row: int, index: int) -> str:
         return f"{self.path}, {self.grid.unit} {self.grid.lines[row]}, column {self.names[index]!r}"
+
+    def chosen(self, columns: Any) -> list[int]:
+        return list(range(len(self.names))) if columns is None else choose_columns(self.names, columns, self.path)
 
     def each(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
         """`map` over columns, on the pool if they are long."""
@@ -82,8 +86,10 @@ class _Table:
         return values
 
     def for_matrix(self, index: int, required: bool) -> Any:
-        """`numbers`, without copying a column that the parser has already finished."""
+        """`numbers`, without copying a column that the parser has already finished. True and False are 1 and 0."""
         column = self.grid.columns[index]
+        if is_text(column) and (truths := as_truths(column)) is not None:
+            return to_numbers(truths, ".")[0]
         return column if column.type == pa.float64() and not self.missing else self.numbers(index, required=required)
 
     def refuse_gaps(self, values: np.ndarray, index: int) -> None:
@@ -136,9 +142,8 @@ def _holds_codes(column: Any, values: np.ndarray) -> bool:
     return bool(pc.all(pc.match_substring_regex(long, r"^-?\d+$")).as_py()) and _as_integers(column) is None
 
 
-def _open(path: FilePath, columns: Any, decimal: Any, missing: Any, **options: Any) -> tuple[_Table, list[int]]:
-    table = _Table(path, read_grid(path, decimal=decimal, **options), decimal, missing)
-    return table, list(range(len(table.names))) if columns is None else choose_columns(table.names, columns, path)
+def open_table(path: FilePath, decimal: Any = None, missing: Any = None, **options: Any) -> Table:
+    return Table(path, read_grid(path, decimal=decimal, **options), decimal, missing)
 
 
 def read_table(
@@ -170,7 +175,8 @@ def read_table(
     ...     read_table(path)["mm"].tolist()
     [2.5, 4.0]
     """
-    table, chosen = _open(path, columns, decimal, missing, keep_text="all" if text else "whole", **options)
+    table = open_table(path, decimal, missing, keep_text="all" if text else "whole", **options)
+    chosen = table.chosen(columns)
     as_text = {*chosen} if text is True else {*(text or ())}
     parts = table.each(lambda k: table.text(k) if {k, table.names[k]} & as_text else table.typed(k), chosen)
     frame = pa.table(parts, [table.names[index] for index in chosen]).to_pandas()
@@ -178,7 +184,9 @@ def read_table(
     jumps = np.flatnonzero(np.diff(grid.lines, prepend=-1) != 1)
     frame.attrs = {
         "notes": grid.notes, "header": grid.names is not None, "path": str(path), "unit": grid.unit,
-        "decimal": decimal or grid.decimal, "missing": table.missing,
+        "decimal": decimal or grid.decimal, "missing": table.missing, "separator": grid.separator,
+        "mark": decimal or grid.decimal or next((mark for mark in ",." if mark in table.marks), None),
+        "names": json.dumps(grid.names),
         "lines": json.dumps([jumps.tolist(), grid.lines[jumps].tolist()]),  # as text, which pandas does not copy
     }  # fmt: skip
     return frame
@@ -196,7 +204,7 @@ def numeric_column(frame: "DataFrame", name: str, *, gaps: bool = True) -> np.nd
     rows, lines = map(np.array, json.loads(frame.attrs["lines"]))
     numbered = np.arange(len(frame)) + np.repeat(lines - rows, np.diff(rows, append=len(frame)))
     grid = Grid([name], [pa.array(frame[name])], numbered, [], frame.attrs["unit"], frame.attrs["decimal"])
-    table = _Table(frame.attrs["path"], grid, None, frame.attrs["missing"])
+    table = Table(frame.attrs["path"], grid, None, frame.attrs["missing"])
     values = np.asarray(table.numbers(0, required=True))
     if not gaps:
         table.refuse_gaps(values, 0)
@@ -204,35 +212,37 @@ def numeric_column(frame: "DataFrame", name: str, *, gaps: bool = True) -> np.nd
 
 
 def numeric_table(
-    path: FilePath,
-    *,
-    gaps: bool = True,
-    columns: Any = None,
-    decimal: str | None = None,
-    missing: Any = None,
-    **options: Any,
+    path: FilePath, *, gaps: bool = True, columns: Any = None, labels: Any = None, **options: Any
 ) -> Loaded:
-    """The numeric columns of a table as float64, with NaN for gaps. The first column of labels names the rows."""
-    table, chosen = _open(path, columns, decimal, missing, **options)
-    grid, names = table.grid, table.names
+    """The numeric columns of a table as float64, with NaN for gaps."""
+    return as_matrix(open_table(path, **options), columns, labels, gaps)
+
+
+def as_matrix(table: Table, columns: Any, labels: Any, gaps: bool) -> Loaded:
+    """The column `labels`, or else the first column of labels, names the rows."""
+    grid, names, chosen = table.grid, table.names, table.chosen(columns)
+    given = [] if labels is None else [choose_label(names, labels, table.path)]
     empty = [index for index in chosen if columns is None and blank(grid.columns[index]).all()]
     # pandas and R write their row labels, which may be numbers, first and without a name.
-    unnamed = [0] if columns is None and grid.names and grid.names[0] in ("", "Unnamed: 0") and chosen[1:] else []
-    tried = [index for index in chosen if index not in empty + unnamed]
+    indexed = grid.names and (grid.names[0] in ("", "Unnamed: 0") or titles_rows(grid.names))
+    unnamed = [0] if columns is None and indexed and chosen[1:] else []
+    tried = [index for index in chosen if index not in empty + unnamed + given]
     found = table.each(partial(table.for_matrix, required=columns is not None), tried)
     numeric = {index: values for index, values in zip(tried, found, strict=True) if values is not None}
     if not numeric:
-        raise InputError(f"{path} has no column of numbers, only {listing(names)[:200]!r}: check it, or --separator")
-    labels = [index for index in chosen if index not in numeric and index not in empty]
-    for kind, aside in (("labels", labels), ("empty", empty)):
+        raise InputError(
+            f"{table.path} has no column of numbers, only {listing(names)[:200]!r}: check it, or --separator"
+        )
+    others = [index for index in chosen if index not in numeric and index not in empty + given]
+    for kind, aside in (("labels", others), ("empty", empty)):
         if aside:
             grid.notes.append(f"set aside as {kind}: column {listing([repr(names[index]) for index in aside])}")
     if columns is not None:
-        labels = [k for k, column in enumerate(grid.columns) if k not in numeric and _holds_labels(column)]
-    return _named(table, numeric, labels[0] if labels else None, gaps)
+        others = [k for k, column in enumerate(grid.columns) if k not in numeric and _holds_labels(column)]
+    return _named(table, numeric, next(iter(given + others), None), gaps)
 
 
-def _named(table: _Table, numeric: dict[int, Any], labels: int | None, gaps: bool) -> Loaded:
+def _named(table: Table, numeric: dict[int, Any], labels: int | None, gaps: bool) -> Loaded:
     loaded = Loaded(_side_by_side(list(numeric.values()), table.path), notes=table.grid.notes)
     if not gaps and not np.isfinite(loaded.values).all():
         for values, index in zip(loaded.values.T, numeric, strict=True):

@@ -33,7 +33,8 @@ _PLAIN_NUMBER = re.compile(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?")
 def check_output(path: FilePath, kind: str = "array") -> str:
     """Refuse a name that cannot be written, before the work is done. Returns its ending."""
     check_writable(Path(path))
-    endings = _TABLE_ENDINGS if kind == "table" else _ARRAY_ENDINGS
+    either = tuple(dict.fromkeys(_TABLE_ENDINGS + _ARRAY_ENDINGS))
+    endings = {"table": _TABLE_ENDINGS, "table or array": either}.get(kind, _ARRAY_ENDINGS)
     if (suffix := Path(path).suffix.lower()) not in endings:
         raise InputError(f"cannot write {path}: end the name with one of {', '.join(endings)}")
     return suffix
@@ -111,9 +112,10 @@ def _as_text(label: Any) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text
 
 
-def _write_rows(file: Path, rows: Iterable[Sequence[Any]]) -> None:
+def _write_rows(file: Path, rows: Iterable[Sequence[Any]], semicolons: bool = False) -> None:
+    separator = _SEPARATORS[file.suffix.lower()]
     with file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as text:
-        csv.writer(text, delimiter=_SEPARATORS[file.suffix.lower()]).writerows(rows)
+        csv.writer(text, delimiter=";" if semicolons and separator == "," else separator).writerows(rows)
 
 
 def _write_archive(
@@ -147,8 +149,13 @@ def _write_mat(file: Path, path: FilePath, arrays: dict[str, np.ndarray]) -> Non
         stream.write(OUR_HEADER.ljust(116))
 
 
-def write_table(path: FilePath, table: Any, *, header: bool = True) -> None:
-    """Write a data frame, or a dictionary of columns, with text and numbers side by side."""
+def write_table(
+    path: FilePath, table: Any, *, header: bool | list[str] = True, semicolons: bool = False, mark: str = "."
+) -> None:
+    """Write a data frame, or a dictionary of columns, with text and numbers side by side.
+
+    The options are for delimited text: other names or none, semicolons in place of commas, and the decimal mark.
+    """
     import pandas as pd
 
     suffix, frame = check_output(path, "table"), pd.DataFrame(table)
@@ -160,8 +167,15 @@ def write_table(path: FilePath, table: Any, *, header: bool = True) -> None:
             temporary.write_text("".join(json.dumps(record, default=str) + "\n" for record in records), "utf-8")
         else:
             rows = frame.astype(object).where(frame.notna(), "").itertuples(index=False, name=None)
-            safe = ([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-            _write_rows(temporary, chain([list(map(_as_text, frame.columns))] * header, safe))
+            names = [header if isinstance(header, list) else frame.columns] if header else []
+            cells = ([_as_cell(cell, mark) for cell in row] for row in chain(names, rows))
+            _write_rows(temporary, cells, semicolons or mark == ",")
+
+
+def _as_cell(value: Any, mark: str) -> Any:
+    if isinstance(value, str):
+        return _as_text(value)
+    return str(value).replace(".", mark) if isinstance(value, float) else value
 
 
 def write_chunks(path: FilePath, chunks: Iterable[Any]) -> tuple[int, ...]:

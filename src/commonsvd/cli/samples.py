@@ -1,0 +1,106 @@
+"""The rows that `pca` and `kpca` analyse, and the models with which `apply` projects more."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import commonsvd as cs
+from commonsvd.cli.command import source_of
+from commonsvd.cli.components import write_scores
+from commonsvd.cli.options import check_model_path
+from commonsvd.cli.reading import Reading
+from commonsvd.cli.report import Report
+from commonsvd.engine.checks import is_sparse, working_dtype
+from commonsvd.errors import InputError
+from commonsvd.io.arrays import is_zarr, open_array
+from commonsvd.io.images import describe_image, is_image, list_files
+from commonsvd.io.loaded import Loaded, listing
+from commonsvd.io.sets import open_set, refuse_for_images
+from commonsvd.io.writing import check_output, write_array
+from commonsvd.linalg.sparse import as_csr
+from commonsvd.linalg.standardize import standardized
+
+
+def open_matrix(data: Path, output: Path | None, reading: Reading, ndim: Any = 2) -> Loaded:
+    if output:
+        check_output(output)
+    return open_array(data, ndim=ndim, lazy=True, gaps=False, **reading)
+
+
+def as_rows(values: Any, data: Path, scheduler: str | None) -> Any:
+    """A source or a checked sparse matrix, so that messages name the file."""
+    if values.dtype.kind == "c":
+        return values  # only svd takes it
+    return as_csr(values, str(data)) if is_sparse(values) else source_of(values, str(data), scheduler)
+
+
+def _open_samples(data: Path, output: Path | None, reading: Reading, width: int | None = None) -> Loaded:
+    """A matrix, or a row for each image: in a folder, on the pages of a file, or alone if it has `width` pixels."""
+    if is_image(data) and not data.is_dir():
+        as_images = len(pages := describe_image(data).pages) > 1 or math.prod(pages[0]) == width
+    else:
+        as_images = data.is_dir() and not is_zarr(data) and any(map(is_image, list_files(data)))
+    if not as_images:
+        return open_matrix(data, output, reading)
+    if output:
+        check_output(output)
+    refuse_for_images(reading, data)
+    images = open_set(data)
+    names = list(map(images.name, range(len(images))))
+    notes = [*images.notes, "each {}×{} image is one row".format(*images.shape[1:])]
+    return Loaded(images[:].reshape(len(images), -1), None, names, "image", notes)
+
+
+def read_samples(data: Path, output: Path | None, reading: Reading, standardize: bool, scheduler: str | None) -> Any:
+    """The file, and its rows as `pca` and `kpca` take them."""
+    loaded = _open_samples(data, output, reading)
+    working_dtype(loaded.values.dtype, str(data))
+    return loaded, as_rows(standardized(loaded.values, str(data)) if standardize else loaded.values, data, scheduler)
+
+
+def check_savable(path: Path | None, standardize: bool) -> None:
+    check_model_path(path)
+    if path and standardize:
+        raise InputError("a model cannot keep the scales of --standardize: leave out one of it and --model")
+
+
+def save_with_names(path: Path | None, model: Any, loaded: Loaded) -> None:
+    if path:
+        if loaded.column_names:
+            model.feature_names_in_ = np.array(loaded.column_names, object)
+        cs.save(model, path)
+
+
+def project(model: Any, data: Path, output: Path, reading: Reading, inverse: bool, scheduler: str | None) -> Report:
+    """Write the scores of new rows under a saved PCA or kernel PCA, or with `inverse` the rows with these scores."""
+    fitted = list(vars(model).pop("feature_names_in_", ()))  # they are matched here, since arrays have none
+    if inverse and getattr(model, "preimage_", True) is None:
+        raise InputError("this kernel PCA learned no pre-images: fit it in Python with fit_inverse_transform=True")
+    width = model.n_components_ if inverse else model.n_features_in_
+    loaded = _open_samples(data, output, reading, width)
+    if fitted and loaded.column_names and not inverse:
+        _match_columns(loaded, fitted, data, renamed=reading["columns"] is not None)
+    if loaded.values.shape[1] != width:
+        raise InputError(f"{data} has {loaded.values.shape[1]} columns and the model takes {width}: give --columns")
+    result = (model.inverse_transform if inverse else model.transform)(as_rows(loaded.values, data, scheduler))
+    if inverse:
+        write_array(output, result, column_names=fitted or None, row_names=loaded.row_names, row_title=loaded.row_title)
+    else:
+        write_scores(output, result, {}, loaded)
+    return {"output": output, "shape": result.shape, "notes": loaded.notes or None}
+
+
+def _match_columns(loaded: Loaded, fitted: list[str], data: Path, renamed: bool) -> None:
+    places = {name: index for index, name in enumerate(loaded.column_names or ())}
+    if not (lacking := [name for name in fitted if name not in places]):
+        if list(places) != fitted:
+            loaded.values = loaded.values[:][:, [places[name] for name in fitted]]
+        if unused := sorted(places.keys() - set(fitted)):
+            loaded.notes.append(f"set aside as not in the model: column {listing(list(map(repr, unused)))}")
+    elif not renamed:
+        raise InputError(
+            f"{data} lacks the fitted column {listing(list(map(repr, lacking)))}: "
+            f"add it, or list with --columns those that stand for {listing(fitted)}"
+        )
