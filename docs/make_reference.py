@@ -75,7 +75,9 @@ def pages():
     api += [entry(f"plot.{name}", getattr(cs.plot, name)) for name in sorted(cs.plot.__all__)]
     shared = (
         "Every command takes `--json`, which prints its report as JSON, and `--threads`. Bad input gets one line on\n"
-        "standard error and the status 1. An output appears whole or not at all, and never replaces an input."
+        "standard error and the status 1. A mistake in the command line itself, such as an unknown option, gets the\n"
+        "usage and the status 2. An output appears whole or not at all, and never replaces an input. The report\n"
+        "names it under `output`, as a list where there are several files."
     )
     return {
         "api.md": "\n\n".join(["# API reference", NOTICE, "`import commonsvd as cs`", *api]) + "\n",
