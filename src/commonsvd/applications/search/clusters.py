@@ -6,9 +6,11 @@ import numpy as np
 
 from commonsvd.engine.checks import check_choice, check_count, check_seed
 from commonsvd.engine.memory import require_memory
+from commonsvd.engine.threads import single_blas
 from commonsvd.errors import InputError
 
 _WARD_ITEMS = 4000
+_BAND = 128
 
 
 def cluster_vectors(vectors: np.ndarray, n: int, method: str, metric: str, random_state: int) -> np.ndarray:
@@ -23,7 +25,8 @@ def cluster_vectors(vectors: np.ndarray, n: int, method: str, metric: str, rando
     distinct = np.count_nonzero(np.diff(key[order], prepend=-np.inf))
     if check_count(n, "the number of clusters") > distinct:
         raise InputError(f"{n} clusters were asked for, but only {distinct} items differ: ask for at most that many")
-    found = _ward(points[order], n) if method == "ward" else _kmeans(points[order], n, method, rng)
+    with single_blas():  # its idle threads would spin through the sequential work that follows each product
+        found = _ward(points[order], n) if method == "ward" else _kmeans(points[order], n, method, rng)
     by_size = np.lexsort((np.unique(found, return_index=True)[1], -np.bincount(found)))
     labels = np.full(len(vectors), -1)
     labels[rows[order]] = np.argsort(by_size)[found]
@@ -39,10 +42,27 @@ def _rank_rows(points: np.ndarray) -> np.ndarray:
 
 
 def _ward(points: np.ndarray, n: int) -> np.ndarray:
-    from sklearn.cluster import AgglomerativeClustering
+    from scipy.cluster.hierarchy import fcluster, ward
 
-    require_memory(8 * len(points) ** 2, f"Ward's method on {len(points)} items", "use the method auto or kmeans")
-    return AgglomerativeClustering(n).fit_predict(points) if n > 1 else np.zeros(len(points), np.int64)
+    count = len(points)
+    require_memory(8 * count**2, f"Ward's method on {count} items", "use the method auto or kmeans")
+    if n == 1:
+        return np.zeros(count, np.int64)
+    merges = ward(_distances(points.astype(np.float64)))
+    # Cut by the order of the merges, because equal heights would leave fewer clusters.
+    return fcluster(merges, n, "maxclust_monocrit", monocrit=np.arange(count - 1.0)).astype(np.int64) - 1
+
+
+def _distances(points: np.ndarray) -> np.ndarray:
+    """What SciPy's `pdist` gives, from matrix products, which are many times faster."""
+    count, squares = len(points), np.vecdot(points, points)
+    left, right = np.c_[-2 * points, squares, np.ones(count)], np.c_[points, np.ones(count), squares]
+    distances, filled = np.empty(count * (count - 1) // 2), 0
+    for top in range(0, count, _BAND):
+        for offset, row in enumerate(left[top : top + _BAND] @ right[top:].T, 1):
+            distances[filled : filled + len(row) - offset] = row[offset:]
+            filled += len(row) - offset
+    return np.sqrt(np.maximum(distances, 0, out=distances), out=distances)
 
 
 def _kmeans(points: np.ndarray, n: int, method: str, rng: np.random.Generator) -> np.ndarray:

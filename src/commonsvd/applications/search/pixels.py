@@ -11,10 +11,13 @@ from commonsvd.engine.checks import as_array, as_numbers, require_finite
 from commonsvd.engine.progress import progress
 from commonsvd.engine.threads import ordered_map
 from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import is_tensor, to_numpy
+from commonsvd.kernels.products import squared_norms
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _RUN = 16  # images that are read one by one
 _PIXELS = 1 << 18  # of a stack that is converted in one go
+_STACKED_BYTES = 256 << 20
 
 
 def common_shape(shapes: Any) -> tuple[int, int]:
@@ -33,24 +36,14 @@ def _grey(image: Any, name: str) -> np.ndarray:
     raw = as_numbers(image, name)
     if raw.ndim not in (2, 3) or (raw.ndim == 3 and raw.shape[2] > 4):
         raise InputError(f"{name} has shape {raw.shape}: pass (height, width), or (height, width, 3) for colour")
-    values = as_array(_floats(raw), name, (2, 3))
+    values = as_array(raw.astype(np.float32) if raw.dtype.kind in "biu" else raw, name, (2, 3))
     if values.ndim == 3:
         light = values[..., :3] @ _LUMA if values.shape[2] > 2 else values[..., 0]
         if values.shape[2] % 2 == 0:  # the last channel is opacity, and the background white
             white = max(values.max(), np.iinfo(raw.dtype).max if raw.dtype.kind == "u" else 0) or 1
             light = white + (light - white) * (values[..., -1] / white)
         values = light
-    return _balanced(values)
-
-
-def _floats(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.float32) if values.dtype.kind in "biu" else values
-
-
-def _balanced(images: np.ndarray) -> np.ndarray:
-    """As float32, each image with a largest magnitude of one, so that its squares are in range."""
-    largest = np.abs(images).max(axis=(-2, -1), keepdims=True)
-    return (images / np.where(largest > 0, largest, 1)).astype(np.float32, order="C", copy=False)
+    return (values / (np.abs(values).max() or 1)).astype(np.float32, order="C", copy=False)
 
 
 def _resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -65,18 +58,30 @@ def _is_stack(images: Any) -> bool:
     return type(images) is np.ndarray and images.ndim == 3 and images.dtype.kind in "biuf" and images.size > 0
 
 
+def _as_stack(images: Any) -> Any:
+    """Images of one size as an array, if they are in memory: one by one they take ten times as long."""
+    if is_tensor(images):
+        return to_numpy(images)
+    alike = isinstance(images, list | tuple) and set(map(type, images)) == {np.ndarray}
+    alike = alike and len({(image.shape, image.dtype) for image in images}) == 1
+    return np.asarray(images) if alike and len(images) * images[0].nbytes <= _STACKED_BYTES else images
+
+
 def prepared(images: Any, shape: tuple[int, int], step: int | None = None) -> Iterator[np.ndarray]:
     """Runs of images of one shape and length one, so that neither exposure nor bit depth matters."""
-    ready = _is_stack(images) and images.shape[1:] == shape
-    step = step or (max(1, _PIXELS // images[0].size) if ready else _RUN)
+    ready = _is_stack(whole := _as_stack(images)) and whole.shape[1:] == shape
+    step = step or (max(1, _PIXELS // whole[0].size) if ready else _RUN)
 
     def prepare(start: int) -> np.ndarray:
         run = range(start, min(start + step, len(images)))
         if ready:
-            require_finite(stack := _floats(images[start : run.stop]), "images", start)
-            stack = _balanced(stack)
-        else:
-            stack = np.stack([_resize(_grey(images[k], f"images[{k}]"), shape) for k in run])
+            with np.errstate(over="ignore"):
+                stack = whole[start : run.stop].astype(np.float32, order="C")
+            if (squares := squared_norms(stack)).min() > 1e-20 and squares.max() < 1e30:
+                return np.multiply(stack, squares[:, None, None] ** -0.5, out=stack)
+            if whole is images:
+                require_finite(images[start : run.stop], "images", start)
+        stack = np.stack([_resize(_grey(images[k], f"images[{k}]"), shape) for k in run])
         return unit_rows(stack.reshape(len(run), -1)).reshape(stack.shape)
 
     with progress("Reading images", len(images)) as advance:
@@ -86,7 +91,7 @@ def prepared(images: Any, shape: tuple[int, int], step: int | None = None) -> It
 
 
 def suitable_shape(images: Any) -> tuple[int, int]:
-    if _is_stack(images):
+    if _is_stack(images) or (is_tensor(images) and images.ndim == 3 and images.numel()):
         return common_shape(np.broadcast_to(images.shape[1:], (len(images), 2)))
     shapes = [np.shape(images[k]) for k in range(len(images))]
     for k, shape in enumerate(shapes):
