@@ -115,3 +115,15 @@ def test_labels_name_the_rows_and_are_not_analysed(cli, rng):
     for b in ["--target", "c"], ["b.csv", "--columns", "a,b"]:
         assert_allclose(cli.json("lstsq", "t.csv", *b, "--labels", "code")["x"], np.linalg.lstsq(X[:, :2], X[:, 2])[0])
     assert "--labels" in cli.error("pca", "t.csv", "--labels", "absent")
+
+
+def test_weights_and_chunks_follow_the_labels(rng):
+    table = pd.DataFrame(rng.normal(size=(9, 4)), columns=list("abcd"))
+    weights, matrices = pd.Series(rng.random(9))[::-1], pd.Series(list(table.to_numpy().reshape(9, 2, 2)))
+    for call in (
+        lambda: cs.csvd(matrices, weights),
+        lambda: cs.CommonSVD(shape=(2, 2)).fit(table, sample_weight=weights),
+        lambda: cs.PCA().fit(iter([table, table[list("dcba")]])),
+    ):
+        with pytest.raises(cs.InputError, match="another order"):
+            call()

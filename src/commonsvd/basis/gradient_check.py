@@ -1,6 +1,5 @@
 """Checking an objective's gradient against differences of its value."""
 
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -46,7 +45,7 @@ def check_gradient(
         >>> cs.check_gradient(A, cs.Objective(np.cosh, np.tanh)) < 1e-6
         False
     """
-    source, rng = copy(as_source(A)) if weights is None else as_source(A).weighted(weights), check_seed(random_state)
+    source, rng = as_source(A).weighted(weights), check_seed(random_state)
     source.require_repeatable("A gradient check")
     source.dtype = np.dtype(np.float64)
     first = first_basis(source, "identity" if start is None else start, rank, symmetric)

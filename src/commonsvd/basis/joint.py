@@ -11,6 +11,7 @@ from commonsvd.basis.recipe import Recipe
 from commonsvd.basis.refined import RefinedBasis
 from commonsvd.basis.refinement import Search
 from commonsvd.basis.starts import first_basis
+from commonsvd.engine.checks import check_flag
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import CHUNK_BYTES, Chunk
 from commonsvd.engine.threads import quiet_blas
@@ -45,7 +46,7 @@ def joint_diagonalize(
         array([[1., 3.],
                [6., 4.]])
     """
-    source = as_source(C, "C") if weights is None else as_source(C, "C").weighted(weights)
+    source = as_source(C, "C").weighted(weights)
     search = Search("auto", n_starts, tol, max_iter, random_state)
     if source.item_shape[0] != source.item_shape[1]:
         raise InputError(
@@ -53,8 +54,7 @@ def joint_diagonalize(
         )
     source.require_repeatable("Joint diagonalisation")
     check = partial(_require_symmetric, float(np.finfo(source.dtype).eps) ** 0.5)
-    if not isinstance(whiten, bool | np.bool_):
-        raise InputError(f"whiten is {whiten!r}: pass True or False")
+    check_flag(whiten, "whiten")
     with quiet_blas(max(source.item_shape)):
         source.reduce(check, lambda *_: None, chunk_bytes=CHUNK_BYTES // 2, check=False)
         # From the identity, as the classical Jacobi method goes: where there are several optima, it finds that one.

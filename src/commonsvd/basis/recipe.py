@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from commonsvd.basis.normalization import NORMALIZATIONS
-from commonsvd.engine.checks import check_choice, check_count, check_positive
+from commonsvd.engine.checks import check_choice, check_count, check_flag, check_positive
 from commonsvd.errors import InputError
 from commonsvd.kernels.power_sums import Power
 
@@ -33,8 +33,7 @@ class Recipe:
         if not callable(self.normalize):
             check_choice(self.normalize, "normalize", [None, *NORMALIZATIONS])
         for name in ("center", "symmetric"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
-                raise InputError(f"{name} is {getattr(self, name)!r}: pass True or False")
+            check_flag(getattr(self, name), name)
         if self.symmetric and shape[0] != shape[1]:
             raise InputError(f"symmetric=True needs square matrices, and these are {shape[0]}×{shape[1]}")
         check_rank(self.rank, shape, self.symmetric)

@@ -85,7 +85,7 @@ def refine(
         >>> round(basis.objective, 6), basis.converged
         (-32.0, True)
     """
-    source = as_source(A) if weights is None else as_source(A).weighted(weights)
+    source = as_source(A).weighted(weights)
     search = Search(method, 1 if n_starts is None and start is not None else n_starts, tol, max_iter, random_state)
     objective = check_objective(objective)
     source.require_repeatable("Refinement")

@@ -1,5 +1,6 @@
 """The `commonsvd` command."""
 
+import gc
 import signal
 from typing import Annotated
 
@@ -32,4 +33,7 @@ def _options(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as for Ctrl-C, so no partial file stays
-    app(prog_name="commonsvd")
+    try:
+        app(prog_name="commonsvd")
+    finally:
+        gc.freeze()  # the last collection would walk all that was imported, for up to a quarter of a short run

@@ -32,8 +32,8 @@ def make_index(
     """Index images. --plot draws the eigenimages."""
     import commonsvd as cs
     from commonsvd.applications.search.pixels import common_shape
-    from commonsvd.io.corpora import ImageFiles
     from commonsvd.io.figures import write_figure
+    from commonsvd.io.image_files import ImageFiles
     from commonsvd.io.models import load_as
 
     check_model_path(output)
@@ -75,7 +75,7 @@ def search(
 
     hits = load_as(index, cs.ImageSearch).search(read_image(query), top)
     if plot:
-        from commonsvd.io.corpora import read_preview
+        from commonsvd.io.image_files import read_preview
 
         shown = hits[: _ROW * _ROWS]
         images = [read_image(query, colour=True), *(read_preview(hit.name) for hit in shown)]
@@ -97,8 +97,8 @@ def cluster(
     """Group the images. --plot draws the ten most typical of each of the 60 largest groups, a row each."""
     import commonsvd as cs
     from commonsvd.applications.search.clusters import members
-    from commonsvd.io.corpora import read_preview
     from commonsvd.io.figures import write_figure
+    from commonsvd.io.image_files import read_preview
     from commonsvd.io.models import load_as
 
     model = load_as(index, cs.ImageSearch)

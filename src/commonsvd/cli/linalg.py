@@ -142,22 +142,33 @@ def kpca(
     import commonsvd as cs
     from commonsvd.cli.components import draw_components, write_scores
     from commonsvd.cli.samples import check_savable, read_samples, save_with_names
+    from commonsvd.linalg.kernel_pca.fitting import fit_components, suited_rows
+    from commonsvd.linalg.truncated import Stopping
 
     check_savable(saved_model, standardize)
     loaded, rows = read_samples(data, output, reading, standardize, scheduler)
-    options: dict[str, Any] = {"degree": degree, "coef0": coef0, "tol": tol, "memory": memory * 1e6}
-    model = cs.KernelPCA(components, kernel, gamma, random_state=seed, **options)
-    scores = model.fit_transform(rows)
-    write_scores(output, scores, {"eigenvalues": model.eigenvalues_}, loaded)
+    options: dict[str, Any] = {
+        "kernel": kernel,
+        "gamma": gamma,
+        "degree": degree,
+        "coef0": coef0,
+        "memory": memory * 1e6,
+    }
+    model = cs.KernelPCA(components, tol=tol, random_state=seed, **options).fit(rows) if saved_model else None
+    stopping = Stopping(tol, random_state=seed)
+    found = model.result_ if model else fit_components(suited_rows(rows, kernel), components, stopping, **options)
+    scores, eigenvalues = found.scores.astype(rows.dtype), found.eigenvalues.astype(rows.dtype)
+    write_scores(output, scores, {"eigenvalues": eigenvalues}, loaded)
     save_with_names(saved_model, model, loaded)
-    draw_components(plot, model, scores, loaded)
+    draw_components(plot, found, scores, loaded)
+    scaled = kernel in ("rbf", "poly", "polynomial", "sigmoid")
     return {
         "shape": loaded.values.shape,
         "kernel": kernel,
-        "gamma": model.gamma_ if kernel in ("rbf", "poly", "polynomial", "sigmoid") else None,
-        "eigenvalues": model.eigenvalues_,
-        "error_bound": model.error_bound_,
-        "negative_eigenvalue": model.negative_eigenvalue_ or None,
+        "gamma": found.expansion.kernel.gamma if scaled else None,
+        "eigenvalues": eigenvalues,
+        "error_bound": found.error,
+        "negative_eigenvalue": found.negative or None,
         "written": output,
         "notes": loaded.notes or None,
     }

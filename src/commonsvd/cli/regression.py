@@ -1,5 +1,6 @@
 """Reading A and b for `commonsvd lstsq`."""
 
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from commonsvd.cli.reading import Reading
-from commonsvd.engine.checks import as_array, is_sparse, require_same_order
+from commonsvd.engine.checks import as_array, is_sparse
+from commonsvd.engine.labels import require_same_order
 from commonsvd.errors import InputError
-from commonsvd.io.arrays import array_shapes, open_array, open_beside
+from commonsvd.io.arrays import array_shapes, open_array, open_beside, select
 from commonsvd.io.loaded import Loaded, listing
 from commonsvd.linalg.sparse import as_csr
 
@@ -70,7 +72,10 @@ def _from_variables(data: Path, target: str, shapes: dict[str, Any], reading: Re
 def _from_columns(data: Path, target: Any, reading: Reading) -> tuple[Loaded, Loaded]:
     matrix = _read(data, reading)
     try:
-        targets = _read(data, {**reading, "columns": target})
+        if target in (matrix.column_names or ()):  # which spares a second reading
+            targets = select(replace(matrix), data, {"columns": target})
+        else:
+            targets = _read(data, {**reading, "columns": target})
     except InputError as error:
         raise InputError(str(error).replace("--columns", "--target")) from error
     others = _other_columns(matrix, targets)

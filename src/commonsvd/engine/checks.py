@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.labels import require_same_labels
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, to_numpy
 
@@ -53,7 +54,7 @@ def as_numbers(data: Any, name: str, start: int = 0) -> np.ndarray:
         where = position(name, np.argwhere(data.mask)[0], start)
         raise InputError(f"{where} is masked: fill the gaps first, for example with commonsvd.complete")
     if isinstance(data, list | tuple) and _holds_special_arrays(data):
-        _require_same_labels(data, name)
+        require_same_labels(data, name)
         data = [as_numbers(item, f"{name}[{start + k}]") for k, item in enumerate(data)]
     require_dense(data, name)
     try:
@@ -84,47 +85,6 @@ def _holds_special_arrays(items: Sequence[Any]) -> bool:
         return False
     kinds = set(map(type, items)) - {list, tuple, np.ndarray}
     return any(hasattr(kind, "ndim") and not issubclass(kind, np.generic) for kind in kinds)
-
-
-def _require_same_labels(items: Sequence[Any], name: str) -> None:
-    labelled = [(f"{name}[{k}]", item) for k, item in enumerate(items) if hasattr(item, "columns") or _has_index(item)]
-    for title, item in labelled[1:]:
-        first_title, first = labelled[0]
-        for axis, what in (("index", "rows"), ("columns", "columns")):
-            refusal = f"{title} has the {what} of {first_title} in another order: match them with reindex_like"
-            require_same_order(getattr(item, axis, None), getattr(first, axis, None), refusal)
-
-
-def _has_index(data: Any) -> bool:
-    return hasattr(data, "iloc")
-
-
-def is_reordered(names: list[Any], first: list[Any]) -> bool:
-    return names != first and set(names) == set(first)
-
-
-def require_same_order(labels: Any, first: Any, refusal: str) -> None:
-    """Refuse the labels of `first` in another order. Each is a sequence, a pandas index or None."""
-    if labels is None or first is None or len(labels) != len(first):
-        return
-    if not (hasattr(labels, "equals") and labels.equals(first)) and is_reordered(list(labels), list(first)):
-        raise InputError(refusal)
-
-
-def require_aligned(values: Any, name: str, data: Any, data_name: str) -> None:
-    """Refuse pandas `values` for the rows of pandas `data` that list those rows in another order."""
-    if _has_index(values) and _has_index(data):
-        refusal = f"{name} has the rows of {data_name} in another order: pass {name}.loc[{data_name}.index], or arrays"
-        require_same_order(values.index, data.index, refusal)
-
-
-def track_columns(model: Any, X: Any, *, reset: bool) -> None:
-    """Remember a frame's column labels, or compare them. scikit-learn does so only where they are text."""
-    labels = list(X.columns) if hasattr(X, "columns") else None
-    if reset:
-        model._columns = labels
-    refusal = "X has the fitted columns in another order: select them in the order that fit was given"
-    require_same_order(labels, getattr(model, "_columns", None), refusal)
 
 
 def raggedness(data: Any, name: str) -> str:
@@ -214,7 +174,13 @@ def check_positive(value: Any, name: str) -> float:
     return float(value)
 
 
-def check_seed(random_state: Any) -> np.random.Generator:
+def check_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} is {value!r}: pass True or False")
+    return bool(value)
+
+
+def check_seed(random_state: Any) -> "np.random.Generator":  # quoted, so that only random methods load NumPy's
     """A generator from a seed, a generator or scikit-learn's kind of one. None is the seed 0: results repeat."""
     if isinstance(random_state, np.random.Generator):
         return random_state

@@ -23,7 +23,7 @@ def as_source(data: Any, name: str = "A", ndim: int = 3, *, allow_complex: bool 
     require_dense(data, name)
     if isinstance(data, Chunks | Iterator):
         return StreamSource(data, name, ndim, allow_complex)
-    template = None
+    template, given = None, data
     if isinstance(data, list | tuple) and len(data) and _holds_arrays(data):
         template = data[0].new_empty(0) if is_tensor(data[0]) else None
         data = MatrixList(data, name)
@@ -36,6 +36,7 @@ def as_source(data: Any, name: str = "A", ndim: int = 3, *, allow_complex: bool 
 
         return DaskSource(data, name, dtype)
     source = ArraySource(data, name, dtype)
+    source.labelled = given
     if template is not None:
         source.template = template
     return source

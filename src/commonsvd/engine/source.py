@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from commonsvd.engine.checks import as_numbers, check_weights, require_finite
+from commonsvd.engine.labels import require_aligned
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.progress import progress
 from commonsvd.engine.settings import current
@@ -49,6 +50,7 @@ class Source(ABC):
     copies = True  # whether making a chunk allocates memory
     weights: np.ndarray | None = None
     any_layout = False
+    labelled: Any = None  # the caller's data, whose row labels the weights must follow
     offset = 0  # where this source begins within a larger one, for positions in messages
     template: Array = None  # an empty tensor, if results are to be tensors
 
@@ -70,9 +72,11 @@ class Source(ABC):
         return math.inf if self.length is None else self.length * math.prod(self.item_shape)
 
     def weighted(self, weights: Any, name: str = "weights") -> Self:
-        """The same data with a checked weight for each item."""
+        """The same data with a checked weight for each item. With None, it keeps any that it has."""
         other = copy(self)
-        other.weights = check_weights(weights, self.length, name)
+        if weights is not None:
+            require_aligned(weights, name, self.labelled, self.name)
+            other.weights = check_weights(weights, self.length, name)
         return other
 
     def in_any_layout(self) -> Self:

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from commonsvd.engine.checks import as_numbers, check_shape, working_dtype
+from commonsvd.engine.labels import require_same_order
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import is_tensor, numpy_dtype
@@ -65,8 +66,11 @@ class StreamSource(Source):
         return f"{self.name} yielded {found} the {expected} expected: {remedy}"
 
     def _arrays(self, chunks: Iterable[Any]) -> Iterator[Any]:
-        done = 0
+        done, names = 0, None
         for chunk in chunks:
+            columns = getattr(chunk, "columns", None)
+            names = columns if names is None else names
+            require_same_order(columns, names, f"{self.name}[{done}] has the first chunk's columns in another order")
             array = chunk if is_tensor(chunk) else as_numbers(chunk, self.name, done)
             if array.ndim == self.ndim - 1:
                 array = array[None]

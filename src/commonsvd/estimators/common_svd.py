@@ -16,7 +16,8 @@ from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter
 from commonsvd.basis.solution import Solver
 from commonsvd.basis.whitening import given_whitening
-from commonsvd.engine.checks import as_array, require_aligned
+from commonsvd.engine.checks import as_array
+from commonsvd.engine.labels import require_aligned
 from commonsvd.errors import InputError
 from commonsvd.estimators.sets import SetTransformer, as_set
 from commonsvd.kernels.arrays import Array

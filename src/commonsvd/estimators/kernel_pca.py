@@ -1,27 +1,19 @@
 """Kernel PCA as a scikit-learn transformer."""
 
-import math
 from collections.abc import Callable
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from commonsvd.engine.checks import check_choice, check_count, check_positive
+from commonsvd.engine.checks import check_positive
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.estimators.tables import TableTransformer
 from commonsvd.kernels.arrays import Array, like
-from commonsvd.linalg.kernel_pca.components import kernel_pca
-from commonsvd.linalg.kernel_pca.functions import NAMES, Kernel, blockwise
-from commonsvd.linalg.kernel_pca.landmarks import take_rows
+from commonsvd.linalg.kernel_pca.fitting import check_gamma, fit_components, suited_rows
 from commonsvd.linalg.kernel_pca.preimages import fit_preimage
-from commonsvd.linalg.moments import source_mean
-from commonsvd.linalg.sparse import sparse_source
-
-_DENSE_WIDTH = 256  # narrower sparse rows are faster filled in
 
 
 class KernelPCA(TableTransformer):
@@ -88,19 +80,11 @@ class KernelPCA(TableTransformer):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of the rows, or of a precomputed kernel matrix."""
         rows, stopping = self._prepared(X, reset=True), self._stopping()
-        if isinstance(rows, Source):
-            rows.require_repeatable("Kernel PCA")
-            mean = source_mean(rows)
-            rows.length = size = mean.count
-        else:
-            mean, size = None, rows.shape[0]
-        count = None if self.n_components is None else check_count(self.n_components, "n_components", most=size)
-        if self.kernel == "precomputed" and size != self.n_features_in_:
-            raise InputError(f"a precomputed kernel matrix must be square, and X is {size}×{self.n_features_in_}")
         if self.kernel == "precomputed" and self.fit_inverse_transform:
             raise InputError("a precomputed kernel has no rows to return to: leave out fit_inverse_transform")
-        ridge, memory = check_positive(self.alpha, "alpha"), check_positive(self.memory, "memory")
-        found = kernel_pca(rows, self._kernel(rows, mean and mean.mean), count, stopping, memory)
+        ridge = check_positive(self.alpha, "alpha")
+        options = ("kernel", "gamma", "degree", "coef0", "memory", "kernel_params")
+        found = fit_components(rows, self.n_components, stopping, **{name: getattr(self, name) for name in options})
         self.result_ = found.positive() if self.remove_zero_eig else found
         self._example = rows.result(np.empty(0)) if isinstance(rows, Source) else np.empty(0, rows.dtype)
         self.preimage_ = None
@@ -125,18 +109,7 @@ class KernelPCA(TableTransformer):
         return self.preimage_(self._scores(X))
 
     def _prepared(self, X: Any, reset: bool) -> Any:
-        rows = self._rows(X, reset=reset)
-        stays_sparse = self.kernel in NAMES and self.kernel != "precomputed" and self.n_features_in_ > _DENSE_WIDTH
-        return rows if isinstance(rows, Source) or stays_sparse else sparse_source(rows, "X")
-
-    def _kernel(self, rows: Any, mean: Any) -> Kernel:
-        if callable(self.kernel):
-            return Kernel(blockwise(self.kernel, self.kernel_params or {}, take_rows(rows, np.array([0]))[0]))
-        name = check_choice(self.kernel, "kernel", NAMES).replace("polynomial", "poly")
-        if not isinstance(self.coef0, Real) or not math.isfinite(self.coef0):
-            raise InputError(f"coef0 is {self.coef0!r}: pass a finite number")
-        origin = mean if name == "rbf" else None
-        return Kernel(name, self.gamma_, check_positive(self.degree, "degree"), float(self.coef0), origin)
+        return suited_rows(self._rows(X, reset=reset), self.kernel)
 
     def _typed(self, values: np.ndarray) -> Array:
         with np.errstate(over="ignore"):
@@ -144,9 +117,9 @@ class KernelPCA(TableTransformer):
 
     @property
     def gamma_(self) -> float:
-        return 1 / self.n_features_in_ if self.gamma is None else check_positive(self.gamma, "gamma")
+        return check_gamma(self.gamma, self.n_features_in_)
 
-    eigenvalues_ = property(lambda self: self._typed(self.result_.values))
+    eigenvalues_ = property(lambda self: self._typed(self.result_.eigenvalues))
     eigenvectors_ = property(lambda self: self._typed(self.result_.vectors))
     error_bound_ = property(lambda self: self.result_.error)
     negative_eigenvalue_ = property(lambda self: self.result_.negative)

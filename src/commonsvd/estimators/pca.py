@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from commonsvd.engine.checks import check_choice
+from commonsvd.engine.checks import check_choice, check_flag
 from commonsvd.engine.source import Source
 from commonsvd.errors import AccuracyWarning, InputError
 from commonsvd.estimators.tables import TableTransformer
@@ -116,8 +116,7 @@ class PCA(TableTransformer):
         return self._reviewed(replace(found, axes=like(found.axes, example)))
 
     def _wanted(self) -> int | float | None:
-        if not isinstance(self.whiten, bool | np.bool_):
-            raise InputError(f"whiten is {self.whiten!r}: pass True or False")
+        check_flag(self.whiten, "whiten")
         wanted = self.n_components
         return None if wanted is None or wanted == "mle" else check_rank(wanted, None, "n_components")
 

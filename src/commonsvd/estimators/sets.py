@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from commonsvd.engine.checks import as_numbers, check_count, is_dask, track_columns
+from commonsvd.engine.checks import as_numbers, check_count, is_dask
 from commonsvd.engine.inputs import as_source, is_one_item
+from commonsvd.engine.labels import track_columns
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor
@@ -27,7 +28,9 @@ def as_set(X: Any, shape: tuple[int, int] | None) -> Source:
         or check_count(shape[0], "shape[0]") * check_count(shape[1], "shape[1]") != table.shape[1]
     ):
         raise InputError(f"X has {table.shape[1]} features, which do not make a matrix of shape {shape}")
-    return as_source(table.reshape(table.shape[0], *shape), "X")
+    source = as_source(table.reshape(table.shape[0], *shape), "X")
+    source.labelled = X
+    return source
 
 
 class SetTransformer(TransformerMixin):

@@ -5,8 +5,9 @@ from typing import Any
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from commonsvd.engine.checks import is_sparse, require_finite, track_columns
+from commonsvd.engine.checks import is_sparse, require_finite
 from commonsvd.engine.inputs import as_source
+from commonsvd.engine.labels import track_columns
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.linalg.lanczos import MAX_ITER

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +24,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path).resolve()  # write through a link, not over it
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not a regular file: give a file name")
-    temporary = target.with_name(f".{secrets.token_hex(6)}.partial{''.join(Path(path).suffixes[-2:])}")
+    temporary = target.with_name(f".{os.urandom(6).hex()}.partial{''.join(Path(path).suffixes[-2:])}")
     try:
         temporary.touch(exist_ok=False)
         if target.exists():

@@ -24,6 +24,7 @@ _NUMBER = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _EITHER = re.compile("|".join(_NUMBER.values()))
 # Amounts such as (1.5), 1.5-, $1.50 and 15%: not read, but a column of them is no column of labels either.
 _DECORATED = r"^[-+(<>~]?[$€£¥]? ?-?\p{Nd}[\p{Nd}.,． ]*[-)%$€£¥]?$"
+_MEASURE = re.compile(r"[-+]?\d+([.,]\d+)? ?([^\d\s.,]{1,6})")
 
 
 def is_number(cell: str) -> bool:
@@ -115,6 +116,15 @@ def meant_as_numbers(column: Any, values: np.ndarray, words: np.ndarray) -> bool
     numbers = np.count_nonzero(~np.isnan(values))
     amounts = np.count_nonzero(flags(pc.match_substring_regex(column, _DECORATED)) & words)
     signed = pc.any(pc.match_substring_regex(column.filter(words), "[$€£¥%()]")).as_py()
+    if _holds_measures(column.filter(words)):
+        return True
     if not numbers and not signed:  # dates and times such as 18.00.00
         return False
     return bool(numbers + amounts >= np.count_nonzero(words) - amounts)
+
+
+def _holds_measures(words: Any) -> bool:
+    """Whether these are the like of "5.1 cm", with one unit and some fractions. "1a" and "5 mg" may well be labels."""
+    found = [_MEASURE.fullmatch(word) for word in words[:_FEW].to_pylist()]
+    measures = [match for match in found if match]
+    return len(measures) == len(found) and len({m[2] for m in measures}) == 1 and any(m[1] for m in measures)

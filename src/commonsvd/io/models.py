@@ -19,7 +19,7 @@ Model = TypeVar("Model")
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
-_PIECE = 16 << 20
+_PIECE = 1 << 18  # bytes that stay in the cache between the checksum and the copy
 _MANIFEST_GROWTH = 30  # from JSON text to Python objects, at worst
 
 
@@ -43,7 +43,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest), zipfile.ZIP_DEFLATED)
         for index, array in enumerate(arrays):
             with archive.open(f"{index}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, version=(2, 0), allow_pickle=False)
+                np.lib.format.write_array_header_2_0(member, header := np.lib.format.header_data_from_array_1_0(array))
+                member.write(array.ravel("F" if header["fortran_order"] else "C").view(np.uint8).data)  # with no copy
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -100,7 +101,7 @@ def _read_manifest(archive: zipfile.ZipFile, path: str | os.PathLike[str]) -> di
             )
         raise ValueError("it has no manifest")
     require_memory(_MANIFEST_GROWTH * archive.getinfo(_MANIFEST).file_size, f"Loading {path}")
-    manifest = json.loads(_read_member(archive, _MANIFEST))
+    manifest = json.loads(_read_member(archive, _MANIFEST).tobytes())
     if manifest["format"] != "commonsvd":
         raise ValueError("its manifest is another program's")
     if type(manifest["version"]) is not int or manifest["version"] < 1:
@@ -113,21 +114,21 @@ def _read_manifest(archive: zipfile.ZipFile, path: str | os.PathLike[str]) -> di
     return manifest
 
 
-def _read_member(archive: zipfile.ZipFile, name: str) -> bytearray:
+def _read_member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     """A member whose checksum is right, unpacked in pieces so that it cannot outgrow its declared size."""
     if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{name} is packed in an unknown way")
-    content = bytearray()
+    content, filled = np.empty(archive.getinfo(name).file_size, np.uint8), 0
     with archive.open(name) as member:
         while piece := member.read(_PIECE):
-            content += piece
-    return content
+            content[filled : (filled := filled + len(piece))] = np.frombuffer(piece, np.uint8)
+    return content[:filled]
 
 
 def _read_array(archive: zipfile.ZipFile, index: int) -> np.ndarray:
     content = _read_member(archive, f"{index}.npy")  # whole, so that the checksum also covers the header
-    length = 12 + int.from_bytes(content[8:12], "little")
-    shape, fortran, dtype = np.lib.format.read_array_header_2_0(BytesIO(content[8:length]))
+    length = 12 + int.from_bytes(content[8:12].tobytes(), "little")
+    shape, fortran, dtype = np.lib.format.read_array_header_2_0(BytesIO(content[8:length].tobytes()))
     if dtype.kind not in "biufcSUmM" or math.prod(shape) * dtype.itemsize != len(content) - length:
         raise ValueError(f"array {index} does not hold what its header declares")
     return np.frombuffer(content, dtype, offset=length).reshape(shape, order="F" if fortran else "C")

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import check_count, require_same_order
+from commonsvd.engine.checks import check_count
+from commonsvd.engine.labels import require_same_order
 from commonsvd.engine.threads import ordered_map
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import CONTAINERS, is_zarr, open_array

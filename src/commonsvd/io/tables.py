@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
+from commonsvd.io.arrow import without_pandas
 from commonsvd.io.cells import as_truths, blank, decimal_marks, flags, is_numeric, is_text, meant_as_numbers, to_numbers
 from commonsvd.io.grids import choose_columns, choose_label, column_names, read_grid
 from commonsvd.io.headers import titles_rows
@@ -215,7 +216,8 @@ def numeric_table(
     path: FilePath, *, gaps: bool = True, columns: Any = None, labels: Any = None, **options: Any
 ) -> Loaded:
     """The numeric columns of a table as float64, with NaN for gaps."""
-    return as_matrix(open_table(path, **options), columns, labels, gaps)
+    with without_pandas():
+        return as_matrix(open_table(path, **options), columns, labels, gaps)
 
 
 def as_matrix(table: Table, columns: Any, labels: Any, gaps: bool) -> Loaded:

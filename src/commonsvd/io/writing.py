@@ -1,8 +1,6 @@
 """Writing arrays and tables. Each file appears whole or not at all."""
 
-import csv
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from io import FileIO
@@ -14,6 +12,7 @@ import numpy as np
 
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import InputError
+from commonsvd.io.arrow import without_pandas
 from commonsvd.io.atomic import check_writable, replacing
 from commonsvd.io.loaded import FilePath, dimensions
 from commonsvd.io.matlab import OUR_HEADER
@@ -26,8 +25,6 @@ _HDF5 = (".h5", ".hdf5")
 _ARRAY_ENDINGS = (".npy", ".npz", ".mat", *_HDF5, *_SEPARATORS)
 _TABLE_ENDINGS = (*_SEPARATORS, ".parquet", ".jsonl")
 _MAT_LIMIT = 2**31  # bytes in one variable of a version 5 file
-_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
-_PLAIN_NUMBER = re.compile(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?")
 
 
 def check_output(path: FilePath, kind: str = "array") -> str:
@@ -94,28 +91,17 @@ def _write_single(file: Path, path: FilePath, values: np.ndarray, columns: Names
     if values.ndim > 2 or values.dtype.kind == "c":
         what = "complex numbers" if values.ndim <= 2 else f"an array of {dimensions(values.shape)}"
         raise InputError(f"{path} cannot hold {what}: end the name with .npy, .mat or .h5")
+    from commonsvd.io.text_tables import is_plain_number, write_text_table
+
     matrix = values.reshape(-1, 1) if values.ndim < 2 else values
-    matrix = matrix.astype(np.uint8) if matrix.dtype == bool else matrix
-    lines: Iterable[list[Any]] = (row.tolist() if row.dtype != np.float32 else list(map(str, row)) for row in matrix)
-    header = None if columns is None else [_as_text(name) for name in columns]
+    blocks = [matrix.astype(np.uint8 if matrix.dtype == bool else matrix.dtype.newbyteorder("="), copy=False)]
     if rows is not None:
-        lines = ([_as_text(label), *line] for label, line in zip(rows, lines, strict=True))
-        if 2 * sum(bool(_PLAIN_NUMBER.fullmatch(str(label))) for label in rows) >= len(rows):
+        if 2 * sum(map(is_plain_number, rows)) >= len(rows):
             title = ""  # an empty corner keeps these labels from being read back as data
-        header = [_as_text(title or ""), *(header or (f"column {k + 1}" for k in range(matrix.shape[1])))]
-    _write_rows(file, chain([header] if header else [], lines))
-
-
-def _as_text(label: Any) -> str:
-    """A label that a spreadsheet will not run as a formula."""
-    text = str(label)
-    return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text
-
-
-def _write_rows(file: Path, rows: Iterable[Sequence[Any]], semicolons: bool = False) -> None:
-    separator = _SEPARATORS[file.suffix.lower()]
-    with file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as text:
-        csv.writer(text, delimiter=";" if semicolons and separator == "," else separator).writerows(rows)
+        blocks.insert(0, list(rows))  # type: ignore[arg-type]
+        columns = [title or "", *(columns or (f"column {k + 1}" for k in range(matrix.shape[1])))]
+    with without_pandas():
+        write_text_table(file, columns, blocks, _SEPARATORS[file.suffix.lower()])
 
 
 def _write_archive(
@@ -166,16 +152,17 @@ def write_table(
             records = frame.astype(object).where(frame.notna(), None).to_dict("records")
             temporary.write_text("".join(json.dumps(record, default=str) + "\n" for record in records), "utf-8")
         else:
-            rows = frame.astype(object).where(frame.notna(), "").itertuples(index=False, name=None)
-            names = [header if isinstance(header, list) else frame.columns] if header else []
-            cells = ([_as_cell(cell, mark) for cell in row] for row in chain(names, rows))
-            _write_rows(temporary, cells, semicolons or mark == ",")
+            from commonsvd.io.text_tables import write_text_table
+
+            separator = ";" if suffix == ".csv" and (semicolons or mark == ",") else _SEPARATORS[suffix]
+            names = header if isinstance(header, list) else list(frame.columns) if header else None
+            write_text_table(temporary, names, [_block(column) for _, column in frame.items()], separator, mark, "")
 
 
-def _as_cell(value: Any, mark: str) -> Any:
-    if isinstance(value, str):
-        return _as_text(value)
-    return str(value).replace(".", mark) if isinstance(value, float) else value
+def _block(column: Any) -> Any:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+        return column.to_numpy()[:, None]
+    return column.astype(object).where(column.notna(), "").tolist()
 
 
 def write_chunks(path: FilePath, chunks: Iterable[Any]) -> tuple[int, ...]:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import as_array, is_reordered, working_dtype
+from commonsvd.engine.checks import as_array, working_dtype
 from commonsvd.engine.inputs import as_source
+from commonsvd.engine.labels import require_aligned
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
@@ -80,9 +81,7 @@ def lstsq(A: Any, b: Any, *, rtol: float | None = None, tol: float = 1e-14, max_
     >>> fit.x, fit.rank
     (array([1., 2.]), 2)
     """
-    differ = hasattr(A, "iloc") and hasattr(b, "iloc") and not A.index.equals(b.index)
-    if differ and is_reordered(list(b.index), list(A.index)):
-        raise InputError("b has the rows of A in another order: pass b.loc[A.index], or arrays")
+    require_aligned(b, "b", A, "A")
     targets = as_array(b, "b", (1, 2), allow_complex=True)
     columns = double(targets.reshape(len(targets), -1))
     scales = column_scales(columns)

@@ -40,7 +40,7 @@ class Stopping:
         check_positive(self.tol, "tol")
         check_count(self.max_iter, "max_iter")
 
-    def generator(self) -> np.random.Generator:
+    def generator(self) -> "np.random.Generator":
         return check_seed(self.random_state)
 
 

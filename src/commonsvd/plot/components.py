@@ -45,14 +45,14 @@ def scree(model: Any, *, ax: Any = None) -> Figure:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.legend(loc="center right")
     else:
-        given = _part(model, "eigenvalues_", "S")
+        given = _part(model, "eigenvalues_", "eigenvalues", "S")
         values = as_array(model if given is None else given, "model", 1)
         axes.plot(np.arange(1, len(values) + 1), values, ".-")
         if values.max() > 50 * values.min(initial=np.inf, where=values > 0):
             axes.set_yscale("log", nonpositive="mask")
         else:
             axes.set_ylim(bottom=0)
-        axes.set_ylabel("eigenvalue" if hasattr(model, "eigenvalues_") else "singular value")
+        axes.set_ylabel("eigenvalue" if given is not None and not hasattr(model, "S") else "singular value")
     axes.set_xlabel("component")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return figure

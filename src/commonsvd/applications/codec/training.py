@@ -11,9 +11,10 @@ from commonsvd.applications.codec.learn_rates import RateLearner
 from commonsvd.applications.codec.model import FILTER_KINDS, CodecModel, shapes
 from commonsvd.applications.codec.pictures import Picture
 from commonsvd.applications.codec.samples import Batch, Sampler, code_crops
+from commonsvd.basis.clustering import fit_mixture
+from commonsvd.engine.inputs import as_source
 from commonsvd.engine.progress import progress
 from commonsvd.engine.threads import parallel_map, single_blas
-from commonsvd.estimators.mixture import BasisMixture
 from commonsvd.kernels.block_pixels import BORDER, REACH, TAPS, filter_inputs
 
 _MOST_BLOCKS, _FEWEST_BLOCKS = 72_000, 1_000  # in a round
@@ -63,13 +64,10 @@ def _first_classes(symbols: Symbols, inputs: np.ndarray, count: int, learned: bo
     everything.fit_predictor(inputs)
     residuals = everything.residuals(inputs).reshape(-1, 8, 8)
     residuals[:, 0, 0] += 1e-3  # the mixture refuses a set of zeros, which one-block images of one colour give
-    mixture = BasisMixture(count, max_samples=250 * count, tol=0.01, random_state=seed)  # loose: it is only a start
-    mixture.fit(residuals, sample_weight=np.minimum(np.square(residuals).sum(axis=(1, 2)), 4) + 0.01)
-    symbols.labels[0, :-1] = mixture.labels_
-    bases = [
-        np.kron(left.T, right.T).astype(np.float64) if learned else DCT
-        for left, right in zip(mixture.U_, mixture.V_, strict=True)
-    ]
+    source = as_source(residuals).weighted(np.minimum(np.square(residuals).sum(axis=(1, 2)), 4) + 0.01)
+    mixture = fit_mixture(source, count, 250 * count, tol=0.01, random_state=seed)[0]  # loose: it is only a start
+    symbols.labels[0, :-1] = mixture.labels(source)
+    bases = [np.kron(left.T, right.T) if learned else DCT for left, right in zip(mixture.U, mixture.V, strict=True)]
     return [BlockClass(everything.predictor, basis) for basis in bases]
 
 

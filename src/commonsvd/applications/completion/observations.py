@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from commonsvd.engine.checks import as_array, is_sparse, require_aligned
+from commonsvd.engine.checks import as_array, is_sparse
+from commonsvd.engine.labels import require_aligned
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import to_numpy
 
@@ -29,7 +30,7 @@ def _plain_id(value: Any) -> int | str:
 
 
 def id_key(value: Any) -> str:
-    return unicodedata.normalize("NFC", str(value))
+    return text if (text := str(value)).isascii() else unicodedata.normalize("NFC", text)
 
 
 def _distinct(column: Any, side: int) -> tuple[np.ndarray, list[int | str]]:
@@ -44,6 +45,8 @@ def _distinct(column: Any, side: int) -> tuple[np.ndarray, list[int | str]]:
         raise InputError(f"pairs[{codes.argmin()}, {side}] is missing: give every row both ids")
     if distinct.dtype.kind in "iu":
         return codes, distinct.tolist()
+    if distinct.dtype.kind == "f" and (abs(distinct) < 2**24).all() and (distinct % 1 == 0).all():
+        return codes, distinct.astype(np.int64).tolist()
     ids: list[int | str] = []
     try:
         ids.extend(map(_plain_id, np.asarray(distinct)))

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import as_numbers, check_shape, require_aligned, require_finite, working_dtype
+from commonsvd.engine.checks import as_numbers, check_shape, require_finite, working_dtype
+from commonsvd.engine.labels import require_aligned
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.threads import ordered_map, parallel_map
 from commonsvd.errors import InputError

@@ -66,14 +66,18 @@ def _distances(points: np.ndarray) -> np.ndarray:
 
 
 def _kmeans(points: np.ndarray, n: int, method: str, rng: np.random.Generator) -> np.ndarray:
+    from scipy.cluster.vq import kmeans, vq
+
+    if method == "auto" and 1 < n <= _WARD_ITEMS // 2:
+        # SciPy's k-means loads a second sooner, but drops a cluster that empties.
+        sample = points[np.sort(rng.permutation(len(points))[:_WARD_ITEMS])]
+        labels = vq(points, kmeans(points, centroids(sample, _ward(sample, n)), thresh=1e-6)[0])[0]
+        if len(np.unique(labels)) == n:
+            return labels
     from sklearn.cluster import KMeans
     from threadpoolctl import threadpool_limits
 
-    if method == "auto" and n <= _WARD_ITEMS // 2:
-        sample = points[np.sort(rng.permutation(len(points))[:_WARD_ITEMS])]
-        model = KMeans(n, init=centroids(sample, _ward(sample, n)), n_init=1)
-    else:
-        model = KMeans(n, n_init=10 if len(points) <= _WARD_ITEMS else 1, random_state=rng.integers(1 << 30))
+    model = KMeans(n, n_init=10 if len(points) <= _WARD_ITEMS else 1, random_state=rng.integers(1 << 30))
     with threadpool_limits(1, "openmp"):  # OpenMP's threads would hang a forked child, and reorder the sums
         return np.unique(model.fit_predict(points), return_inverse=True)[1]
 

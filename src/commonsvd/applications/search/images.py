@@ -11,7 +11,8 @@ from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.applications.search.index import Index, check_names, unit_rows
 from commonsvd.applications.search.pixels import prepared, shifter, suitable_shape
 from commonsvd.basis.common import csvd
-from commonsvd.engine.checks import check_choice, check_count, is_dask, require_aligned
+from commonsvd.engine.checks import check_choice, check_count, is_dask
+from commonsvd.engine.labels import require_aligned
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import InputError
 from commonsvd.linalg.decomposition import svd

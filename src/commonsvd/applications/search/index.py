@@ -8,7 +8,8 @@ import numpy as np
 
 from commonsvd.applications.estimator import Estimator, check_is_fitted
 from commonsvd.applications.search.clusters import cluster_vectors
-from commonsvd.engine.checks import check_count, require_aligned
+from commonsvd.engine.checks import check_count
+from commonsvd.engine.labels import require_aligned
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import AccuracyWarning, InputError
 

@@ -15,7 +15,8 @@ from commonsvd.applications.search.index import Index, best_first, check_names, 
 from commonsvd.applications.search.latent import LatentSpace
 from commonsvd.applications.search.vocabulary import Vocabulary
 from commonsvd.applications.search.weights import WEIGHTINGS, bm25, term_weights
-from commonsvd.engine.checks import check_choice, check_count, require_aligned
+from commonsvd.engine.checks import check_choice, check_count
+from commonsvd.engine.labels import require_aligned
 from commonsvd.errors import InputError
 
 _FEEDBACK = 10  # documents

@@ -46,7 +46,7 @@ class KernelComponents:
     negative: float = 0.0
 
     @property
-    def values(self) -> np.ndarray:
+    def eigenvalues(self) -> np.ndarray:
         with np.errstate(over="ignore"):
             return self.roots**2
 
@@ -188,14 +188,14 @@ def _checked(found: KernelComponents, tol: float, memory: float | None) -> Kerne
         cause = "rounding, or max_iter," if memory is None else f"the memory budget of {format_bytes(memory)}"
         remedy = "ask for fewer components" if memory is None else "raise memory, or lower gamma"
         message = f"{cause} allows eigenvalues only within {found.error:.1e} of the truth, not tol={tol:g}: {remedy}"
-        warnings.warn(message, AccuracyWarning, stacklevel=4)
+        warnings.warn(message, AccuracyWarning, stacklevel=5)
     if len(found.scores) > 1 and not (found.roots.any() or found.negative):
         message = "the kernel tells no two rows apart, so all scores are zero: if the rows differ, standardise them"
-        warnings.warn(message, AccuracyWarning, stacklevel=4)
+        warnings.warn(message, AccuracyWarning, stacklevel=5)
     if found.negative:
         message = (
             f"the kernel is not positive definite: its negative part is left out, with eigenvalues down to at least "
             f"{found.negative:.3g} beside a largest of {found.roots[0] ** 2:.3g}"
         )
-        warnings.warn(message, AccuracyWarning, stacklevel=4)
+        warnings.warn(message, AccuracyWarning, stacklevel=5)
     return found
