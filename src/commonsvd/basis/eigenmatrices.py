@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from commonsvd.basis.recipe import check_rank
+from commonsvd.basis.recipe import check_ranks
 from commonsvd.engine.inputs import as_source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array
@@ -32,5 +32,5 @@ def eigenmatrices(A: Any, weights: Any = None, *, rank: int | float | None = Non
     if isinstance(rank, tuple | list):
         raise InputError(f"rank is {rank}: pass a count of eigenmatrices, or a share of the variance")
     most = source.item_shape[0] * source.item_shape[1]
-    found = pca(source, check_rank(rank, (min(source.length or most, most),))[0], tol=1e-10)
+    found = pca(source, check_ranks(rank, (min(source.length or most, most),))[0], tol=1e-10)
     return Eigenmatrices(found.axes.reshape(-1, *source.item_shape), found.typed(found.variances))

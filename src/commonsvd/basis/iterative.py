@@ -7,7 +7,7 @@ import numpy as np
 
 from commonsvd.basis.passes import Pass, plan
 from commonsvd.basis.preparation import prepare
-from commonsvd.basis.recipe import Recipe, check_rank
+from commonsvd.basis.recipe import Recipe, check_ranks
 from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter, as_scatter
 from commonsvd.basis.solution import Solver
@@ -26,7 +26,7 @@ _BLOCK = 32
 
 
 def needs_iteration(source: Source, recipe: Recipe) -> bool:
-    ranks = check_rank(recipe.rank, source.item_shape, recipe.symmetric)
+    ranks = check_ranks(recipe.rank, source.item_shape, recipe.symmetric)
     side, rank = max(zip(source.item_shape, ranks, strict=True), key=lambda pair: pair[0])
     large = side > (_SIDE_FOR_PRODUCTS if recipe.p == 1 else _SIDE_FOR_POWERS)
     return large and source.repeatable and isinstance(rank, int) and 10 * rank < side
@@ -81,7 +81,7 @@ def iterate(source: Source, recipe: Recipe) -> Basis:
     terms, probed = (_Terms(plan(source, recipe, preparation, break_ties=ties)[0]) for ties in (False, True))
     scatter = source.reduce(terms.traces, Scatter.__add__)
     solver.require_nonzero(scatter)
-    ranks = check_rank(recipe.rank, source.item_shape)
+    ranks = check_ranks(recipe.rank, source.item_shape)
     if scatter.single is not None and not recipe.symmetric and max(ranks) <= min(source.item_shape):
         return solver.from_matrix(scatter, scatter.single, full=False)
     sides = [[0, 1]] if recipe.symmetric else [[0], [1]]

@@ -36,7 +36,7 @@ class Recipe:
             check_flag(getattr(self, name), name)
         if self.symmetric and shape[0] != shape[1]:
             raise InputError(f"symmetric=True needs square matrices, and these are {shape[0]}×{shape[1]}")
-        check_rank(self.rank, shape, self.symmetric)
+        check_ranks(self.rank, shape, self.symmetric)
 
     @property
     def whitens_by_mean(self) -> bool:
@@ -58,7 +58,7 @@ class Recipe:
         return _TermFunction(self.p) if callable(self.p) else float(self.p)
 
 
-def check_rank(rank: Rank, shape: tuple[int, ...], symmetric: bool = False) -> tuple[Any, Any]:
+def check_ranks(rank: Rank, shape: tuple[int, ...], symmetric: bool = False) -> tuple[Any, Any]:
     """The rank of each side: a count, a share of the energy, or None for all."""
     if rank is None:
         return None, None

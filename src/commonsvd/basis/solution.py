@@ -10,7 +10,7 @@ import numpy as np
 
 from commonsvd.basis.diagnosis import Diagnosis, SideDiagnosis, dominant_matrices
 from commonsvd.basis.preparation import Preparation
-from commonsvd.basis.recipe import Recipe, check_rank
+from commonsvd.basis.recipe import Recipe, check_ranks
 from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter
 from commonsvd.basis.spectrum import Spectrum, with_stable_signs
@@ -82,7 +82,7 @@ class Solver:
             raise InputError(f"the matrices of positive weight {what}, so they define no basis: check the data")
 
     def _wanted(self, spectra: list[Spectrum]) -> tuple[Any, Any]:
-        return check_rank(self.recipe.rank, (len(spectra[0].vectors), len(spectra[-1].vectors)), self.recipe.symmetric)
+        return check_ranks(self.recipe.rank, (len(spectra[0].vectors), len(spectra[-1].vectors)), self.recipe.symmetric)
 
     @property
     def _tie_tolerance(self) -> float:

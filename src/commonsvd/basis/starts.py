@@ -11,7 +11,7 @@ from commonsvd.basis.objectives import Objective, OwnPenalty, named_penalty
 from commonsvd.basis.passes import accumulate
 from commonsvd.basis.preparation import Preparation
 from commonsvd.basis.problem import Problem
-from commonsvd.basis.recipe import Rank, Recipe, check_rank
+from commonsvd.basis.recipe import Rank, Recipe, check_ranks
 from commonsvd.basis.result import Basis
 from commonsvd.basis.rotations import Point, Rotations, nearest_orthogonal
 from commonsvd.engine.arrays import ArraySource
@@ -42,7 +42,7 @@ def first_basis(source: Source, start: Any, rank: Rank, symmetric: bool) -> Basi
         U, V = start if pair else (start, start)
         start = Basis(U=U, V=V, left_values=None, right_values=None)
     U, V = _orthonormal(start.U, "U", source.item_shape[0]), _orthonormal(start.V, "V", source.item_shape[1])
-    if isinstance((counts := check_rank(rank, (U.shape[1], V.shape[1]), symmetric))[0], float):
+    if isinstance((counts := check_ranks(rank, (U.shape[1], V.shape[1]), symmetric))[0], float):
         raise InputError(f"rank is {rank}: with a start of your own, pass a count or a pair")
     U, V = U[:, : counts[0]], V[:, : counts[1]]
     if symmetric and (U.shape != V.shape or np.abs((U * V).sum(axis=0)).min() < 1 - _ORTHONORMAL):

@@ -147,13 +147,8 @@ def kpca(
 
     check_savable(saved_model, standardize)
     loaded, rows = read_samples(data, output, reading, standardize, scheduler)
-    options: dict[str, Any] = {
-        "kernel": kernel,
-        "gamma": gamma,
-        "degree": degree,
-        "coef0": coef0,
-        "memory": memory * 1e6,
-    }
+    options: dict[str, Any] = {"kernel": kernel, "gamma": gamma, "degree": degree, "coef0": coef0}
+    options["memory"] = memory * 1e6
     model = cs.KernelPCA(components, tol=tol, random_state=seed, **options).fit(rows) if saved_model else None
     stopping = Stopping(tol, random_state=seed)
     found = model.result_ if model else fit_components(suited_rows(rows, kernel), components, stopping, **options)

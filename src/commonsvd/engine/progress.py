@@ -2,12 +2,13 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from commonsvd.engine.settings import current
+from commonsvd.engine.threads import Item, Result, ordered_map
 
 _QUIET_SECONDS = 0.5
 _inside = ContextVar("commonsvd_progress", default=False)
@@ -39,3 +40,11 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
         _inside.set(True)
         stack.callback(_inside.set, False)
         yield advance
+
+
+def shown_map(description: str, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`ordered_map`, with a bar."""
+    with progress(description, len(items)) as advance:
+        for result in ordered_map(function, items):
+            advance(1)
+            yield result

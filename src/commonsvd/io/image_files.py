@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.errors import InputError
-from commonsvd.io.images import describe_image, list_images, read_pages
+from commonsvd.io.images import describe_image, list_images, read_frames, read_pages
 
 _PREVIEW = 320  # pixels
 
@@ -18,21 +18,24 @@ class ImageFiles(Sequence[np.ndarray]):
     """Every page of every image under `paths`. A page is decoded when it is asked for, and not kept."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        found = [(path, describe_image(path).pages) for path in list_images(list(paths))]
-        self.shapes = [shape for _, pages in found for shape in pages]
+        found = list(map(describe_image, list_images(list(paths))))
+        self.shapes = [shape for info in found for shape in info.pages]
         self.names = [
-            os.path.abspath(path) + (f"#{page + 1}" if len(pages) > 1 else "")  # noqa: PTH100  (links keep their names)
-            for path, pages in found
-            for page in range(len(pages))
+            os.path.abspath(info.path) + (f"#{page + 1}" if len(info.pages) > 1 else "")  # noqa: PTH100  (keeps links)
+            for info in found
+            for page in range(len(info.pages))
         ]
         self._pages = lru_cache(4)(read_pages)  # a file's pages are decoded together
+        self._places = dict(zip(self.names, ((info, frame) for info in found for frame in info.frames), strict=True))
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, index: Any) -> Any:
-        path, page = _locate(self.names[index])
-        return self._pages(path)[page]
+        info, frame = self._places[self.names[index]]
+        if len(info.frames) == 1:
+            return read_frames(info, info.frames)[0]
+        return self._pages(info.path)[info.frames.index(frame)]
 
 
 def _locate(name: str) -> tuple[Path, int]:

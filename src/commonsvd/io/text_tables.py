@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,13 @@ _PLAIN_NUMBER = re.compile(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?")
 _CELLS_AT_ONCE = 1 << 16
 
 
+class Labels(NamedTuple):
+    """A column in which row k holds `distinct[codes[k]]`."""
+
+    codes: np.ndarray
+    distinct: Sequence[Any]
+
+
 def is_plain_number(label: Any) -> bool:
     return _PLAIN_NUMBER.fullmatch(str(label)) is not None
 
@@ -24,17 +30,19 @@ def is_plain_number(label: Any) -> bool:
 def write_text_table(
     file: Path, names: Sequence[Any] | None, blocks: Sequence[Any], separator: str, mark: str = ".", gap: str = "nan"
 ) -> None:
-    """Each block is a matrix of numbers, or a list with a label for each row. They stand side by side."""
+    """Each block is a matrix of numbers, or `Labels`. They stand side by side."""
 
-    @cache
-    def cell(text: str) -> str:
-        text = text.encode(errors="backslashreplace").decode()
+    def cell(label: Any) -> str:
+        text = str(label).encode(errors="backslashreplace").decode()
         text = f"'{text}" if _FORMULA.match(text) and not is_plain_number(text) else text  # no spreadsheet runs this
         return '"{}"'.format(text.replace('"', '""')) if re.search(f'["\r\n{separator}]', text) else text
 
+    def coded(labels: Labels) -> Any:
+        return pa.DictionaryArray.from_arrays(labels.codes, list(map(cell, labels.distinct)))
+
     def printed(block: Any) -> Any:
-        if isinstance(block, list):
-            return pa.array(list(map(cell, map(str, block))), pa.string())
+        if isinstance(block, pa.Array):
+            return block.dictionary_decode()
         cells = pc.fill_null(pa.array(block.ravel(), from_pandas=True).cast(pa.string()), gap)
         if block.dtype.kind == "f":  # whole ones keep their ".0", so that they read back as they were
             ends = pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-")), ".0", "")
@@ -47,9 +55,10 @@ def write_text_table(
         rows = pc.binary_join_element_wise(*(printed(block[start : start + step]) for block in blocks), separator)
         return pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\r\n")[0].as_buffer().to_pybytes()
 
-    step = max(1, _CELLS_AT_ONCE // sum(1 if isinstance(block, list) else block.shape[1] or 1 for block in blocks))
+    step = max(1, _CELLS_AT_ONCE // sum(1 if isinstance(block, Labels) else block.shape[1] or 1 for block in blocks))
+    blocks = [coded(block) if isinstance(block, Labels) else block for block in blocks]
     with file.open("wb") as stream:
         if names:
-            stream.write(separator.join(map(cell, map(str, names))).encode() + b"\r\n")
+            stream.write(separator.join(map(cell, names)).encode() + b"\r\n")
         for text in ordered_map(lines, range(0, len(blocks[0]), step)):
             stream.writelines([text, b"\r\n"])

@@ -91,14 +91,16 @@ def _write_single(file: Path, path: FilePath, values: np.ndarray, columns: Names
     if values.ndim > 2 or values.dtype.kind == "c":
         what = "complex numbers" if values.ndim <= 2 else f"an array of {dimensions(values.shape)}"
         raise InputError(f"{path} cannot hold {what}: end the name with .npy, .mat or .h5")
-    from commonsvd.io.text_tables import is_plain_number, write_text_table
+    from commonsvd.io.text_tables import Labels, is_plain_number, write_text_table
 
     matrix = values.reshape(-1, 1) if values.ndim < 2 else values
-    blocks = [matrix.astype(np.uint8 if matrix.dtype == bool else matrix.dtype.newbyteorder("="), copy=False)]
+    blocks: list[Any] = [
+        matrix.astype(np.uint8 if matrix.dtype == bool else matrix.dtype.newbyteorder("="), copy=False)
+    ]
     if rows is not None:
         if 2 * sum(map(is_plain_number, rows)) >= len(rows):
             title = ""  # an empty corner keeps these labels from being read back as data
-        blocks.insert(0, list(rows))  # type: ignore[arg-type]
+        blocks.insert(0, Labels(np.arange(len(rows)), rows))
         columns = [title or "", *(columns or (f"column {k + 1}" for k in range(matrix.shape[1])))]
     with without_pandas():
         write_text_table(file, columns, blocks, _SEPARATORS[file.suffix.lower()])
@@ -160,9 +162,12 @@ def write_table(
 
 
 def _block(column: Any) -> Any:
+    from commonsvd.io.text_tables import Labels
+
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
         return column.to_numpy()[:, None]
-    return column.astype(object).where(column.notna(), "").tolist()
+    codes, distinct = (column.map(str, na_action="ignore") if column.dtype == object else column).factorize()
+    return Labels(codes + 1, ["", *distinct])  # a gap has the code −1
 
 
 def write_chunks(path: FilePath, chunks: Iterable[Any]) -> tuple[int, ...]:

@@ -190,7 +190,7 @@ def compressed(rows: Array) -> Array:
     return triangular_factor(rows) if factor is None else like(factor, rows)
 
 
-def complete(rows: Array, known: int) -> Array:
+def extend_orthonormal(rows: Array, known: int) -> Array:
     """Overwrite the rows after the first `known`, which are orthonormal, so that all are."""
     if known < len(rows):
         extra = like(np.random.default_rng(rows.shape).standard_normal((len(rows) - known, rows.shape[1])), rows)

@@ -140,7 +140,7 @@ class _Lanczos:
     ) -> None:
         self.apply, self.count, self.block, self.generator = apply, count, block, generator
         self.pooled = pooled and size * (count + block) > 50_000
-        self.compiled = self.pooled and worth_compiling(size * count**2 * 1e-9)
+        self.compiled = self.pooled and worth_compiling(size * count**2 * 4e-9)
         dtype = numpy_dtype(model)
         # With short vectors, the projected eigenproblem of a long basis costs more than the steps that it saves.
         spare = min(20 * block, max(10 * block, 160, size // 20))

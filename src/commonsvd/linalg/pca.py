@@ -12,10 +12,10 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import (
-    complete,
     compressed,
     double,
     epsilon,
+    extend_orthonormal,
     length,
     padded,
     rank_cutoff,
@@ -150,7 +150,12 @@ def of_spread(spread: Spread, wanted: Wanted, dtype: np.dtype, stopping: Stoppin
     kept = _count(wanted, values, norm, min(spread.count, width))
     remainder = values[kept:, None] * to_numpy(axes[kept:])
     return _finished(
-        spread, complete(padded(axes[:kept], kept), len(axes)), values[:kept], norm, dtype, remainder=remainder
+        spread,
+        extend_orthonormal(padded(axes[:kept], kept), len(axes)),
+        values[:kept],
+        norm,
+        dtype,
+        remainder=remainder,
     )
 
 
@@ -159,7 +164,7 @@ def _of_operator(matrix: Operator, mean: Mean, wanted: Wanted, dtype: np.dtype, 
     wanted = wanted or most
     spare = max(0, int(wanted) - matrix.shape[0])  # centring leaves one component fewer than there are rows
     found = truncated_svd(matrix, wanted - spare, stopping, spare)
-    axes = complete(padded(found.Vh, len(found.S) + spare), len(found.S))
+    axes = extend_orthonormal(padded(found.Vh, len(found.S) + spare), len(found.S))
     values, norm = to_numpy(double(found.S)), matrix.norm() / matrix.scale
     remainder = np.empty((0, matrix.shape[1])) if len(axes) == most else None
     return replace(

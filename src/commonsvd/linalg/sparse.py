@@ -56,8 +56,13 @@ class _Filled:
         return self.rows[run].toarray()
 
 
-def _with_data(rows: Any, data: np.ndarray) -> Any:
-    return type(rows)((data, rows.indices, rows.indptr), shape=rows.shape)
+def with_values(rows: Any, values: np.ndarray) -> Any:
+    """Other values in the same cells."""
+    return type(rows)((values, rows.indices, rows.indptr), shape=rows.shape)
+
+
+def entry_rows(rows: Any) -> np.ndarray:
+    return np.repeat(np.arange(rows.shape[0], dtype=np.int32), np.diff(rows.indptr))
 
 
 def split_shift(rows: Any, shift: np.ndarray) -> tuple[Any, np.ndarray]:
@@ -145,10 +150,10 @@ def sparse_operator(rows: Any, mean: np.ndarray | None = None, weights: np.ndarr
     roots = np.ones(rows.shape[0], rows.dtype)
     if weights is not None:
         roots = np.sqrt(weights).astype(rows.dtype)
-        rows = _with_data(rows, rows.data * np.repeat(roots, np.diff(rows.indptr)))
+        rows = with_values(rows, rows.data * np.repeat(roots, np.diff(rows.indptr)))
     scale = unit_scale(largest(rows.data)) if rows.nnz else 1.0
     outer = None if mean is None else (roots, scaled(mean, scale).astype(rows.dtype))
-    return SparseOperator(_with_data(rows, scaled(rows.data, scale)), scale, outer)
+    return SparseOperator(with_values(rows, scaled(rows.data, scale)), scale, outer)
 
 
 def _compiled_product(rows: Any, block: np.ndarray, back: bool) -> np.ndarray:

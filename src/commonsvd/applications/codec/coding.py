@@ -9,8 +9,8 @@ from commonsvd.applications.codec.container import COARSEST_STEP, FINEST_STEP, S
 from commonsvd.applications.codec.layout import Layout, Symbols, join
 from commonsvd.applications.codec.model import CodecModel
 from commonsvd.applications.codec.pictures import Picture, from_planes, plane_limits, psnr, to_planes
-from commonsvd.engine.progress import progress
-from commonsvd.engine.threads import ordered_map, parallel_map, single_blas
+from commonsvd.engine.progress import shown_map
+from commonsvd.engine.threads import parallel_map, single_blas
 
 _PSNR_TOLERANCE = 0.05
 _MOST_TRIALS = 10
@@ -19,11 +19,10 @@ _MOST_TRIALS = 10
 def encode(model: CodecModel, picture: Picture, step: float) -> tuple[bytes, np.ndarray]:
     """The file, and the image that it decodes to."""
     header = picture.header(float(np.float32(min(max(step, FINEST_STEP), COARSEST_STEP))))
-    decoded, windows, tiles = np.empty(header.shape, header.dtype), list(header.windows()), []
-    with single_blas(), progress("Encoding", len(windows)) as advance:
-        for tile in ordered_map(lambda at: _encode_tile(model, header, picture.pixels[at], decoded[at]), windows):
-            tiles.append(tile)
-            advance(1)
+    decoded = np.empty(header.shape, header.dtype)
+    jobs = [(picture.pixels[window], decoded[window]) for window in header.windows()]
+    with single_blas():
+        tiles = list(shown_map("Encoding", lambda job: _encode_tile(model, header, *job), jobs))
     return container.pack(header, tiles, model.fingerprint), decoded
 
 
@@ -54,10 +53,8 @@ def encode_to_psnr(model: CodecModel, picture: Picture, target: float) -> tuple[
 def decode(model: CodecModel, data: bytes) -> np.ndarray:
     header, tiles = container.unpack(data, model.fingerprint)
     decoded = np.empty(header.shape, header.dtype)
-    jobs = zip(tiles, header.windows(), strict=True)
-    with progress("Decoding", len(tiles)) as advance:
-        for _ in ordered_map(lambda job: _decode_tile(model, header, job[0], decoded[job[1]]), jobs):
-            advance(1)
+    jobs = [(tile, decoded[window]) for tile, window in zip(tiles, header.windows(), strict=True)]
+    list(shown_map("Decoding", lambda job: _decode_tile(model, header, *job), jobs))
     return decoded
 
 

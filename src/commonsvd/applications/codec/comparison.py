@@ -15,8 +15,7 @@ from commonsvd.applications.codec.block_codec import BlockCodec
 from commonsvd.applications.codec.pictures import Picture, as_pictures, psnr
 from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.engine.checks import as_array, check_choice, check_positive
-from commonsvd.engine.progress import progress
-from commonsvd.engine.threads import ordered_map
+from commonsvd.engine.progress import shown_map
 from commonsvd.errors import InputError
 
 STEPS = (7.0, 12.0, 21.0, 36.0)
@@ -115,11 +114,7 @@ def compare_codecs(
         else:
             coders[name] = partial(_peer_trip, name), PEERS[name][0]
     jobs = [(trip, picture, value) for trip, values in coders.values() for picture in pictures for value in values]
-    with progress("Comparing", len(jobs)) as advance:
-        points = []
-        for point in ordered_map(lambda job: _point(*job), jobs):
-            points.append(point)
-            advance(1)
+    points = list(shown_map("Comparing", lambda job: _point(*job), jobs))
     parts = np.split(np.array(points), np.cumsum([len(pictures) * len(values) for _, values in coders.values()]))
     return Comparison({name: parts[k].reshape(len(pictures), -1, 2) for k, name in enumerate(coders)}, notes)
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from commonsvd.applications.completion.observations import entry_rows
 from commonsvd.engine.threads import parallel_map, serial
 from commonsvd.linalg.decomposition import svd
 from commonsvd.linalg.result import SVD
+from commonsvd.linalg.sparse import entry_rows
 
 LEAST_NOISE = 1e-4  # as a variance; single precision cannot resolve less
 _PAIRS_AT_ONCE = 1 << 14

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from commonsvd.applications.completion.factors import LEAST_NOISE, Side, design_rows, regressors, rough_svd
-from commonsvd.applications.completion.observations import with_values
 from commonsvd.engine.progress import progress
 from commonsvd.engine.threads import parallel_map
 from commonsvd.linalg.dense import safe_svd
+from commonsvd.linalg.sparse import with_values
 
 _FEATURES, _FEATURE_PENALTY = 32, 6.0
 _NOISE_SHAPE = 16.0  # an id's own noise level counts for half once it has twice this many ratings

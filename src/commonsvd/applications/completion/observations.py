@@ -144,15 +144,6 @@ def last_ratings(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shap
     return csr_array((values[order], (rows[order], columns[order])), shape=shape)
 
 
-def with_values(matrix: csr_array, values: np.ndarray) -> csr_array:
-    """Other values in the same cells."""
-    return csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
-
-
-def entry_rows(matrix: csr_array) -> np.ndarray:
-    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
-
-
 def select_entries(matrix: csr_array, chosen: np.ndarray) -> csr_array:
     """The matrix with only the stored entries for which `chosen` is true."""
     indptr = np.append(0, np.cumsum(chosen))[matrix.indptr].astype(matrix.indptr.dtype)

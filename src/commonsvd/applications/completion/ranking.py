@@ -10,8 +10,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from commonsvd.applications.completion.factors import rough_svd
-from commonsvd.applications.completion.observations import entry_rows, select_entries, with_values
+from commonsvd.applications.completion.observations import select_entries
 from commonsvd.engine.threads import parallel_map
+from commonsvd.linalg.sparse import entry_rows, with_values
 
 _RANK = 128
 _LEVELS = 1024

@@ -18,6 +18,7 @@ from commonsvd.engine.checks import check_choice, check_count, check_seed
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.threads import single_blas
 from commonsvd.errors import AccuracyWarning, InputError
+from commonsvd.linalg.sparse import entry_rows, with_values
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,7 +98,7 @@ class MatrixCompletion(Estimator):
         size = 40 * sum(history.shape) * ((rank or _LARGE_RANK) + 20) + 256 * (rank or 0) ** 2
         require_memory(size, "The factors", "use a smaller rank")
         scaling = find_scaling(history.data)
-        matrix = observations.with_values(history, scaling.standardise(history.data).astype(np.float32))
+        matrix = with_values(history, scaling.standardise(history.data).astype(np.float32))
         with single_blas():  # the sampler would magnify a difference in rounding
             if self.method != "bayes":
                 method = _TEXTBOOK[self.method]
@@ -264,10 +265,10 @@ class MatrixCompletion(Estimator):
         if shown.nnz == 0:
             raise InputError("one rating is too few to hold any out: fit to more ratings")
         scaling, users, items, _ = self._factorise(shown)
-        biases = factors.fit_biases(observations.with_values(shown, scaling.standardise(shown.data)))
+        biases = factors.fit_biases(with_values(shown, scaling.standardise(shown.data)))
         errors, unit = {}, float(self.scaling_.spread) or 1.0
         for name, (left, right) in {"model": (users.vectors, items.vectors), "biases": biases}.items():
-            standard = factors.predict(left, right, observations.entry_rows(hidden), hidden.indices)
+            standard = factors.predict(left, right, entry_rows(hidden), hidden.indices)
             errors[name] = unit * math.sqrt(np.mean(((scaling.restore(standard, clip=True) - hidden.data) / unit) ** 2))
         return errors
 

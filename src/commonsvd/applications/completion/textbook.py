@@ -9,10 +9,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from commonsvd.applications.completion.factors import Side, fit_biases, plain_side, residuals, rough_svd
-from commonsvd.applications.completion.observations import entry_rows, hold_out, with_values
+from commonsvd.applications.completion.observations import hold_out
 from commonsvd.engine.progress import progress
 from commonsvd.linalg.decomposition import svd
 from commonsvd.linalg.result import SVD
+from commonsvd.linalg.sparse import entry_rows, with_values
 
 Passes: TypeAlias = Iterator[tuple[np.ndarray, np.ndarray]]
 Method: TypeAlias = Callable[[csr_array, int, np.random.Generator], Passes]

@@ -10,8 +10,8 @@ import numpy as np
 from commonsvd.applications.lags.ranks import RankFunctions, check_pair
 from commonsvd.engine.checks import check_count, working_dtype
 from commonsvd.engine.memory import require_memory
-from commonsvd.engine.progress import progress
-from commonsvd.engine.threads import ordered_map, parallel_map
+from commonsvd.engine.progress import shown_map
+from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like
 
@@ -77,9 +77,7 @@ def lagged_means(first: Any, second: Any, max_lag: int) -> np.ndarray:
             return _products(earlier, later, max_lag)
         return _cross_spectra(None if first is second else earlier, later, block, step // block)
 
-    with progress("Lags", pieces) as advance:
-        parts = (advance(1) or part for part in ordered_map(piece_sums, range(0, length, step)))
-        sums = functools.reduce(operator.iadd, parts)
+    sums = functools.reduce(operator.iadd, shown_map("Lags", piece_sums, range(0, length, step)))
     if not few:
         sums = np.fft.irfft(sums, axis=0)[: max_lag + 1]
     return sums / (length - np.arange(max_lag + 1))[:, None, None]

@@ -9,7 +9,7 @@ import numpy as np
 
 from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.applications.search.index import Index, check_names, unit_rows
-from commonsvd.applications.search.pixels import prepared, shifter, suitable_shape
+from commonsvd.applications.search.pixels import prepared, shifters, suitable_shape
 from commonsvd.basis.common import csvd
 from commonsvd.engine.checks import check_choice, check_count, is_dask
 from commonsvd.engine.labels import require_aligned
@@ -133,11 +133,14 @@ class ImageSearch(Index):
         return [0, -self.shift, self.shift] if self.shift else [0]
 
     def _score(self, queries: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-        down, across = (np.array([shifter(side, share) for share in self._shifts()]) for side in self.shape_)
+        down, across = (shifters(side, *self._shifts()) for side in self.shape_)
+        if len(self.factors_) == 2:  # shifting the basis instead makes the products small
+            down, across = self.factors_[0].T @ down, self.factors_[1].T @ across
         scores, blank = [], []
         for stack in prepared(queries, self.shape_, _QUERIES):
             moved = (down[:, None] @ stack)[:, None] @ across.mT[:, None]  # (down, across, query, height, width)
-            vectors = unit_rows(self._project(moved.reshape(-1, *self.shape_)) - self.offset_, _NOISE)
+            moved = moved.reshape(-1, down.shape[1] * across.shape[1])
+            vectors = unit_rows((moved if len(self.factors_) == 2 else self._project(moved)) - self.offset_, _NOISE)
             cosines = (vectors @ self.vectors_.T).reshape(-1, len(stack), len(self.vectors_))
             blank.append(np.count_nonzero(vectors[: len(stack)], axis=1) == 0)
             scores.append(np.maximum(cosines[0], cosines.max(axis=0) - _SHIFT_COST) * ~blank[-1][:, None])

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from commonsvd.applications.search.index import unit_rows
 from commonsvd.engine.checks import as_array, as_numbers, require_finite
-from commonsvd.engine.progress import progress
-from commonsvd.engine.threads import ordered_map
+from commonsvd.engine.progress import shown_map
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import is_tensor, to_numpy
 from commonsvd.kernels.products import squared_norms
@@ -84,10 +84,7 @@ def prepared(images: Any, shape: tuple[int, int], step: int | None = None) -> It
         stack = np.stack([_resize(_grey(images[k], f"images[{k}]"), shape) for k in run])
         return unit_rows(stack.reshape(len(run), -1)).reshape(stack.shape)
 
-    with progress("Reading images", len(images)) as advance:
-        for stack in ordered_map(prepare, range(0, len(images), step)):
-            advance(len(stack))
-            yield stack
+    return shown_map("Reading images", prepare, range(0, len(images), step))
 
 
 def suitable_shape(images: Any) -> tuple[int, int]:
@@ -100,8 +97,9 @@ def suitable_shape(images: Any) -> tuple[int, int]:
     return common_shape([shape[:2] for shape in shapes])
 
 
-def shifter(length: int, share: float) -> np.ndarray:
-    """The matrix that moves a line of pixels by a share of its length, repeating the edge."""
+@lru_cache(maxsize=8)
+def shifters(length: int, *shares: float) -> np.ndarray:
+    """For each share of its length, the matrix that moves a line of pixels that far, repeating the edge."""
     pixels = np.arange(length)
-    sources = np.clip(pixels + share * length, 0, length - 1)
-    return np.maximum(1 - np.abs(sources[:, None] - pixels), 0).astype(np.float32)
+    sources = np.clip(pixels + np.array(shares)[:, None] * length, 0, length - 1)
+    return np.maximum(1 - np.abs(sources[..., None] - pixels), 0).astype(np.float32)

@@ -17,9 +17,12 @@ from commonsvd.applications.search.vocabulary import Vocabulary
 from commonsvd.applications.search.weights import WEIGHTINGS, bm25, term_weights
 from commonsvd.engine.checks import check_choice, check_count
 from commonsvd.engine.labels import require_aligned
+from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
+from commonsvd.linalg.sparse import entry_rows
 
 _FEEDBACK = 10  # documents
+_QUERIES = 16  # share one read of their terms' postings
 _REACHED = 0.3  # of a query's length; with this much in the components, they are trusted in full
 _FOCUS = 4  # the power of their BM25 scores that weights them
 
@@ -172,21 +175,26 @@ class LSA(Index):
             return vectors @ self.vectors_.T, reach == 0
         # The components say little about a query that lies mostly outside them, so BM25 gets more of its score.
         shares = blend / (blend + (1 - blend) * np.minimum(reach / _REACHED, 1))
-        exact = np.zeros((len(queries), len(self.vectors_)), np.float32)
+        exact = self._matches(counts)
         for row in np.flatnonzero(np.diff(counts.indptr)):
-            terms = slice(*counts.indptr[row : row + 2])
-            self._match(counts.indices[terms], counts.data[terms], exact[row])
             vectors[row] += self._feedback(exact[row])
             exact[row] *= shares[row] / exact[row].max()
         exact += ((1 - shares[:, None]) * unit_rows(vectors)) @ self.vectors_.T
         return exact, np.diff(counts.indptr) == 0
 
-    def _match(self, terms: np.ndarray, repeats: np.ndarray, scores: np.ndarray) -> None:
-        """Add each document's BM25 score to `scores`."""
-        table = self._bm25
-        for term, times in zip(terms.tolist(), repeats.tolist(), strict=True):
-            run = slice(*table.indptr[term : term + 2])
-            np.add.at(scores, table.indices[run], table.data[run] * times)
+    def _matches(self, counts: csr_array) -> np.ndarray:
+        """Each query's BM25 score for each document."""
+        scores, table = np.empty((counts.shape[0], len(self.vectors_)), np.float32), self._bm25
+
+        def fill(start: int) -> None:
+            batch = counts[start : start + _QUERIES] if len(scores) > _QUERIES else counts
+            terms, places = np.unique(batch.indices, return_inverse=True)
+            repeats = np.zeros((len(terms), batch.shape[0]), np.float32)
+            repeats[places, entry_rows(batch)] = batch.data
+            scores[start : start + _QUERIES] = (table[terms].T @ repeats).T
+
+        parallel_map(fill, range(0, len(scores), _QUERIES))
+        return scores
 
     def _feedback(self, matches: np.ndarray) -> np.ndarray:
         """The weighted mean vector of the best exact matches."""

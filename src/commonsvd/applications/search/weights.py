@@ -4,13 +4,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from commonsvd.errors import InputError
+from commonsvd.linalg.sparse import with_values
 
 WEIGHTINGS = ("log-entropy", "tf-idf", "count", "binary")
 _SATURATION, _LENGTH_EFFECT = 1.2, 0.75  # BM25's customary k1 and b
-
-
-def _with_values(matrix: csr_array, values: np.ndarray) -> csr_array:
-    return csr_array((values.astype(np.float32, copy=False), matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def _by_row(matrix: csr_array, values: np.ndarray) -> np.ndarray:
@@ -18,7 +15,7 @@ def _by_row(matrix: csr_array, values: np.ndarray) -> np.ndarray:
 
 
 def row_lengths(matrix: csr_array) -> np.ndarray:
-    return np.sqrt(_with_values(matrix, matrix.data**2) @ np.ones(matrix.shape[1]))
+    return np.sqrt(with_values(matrix, matrix.data**2) @ np.ones(matrix.shape[1]))
 
 
 def term_weights(postings: csr_array, weighting: str, least: int) -> np.ndarray:
@@ -35,7 +32,7 @@ def _rarity(postings: csr_array, weighting: str) -> np.ndarray:
         return 1 + np.log((1 + len(ones)) / (1 + np.diff(postings.indptr)))
     if weighting == "log-entropy":
         totals = postings @ ones
-        entropy = np.log(totals) - _with_values(postings, postings.data * np.log(postings.data)) @ ones / totals
+        entropy = np.log(totals) - with_values(postings, postings.data * np.log(postings.data)) @ ones / totals
         return 1 - entropy / np.log(1 + len(ones))
     return np.ones(postings.shape[0])
 
@@ -43,7 +40,7 @@ def _rarity(postings: csr_array, weighting: str) -> np.ndarray:
 def weigh(counts: csr_array, weights: np.ndarray, weighting: str) -> csr_array:
     """Weighted documents (rows). Under tf-idf and log-entropy they have length one, so that long ones do not rule."""
     local = {"log-entropy": np.log1p, "binary": np.sign}.get(weighting, np.positive)(counts.data)
-    matrix = _with_values(counts, local * weights[counts.indices])
+    matrix = with_values(counts, (local * weights[counts.indices]).astype(np.float32, copy=False))
     if weighting in ("tf-idf", "log-entropy"):
         lengths = row_lengths(matrix)
         matrix.data /= _by_row(matrix, np.where(lengths > 0, lengths, 1))
@@ -56,4 +53,4 @@ def bm25(postings: csr_array) -> csr_array:
     rarity = np.log1p((postings.shape[1] - holders + 0.5) / (holders + 0.5))
     damping = (_SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * lengths / lengths.mean())).astype(np.float32)
     saturated = postings.data / (postings.data + damping[postings.indices])
-    return _with_values(postings, saturated * _by_row(postings, (_SATURATION + 1) * rarity))
+    return with_values(postings, saturated * _by_row(postings, (_SATURATION + 1) * rarity))
