@@ -5,25 +5,29 @@ import os
 import pkgutil
 import platform
 import re
-from dataclasses import astuple
 from importlib import import_module
 from pathlib import Path
 
 from benchmarks import groups
-from benchmarks.harness import Skip
+from benchmarks.harness import COLUMNS, Skip
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-HEADER = "| Case | Ours | Peer | Ratio | Target | Errors (ours / peer) | Note |\n" + "|---" * 7 + "|"
+
+
+def line(cells) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
 def run(group: str, only: str) -> list[str]:
-    print(f"\n## {group}\n\n{HEADER}", flush=True)
-    lines = []
-    for name, function in list(vars(import_module(f"benchmarks.groups.{group}")).items()):
+    members = dict(vars(import_module(f"benchmarks.groups.{group}")))
+    columns = members.get("COLUMNS", COLUMNS)
+    lines = [line(columns), "|---" * len(columns) + "|"]
+    print(f"\n## {group}\n", *lines, sep="\n", flush=True)
+    for name, function in members.items():
         if name.startswith("bench_") and only in name:
             try:
                 for row in function():
-                    lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in astuple(row)) + " |")
+                    lines.append(line(row))
                     print(lines[-1], flush=True)
             except (Skip, ModuleNotFoundError) as reason:
                 print(f"skipped {name}: {reason}", flush=True)
@@ -34,7 +38,7 @@ def write(group: str, lines: list[str]) -> None:
     """Replace the group's table, which stands between two comments in the page."""
     start, end = f"<!-- {group} -->", f"<!-- /{group} -->"
     page, count = re.subn(
-        f"{start}.*{end}", lambda _: "\n".join([start, HEADER, *lines, end]), PAGE.read_text("utf-8"), flags=re.DOTALL
+        f"{start}.*{end}", lambda _: "\n".join([start, *lines, end]), PAGE.read_text("utf-8"), flags=re.DOTALL
     )
     if count != 1:
         raise SystemExit(f"{PAGE} has no place for the table: add {start} and {end}")
@@ -52,7 +56,7 @@ def main() -> None:
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     for group in options.groups or names:
         lines = run(group, options.only)
-        if options.write and lines:
+        if options.write and lines[2:]:
             write(group, lines)
 
 

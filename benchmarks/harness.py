@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,12 @@ class Row:
     errors: str = ""
     note: str = ""
 
+    def __iter__(self):
+        return iter(astuple(self))
+
+
+COLUMNS = ("Case", "Ours", "Peer", "Ratio", "Target", "Errors (ours / peer)", "Note")
+
 
 class Skip(Exception):
     """A case that cannot run on this machine, and why."""
@@ -34,18 +40,22 @@ def data_folder() -> Path:
 def best_time(function: Callable[[], Any], seconds: float = 0.4) -> tuple[float, Any]:
     """The shortest of several calls, and the result. Only a call of over two seconds is timed just once."""
     time.sleep(0.15)  # BLAS threads spin for a while after the other side's last call
-    times: list[float] = []
-    while sum(times) < 2 * len(times[:1]) or not times:
+    taken: list[float] = []
+    while sum(taken) < 2:
         start = time.perf_counter()
         result = function()
-        times.append(time.perf_counter() - start)
-        if len(times) >= 3 and sum(times[1:]) > seconds:
+        taken.append(time.perf_counter() - start)
+        if len(taken) >= 3 and sum(taken[1:]) > seconds:
             break
-    return min(times), result
+    return min(taken), result
 
 
 def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.0f}×" if ratio >= 20 else f"{ratio:.1f}×"
 
 
 def compare(
@@ -67,7 +77,7 @@ def compare(
         case,
         duration(our_time),
         f"{name}: {duration(peer_time)}",
-        f"{ratio:.0f}×" if ratio >= 20 else f"{ratio:.1f}×",
+        times(ratio),
         "" if target is None else f"{target:g}×" + (", missed" if ratio < target else ""),
         "" if error is None else f"{error(our_result):.0e} / {error(peer_result):.0e}",
         "" if floor is None else f"{our_time / floor:.1f}× the floor",

@@ -23,7 +23,7 @@ def _rmse(predicted, true):
     return float(np.sqrt(np.mean((predicted - true) ** 2)))
 
 
-def _generated(users, items, count, rank=10, noise=0.5):
+def generated_ratings(users, items, count, rank=10, noise=0.5):
     """Ratings of a known rank, with a long tail of both users and items."""
     rng = np.random.default_rng(0)
     left, right = (rng.standard_normal((size, rank), np.float32) for size in (users, items))
@@ -71,8 +71,8 @@ def bench_ratings():
 
 
 def bench_shapes():
-    yield _against_myfm("Fit about 1,000 generated ratings", *_generated(80, 50, 1500, rank=2))
-    pairs, ratings = _generated(20_000, 50, 60_000, rank=3)
+    yield _against_myfm("Fit about 1,000 generated ratings", *generated_ratings(80, 50, 1500, rank=2))
+    pairs, ratings = generated_ratings(20_000, 50, 60_000, rank=3)
     yield _against_myfm("Fit 20,000 users × 50 items, text ids, float32", pairs.astype(str), ratings.astype(np.float32))
 
 
@@ -118,7 +118,7 @@ def _ten_million():
     """Runs in a process of its own, so that the peak memory is its own."""
     import resource
 
-    pairs, ratings = _generated(70_000, 11_000, 10_020_000)
+    pairs, ratings = generated_ratings(70_000, 11_000, 10_020_000)
     start = time.perf_counter()
     model = cs.MatrixCompletion().fit(pairs[:10_000_000], ratings[:10_000_000])
     fitted = time.perf_counter()

@@ -11,7 +11,7 @@ import commonsvd as cs
 from benchmarks.harness import Row, best_time, compare, data_folder, duration
 
 
-def _by_products(x: Any, y: Any, max_lag: int, degree: int = 10) -> np.ndarray:
+def by_products(x: Any, y: Any, max_lag: int, degree: int = 10) -> np.ndarray:
     """The plain way: one matrix product for each lag."""
     from scipy.stats import rankdata
 
@@ -24,11 +24,11 @@ def _by_products(x: Any, y: Any, max_lag: int, degree: int = 10) -> np.ndarray:
 
 
 def _case(name: str, x: Any, y: Any, max_lag: int, target: float | None = None) -> Row:
-    expected = _by_products(x, y, max_lag)
+    expected = by_products(x, y, max_lag)
     return compare(
         f"lag_coefficients, {name}",
         partial(cs.lag_coefficients, x, y, max_lag=max_lag),
-        {"a product for each lag": partial(_by_products, x, y, max_lag)},
+        {"a product for each lag": partial(by_products, x, y, max_lag)},
         lambda found: float(np.abs(found - expected).max()),
         target,
     )
