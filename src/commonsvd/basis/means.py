@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commonsvd.engine.source import Chunk, Source
+from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.kernels.arrays import Array, like, to_numpy
 
 
@@ -58,7 +58,8 @@ def plain_mean(source: Source) -> np.ndarray:
                 chunk.require_finite()
             return Mean(value.reshape(A.shape[1:]), float(np.log2(top) + np.log2(shares.sum())))
 
-    return source.reduce(of_chunk, Mean.__add__, check=False).value
+    chunk_bytes = CHUNK_BYTES * (1 if source.copies or source.dtype != np.float64 else 4)  # float32 sums stay short
+    return source.reduce(of_chunk, Mean.__add__, chunk_bytes=chunk_bytes, check=False).value
 
 
 def minus(A: Array, matrix: np.ndarray) -> Array:

@@ -11,8 +11,8 @@ from commonsvd.basis.diagnosis import Diagnosis
 from commonsvd.basis.means import minus
 from commonsvd.basis.passes import products_compiled
 from commonsvd.basis.whitening import Whitening
-from commonsvd.engine.checks import is_sparse, require_stored
-from commonsvd.engine.inputs import as_source, is_one_item
+from commonsvd.engine.checks import as_array, is_sparse, require_stored
+from commonsvd.engine.inputs import as_source, is_one_item, is_small_array
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, to_numpy
@@ -96,6 +96,11 @@ class Basis:
         return backward if inverse else forward
 
     def _apply(self, data: Any, *, inverse: bool) -> Array:
+        plain = self.whitening is None and self.mean is None
+        if plain and is_small_array(data, 3) and data.shape[-2:] == (self.rank if inverse else self.shape):
+            A = as_array(data, "C" if inverse else "A", (2, 3))
+            U, V = like(self.U, A), like(self.V, A)
+            return U @ A @ V.T if inverse else U.T @ A @ V
         one = is_one_item(data, 2)
         if one:
             data = data[None] if hasattr(data, "dtype") and not is_sparse(data) else [data]

@@ -8,6 +8,7 @@ import numpy as np
 
 from commonsvd.engine.arrays import ArraySource, MatrixList, one_of_each
 from commonsvd.engine.checks import as_numbers, check_shape, is_dask, require_dense, working_dtype
+from commonsvd.engine.settings import current
 from commonsvd.engine.source import Source
 from commonsvd.engine.streams import Chunks, StreamSource
 from commonsvd.errors import InputError
@@ -62,3 +63,9 @@ def is_one_item(data: Any, ndim: int) -> bool:
     if isinstance(data, list | tuple):
         return ndim > 0 and len(data) > 0 and is_one_item(data[0], ndim - 1)
     return len(data.shape) == ndim if hasattr(data, "shape") else ndim == 0
+
+
+def is_small_array(value: Any, most_axes: int = 2) -> bool:
+    """Whether this is a plain real array so small that walking it as a source would cost more than the work."""
+    plain = type(value) is np.ndarray and 2 <= value.ndim <= most_axes and value.dtype.kind in "iuf"
+    return plain and value.size <= 4096 and current().device == "cpu"

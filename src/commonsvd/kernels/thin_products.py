@@ -1,64 +1,96 @@
-"""A·B and Aᵀ·(A·B) for a dense A and a thin B, in one read of A. BLAS would spend most of its time repacking A."""
+"""A·B and Aᵀ·(A·B) for a dense A and a thin B, in one read of A. BLAS would spend most of its time repacking A.
+
+Three rows of A meet four columns of B at a time: their twelve sums fill the registers.
+"""
 
 import numpy as np
 
 from commonsvd.kernels.jit import kernel
-from commonsvd.kernels.lanes import Pointer
-from commonsvd.kernels.simd import fma, numbers, opaque, shift, splat, vectors
+from commonsvd.kernels.lanes import Pointer, allocate, lane_count, read_only
+from commonsvd.kernels.simd import fma, load, numbers, opaque, prefetch, shift, splat, store, total, width
 
-BAND = 5  # rows taken together: their ten sums fill the registers
+_BAND, _TILE = 12, 128  # rows, and vectors of each, that share one load of B into the first-level cache
 
 
 @kernel(forceinline=True)
-def _band(
-    rows: Pointer, last: int, length: int, block: Pointer, pitch: int, sums: Pointer, out: Pointer, ahead: int
-) -> None:
-    """For rows 0…last and two vectors at a time: of two columns of the block or, with `ahead`, of two of its rows.
+def _there(rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer) -> None:
+    (p, q, r), y, z, w = rows, shift(x, pitch), shift(x, 2 * pitch), shift(x, 3 * pitch)
+    p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = splat(x, 0)
+    for step in range(length // width(x)):
+        i = opaque(step * width(x))
+        a, b, c, v = load(shift(p, i)), load(shift(q, i)), load(shift(r, i)), load(shift(x, i))
+        p0, q0, r0, v = fma(a, v, p0), fma(b, v, q0), fma(c, v, r0), load(shift(y, i))
+        p1, q1, r1, v = fma(a, v, p1), fma(b, v, q1), fma(c, v, r1), load(shift(z, i))
+        p2, q2, r2, v = fma(a, v, p2), fma(b, v, q2), fma(c, v, r2), load(shift(w, i))
+        p3, q3, r3 = fma(a, v, p3), fma(b, v, q3), fma(c, v, r3)
+    for index, vector in enumerate((p0, p1, p2, p3, q0, q1, q2, q3, r0, r1, r2, r3)):
+        sums[index] += total(vector)
 
-    Missing rows repeat the last, with sums of zero.
-    """
-    zero = splat(rows, 0)
-    p, q, r = rows, shift(rows, min(1, last) * length), shift(rows, min(2, last) * length)
-    s, t = shift(rows, min(3, last) * length), shift(rows, last * length)
-    p0 = p1 = q0 = q1 = r0 = r1 = s0 = s1 = t0 = t1 = zero
-    for pair in range((length + ahead) >> ahead):
-        i = opaque(pair << ahead)
-        x, y, j = block[i * pitch], block[i * pitch + 1], min(i + 1, length - 1) if ahead else i
-        p0, p1 = fma(splat(p, p[i]), x, p0), fma(splat(p, p[j]), y, p1)
-        q0, q1 = fma(splat(p, q[i]), x, q0), fma(splat(p, q[j]), y, q1)
-        r0, r1 = fma(splat(p, r[i]), x, r0), fma(splat(p, r[j]), y, r1)
-        s0, s1 = fma(splat(p, s[i]), x, s0), fma(splat(p, s[j]), y, s1)
-        t0, t1 = fma(splat(p, t[i]), x, t0), fma(splat(p, t[j]), y, t1)
-    (q0, q1), (r0, r1) = (q0, q1) if last > 0 else (zero, zero), (r0, r1) if last > 1 else (zero, zero)
-    (s0, s1), (t0, t1) = (s0, s1) if last > 2 else (zero, zero), (t0, t1) if last > 3 else (zero, zero)
-    if ahead:
-        p0, q0, r0, s0, t0 = p1, q1, r1, s1, t1 = p0 + p1, q0 + q1, r0 + r1, s0 + s1, t0 + t1
-    sums[0], sums[pitch], sums[2 * pitch], sums[3 * pitch], sums[4 * pitch] = p0, q0, r0, s0, t0
-    sums = shift(sums, 1 - ahead)
-    sums[0], sums[pitch], sums[2 * pitch], sums[3 * pitch], sums[4 * pitch] = p1, q1, r1, s1, t1
-    for pair in range((length + ahead) >> ahead):
-        i = opaque(pair << ahead)
-        x, y, j = out[i * pitch], out[i * pitch + 1], min(i + 1, length - 1) if ahead else i
-        x, y = fma(splat(p, p[i]), p0, x), fma(splat(p, p[j]), p1, y)
-        x, y = fma(splat(p, q[i]), q0, x), fma(splat(p, q[j]), q1, y)
-        x, y = fma(splat(p, r[i]), r0, x), fma(splat(p, r[j]), r1, y)
-        x, y = fma(splat(p, s[i]), s0, x), fma(splat(p, s[j]), s1, y)
-        out[i * pitch], out[i * pitch + 1] = fma(splat(p, t[i]), t0, x), fma(splat(p, t[j]), t1, y)
+
+@kernel(forceinline=True)
+def _back(rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer, ahead: Pointer) -> None:
+    (p, q, r), y, z, w = rows, shift(x, pitch), shift(x, 2 * pitch), shift(x, 3 * pitch)
+    p0, p1, p2, p3 = splat(x, sums[0]), splat(x, sums[1]), splat(x, sums[2]), splat(x, sums[3])
+    q0, q1, q2, q3 = splat(x, sums[4]), splat(x, sums[5]), splat(x, sums[6]), splat(x, sums[7])
+    r0, r1, r2, r3 = splat(x, sums[8]), splat(x, sums[9]), splat(x, sums[10]), splat(x, sums[11])
+    for step in range(length // width(x)):
+        i = opaque(step * width(x))
+        prefetch(shift(ahead, 3 * i))
+        prefetch(shift(ahead, 3 * i + 2 * width(x)))
+        a, b, c = load(shift(p, i)), load(shift(q, i)), load(shift(r, i))
+        store(shift(x, i), fma(c, r0, fma(b, q0, fma(a, p0, load(shift(x, i))))))
+        store(shift(y, i), fma(c, r1, fma(b, q1, fma(a, p1, load(shift(y, i))))))
+        store(shift(z, i), fma(c, r2, fma(b, q2, fma(a, p2, load(shift(z, i))))))
+        store(shift(w, i), fma(c, r3, fma(b, q3, fma(a, p3, load(shift(w, i))))))
 
 
 @kernel
-def there_and_back(rows: np.ndarray, block: np.ndarray, image: np.ndarray, out: np.ndarray) -> None:
-    """image = rows·block and out += rowsᵀ·image, on arrays of vectors.
+def _band(rows: Pointer, count: int, length: int, block: np.ndarray, sums: Pointer, back: bool) -> None:
+    """For `count` rows: their products with the block's rows into `sums`, or with `back`, the reverse into `block`."""
+    pitch, ahead = block.shape[1], shift(rows, _BAND * length)  # the next band loads while this one is in the cache
+    for start in range(0, length, _TILE * width(block)):
+        size = min(_TILE * width(block), length - start)
+        for left in range(0, len(block), 4):
+            x = shift(numbers(block), left * pitch + start)
+            for top in range(0, count, 3):
+                p, last, own = (
+                    shift(rows, top * length + start),
+                    min(3, count - top) - 1,
+                    shift(sums, left * _BAND + 4 * top),
+                )
+                three = p, shift(p, min(1, last) * length), shift(p, last * length)
+                if back:
+                    _back(three, x, pitch, size, own, shift(ahead, start * _BAND + top * size))
+                else:
+                    _there(three, x, pitch, size, own)
 
-    `image` has `BAND` spare rows. `block` and `out` have one, which in `block` is zero.
-    """
-    (count, length), pitch = rows.shape, block.shape[1]
-    for top in range(0, count, BAND):
-        band, last = shift(numbers(rows), top * length), min(BAND, count - top) - 1
-        sums = shift(vectors(image), top * pitch)
-        if pitch == 1:
-            _band(band, last, length, vectors(block), 1, sums, vectors(out), 1)
-        for lane in range(0, pitch - 1, 2):
-            _band(
-                band, last, length, shift(vectors(block), lane), pitch, shift(sums, lane), shift(vectors(out), lane), 0
-            )
+
+@kernel
+def _there_and_back(A: np.ndarray, columns: np.ndarray, image: np.ndarray, out: np.ndarray, sums: np.ndarray) -> None:
+    count, length = A.shape
+    whole = length - length % width(A)
+    for top in range(0, count, _BAND):
+        rows, height = shift(numbers(A), top * length), min(_BAND, count - top)
+        sums.fill(0)
+        _band(rows, height, length, columns, numbers(sums), np.bool_(False))
+        for column in range(len(columns)):
+            own = sums[column >> 2, :, column & 3]
+            for row in range(height):
+                for i in range(whole, length):
+                    own[row] += A[top + row, i] * columns[column, i]
+                for i in range(whole, length):
+                    out[column, i] += A[top + row, i] * own[row]
+                image[top + row, column] = own[row]
+            for row in range(height, _BAND):  # missing rows repeat the last, and must add nothing
+                own[row] = 0
+        _band(rows, height, length, out, numbers(sums), np.bool_(True))
+
+
+def there_and_back(A: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A·block and Aᵀ times that, for a contiguous real A."""
+    (length, count), padded = block.shape, -(-block.shape[1] // 4) * 4
+    pitch = -(-length // lane_count(A.dtype)) | 1  # odd, so that the columns spread over the cache's sets
+    columns, out = allocate((2, padded, pitch), A.dtype, 0).reshape(2, padded, -1)
+    columns[:count, :length], image = block.T, np.empty((len(A), padded), A.dtype)
+    _there_and_back(read_only(A), columns, image, out, np.empty((padded // 4, _BAND, 4), A.dtype))
+    return image[:, :count], out[:count, :length].T

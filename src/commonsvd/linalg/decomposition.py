@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import as_array, as_numbers, check_choice, check_positive, is_sparse
-from commonsvd.engine.inputs import as_source
+from commonsvd.engine.inputs import as_source, is_small_array
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
@@ -22,7 +22,6 @@ from commonsvd.linalg.operators import (
     gathered,
     in_memory,
     is_operator,
-    is_small_array,
 )
 from commonsvd.linalg.result import SVD
 from commonsvd.linalg.sparse import as_csr, sparse_operator

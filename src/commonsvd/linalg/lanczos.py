@@ -70,7 +70,7 @@ def top_eigenpairs(
     pooled = pooled and not is_tensor(model)
     generator, used = np.random.default_rng(random_state), 0
     block = block if start is None else start.shape[1]
-    while size > 2 * count + 6 * block:
+    while size > 2 * count + max(6 * block, 64):
         with single_blas() if pooled else nullcontext():
             pairs = _Lanczos(apply, size, count, block, model, generator, pooled).run(
                 start, tol, max_iter - used, noise

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import as_array, working_dtype
-from commonsvd.engine.inputs import as_source
+from commonsvd.engine.inputs import as_source, is_small_array
 from commonsvd.engine.labels import require_aligned
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
@@ -19,7 +19,7 @@ from commonsvd.linalg.decomposition import as_dense, check_cutoff, matrix_shape,
 from commonsvd.linalg.dense import EPSILON, adjoint, beyond, double, epsilon, safe_svd
 from commonsvd.linalg.lsmr import iterated_solution
 from commonsvd.linalg.normal_equations import Factors, column_scales, factorise, solve
-from commonsvd.linalg.operators import Operator, is_small_array
+from commonsvd.linalg.operators import Operator
 from commonsvd.linalg.result import SVD
 from commonsvd.linalg.truncated import Stopping
 

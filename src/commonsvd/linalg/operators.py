@@ -11,7 +11,7 @@ import numpy as np
 from commonsvd.engine.arrays import ArraySource
 from commonsvd.engine.checks import check_shape, is_masked_array, require_finite, working_dtype
 from commonsvd.engine.memory import require_memory
-from commonsvd.engine.settings import current, worth_compiling
+from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Source
 from commonsvd.engine.threads import single_blas
 from commonsvd.errors import InputError
@@ -48,12 +48,6 @@ def in_memory(source: Source) -> Array | None:
     return np.asarray(data, source.dtype)
 
 
-def is_small_array(value: Any) -> bool:
-    """Whether this is a plain real matrix so small that walking it as a source would cost more than the work."""
-    plain = type(value) is np.ndarray and value.ndim == 2 and value.dtype.kind in "iuf"
-    return plain and value.size <= 4096 and current().device == "cpu"
-
-
 def gathered(source: Source) -> Array:
     """All of a source's values, checked, and on the device if they are there already."""
     if (values := in_memory(source)) is None:
@@ -87,8 +81,8 @@ class Operator(ABC):
         return self.adjoint_times(self.times(block))
 
     def block_for(self, count: int) -> int:
-        """Few triplets need hardly more steps with half the block, which halves the work if the matrix is at hand."""
-        return self.block // 2 if count <= _FEW and self.at_hand else self.block
+        """Few triplets need hardly more steps with a small block, which saves work if the matrix is at hand."""
+        return 4 if count <= _FEW and self.at_hand else self.block
 
     def gram(self) -> Array:
         return self.adjoint_times(self.dense())

@@ -24,38 +24,13 @@ def over_runs(function: Callable[[slice], T], length: int, values: int) -> list[
     return parallel_map(function, [slice(*ends) for ends in pairwise(length * k // count for k in range(count + 1))])
 
 
-def in_lanes(block: np.ndarray) -> np.ndarray:
-    """A copy of a real block and a row of zeros, in which each row is one aligned vector, or an even number of them."""
-    from commonsvd.kernels.lanes import allocate, lane_count
-
-    count = block.shape[1]
-    pitch = -(-count // lane_count(block.dtype))
-    lanes = allocate((len(block) + 1, pitch + pitch % 2 if pitch > 1 else 1), block.dtype)
-    flat = lanes.reshape(len(lanes), -1)
-    flat[:-1, :count], flat[:, count:], flat[-1] = block, 0, 0
-    return lanes
-
-
-def out_of_lanes(lanes: np.ndarray, count: int) -> np.ndarray:
-    return lanes.reshape(len(lanes), -1)[:, :count]
-
-
 def there_and_back(rows: np.ndarray, block: np.ndarray, compiled: bool) -> tuple[np.ndarray, np.ndarray]:
     """rows·block, and rowsᴴ times that."""
     if not (compiled and rows.flags.c_contiguous and rows.flags.aligned and rows.dtype.kind == "f"):
         return _by_panels(rows, block)
     from commonsvd.kernels import thin_products
-    from commonsvd.kernels.lanes import allocate, read_only
 
-    lanes, count = in_lanes(block), block.shape[1]
-
-    def part(run: slice) -> tuple[np.ndarray, np.ndarray]:
-        image = allocate((run.stop - run.start + thin_products.BAND, lanes.shape[1]), rows.dtype)
-        back = allocate(lanes.shape[:2], rows.dtype, 0.0)
-        thin_products.there_and_back(read_only(rows[run]), lanes, image, back)
-        return out_of_lanes(image[: -thin_products.BAND], count), out_of_lanes(back[:-1], count)
-
-    return _joined(over_runs(part, len(rows), rows.size))
+    return _joined(over_runs(lambda run: thin_products.there_and_back(rows[run], block), len(rows), rows.size))
 
 
 def _by_panels(rows: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

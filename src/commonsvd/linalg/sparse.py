@@ -16,7 +16,7 @@ from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import like
 from commonsvd.linalg.dense import double, largest, length, scaled, unit_scale
 from commonsvd.linalg.operators import Operator
-from commonsvd.linalg.panels import in_lanes, out_of_lanes, over_runs
+from commonsvd.linalg.panels import over_runs
 
 _COMPILED_ENTRIES = 50_000
 
@@ -158,10 +158,14 @@ def sparse_operator(rows: Any, mean: np.ndarray | None = None, weights: np.ndarr
 
 def _compiled_product(rows: Any, block: np.ndarray, back: bool) -> np.ndarray:
     """A·block, or with `back` Aᵀ·A·block."""
-    from commonsvd.kernels.lanes import allocate, read_only
+    from commonsvd.kernels.lanes import allocate, lane_count, read_only
     from commonsvd.kernels.sparse_products import row_products
 
-    lanes, dtype = in_lanes(block), block.dtype
+    count, dtype = block.shape[1], block.dtype
+    pitch = -(-count // lane_count(dtype))
+    lanes = allocate((len(block), pitch + pitch % 2 if pitch > 1 else 1), dtype)
+    flat = lanes.reshape(len(block), -1)
+    flat[:, :count], flat[:, count:] = block, 0
     starts, *arrays = (read_only(np.ascontiguousarray(part)) for part in (rows.indptr, rows.indices, rows.data))
     whole = None if back else allocate((rows.shape[0], lanes.shape[1]), dtype)
 
@@ -172,5 +176,5 @@ def _compiled_product(rows: Any, block: np.ndarray, back: bool) -> np.ndarray:
         return out
 
     parts = over_runs(part, rows.nnz + 1, 4 * rows.nnz)
-    out = functools.reduce(operator.iadd, parts)[:-1] if whole is None else whole
-    return out_of_lanes(out, block.shape[1])
+    out = functools.reduce(operator.iadd, parts) if whole is None else whole
+    return out.reshape(len(out), -1)[:, :count]
