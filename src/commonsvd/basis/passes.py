@@ -1,7 +1,7 @@
 """The passes over a set that the common SVD makes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -66,12 +66,14 @@ def plan(source: Source, recipe: Recipe, preparation: Preparation, *, break_ties
     return Pass(recipe, preparation, products_compiled(source), probe), int(chunk_bytes)
 
 
-def accumulate(source: Source, recipe: Recipe, preparation: Preparation, *, break_ties: bool = False) -> Scatter:
-    """L and R of the prepared set, in one pass."""
+def accumulate(
+    source: Source, recipe: Recipe, preparation: Preparation, *, break_ties: bool = False, compiled: bool = False
+) -> Scatter:
+    """L and R of the prepared set, in one pass. `compiled` says that the caller loads Numba anyway."""
     n, m = source.item_shape
     sums_bytes = 8 * (n * n + m * m)
     remedy = "pass a rank as a count or a pair, on data that can be read more than once"
     require_memory(10 * sums_bytes, f"The full bases of {n}×{m} matrices", remedy)
     work, chunk_bytes = plan(source, recipe, preparation, break_ties=break_ties)
-    chunk_bytes = max(chunk_bytes, sums_bytes // 2)
+    work, chunk_bytes = replace(work, compiled=work.compiled or compiled), max(chunk_bytes, sums_bytes // 2)
     return source.reduce(work, Scatter.__add__, chunk_bytes=chunk_bytes, check=not preparation.is_nothing)

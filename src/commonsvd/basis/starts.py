@@ -108,7 +108,7 @@ def _read_once(source: Source, preparation: Preparation, shape: Any, needed: boo
 def _in_working_units(problem: Problem) -> Problem:
     """One pass, which also checks the values, to find the units in which their root mean square is one."""
     source = problem.source
-    scatter = accumulate(source, Recipe(), problem.preparation)
+    scatter = accumulate(source, Recipe(), problem.preparation, compiled=problem.compiled and source.size > 20_000)
     if scatter.exponent == -math.inf:
         raise InputError("the matrices of positive weight are all zero in this basis, so nothing can be refined")
     top = 1.0 if source.weights is None else float(source.weights.max())

@@ -34,7 +34,7 @@ def power_sums(A: Array, log_weights: Array | None, p: Power, compiled: bool) ->
         return _through_polar(A, log_weights)
     if p != 1:
         factors, roots, exponent = weighted_factors(A, log_weights, p, compiled)
-        return PowerSums(*factors.sums(roots), (roots * roots).sum(0), exponent)
+        return PowerSums(*factors.sums(roots), namespace(roots).einsum("ij,ij->j", roots, roots), exponent)
     sums, norms = _products(A, log_weights, compiled)
     if in_range(A, norms) and (log_weights is None or float(sums.traces.max()) > safe_range(A)[0]):
         return sums
