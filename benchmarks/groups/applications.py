@@ -1,11 +1,9 @@
 """Every call of the applications, and model files. Tiny inputs hold a few dozen items."""
 
-import tempfile
 from bisect import bisect_left
 from copy import copy
 from functools import cache, partial
 from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -116,12 +114,17 @@ def bench_texts():
     def similarity(corpus, ours, theirs, vectors):
         return sides(partial(ours.similarity, corpus[:200]), lambda: theirs.transform(corpus[:200]) @ vectors.T)
 
+    def words(index):
+        return Sides(partial(index.cluster_words, index.cluster(8)))
+
     def add(corpus, ours, theirs, vectors):
         return sides(lambda: copy(ours).add(corpus[:200]), lambda: np.vstack([vectors, theirs.transform(corpus[:200])]))
 
     yield from survey("`LSA.fit`, 2,500 texts", texts, fit, ())
     for build in (transform, search, similarity, add):
         yield from survey(f"`LSA.{build.__name__}`", fitted, lambda given, build=build: build(*given), ())
+    yield from survey("`LSA.topics`", fitted, lambda given: Sides(given[1].topics), ())
+    yield from survey("`LSA.cluster_words`", fitted, lambda given: words(given[1]), ())
     yield from survey("`LSA.cluster`", fitted, lambda given: cluster_sides(given[1]), ())
 
 
@@ -199,6 +202,9 @@ def bench_ratings():
 
         return Sides(partial(model.predict, pairs), {"pandas + NumPy": peer})
 
+    def tabulated(table):
+        return Sides(partial(fitted(len(table)).predict_table, table[:, :2]))
+
     def recommend(table):
         return Sides(partial(fitted(len(table)).recommend, table[0, 0]))
 
@@ -210,6 +216,7 @@ def bench_ratings():
 
     yield from survey("`MatrixCompletion.fit`, 60,000 ratings", ratings, fit, ("float32", "Frame"))
     yield from survey("`MatrixCompletion.predict`", ratings, predict, ("float32", "Frame"))
+    yield from survey("`MatrixCompletion.predict_table`", ratings, tabulated, ())
     yield from survey("`MatrixCompletion.recommend`", ratings, recommend, ())
     yield from survey("`MatrixCompletion.fold_in`", ratings, fold_in, ())
 
@@ -248,21 +255,19 @@ def bench_codec():
     yield from survey("`BlockCodec.decode`", photograph, partial(build, True), ())
 
 
-def bench_model_files():
-    import joblib
+def bench_figures():
+    """Each is drawn and rendered. Matplotlib takes nearly all the time, so there is no peer."""
 
-    def model(size):
-        return cs.PCA().fit(np.random.default_rng(0).normal(size=(150, 9000 * size) if size else (9, 4)))
+    def rendered(draw, *arguments):
+        return Sides(lambda: draw(*arguments).savefig(BytesIO(), format="png"))
 
-    with tempfile.TemporaryDirectory() as folder:
-        ours, theirs = Path(folder, "model.npz"), Path(folder, "model.joblib")
+    def of_table(draw, M):
+        return rendered(draw, cs.PCA().fit_transform(M) if draw is cs.plot.scores else cs.PCA().fit(M))
 
-        def save(fitted):
-            return Sides(partial(cs.save, fitted, ours), {"joblib": partial(joblib.dump, fitted, theirs)}, False)
-
-        def load(fitted):
-            cs.save(fitted, ours), joblib.dump(fitted, theirs)
-            return Sides(partial(cs.load, ours), {"joblib": partial(joblib.load, theirs)}, False)
-
-        yield from survey("`save`, 11 MB", model, save, ())
-        yield from survey("`load`, 11 MB", model, load, ())
+    yield from survey("`plot.overview`", pictures, lambda A: rendered(cs.plot.overview, cs.csvd(A), A), ())
+    yield from survey(
+        "`plot.eigenimages`", pictures, lambda A: rendered(cs.plot.eigenimages, cs.ImageSearch().fit(A)), ()
+    )
+    yield from survey("`plot.lags`", signal, lambda x: rendered(cs.plot.lags, cs.LagAnalysis().fit(x)), ())
+    for draw in (cs.plot.scree, cs.plot.scores, cs.plot.loadings):
+        yield from survey(f"`plot.{draw.__name__}`", whole_table, partial(of_table, draw), ())

@@ -68,12 +68,12 @@ def by_svd(xp, A, p):
     return [np.linalg.eigh(np.asarray(rows.T @ rows)) for rows in sides]
 
 
-def products_row(A, target=None, note=""):
+def products_row(A, target=None):
     count, n, m = np.shape(A)
     least = floor(A, count * n * m * (n + m + 2)) if target else None
     peers = {"tensordot + eigh": partial(by_tensordot, A)}
     return compare(
-        f"p = 1: {label(A)}{note}", lambda: cs.csvd(A), peers, error_against(exact_left(A, 1)), target, least
+        f"p = 1: {label(A)}", lambda: cs.csvd(A), peers, error_against(exact_left(A, 1)), target, least
     )
 
 
@@ -94,13 +94,12 @@ def bench_products():
 
 
 def bench_product_variants():
-    for shape in ((190_000, 6, 11), (30_000, 24, 20), (10, 10, 10), (3000, 8, 8), (1_966_080, 8, 8)):
+    for shape in ((190_000, 6, 11), (30_000, 24, 20), (3000, 8, 8), (1_966_080, 8, 8)):
         yield products_row(noise(*shape))
     A = noise(196_608, 8, 8)
-    yield products_row(A.astype(np.float32))
-    yield products_row((A * 30 + 128).clip(0, 255).astype(np.uint8))
-    yield products_row(np.asfortranarray(A), note=", Fortran order")
-    yield products_row(list(A), note=", a list")
+    peers = {"tensordot + eigh": lambda: by_tensordot(A - A.mean(axis=0))}
+    error = error_against(exact_left(A - A.mean(axis=0), 1))
+    yield compare(f"center=True: {label(A)}", lambda: cs.csvd(A, center=True), peers, error)
 
 
 def bench_tensorly():
@@ -129,9 +128,8 @@ def bench_other_powers():
 
 
 def bench_power_variants():
-    for shape in ((32_768, 6, 11), (4096, 24, 20), (10, 10, 10)):
+    for shape in ((32_768, 6, 11), (4096, 24, 20)):
         yield powers_row(noise(*shape), 0.5)
-    yield powers_row(noise(32_768, 8, 8, np.float32), 0.5)
     yield powers_row(noise(512, 64, 64, np.float32), 0.5)
 
 
@@ -155,30 +153,6 @@ def transform_row(A, target=None):
 def bench_transform():
     yield transform_row(noise(196_608, 8, 8), 3)
     yield transform_row(noise(16_384, 32, 32), 2)
-    yield transform_row(noise(190_000, 6, 11))
-    yield transform_row(noise(196_608, 8, 8, np.float32))
-    yield transform_row(noise(10, 10, 10))
-
-
-def bench_other_calls():
-    from sklearn.decomposition import PCA
-
-    A = noise(196_608, 8, 8)
-    flat = A.reshape(len(A), -1)
-    exact = np.linalg.eigvalsh(np.cov(flat.T))[::-1]
-    peers = {"scikit-learn PCA": lambda: (None, PCA().fit(flat).explained_variance_)}
-    yield compare(f"eigenmatrices: {label(A)}", lambda: cs.eigenmatrices(A), peers, lambda r: abs(r[1] - exact).max())
-    peers = {"tensordot + eigh": lambda: by_tensordot(A - A.mean(axis=0))}
-    error = error_against(exact_left(A - A.mean(axis=0), 1))
-    yield compare(f"center=True: {label(A)}", lambda: cs.csvd(A, center=True), peers, error)
-
-    def by_hand():
-        (_, U), (_, V) = by_tensordot(A)
-        return (U[:, :-5:-1].T @ A @ V[:, :-5:-1]).reshape(len(A), -1)
-
-    yield compare(
-        f"CommonSVD(4).fit_transform: {label(A)}", lambda: cs.CommonSVD(4).fit_transform(A), {"NumPy": by_hand}
-    )
 
 
 def bench_start():

@@ -38,7 +38,6 @@ def bench_coefficients() -> Iterator[Row]:
     x, y = np.random.default_rng(0).normal(size=(2, 1_200_000))
     yield _case("2,000 lags of 120,000 samples", x[:120_000], None, 2000, target=60)
     yield _case("500 lags of two series of 120,000", x[:120_000], y[:120_000], 500)
-    yield _case("20 lags of a list of 200", x[:200].tolist(), None, 20)
     yield _case("3 lags of 1,200,000 in float32", x.astype(np.float32), None, 3)
     yield _case("50 lags of 1,200,000 in int16", (1000 * x).astype(np.int16), None, 50)
     yield _case("4,999 lags of 5,000", x[:5000], None, 4999)

@@ -67,7 +67,6 @@ def bench_whole() -> Iterator[Row]:
     for shape, target in [
         ((100_000, 8, 8), 8),
         ((5000, 20, 12), None),
-        ((5, 4), None),
         ((300, 300), None),
         ((100_000, 30), None),
     ]:
@@ -78,9 +77,6 @@ def bench_whole() -> Iterator[Row]:
 
         peers = {"NumPy": partial(np.linalg.svd, A, full_matrices=False)}
         yield compare(f"svd, {'×'.join(f'{side:,}' for side in shape)}", partial(cs.svd, A), peers, error, target)
-    A = _noise(20_000, 40)
-    yield compare("pinv, 20,000×40", partial(cs.pinv, A), {"NumPy": partial(np.linalg.pinv, A)})
-    yield compare("matrix_rank, 20,000×40", partial(cs.matrix_rank, A), {"NumPy": partial(np.linalg.matrix_rank, A)})
 
 
 def _pca(case: str, X: Any, count: int | None, target: float | None = None) -> Row:
@@ -108,7 +104,6 @@ def bench_pca_shapes() -> Iterator[Row]:
     yield _pca("1,000,000×100", _noise(1_000_000, 100), 10, 1.5)
     yield _pca("200,000×50 float32 + 1,000", _noise(200_000, 50, dtype=np.float32) + 1000, 5)
     yield _pca("2,000×1,500", _noise(2000, 1500) / np.sqrt(np.arange(1, 1501)), 10)
-    yield _pca("150×4 as a list", _noise(150, 4).tolist(), 2)
 
 
 def bench_kernel_pca() -> Iterator[Row]:
@@ -139,7 +134,7 @@ def bench_million_rows() -> Iterator[Row]:
 
 
 def bench_lstsq() -> Iterator[Row]:
-    for rows, columns, sides in [(100, 5, 1), (200_000, 20, 1), (3000, 500, 10)]:
+    for rows, columns, sides in [(200_000, 20, 1), (3000, 500, 10)]:
         A, b = _noise(rows, columns), _noise(rows, sides)
         peers = {"NumPy": partial(np.linalg.lstsq, A, b)}
         yield compare(f"lstsq, {rows:,}×{columns}, {sides} right-hand", partial(cs.lstsq, A, b), peers)

@@ -109,6 +109,7 @@ def bench_truncated():
 def bench_lstsq():
     import torch
     from scipy.linalg import lstsq
+    from scipy.sparse.linalg import lsmr
 
     def build(A):
         b = np.sin(np.arange(len(A))).astype(floats(A).dtype)
@@ -119,6 +120,15 @@ def bench_lstsq():
         }
         return Sides(lambda: cs.lstsq(A, b).x, peers)
 
+    def of_sparse(A):
+        b = np.sin(np.arange(A.shape[0]))
+
+        def slope(x):
+            return np.linalg.norm(A.T @ (b - A @ x)) / np.linalg.norm(A.T @ b)
+
+        return Sides(lambda: cs.lstsq(A, b).x, {"LSMR": lambda: lsmr(A, b, atol=1e-14, btol=1e-14)[0]}, slope)
+
+    yield from survey("`lstsq`, sparse 9,000×4,000", sparse, of_sparse, ())
     yield from survey("`lstsq`", matrix, build)
     yield from survey("`lstsq`, 90,000×11", narrow, build)
 
@@ -144,6 +154,12 @@ def method(name, ours, theirs, exact=None):
 def bench_pca():
     from sklearn.decomposition import PCA, IncrementalPCA
 
+    def of_sparse(X):
+        exact = (peer := lambda: theirs().fit(X).explained_variance_)()
+        return Sides(
+            lambda: ours().fit(X).explained_variance_, {"scikit-learn": peer}, lambda v: abs(v / exact - 1).max()
+        )
+
     def batches(X):
         parts = [X[k * len(X) // 3 : (k + 1) * len(X) // 3] for k in range(3)]
 
@@ -153,8 +169,17 @@ def bench_pca():
         return Sides(lambda: run(cs.PCA(RANK)), {"scikit-learn": lambda: run(IncrementalPCA())})
 
     ours, theirs = partial(cs.PCA, RANK), partial(PCA, RANK)
-    for name in ("fit", "fit_transform", "transform", "inverse_transform", "score_samples", "get_precision"):
+    for name in (
+        "fit",
+        "fit_transform",
+        "transform",
+        "inverse_transform",
+        "score_samples",
+        "get_covariance",
+        "get_precision",
+    ):
         yield from survey(f"`PCA.{name}`", matrix, method(name, ours, theirs))
+    yield from survey("`PCA.fit`, sparse 9,000×4,000", sparse, of_sparse, ())
     arpack = partial(PCA, RANK, svd_solver="arpack")
     yield from survey("`PCA.fit`, 900×1,100", square, method("fit", ours, theirs, arpack))
     yield from survey(

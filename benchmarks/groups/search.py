@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import commonsvd as cs
-from benchmarks.harness import Row, best_time, compare, data_folder, duration
+from benchmarks.harness import Row, compare, data_folder
 
 _COLLECTIONS = {"med": ("MED.ALL", "MED.QRY", "MED.REL"), "cranfield": ("cran.all.1400", "cran.qry", "cranqrel")}
 
@@ -142,9 +142,7 @@ def bench_faces() -> Iterator[Row]:
 
 def bench_images() -> Iterator[Row]:
     rng = np.random.default_rng(0)
-    for shape, rank in (((10, 8, 8), 9), ((300, 16, 120), 100), ((20_000, 28, 28), 100)):
+    for shape, rank in (((300, 16, 120), 100), ((20_000, 28, 28), 100)):
         images = rng.integers(0, 256, shape, np.uint8)
         peers = {"scikit-learn": partial(_eigenfaces, images, rank)}
         yield compare("Indexing {:,} images of {}×{}".format(*shape), partial(cs.ImageSearch().fit, images), peers)
-    seconds, _ = best_time(partial(cs.ImageSearch().fit(images).cluster, 10))
-    yield Row("Ten clusters of those 20,000", duration(seconds))

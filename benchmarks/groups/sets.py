@@ -99,6 +99,11 @@ def bench_estimator():
 
         return Sides(lambda: cs.CommonSVD(3).fit_transform(A), {"NumPy": peer})
 
+    def inverse(A):
+        C = (model := cs.CommonSVD(3)).fit_transform(A)
+        U, V = np.asarray(model.U_), np.asarray(model.V_)
+        return Sides(partial(model.inverse_transform, C), {"NumPy": lambda: U @ floats(C).reshape(-1, 3, 3) @ V.T})
+
     def batches(A):
         parts = [A[k * len(A) // 6 : (k + 1) * len(A) // 6] for k in range(6)]
 
@@ -113,6 +118,7 @@ def bench_estimator():
         return Sides(ours, {"NumPy": peer})
 
     yield from row("`CommonSVD.fit_transform`", whole)
+    yield from row("`CommonSVD.inverse_transform`", inverse)
     yield from row("`CommonSVD.partial_fit`, 6 batches", batches)
 
 
@@ -203,9 +209,13 @@ def bench_mixture():
         labels = peer()
         return Sides(partial(model.predict, A), {"NumPy": peer}, lambda found: np.mean(np.asarray(found) != labels))
 
+    def there_and_back(A):
+        model = cs.BasisMixture(3).fit(A)
+        return Sides(lambda: model.inverse_transform(model.transform(A)))
+
     yield from row("`BasisMixture.fit`", lambda A: Sides(lambda: cs.BasisMixture(3).fit(A)))
     yield from row("`BasisMixture.predict`", predict)
-    yield from row("`BasisMixture.transform`", lambda A: Sides(partial(cs.BasisMixture(3).fit(A).transform, A)))
+    yield from row("`BasisMixture.transform` and its inverse", there_and_back)
 
 
 def bench_stacked_svd():
