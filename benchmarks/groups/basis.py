@@ -72,9 +72,7 @@ def products_row(A, target=None):
     count, n, m = np.shape(A)
     least = floor(A, count * n * m * (n + m + 2)) if target else None
     peers = {"tensordot + eigh": partial(by_tensordot, A)}
-    return compare(
-        f"p = 1: {label(A)}", lambda: cs.csvd(A), peers, error_against(exact_left(A, 1)), target, least
-    )
+    return compare(f"p = 1: {label(A)}", lambda: cs.csvd(A), peers, error_against(exact_left(A, 1)), target, least)
 
 
 def powers_row(A, p, target=None, note=""):

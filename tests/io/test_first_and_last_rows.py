@@ -61,7 +61,6 @@ def test_remarks_that_a_spreadsheet_has_padded(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "shape"),
     [
-        ("0,1,2,3\n4,4,6,8\n0,1,7,8\n2,2,7,3\n", (3, 4)),
         ("gene,0,6,24\ny,3.5,4.1,2.2\nz,5.1,7.1,3.3\n", (2, 3)),
         ("0\n0.25\n3.0\n1.5\n", (3, 1)),
         ("user,101,205,317\nann,1,2,4\nbob,3,,5\ncy,4,5,\n", (3, 3)),
@@ -74,7 +73,14 @@ def test_default_names_and_those_of_a_pivot_table(tmp_path, text, shape):
 
 
 @pytest.mark.parametrize(
-    "text", ["0\n0.31\n0.59\n", "0,1\n0.5,0.88\n1.5,0.07\n", "user,1,2,3\nann,1,2,4\nbob,3,5,5\n", "1,05\n12,25\n"]
+    "text",
+    [
+        "0,1,2,3\n4,4,6,8\n0,1,7,8\n2,2,7,3\n",
+        "0\n0.31\n0.59\n",
+        "0,1\n0.5,0.88\n1.5,0.07\n",
+        "user,1,2,3\nann,1,2,4\nbob,3,5,5\n",
+        "1,05\n12,25\n",
+    ],
 )
 def test_an_even_doubt_is_a_question(tmp_path, text):
     with pytest.raises(InputError, match=r"--header or --no-header|--decimal , or --separator ,"):

@@ -30,7 +30,9 @@ def test_cells_survive_a_standard_reader(tmp_path):
 
 
 def test_numbers_with_a_unit_are_not_taken_for_labels(tmp_path):
-    (path := tmp_path / "t.csv").write_text("group,length,x\n1a,5.1 cm,1\n2a,4 cm,2\n3b,4.5 cm,4\n")
+    (path := tmp_path / "t.csv").write_text(
+        "dose,length,x\n" + "".join(f"{k % 3}.5 mg,5.{k} cm,{k}\n" for k in range(1, 12))
+    )
     with pytest.raises(cs.InputError, match=r"line 2, column 'length': '5\.1 cm' is not a number"):
         cs.read(path)
 
@@ -41,8 +43,11 @@ def test_tables_of_numbers_load_neither_pandas_nor_scikit_learn(rng, tmp_path, c
     frame.to_csv(tmp_path / "t.csv", index=False)
     script = f"""
 import sys
-from commonsvd.cli.app import app
-app("{command} t.csv -o out.csv".split(), standalone_mode=False)
+from contextlib import suppress
+from commonsvd.cli.app import main
+sys.argv[1:] = "{command} t.csv -o out.csv".split()
+with suppress(SystemExit):
+    main()
 assert not {{"pandas", "sklearn"}} & sys.modules.keys()
 import commonsvd
 assert commonsvd.read_table("t.csv").shape == (40, 4)

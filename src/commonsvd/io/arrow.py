@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from commonsvd.engine.settings import current
+# Only the command sets this. Arrow remembers a failed import, which a caller's own use of it must not notice.
+owns_process = False
 
 
 class _NoPandas:
@@ -16,7 +17,7 @@ class _NoPandas:
 @contextmanager
 def without_pandas() -> Iterator[None]:
     """Arrow imports pandas only to ask whether a value is one of its types, which takes a third of a short command."""
-    finders = sys.meta_path if current().single_call else []
+    finders = sys.meta_path if owns_process else []
     finders.insert(0, finder := _NoPandas())
     try:
         yield

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 GAPS = frozenset(["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", "–", "—", "."])
 TRUTHS = ("true", "false")
 _FEW = 500
+_MOST_LEVELS = 8
 _SPACES = " \u00a0\u202f\u2009'’"
 
 
@@ -124,7 +125,8 @@ def meant_as_numbers(column: Any, values: np.ndarray, words: np.ndarray) -> bool
 
 
 def _holds_measures(words: Any) -> bool:
-    """Whether these are the like of "5.1 cm", with one unit and some fractions. "1a" and "5 mg" may well be labels."""
+    """Whether these are the like of "5.1 cm", with one unit and some fractions. A few doses or sizes are labels."""
     found = [_MEASURE.fullmatch(word) for word in words[:_FEW].to_pylist()]
     measures = [match for match in found if match]
-    return len(measures) == len(found) and len({m[2] for m in measures}) == 1 and any(m[1] for m in measures)
+    alike = len(measures) == len(found) and len({match[2] for match in measures}) == 1
+    return alike and any(match[1] for match in measures) and len({match[0] for match in measures}) > _MOST_LEVELS

@@ -68,6 +68,8 @@ def _counts_columns(first: list[str], below: list[list[str]], numeric: list[int]
 
 def _default_names(first: list[str], below: list[list[str]], numeric: list[int]) -> Verdict:
     """For 0, 1, 2, ..., which pandas writes where there are no names."""
+    if _counts_on([cells[0] for cells in (first, *below[:2])]):
+        return "perhaps"  # as a column of times does, from zero
     fractions = [index for index in numeric if not any(cells[index].lstrip("-").isdecimal() for cells in below)]
     if any(re.search("[.,]0$", cells[index]) for cells in below for index in fractions):
         return "names"  # what wrote 3.0 would have written 0.0
@@ -75,27 +77,40 @@ def _default_names(first: list[str], below: list[list[str]], numeric: list[int])
         return "ask" if fractions == numeric else "perhaps"
     # Counting on, permutations and a square table of distances begin so too.
     alike = all(_direction(cells, numeric) > 0 or sorted(cells) == sorted(first) for cells in below)
-    distances = len(below) + 1 == len(numeric) and [cells[numeric[0]] for cells in below] == first[1:]
-    if (alike or distances) and not fractions:
+    if (alike or _is_mirrored(first, below, numeric)) and not fractions:
         return "perhaps"
-    return "names" if fractions or len(first) > 3 else "ask"  # 0, 1, 2 is also a triangle, or a rating
+    return "names" if fractions or len(first) >= 8 else "ask"  # 0, 1, 2 is also a triangle, or a rating
+
+
+def _counts_on(cells: list[str]) -> bool:
+    with suppress(ValueError):
+        steps = np.diff([float(cell.replace(",", ".")) for cell in cells])
+        return bool(steps[0] > 0 and np.allclose(steps, steps[0]))
+    return False
+
+
+def _is_mirrored(first: list[str], below: list[list[str]], numeric: list[int]) -> bool:
+    """Whether the first column of numbers repeats the first row, as in a table of distances."""
+    return [cells[numeric[0]] for cells in below] == [first[index] for index in numeric[1:]]
 
 
 def _scale(first: list[str], below: list[list[str]], numeric: list[int]) -> Verdict:
     """For a row that may run in order, as wavelengths, hours or item numbers do."""
+    if _is_mirrored(first, below, numeric):
+        return None
     way = _direction(first, numeric)
     alone = bool(way) and not any(_direction(cells, numeric) == way for cells in below)
     # The first row of a square table of distances or covariances is in order too.
     if alone and len(numeric) >= 8 and len(below) + 1 != len(numeric) and any(map(is_word, first)):
         return "names"
     whole = all(first[index].isdecimal() for index in numeric)
-    titled = titles_rows(first)
+    titled = titles_rows(first) and all(cells[0] != first[0] for cells in below)
     if is_word(first[0]) and (titled or (way and len(numeric) > 2)):
         strong = titled + (whole and _unlike_the_values(first, below, numeric))
         unlike_labels = not re.search(r"\d", first[0]) and all(re.search(r"\d", cells[0]) for cells in below)
         signs = strong + unlike_labels + (alone and len(numeric) >= 5)
         if signs > 1 or (way and strong):
-            return "names" if way and signs > 1 else "ask"
+            return "names" if way and strong and signs > 1 else "ask"
     return "perhaps" if titled or (alone and ((whole and way > 0 and len(numeric) > 2) or len(numeric) >= 6)) else None
 
 

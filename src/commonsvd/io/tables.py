@@ -76,7 +76,7 @@ class Table:
             remedy = "pass --header if this row holds names, " if row == 0 and self.grid.names is None else ""
             raise InputError(
                 f"{self.place(row, index)}: {column[row].as_py()[:40]!r} is not a number: {remedy}correct it, "
-                "name it as a gap with --missing, or leave the column out with --columns"
+                "name it as a gap with --missing, or leave the column out with --columns or --labels"
             )
         if mark == "?":
             row = int(flags(pc.match_substring_regex(column, "[.,]")).argmax())
@@ -86,10 +86,14 @@ class Table:
             )
         return values
 
-    def for_matrix(self, index: int, required: bool) -> Any:
+    def for_matrix(self, index: int, required: bool, gaps: bool) -> Any:
         """`numbers`, without copying a column that the parser has already finished. True and False are 1 and 0."""
         column = self.grid.columns[index]
-        if is_text(column) and (truths := as_truths(column)) is not None:
+        if (
+            is_text(column)
+            and (truths := as_truths(column)) is not None
+            and (required or gaps or not truths.null_count)
+        ):
             return to_numbers(truths, ".")[0]
         return column if column.type == pa.float64() and not self.missing else self.numbers(index, required=required)
 
@@ -229,7 +233,7 @@ def as_matrix(table: Table, columns: Any, labels: Any, gaps: bool) -> Loaded:
     indexed = grid.names and (grid.names[0] in ("", "Unnamed: 0") or titles_rows(grid.names))
     unnamed = [0] if columns is None and indexed and chosen[1:] else []
     tried = [index for index in chosen if index not in empty + unnamed + given]
-    found = table.each(partial(table.for_matrix, required=columns is not None), tried)
+    found = table.each(partial(table.for_matrix, required=columns is not None, gaps=gaps), tried)
     numeric = {index: values for index, values in zip(tried, found, strict=True) if values is not None}
     if not numeric:
         raise InputError(

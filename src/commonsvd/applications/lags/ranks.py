@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.applications.lags.times import FILL_THE_GAP, require_even_times
 from commonsvd.engine.checks import as_numbers, check_shape, require_finite, working_dtype
 from commonsvd.engine.labels import require_aligned
 from commonsvd.engine.memory import require_memory
@@ -13,29 +14,6 @@ from commonsvd.errors import InputError
 
 _RUN = 1 << 16
 _LEAST_VARIANCE = 1e-8  # of a polynomial over the sample, against that over the interval; below it rounding shows
-
-FILL_THE_GAP = "fill it in, for example by interpolation, or analyse a stretch without gaps"
-
-
-def first_uneven(times: np.ndarray) -> int | None:
-    """The first time that is out of step. Months, some jitter, and stamps coarser than the samples are in step."""
-    steps = np.diff(times.astype(np.float64))
-    if not steps.any():
-        return None
-    ratios = steps / np.quantile(steps[steps != 0], 0.5, method="lower")
-    uneven = np.flatnonzero((steps != 0) & ((ratios < 0.6) | (ratios > 1.6)))
-    return int(uneven[0]) + 1 if len(uneven) else None
-
-
-def _require_even_times(data: Any, name: str) -> None:
-    index: Any = getattr(data, "index", None)
-    if getattr(index, "asi8", None) is None or (index.freq is not None and index.dtype.kind in "mM"):
-        return
-    if (row := first_uneven(index.asi8 - index.asi8[0])) is not None:
-        raise InputError(
-            f"{name} is not evenly spaced in time ({index[row]} follows {index[row - 1]}): pass "
-            f"{name}.resample(step).mean().interpolate(), or {name}.to_numpy() to take the samples as even"
-        )
 
 
 def as_series(data: Any, name: str) -> np.ndarray:
@@ -47,7 +25,7 @@ def as_series(data: Any, name: str) -> np.ndarray:
     working_dtype(series.dtype, name)
     if series.dtype.kind == "f":
         require_finite(series, name, remedy=FILL_THE_GAP)
-    _require_even_times(data, name)
+    require_even_times(data, name)
     if series.min() == series.max():
         raise InputError(f"{name} is constant (every sample is {series[0]}): pass a series that varies")
     return series
