@@ -50,7 +50,7 @@ def dates(step, style):
     [
         dates("MS", "%Y%m"), dates("D", "%Y%m%d"), dates("30min", "%Y%m%d%H%M"), dates("MS", "%Y.%m"),
         dates("MS", "%m/%d/%y"), dates("D", "%y-%m-%d"), dates("B", "%Y-%m-%d"), dates("5min", "%I:%M:%S"),
-        (np.arange(600) / 512).round(3),
+        (np.arange(600) / 512).round(3), np.arange(600) + np.random.default_rng(0).uniform(-0.3, 0.3, 600),
     ],
 )  # fmt: skip
 def test_even_times_however_they_are_written(cli, times):
@@ -59,6 +59,12 @@ def test_even_times_however_they_are_written(cli, times):
     assert cli.json("lags", "t.csv", "--columns", "x")["lines"][0]["frequency"] == pytest.approx(0.1, rel=0.01)
     table[np.arange(600) % 100 < 90].to_csv("t.csv", index=False)
     assert "not evenly spaced" in cli.error("lags", "t.csv", "--columns", "x")
+
+
+def test_every_tenth_sample_missing_is_not_rounding():
+    series = pd.Series(np.sin(np.arange(600)), pd.date_range("2020-01-01", periods=600, freq="s"))
+    with pytest.raises(cs.InputError, match="not evenly spaced"):
+        cs.LagAnalysis().fit(series[np.arange(600) % 10 != 5])
 
 
 def test_working_days_and_a_change_of_the_clocks():

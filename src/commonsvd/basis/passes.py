@@ -21,8 +21,9 @@ def fixed_direction(source: Source) -> np.ndarray:
     return np.random.default_rng(2204).standard_normal(math.prod(source.item_shape))
 
 
-def products_compiled(source: Source) -> bool:
-    return worth_compiling(2e-9 * source.size)
+def products_compiled(source: Source, shape: tuple[int, ...] = ()) -> bool:
+    """`shape` is that of the matrices, if the source holds fewer coefficients."""
+    return worth_compiling(2e-9 * source.size * math.prod(shape or source.item_shape) / math.prod(source.item_shape))
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ class Basis:
             # Each alone may leave float32's range where their product does not.
             ratio = np.sqrt(np.abs(right).max() / np.abs(left).max())
             left, right = left * ratio, right / ratio
-        mean, compiled = self.mean, products_compiled(source)
+        mean, compiled = self.mean, products_compiled(source, self.shape)
 
         def forward(chunk: Chunk) -> Array:
             A = chunk.values if mean is None else minus(chunk.values, mean)

@@ -41,10 +41,10 @@ def lags(
     highest = float("inf") if max_frequency is None else check_positive(max_frequency, "--max-frequency")
     markers = dict(map(_parse_marker, mark or []))
     check_model_path(output)
-    signals = [read_signal(signal, **reading)]
+    signals = [read_signal(signal, rate, **reading)]
     if second or second_key or second_column:
         choice = {"key": second_key or reading.get("key"), "columns": second_column or reading.get("columns")}
-        signals.append(read_signal(second or signal, **{**reading, **choice}))
+        signals.append(read_signal(second or signal, rate, **{**reading, **choice}))
     rates = {one.rate for one in signals if one.rate}
     if len(rates) > 1:
         raise InputError(f"{signal} and {second} have different sample rates: resample one of them")

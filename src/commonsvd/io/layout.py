@@ -93,7 +93,7 @@ def describe_rows(rows: list[Row]) -> str:
 def _shape(rows: list[Row]) -> tuple[int, list[int]]:
     """The number of columns, and which of them hold numbers. The rows that are richest in numbers decide."""
     votes: dict[int, float] = dict.fromkeys((len(row.cells) for row in rows), 0.0)
-    for row in rows:
+    for row in rows if len(votes) > 1 else ():
         some = row.cells[:50]
         votes[len(row.cells)] += 0.01 + (sum(map(is_number, some)) / len(some)) ** 2
     width = max(reversed(votes), key=votes.__getitem__)

@@ -32,7 +32,7 @@ class Signal:
     notes: list[str]
 
 
-def read_signal(path: Path, columns: Any = None, **options: Any) -> Signal:
+def read_signal(path: Path, stated_rate: float | None = None, columns: Any = None, **options: Any) -> Signal:
     """A series of float64 samples. `key` chooses a variable, and `columns` a column or a channel."""
     rate = table = None
     if ending(path) in SOUND_ENDINGS:
@@ -51,34 +51,35 @@ def read_signal(path: Path, columns: Any = None, **options: Any) -> Signal:
         raise InputError(f"{path} holds {values.shape[1]} series: choose one with --columns{turn}: {choices}")
     series = as_array((values.toarray() if is_sparse(values) else values).ravel(), str(path), 1, finite=False)
     if table and len(values) > 1:
-        _require_unbroken(table, series, loaded.column_names or [])
+        _require_unbroken(table, series, loaded.column_names or [], stated_rate)
     require_finite(series, str(path), remedy=FILL_THE_GAP)
     name = (loaded.column_names or [options.get("key") or path.name])[0]
     return Signal(series.astype(np.float64, copy=False), rate, name, loaded.notes)
 
 
-def _require_unbroken(table: Any, series: np.ndarray, own: list[str]) -> None:
+def _require_unbroken(table: Any, series: np.ndarray, own: list[str], rate: float | None) -> None:
     """Refuse empty cells and, unless the table's times show that nothing is missing, empty rows between samples."""
     lines, empty = table.grid.lines, np.array(table.grid.empty_lines, int)
     gaps = lines[np.isnan(series)]
-    if not _has_even_times(table, own) and np.ptp(np.diff(lines)):  # double spacing is no gap
+    if not _has_even_times(table, own, rate) and np.ptp(np.diff(lines)):  # double spacing is no gap
         gaps = np.append(gaps, empty[(empty > lines[0]) & (empty < lines[-1])])
     if len(gaps):
         raise InputError(f"{table.path}, {table.grid.unit} {gaps.min()}: a sample is missing: {FILL_THE_GAP}")
 
 
-def _has_even_times(table: Any, own: list[str]) -> bool:
+def _has_even_times(table: Any, own: list[str], rate: float | None) -> bool:
     """Whether some column gives each row its own time. Uneven times are an error."""
     for index, name in enumerate(table.names):
         readings = [] if name in own else [times for times in _times(table, index) if np.isfinite(times).all()]
         if not readings:
             continue
         rows, times = list(map(first_uneven, readings)), readings[0]
-        if None not in rows:
+        rounded = rate and np.ptp(times * rate - np.arange(len(times))) < 0.95  # too few decimals to look even
+        if None not in rows and not rounded:
             row, cells = max(filter(None, rows)), table.text(index)
             raise InputError(
                 f"{table.place(row, index)}: the times are not evenly spaced ({cells[row]} follows {cells[row - 1]}): "
-                "resample the series, or save it without this column to take the samples as even"
+                "resample the series, give --rate if they are only rounded, or save it without this column"
             )
         if np.diff(times).all():
             return True

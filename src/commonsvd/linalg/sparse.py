@@ -104,18 +104,22 @@ class SparseOperator(Operator):
         return self.rows.tocsr()
 
     @cached_property
+    def _transposed(self) -> Any:
+        return self.rows.T
+
+    @cached_property
     def _column_sums(self) -> np.ndarray:
         return like(double(self.outer[0]) @ self.rows, self.model) if self.outer else self.model
 
     def times(self, block: np.ndarray) -> np.ndarray:
-        compiled = self.pooled and block.dtype == self.rows.dtype
+        compiled = self.pooled and block.dtype == self.rows.dtype and block.shape[1] > 1
         product = _compiled_product(self._by_rows, block, False) if compiled else self.rows @ block
         if self.outer:
             product -= self.outer[0][:, None] * (self.outer[1] @ block)
         return product
 
     def adjoint_times(self, block: np.ndarray) -> np.ndarray:
-        product = (self.rows.T @ block.conj()).conj()
+        product = (self._transposed @ block.conj()).conj()
         if self.outer:
             product -= self.outer[1][:, None] * (self.outer[0] @ block)
         return product

@@ -21,8 +21,9 @@ def first_uneven(times: np.ndarray) -> int | None:
         return None
     counts = np.arange(len(times))
     step = abs(np.polyfit(counts, times, 1)[0])
-    rounded = len(uneven) > 2 and np.ptp(times - step * counts) < 0.95 * step
-    return None if rounded else int(uneven[0]) + 1
+    # Rounding and jitter make short steps too, and leave the times near a line. Missing samples make only long ones.
+    scattered = 2 * (ratios[uneven] < 1).sum() >= len(uneven) > 2 and np.std(times - step * counts) < 0.3 * step
+    return None if scattered else int(uneven[0]) + 1
 
 
 def counts_of_dates(dates: np.ndarray) -> list[np.ndarray]:

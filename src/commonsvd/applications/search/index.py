@@ -40,7 +40,8 @@ def unit_rows(rows: np.ndarray, least: Any = 0.0) -> np.ndarray:
 def contenders(scores: np.ndarray, k: int, above: float) -> np.ndarray:
     """Positions of the k highest scores over `above`, and of any that tie with them, in the order of `scores`."""
     # The kth highest of the blocks' maxima bounds the kth highest score, and is far cheaper to find.
-    maxima = scores if len(scores) < 4 * k * _BLOCK else np.maximum.reduceat(scores, np.arange(0, len(scores), _BLOCK))
+    block = min(_BLOCK, len(scores) // (4 * k))
+    maxima = scores if block < 32 else np.maximum.reduceat(scores, np.arange(0, len(scores), block))
     bound = np.partition(maxima, -k)[-k] if k < len(maxima) else -np.inf
     found = np.flatnonzero(scores >= bound if bound > above else scores > above)
     return found if len(found) <= k else found[scores[found] >= np.partition(scores[found], -k)[-k]]
