@@ -71,7 +71,7 @@ CASES = [
         "scikit-learn": KEPT.format("faces", "p, Z") + KMEANS.format("Z")}),
     ("ratings fit ratings.csv -o ratings.npz", "100,000 ratings", {
         "myFM": TABLE.format("ratings") + "import myfm, sklearn.preprocessing as p; e = p.OneHotEncoder()\n"
-        f"m = myfm.MyFMRegressor(15).fit(e.fit_transform(X[{RATED}]), X.rating, n_iter=100)"
+        f"m = myfm.MyFMRegressor(15).fit(e.fit_transform(X[{RATED}]), X.rating.values + 0, n_iter=100)"
         + KEEP.format("ratings", "e, m")}),
     ("ratings predict ratings.npz ratings.csv -o predicted.csv", "100,000 ratings", {
         "myFM": KEPT.format("ratings", "e, m") + TABLE.format("ratings")

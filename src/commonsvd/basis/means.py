@@ -43,7 +43,10 @@ def centred(A: Array, logs: np.ndarray | None) -> tuple[Mean, Array]:
 
 
 def weighted_mean(source: Source) -> np.ndarray:
-    return source.reduce(lambda chunk: centred(chunk.values, log_weights(chunk))[0], Mean.__add__).value
+    from commonsvd.linalg.moments import source_mean
+
+    relative = None if source.weights is None else source.weights / source.weights.max()
+    return source_mean(source.weighted(relative)).mean.reshape(source.item_shape)
 
 
 def plain_mean(source: Source) -> np.ndarray:

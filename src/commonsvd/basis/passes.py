@@ -70,7 +70,7 @@ def plan(source: Source, recipe: Recipe, preparation: Preparation, *, break_ties
 def accumulate(
     source: Source, recipe: Recipe, preparation: Preparation, *, break_ties: bool = False, compiled: bool = False
 ) -> Scatter:
-    """L and R of the prepared set, in one pass. `compiled` says that the caller loads Numba anyway."""
+    """L and R of the prepared set, in one pass. `compiled` asks for the kernels even on a small set."""
     n, m = source.item_shape
     sums_bytes = 8 * (n * n + m * m)
     remedy = "pass a rank as a count or a pair, on data that can be read more than once"

@@ -18,6 +18,7 @@ from commonsvd.engine.arrays import ArraySource
 from commonsvd.engine.checks import as_array, is_dask
 from commonsvd.engine.inputs import is_one_item
 from commonsvd.engine.memory import require_memory
+from commonsvd.engine.settings import current
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import is_tensor
@@ -108,7 +109,8 @@ def _read_once(source: Source, preparation: Preparation, shape: Any, needed: boo
 def _in_working_units(problem: Problem) -> Problem:
     """One pass, which also checks the values, to find the units in which their root mean square is one."""
     source = problem.source
-    scatter = accumulate(source, Recipe(), problem.preparation, compiled=problem.compiled and source.size > 20_000)
+    compiled = source.size > 20_000 and not current().single_call  # in a long process, the solvers load Numba anyway
+    scatter = accumulate(source, Recipe(), problem.preparation, compiled=compiled)
     if scatter.exponent == -math.inf:
         raise InputError("the matrices of positive weight are all zero in this basis, so nothing can be refined")
     top = 1.0 if source.weights is None else float(source.weights.max())

@@ -1,6 +1,7 @@
 """Writing arrays and tables. Each file appears whole or not at all."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from io import FileIO
@@ -225,6 +226,8 @@ def _stream_npy(file: Path, first: np.ndarray, rest: Iterator[np.ndarray]) -> tu
         for array in chain([first], rest):
             stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
             length += len(array)
+            if hasattr(os, "posix_fadvise"):  # this starts the write to disk, which the last step must wait for
+                os.posix_fadvise(stream.fileno(), stream.tell() - array.nbytes, array.nbytes, os.POSIX_FADV_DONTNEED)
         header["shape"] = (length, *first.shape[1:])
         stream.seek(0)
         np.lib.format.write_array_header_1_0(stream, header)

@@ -14,6 +14,7 @@ from commonsvd.applications.completion.observations import Ids, check_ratings, i
 from commonsvd.applications.completion.ranking import Ranking, fit_ranking
 from commonsvd.applications.completion.scaling import Scaling, find_scaling
 from commonsvd.applications.estimator import Estimator, check_is_fitted
+from commonsvd.applications.search.index import best_first
 from commonsvd.engine.checks import check_choice, check_count, check_seed
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.threads import single_blas
@@ -198,9 +199,7 @@ class MatrixCompletion(Estimator):
         if row < 0:
             warnings.warn(f"user {user!r} is unseen: these are the most rated items", AccuracyWarning, stacklevel=2)
         scores = self._popularity if row < 0 else self._scores(row)
-        least = np.partition(scores, -k)[-k] if k < len(scores) else -np.inf
-        best = np.flatnonzero((scores >= least) & (scores > -np.inf))
-        best = best[np.argsort(-scores[best], kind="stable")[:k]]
+        best = np.array(best_first(scores, k, -np.inf), np.intp)
         items, rows = self.items_[best].tolist(), np.full(len(best), row)
         return (items, self._mean(rows, best), self._std(rows, best)) if return_ratings else items
 
