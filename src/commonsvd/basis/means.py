@@ -45,8 +45,8 @@ def centred(A: Array, logs: np.ndarray | None) -> tuple[Mean, Array]:
 def weighted_mean(source: Source) -> np.ndarray:
     from commonsvd.linalg.moments import source_mean
 
-    relative = None if source.weights is None else source.weights / source.weights.max()
-    return source_mean(source.weighted(relative)).mean.reshape(source.item_shape)
+    relative = source if source.weights is None else source.weighted(source.weights / source.weights.max())
+    return source_mean(relative).mean.reshape(source.item_shape)
 
 
 def plain_mean(source: Source) -> np.ndarray:
