@@ -10,6 +10,7 @@ from commonsvd.engine.checks import check_weights, is_sparse
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
+from commonsvd.engine.threads import quiet_blas
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import (
     compressed,
@@ -123,7 +124,8 @@ def _of_scatter(source: Source, wanted: Wanted) -> Principal | None:
     if not (np.isfinite(squares).all() and limits.tiny / limits.eps**4 < squares.max() < 1e290):
         return None
     whole = width <= _REMAINDER_SIDE or not isinstance(wanted, int)
-    pairs = matrix_eigenpairs(sums.scatter, width if whole else int(wanted or 0))
+    with quiet_blas(width):
+        pairs = matrix_eigenpairs(sums.scatter, width if whole else int(wanted or 0))
     values, norm = np.sqrt(np.maximum(pairs.values, 0)), math.sqrt(squares.sum())
     varying = np.count_nonzero(squares)
     if (squares == 0).any() and to_numpy(sums.scatter)[squares == 0].any():
