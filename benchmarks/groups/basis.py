@@ -10,7 +10,8 @@ import numpy as np
 
 import commonsvd as cs
 from benchmarks.harness import Row, best_time, compare, data_folder, duration
-from commonsvd.engine.threads import parallel_map, single_blas
+from commonsvd.engine.blas import single_blas
+from commonsvd.engine.threads import parallel_map
 
 
 def noise(count, n, m, dtype=np.float64):

@@ -20,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import commonsvd as cs
+from commonsvd.engine.blas import single_blas
 from commonsvd.engine.threads import parallel_map
 
 
@@ -31,6 +32,40 @@ def test_calls_from_several_threads_leave_blas_as_it_was(rng):
         for found, basis in zip(pool.map(lambda A: cs.csvd(A, p=0.5), sets), expected, strict=True):
             assert_same_basis(found, basis, 0)
     assert threadpool_info() == before
+
+
+def blas_limits(*_):
+    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+
+def test_blas_is_held_for_a_second_thread_and_its_workers():
+    def held():
+        with single_blas():
+            return blas_limits().union(*parallel_map(blas_limits, range(8)))
+
+    with ThreadPoolExecutor(1) as other:
+        assert held() == other.submit(held).result() == {1}
+
+
+def test_blas_is_restored_if_the_first_thread_in_is_not_the_last_one_out():
+    before, first, second = blas_limits(), single_blas(), single_blas()
+    with ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        assert other.submit(blas_limits).result() == {1}
+        other.submit(second.__exit__, None, None, None).result()
+        assert blas_limits() == other.submit(blas_limits).result() == before
+
+
+def test_another_thread_can_set_a_limit_after_a_call(rng):
+    def limited():
+        with threadpool_limits(1):
+            return blas_limits()
+
+    cs.csvd(rng.normal(size=(50, 4, 4)))
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(limited).result() == {1}
 
 
 def test_threads_follow_threadpoolctl_and_the_setting():

@@ -16,10 +16,11 @@ from commonsvd.basis.solvers.polar import polar_steps
 from commonsvd.basis.solvers.quasi_newton import quasi_newton
 from commonsvd.basis.spectrum import with_stable_signs
 from commonsvd.engine.arrays import ArraySource
+from commonsvd.engine.blas import single_blas
 from commonsvd.engine.checks import check_count, check_positive, check_seed
 from commonsvd.engine.settings import settings, worth_compiling
 from commonsvd.engine.source import Source
-from commonsvd.engine.threads import parallel_map, single_blas
+from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import ConvergenceWarning, InputError
 from commonsvd.kernels.products import product_sums, squared_norms, two_sided
 

@@ -14,9 +14,9 @@ from commonsvd.basis.recipe import ArrayFunction, Rank, Recipe
 from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter
 from commonsvd.basis.solution import Solver
+from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Source
-from commonsvd.engine.threads import quiet_blas
 from commonsvd.errors import InputError
 
 

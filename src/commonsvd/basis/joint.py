@@ -11,10 +11,10 @@ from commonsvd.basis.recipe import Recipe
 from commonsvd.basis.refined import RefinedBasis
 from commonsvd.basis.refinement import Search
 from commonsvd.basis.starts import first_basis
+from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.checks import check_flag
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import CHUNK_BYTES, Chunk
-from commonsvd.engine.threads import quiet_blas
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import namespace, to_numpy
 

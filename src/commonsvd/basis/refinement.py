@@ -26,10 +26,10 @@ from commonsvd.basis.solvers.quasi_newton import quasi_newton
 from commonsvd.basis.solvers.smoothing import sharpening_stages
 from commonsvd.basis.spectrum import with_stable_signs
 from commonsvd.basis.starts import first_basis, pose
+from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.checks import check_choice, check_count, check_positive, check_seed
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Source
-from commonsvd.engine.threads import quiet_blas
 from commonsvd.errors import ConvergenceWarning, InputError
 from commonsvd.kernels.scaling import in_data_units
 

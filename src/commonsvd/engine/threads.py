@@ -1,97 +1,43 @@
 """One shared pool of threads, with BLAS held to one thread while the pool works."""
 
 import os
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from commonsvd.engine.blas import blas_threads, cap_this_thread, single_blas
 from commonsvd.engine.settings import current
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-
-class _BlasCap:
-    """BLAS limits are global, so the first caller in sets them and the last one out restores them."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.restore: list[tuple[Any, int]] = []
-
-
-_cap = _BlasCap()
 _local = threading.local()
 
 
-@cache
-def _find_blas(*_loaded: bool) -> list[Any]:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-def _blas_limits() -> list[tuple[Any, int]]:
-    # SciPy brings a BLAS of its own, so look again once it has been imported.
-    return [(library, library.num_threads) for library in _find_blas("scipy.linalg" in sys.modules)]
+def _start_worker() -> None:
+    _local.serial = True
+    cap_this_thread()
 
 
 @cache
 def _pool(size: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(size, "commonsvd", initializer=lambda: setattr(_local, "serial", True))
-
-
-def _after_fork() -> None:
-    global _cap
-    for library, count in _cap.restore:
-        library.set_num_threads(count)
-    _cap = _BlasCap()
-    _pool.cache_clear()  # the parent's threads do not exist here
+    return ThreadPoolExecutor(size, "commonsvd", initializer=_start_worker)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # the parent's threads do not exist there
 
 
 def thread_count() -> int:
     """How many threads the caller may use: one inside a worker, else the setting, else BLAS's limit."""
     if getattr(_local, "serial", False):
         return 1
-    if (chosen := current().threads) is not None:
-        return chosen
-    with _cap.lock:
-        return min((count for _, count in _cap.restore or _blas_limits()), default=0) or os.cpu_count() or 1
-
-
-@contextmanager
-def single_blas() -> Iterator[None]:
-    """Hold BLAS to one thread. Its idle threads spin, and would take the cores from the pool."""
-    cap = _cap
-    with cap.lock:
-        if cap.holders == 0:
-            cap.restore = _blas_limits()
-            for library, _ in cap.restore:
-                library.set_num_threads(1)
-        cap.holders += 1
-    try:
-        yield
-    finally:
-        with cap.lock:
-            cap.holders -= 1
-            while cap.holders == 0 and cap.restore:
-                library, count = cap.restore.pop()
-                library.set_num_threads(count)
-
-
-def quiet_blas(side: int) -> AbstractContextManager[None]:
-    """For work on matrices of this side. Small ones wake BLAS's threads for no gain."""
-    return single_blas() if side < 200 else nullcontext()
+    return current().threads or blas_threads() or os.cpu_count() or 1
 
 
 @contextmanager

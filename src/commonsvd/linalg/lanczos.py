@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.blas import single_blas
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.progress import progress
 from commonsvd.engine.settings import worth_compiling
-from commonsvd.engine.threads import single_blas
 from commonsvd.errors import ConvergenceWarning
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import adjoint, descending_eigh, epsilon, largest, safe_svd, scaled, unit_scale

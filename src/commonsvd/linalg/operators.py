@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.arrays import ArraySource
+from commonsvd.engine.blas import single_blas
 from commonsvd.engine.checks import check_shape, is_masked_array, require_finite, working_dtype
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Source
-from commonsvd.engine.threads import single_blas
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import adjoint, compressed, double, largest, length, scaled, unit_scale

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.checks import check_weights, is_sparse
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
-from commonsvd.engine.threads import quiet_blas
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import (
     compressed,

@@ -9,8 +9,9 @@ from commonsvd.applications.codec.container import COARSEST_STEP, FINEST_STEP, S
 from commonsvd.applications.codec.layout import Layout, Symbols, join
 from commonsvd.applications.codec.model import CodecModel
 from commonsvd.applications.codec.pictures import Picture, from_planes, plane_limits, psnr, to_planes
+from commonsvd.engine.blas import single_blas
 from commonsvd.engine.progress import shown_map
-from commonsvd.engine.threads import parallel_map, single_blas
+from commonsvd.engine.threads import parallel_map
 
 _PSNR_TOLERANCE = 0.05
 _MOST_TRIALS = 10

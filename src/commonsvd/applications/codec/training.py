@@ -12,9 +12,10 @@ from commonsvd.applications.codec.model import FILTER_KINDS, CodecModel, shapes
 from commonsvd.applications.codec.pictures import Picture
 from commonsvd.applications.codec.samples import Batch, Sampler, code_crops
 from commonsvd.basis.clustering import fit_mixture
+from commonsvd.engine.blas import single_blas
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.progress import progress
-from commonsvd.engine.threads import parallel_map, single_blas
+from commonsvd.engine.threads import parallel_map
 from commonsvd.kernels.block_pixels import BORDER, REACH, TAPS, filter_inputs
 
 _MOST_BLOCKS, _FEWEST_BLOCKS = 72_000, 1_000  # in a round

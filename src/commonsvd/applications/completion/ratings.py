@@ -15,9 +15,9 @@ from commonsvd.applications.completion.ranking import Ranking, fit_ranking
 from commonsvd.applications.completion.scaling import Scaling, find_scaling
 from commonsvd.applications.estimator import Estimator, check_is_fitted
 from commonsvd.applications.search.index import best_first
+from commonsvd.engine.blas import single_blas
 from commonsvd.engine.checks import check_choice, check_count, check_seed
 from commonsvd.engine.memory import require_memory
-from commonsvd.engine.threads import single_blas
 from commonsvd.errors import AccuracyWarning, InputError
 from commonsvd.linalg.sparse import entry_rows, with_values
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.blas import single_blas
 from commonsvd.engine.checks import check_choice, check_count, check_seed
 from commonsvd.engine.memory import require_memory
-from commonsvd.engine.threads import single_blas
 from commonsvd.errors import InputError
 
 _WARD_ITEMS = 4000
