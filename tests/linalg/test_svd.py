@@ -209,3 +209,15 @@ def test_a_small_lazy_matrix_is_read_once(rng, da, monkeypatch):
     lazy = da.from_array(A, chunks=(300, 60)).map_blocks(lambda block: reads.append(1) or block, meta=A[:0, :0])
     assert_allclose(cs.svd(lazy, 3).S, np.linalg.svdvals(A)[:3])
     assert len(reads) == 3
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, sparse.csc_array])
+def test_long_columns_of_equal_entries_in_single_precision(rng, form):
+    A = (rng.random((2_000_000, 8), np.float32) < 0.3) * (0.1 + 0.2 / np.arange(1, 9, dtype=np.float32))
+    exact, rows = A.astype(float), form(A)
+    U, S, Vh = cs.svd(rows, 3)
+    assert U.dtype == S.dtype == Vh.dtype == np.float32
+    axes = cs.PCA(3).fit(rows).components_
+    for found, matrix in [(Vh, exact.T @ exact), (cs.svd(rows.T, 3).U.T, exact.T @ exact), (axes, np.cov(exact.T))]:
+        assert found.dtype == np.float32
+        assert np.abs(found @ np.linalg.eigh(matrix)[1][:, :-3]).max() < 5e-5

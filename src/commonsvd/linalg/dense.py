@@ -59,6 +59,15 @@ def length(array: Array) -> float:
     return float(namespace(array).linalg.norm(double(scaled(array, scale)).reshape(-1))) / scale
 
 
+def column_products(rows: Array) -> Array:
+    """rowsᴴ·rows in double precision. BLAS's own sums lose digits over many rows in single precision."""
+    step = 1 << (40 if numpy_dtype(rows).char in "dD" else 20 if is_tensor(rows) else 13)
+    total = double(adjoint(rows[:step]) @ rows[:step])
+    for at in range(step, len(rows), step):
+        total += adjoint(run := rows[at : at + step]) @ run
+    return total
+
+
 def rank_cutoff(shape: tuple[int, ...], dtype: Any) -> float:
     """The share of σ₁ below which a singular value is rounding: that of the entries, or of the factorisation."""
     side = min(shape[-2:])

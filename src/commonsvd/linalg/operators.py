@@ -16,7 +16,7 @@ from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
-from commonsvd.linalg.dense import adjoint, compressed, double, largest, length, scaled, unit_scale
+from commonsvd.linalg.dense import adjoint, column_products, compressed, double, largest, length, scaled, unit_scale
 from commonsvd.linalg.panels import over_runs, there_and_back
 
 _POOLED_VALUES = 1 << 18
@@ -104,6 +104,10 @@ class Operator(ABC):
         """Iterations run on right singular vectors, which should be the shorter ones."""
         return self.shape[0] < self.shape[1]
 
+    def widened(self, tol: float) -> "Operator | None":
+        """The same in double precision, if its products in single precision would fall far short of `tol`."""
+        return None
+
     def adjoint(self) -> "Operator":
         return _Adjoint(self)
 
@@ -156,7 +160,7 @@ class DenseOperator(Operator):
         return math.sqrt(self.squares)
 
     def gram(self) -> Array:
-        return adjoint(self.matrix) @ self.matrix
+        return like(column_products(self.matrix), self.model)
 
     def dense(self) -> Array:
         return self.matrix

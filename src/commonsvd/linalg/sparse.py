@@ -14,11 +14,12 @@ from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import like
-from commonsvd.linalg.dense import double, largest, length, scaled, unit_scale
+from commonsvd.linalg.dense import double, epsilon, largest, length, scaled, unit_scale
 from commonsvd.linalg.operators import Operator
 from commonsvd.linalg.panels import over_runs
 
 _COMPILED_ENTRIES = 50_000
+_ROUNDINGS = 500  # times the tolerance: what the roundings of one sum may add up to at the very worst
 
 
 def as_csr(matrix: Any, name: str, *, allow_complex: bool = False, merge: bool = True) -> Any:
@@ -142,6 +143,16 @@ class SparseOperator(Operator):
 
     def unscaled(self) -> np.ndarray:
         return super().unscaled() if self.outer else scaled(self.rows.toarray(), 1 / self.scale)
+
+    def widened(self, tol: float) -> Operator | None:
+        # Rows and columns are summed term by term. With equal entries, the roundings add up instead of cancelling.
+        most, rows = _ROUNDINGS * tol / epsilon(np.float32), self.rows
+        if rows.dtype.char not in "fF" or max(self.shape) <= most:
+            return None
+        if max(np.diff(rows.indptr).max(), np.bincount(rows.indices, minlength=1).max()) <= most:
+            return None
+        outer = self.outer and (double(self.outer[0]), double(self.outer[1]))
+        return SparseOperator(with_values(rows, double(rows.data)), self.scale, outer)
 
     def adjoint(self) -> Operator:
         return SparseOperator(self.rows.T.conj(copy=False), self.scale, self.outer and self.outer[::-1])

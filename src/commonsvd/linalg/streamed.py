@@ -11,7 +11,7 @@ import numpy as np
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, like, namespace
-from commonsvd.linalg.dense import adjoint, compressed, double, length, scaled, unit_scale
+from commonsvd.linalg.dense import adjoint, column_products, compressed, double, length, scaled, unit_scale
 from commonsvd.linalg.operators import Operator
 
 LOADED_BYTES, SMALL_BYTES = 256 << 20, 16 << 20
@@ -84,7 +84,7 @@ class SourceOperator(Operator):
 
     def gram(self) -> Array:
         require_memory(64 * self.shape[1] ** 2, f"So many components of {self.shape[1]} columns", "ask for fewer")
-        return like(self._reduce(lambda rows, _: adjoint(rows) @ rows, self.shape[1]), self.model)
+        return like(self._reduce(lambda rows, _: column_products(rows), self.shape[1]), self.model)
 
     def factor(self) -> Array:
         return self._reduce(

@@ -12,6 +12,7 @@ from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import (
     adjoint,
+    column_products,
     descending_eigh,
     double,
     epsilon,
@@ -63,6 +64,9 @@ def count_for_share(values: np.ndarray, norm: float, share: float) -> int | None
 
 def truncated_svd(matrix: Operator, rank: int | float, stopping: Stopping, spare: int = 0) -> SVD:
     """The leading triplets, with arbitrary signs. The longer vectors may be followed by `spare` zero ones."""
+    if (wide := matrix.widened(stopping.tol)) is not None:
+        result, model = truncated_svd(wide, rank, stopping, spare), matrix.model
+        return replace(result, U=like(result.U, model), S=_unscaled(result.S, 1, model), Vh=like(result.Vh, model))
     if matrix.is_better_transposed(rank):
         result = truncated_svd(matrix.adjoint(), rank, stopping, spare)
         return replace(result, U=adjoint(result.Vh), Vh=adjoint(result.U))
@@ -192,9 +196,7 @@ class _Route:
 def _restricted_svd(matrix: Operator, values: np.ndarray, right: Array) -> tuple[Array, np.ndarray, Array]:
     """The SVD of the matrix restricted to the right vectors found. This step squares nothing."""
     image = matrix.times(right)
-    factor = equilibrated_cholesky(
-        to_numpy(adjoint(image) @ image).astype(np.result_type(numpy_dtype(image), float)), 4
-    )
+    factor = equilibrated_cholesky(to_numpy(column_products(image)), 4)
     if factor is None or values[-1] < 100 * epsilon(numpy_dtype(right)) * values[0]:
         left, values, turn = panel_svd(double(image))
         return like(left, image), to_numpy(values), like(turn, right) @ adjoint(right)
