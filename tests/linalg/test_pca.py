@@ -178,3 +178,12 @@ def test_mistakes_are_named(X):
         cs.PCA().fit(pd.DataFrame(X, columns=[0, "b", "c"]))
     with pytest.raises(ValueError, match="not fitted"):
         cs.plot.scree(cs.PCA())
+
+
+def test_scores_of_long_sparse_rows_in_single_precision(rng):
+    rows = (rng.random((6, 1_000_000), np.float32) < 0.3) * (0.1 + 0.2 / np.arange(1, 7, dtype=np.float32))[:, None]
+    model = cs.PCA(2).fit(sparse.csr_array(rows))
+    exact = (rows - rows.mean(axis=0, dtype=float)) @ model.components_.T.astype(float)
+    scores = model.transform(sparse.csr_array(rows))
+    assert scores.dtype == np.float32
+    assert_allclose(scores, exact, atol=1e-6 * np.abs(exact).max())

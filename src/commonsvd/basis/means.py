@@ -8,6 +8,8 @@ import numpy as np
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.kernels.arrays import Array, like, to_numpy
 
+_SINGLE_TERMS = 1 << 14
+
 
 @dataclass(frozen=True)
 class Mean:
@@ -61,7 +63,9 @@ def plain_mean(source: Source) -> np.ndarray:
                 chunk.require_finite()
             return Mean(value.reshape(A.shape[1:]), float(np.log2(top) + np.log2(shares.sum())))
 
-    chunk_bytes = CHUNK_BYTES * (1 if source.copies or source.dtype != np.float64 else 4)  # float32 sums stay short
+    chunk_bytes = CHUNK_BYTES * (1 if source.copies else 4)
+    if source.dtype != np.float64:  # its sums must stay short
+        chunk_bytes = min(CHUNK_BYTES, _SINGLE_TERMS * 4 * math.prod(source.item_shape))
     return source.reduce(of_chunk, Mean.__add__, chunk_bytes=chunk_bytes, check=False).value
 
 

@@ -34,7 +34,8 @@ def first_basis(source: Source, start: Any, rank: Rank, symmetric: bool) -> Basi
         start, rank = fit_basis(source, Recipe(rank=rank, symmetric=symmetric))[0], None
     elif isinstance(start, str):
         if start != "identity":
-            raise InputError(f"start is {start!r}: pass None, 'identity', a Basis, or a pair (U, V)")
+            remedy = "pass None, 'identity', a Basis, or a pair (U, V). An objective goes after it, or in objective="
+            raise InputError(f"start is {start!r}: {remedy}")
         start = tuple(map(np.eye, source.item_shape))
     if not isinstance(start, Basis):
         start = getattr(start, "basis_", start)

@@ -9,7 +9,7 @@ import numpy as np
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import double
-from commonsvd.linalg.sparse import split_shift
+from commonsvd.linalg.sparse import has_long_sums, split_shift
 from commonsvd.linalg.streamed import flat_rows
 
 
@@ -58,8 +58,9 @@ class Principal:
         weights, factors = self.axes.mT, self._whitening() if whiten else None
         if not isinstance(rows, Source):
             rows, shift = split_shift(rows, self.mean)
-            scores = rows @ like(weights, rows.data) - like(shift @ to_numpy(weights), rows.data)
-            return scores if factors is None else like(scores * factors, scores)
+            scores = rows @ like(weights, rows.data, np.float64 if has_long_sums(rows) else None)
+            scores -= like(shift @ to_numpy(weights), scores)
+            return like(scores if factors is None else scores * factors, rows.data)
         # Rows far from zero are shifted first. What rounding leaves of the mean is taken off afterwards.
         far = float(np.abs(self.mean).max()) > 8 * float(self.deviations[-1])
         shift = self.mean.astype(rows.dtype) if far else np.zeros(1)

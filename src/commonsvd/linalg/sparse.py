@@ -66,6 +66,14 @@ def entry_rows(rows: Any) -> np.ndarray:
     return np.repeat(np.arange(rows.shape[0], dtype=np.int32), np.diff(rows.indptr))
 
 
+def has_long_sums(rows: Any, tol: float = 1e-6, both_ways: bool = False) -> bool:
+    """Whether products in single precision can miss `tol` by far: the roundings of equal terms add up, not cancel."""
+    most = _ROUNDINGS * tol / epsilon(np.float32)
+    if rows.dtype.char not in "fF" or min(max(rows.shape), rows.nnz) <= most:
+        return False
+    return bool(np.diff(rows.indptr).max() > most or (both_ways and np.bincount(rows.indices).max() > most))
+
+
 def split_shift(rows: Any, shift: np.ndarray) -> tuple[Any, np.ndarray]:
     """A matrix and a shift with the same difference, between which no digits cancel.
 
@@ -145,11 +153,7 @@ class SparseOperator(Operator):
         return super().unscaled() if self.outer else scaled(self.rows.toarray(), 1 / self.scale)
 
     def widened(self, tol: float) -> Operator | None:
-        # Rows and columns are summed term by term. With equal entries, the roundings add up instead of cancelling.
-        most, rows = _ROUNDINGS * tol / epsilon(np.float32), self.rows
-        if rows.dtype.char not in "fF" or max(self.shape) <= most:
-            return None
-        if max(np.diff(rows.indptr).max(), np.bincount(rows.indices, minlength=1).max()) <= most:
+        if not has_long_sums(rows := self.rows, tol, both_ways=True):
             return None
         outer = self.outer and (double(self.outer[0]), double(self.outer[1]))
         return SparseOperator(with_values(rows, double(rows.data)), self.scale, outer)
