@@ -7,6 +7,8 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
+from numba.core.event import install_recorder
+
 
 @dataclass
 class Row:
@@ -37,16 +39,24 @@ def data_folder() -> Path:
     return Path(folder)
 
 
+def _timed(function: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = function()
+    return time.perf_counter() - start, result
+
+
 def best_time(function: Callable[[], Any], seconds: float = 0.4) -> tuple[float, Any]:
-    """The shortest of several calls, and the result. Only a call of over two seconds is timed just once."""
+    """The shortest of several calls, and the result.
+
+    Only a call of over two seconds is timed just once, and a first call that compiles does not count.
+    """
     time.sleep(0.15)  # BLAS threads spin for a while after the other side's last call
-    taken: list[float] = []
-    while sum(taken) < 2:
-        start = time.perf_counter()
-        result = function()
-        taken.append(time.perf_counter() - start)
-        if len(taken) >= 3 and sum(taken[1:]) > seconds:
-            break
+    with install_recorder("numba:compile") as compiled:
+        first, result = _timed(function)
+    taken = [] if compiled.buffer else [first]
+    while sum(taken) < 2 and (len(taken) < 3 or sum(taken[1:]) <= seconds):
+        last, result = _timed(function)
+        taken.append(last)
     return min(taken), result
 
 

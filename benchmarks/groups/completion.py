@@ -5,6 +5,7 @@ import sys
 import time
 import warnings
 from contextlib import redirect_stderr
+from copy import deepcopy
 from io import StringIO
 
 import numpy as np
@@ -100,9 +101,8 @@ def bench_recall():
         return recall(np.argsort(np.where(shown > 0, np.inf, -scores)[asked], axis=1)[:, :10])
 
     model = cs.MatrixCompletion().fit(np.column_stack([users, items])[~test], ratings[~test])
-    start = time.perf_counter()
+    first, _ = best_time(lambda: deepcopy(model).recommend(0))
     model.recommend(0)
-    first = time.perf_counter() - start
     seconds, lists = best_time(lambda: [model.recommend(user, 10) for user in asked])
     ours, popular, plain = recall(lists), recall_of((shown > 0).sum(axis=0)), recall_of(cs.low_rank(shown, 50))
     yield Row(
