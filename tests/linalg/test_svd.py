@@ -55,6 +55,15 @@ def test_truncation(rng, with_values, form, kind):
     assert_triplets(A, cs.svd(form(A), 5))
 
 
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, np.transpose])
+@pytest.mark.parametrize(("dtype", "rounding"), [(float, 1e-13), (complex, 1e-13), (np.float32, 1e-7)])
+def test_few_triplets_of_a_long_matrix_on_threads(rng, form, dtype, rounding):
+    A = rng.normal(size=(9001, 61)) / np.arange(1, 62)
+    A = form((A + 1j * A[::-1] if dtype is complex else A).astype(dtype))
+    with cs.settings(threads=3):
+        assert_triplets(A, cs.svd(A, 4), rounding=rounding)
+
+
 @pytest.mark.parametrize("scale", [1, 1e30, 1e-30])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_single_precision(rng, scale, form):

@@ -162,6 +162,15 @@ class DenseOperator(Operator):
     def gram(self) -> Array:
         return like(column_products(self.matrix), self.model)
 
+    def stays_pooled(self, count: int) -> bool:
+        """Whether so many triplets can come from `pooled_gram` with no need to wake BLAS's threads afterwards."""
+        return self.pooled and self.shape[1] <= self.gram_side and count <= self.block
+
+    def pooled_gram(self) -> Array:
+        """By runs of rows, since BLAS shares out a narrow product badly."""
+        parts = over_runs(lambda run: column_products(self.matrix[run]), self.shape[0], self.matrix.size)
+        return like(sum(parts), self.model)
+
     def dense(self) -> Array:
         return self.matrix
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.blas import single_blas
 from commonsvd.engine.checks import check_count, check_positive, check_seed
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
@@ -157,10 +158,18 @@ class _Route:
             pooled=self.matrix.pooled,
         )  # fmt: skip
 
+    def _from_gram(self, count: int) -> Eigenpairs:
+        matrix = self.matrix
+        if self.gram is None and isinstance(matrix, DenseOperator) and matrix.stays_pooled(count):
+            with single_blas():
+                self.gram = matrix.pooled_gram()
+                return matrix_eigenpairs(self.gram, count)
+        self.gram = matrix.gram() if self.gram is None else self.gram
+        return matrix_eigenpairs(self.gram, count)
+
     def _from_squares(self, count: int) -> Eigenpairs:
         if self._is_narrow(count):
-            self.gram = self.matrix.gram() if self.gram is None else self.gram
-            pairs = matrix_eigenpairs(self.gram, count)
+            pairs = self._from_gram(count)
         else:
             pairs = self._iterate(self.matrix.normal, self.matrix.shape[1], count)
         floor = self.rounding * abs(pairs.values[0])
