@@ -86,6 +86,13 @@ def test_repeated_values(copies, others, rank):
     assert_allclose(cs.svd(sparse.diags(values), rank).S, values[:rank], rtol=1e-6)
 
 
+@pytest.mark.parametrize("gap", [3e-6, 1e-5])
+def test_a_close_neighbour_does_not_stand_in_for_a_repeated_value(gap):
+    A = np.diag(np.concatenate([[1, 1, 1, 1, 1 - gap], 0.2 / np.arange(1, 496)]))
+    for seed in range(60):
+        assert_allclose(cs.svd(A, 4, random_state=seed).S, 1, rtol=1e-6)
+
+
 def test_two_pairs_of_the_centring_matrix():
     for n in range(5, 101):
         pairs = top_eigenpairs(lambda block: block - block.mean(0), n, 2, block=4)

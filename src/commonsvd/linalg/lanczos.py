@@ -77,8 +77,10 @@ def top_eigenpairs(
             )
         pairs.n_iter = used = used + pairs.n_iter
         # A block sees no more copies of a value than it has vectors, so a full run of them may hide others.
-        if pairs.converged and _has_full_run(pairs, block, tol, epsilon(numpy_dtype(model))):
-            block, start, pairs.converged = min(count, 4 * block), None, False
+        # So may a shorter run, if a random block has spent some of its vectors on close neighbours.
+        run = 3 * block // 4 if start is None else block
+        if pairs.converged and _has_run(pairs, run, tol, epsilon(numpy_dtype(model))):
+            block, start, pairs.converged = min(2 * count, 4 * block), None, False
             if used < max_iter:
                 continue
         if warn and not pairs.converged:
@@ -106,14 +108,14 @@ def warn_unconverged(steps: int, tol: float) -> None:
     warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
-def _has_full_run(pairs: Eigenpairs, block: int, tol: float, rounding: float) -> bool:
-    """Whether `block` values in a row cannot be told apart, with a smaller one after them."""
-    if len(values := pairs.values) <= block:
+def _has_run(pairs: Eigenpairs, length: int, tol: float, rounding: float) -> bool:
+    """Whether `length` values in a row cannot be told apart, with a smaller one after them."""
+    if len(values := pairs.values) <= length:
         return False
-    first, last = values[:-block], values[block - 1 : -1]
+    first, last = values[:-length], values[length - 1 : -1]
     floor = 8 * rounding * np.abs(values).max()
-    doubt = np.lib.stride_tricks.sliding_window_view(pairs.residuals[:-1], block).max(axis=1)
-    close = first - last <= doubt + min(30 * tol, 3e-5) * np.abs(first) + floor
+    doubt = np.lib.stride_tricks.sliding_window_view(pairs.residuals[:-1], length).max(axis=1)
+    close = first - last <= doubt + min(30 * tol, 1e-3) * np.abs(first) + floor
     return bool((close & (last - values[-1] > 2 * tol * np.abs(last) + floor)).any())
 
 
