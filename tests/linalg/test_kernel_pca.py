@@ -36,6 +36,21 @@ def test_agrees_with_scikit_learn(rng, kernel, count, rtol, atol):
     assert_agrees(cs.KernelPCA(3, kernel, memory=1e6), rows, new, rtol, atol, kernel=kernel)
 
 
+@pytest.mark.parametrize(("kernel", "rtol", "atol"), [("rbf", 1e-5, 1e-3), ("poly", 1e-7, 1e-3)])
+@pytest.mark.parametrize("memory", [1e6, 1e7, 1e9])
+def test_kept_and_recomputed_strips_agree(rng, kernel, rtol, atol, memory):
+    rows, new = (rng.normal(size=(n, 4)) * [2, 1.5, 1, 0.5] + 0.3 for n in (2309, 20))
+    assert_agrees(cs.KernelPCA(6, kernel, memory=memory), rows, new, rtol, atol, kernel=kernel)
+
+
+def test_a_value_repeated_more_often_than_the_block_is_wide():
+    corners = (np.arange(2**11)[:, None] >> np.arange(11) & 1).astype(float)
+    # The kernel is a Kronecker power of [[1, q], [q, 1]], whose eigenvalues are 1 + q and 1 − q.
+    q = np.exp(-0.3)
+    expected = [(1 + q) ** 10 * (1 - q)] * 11 + [(1 + q) ** 9 * (1 - q) ** 2] * 2
+    assert_allclose(cs.KernelPCA(13, gamma=0.3).fit(corners).eigenvalues_, expected, rtol=1e-4)
+
+
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "cosine"])
 def test_sparse_rows(kernel):
     rows = sparse.random_array((150, 300), density=0.05, rng=0).toarray()

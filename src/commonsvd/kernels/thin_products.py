@@ -66,7 +66,9 @@ def _band(rows: Pointer, count: int, length: int, block: np.ndarray, sums: Point
 
 
 @kernel
-def _there_and_back(A: np.ndarray, columns: np.ndarray, image: np.ndarray, out: np.ndarray, sums: np.ndarray) -> None:
+def _there_and_back(
+    A: np.ndarray, columns: np.ndarray, image: np.ndarray, returning: np.ndarray, out: np.ndarray, sums: np.ndarray
+) -> None:
     count, length = A.shape
     whole = length - length % width(A)
     for top in range(0, count, _BAND):
@@ -78,19 +80,24 @@ def _there_and_back(A: np.ndarray, columns: np.ndarray, image: np.ndarray, out: 
             for row in range(height):
                 for i in range(whole, length):
                     own[row] += A[top + row, i] * columns[column, i]
+                image[top + row, column] = own[row]
+                own[row] = returning[top + row, column]
                 for i in range(whole, length):
                     out[column, i] += A[top + row, i] * own[row]
-                image[top + row, column] = own[row]
             for row in range(height, _BAND):  # missing rows repeat the last, and must add nothing
                 own[row] = 0
         _band(rows, height, length, out, numbers(sums), np.bool_(True))
 
 
-def there_and_back(A: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A·block and Aᵀ times that, for a contiguous real A."""
+def there_and_back(A: np.ndarray, block: np.ndarray, other: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """A·block, and Aᵀ times `other` or else times that first product, for a contiguous real A."""
     (length, count), padded = block.shape, -(-block.shape[1] // 4) * 4
     pitch = -(-length // lane_count(A.dtype)) | 1  # odd, so that the columns spread over the cache's sets
     columns, out = allocate((2, padded, pitch), A.dtype, 0).reshape(2, padded, -1)
     columns[:count, :length], image = block.T, np.empty((len(A), padded), A.dtype)
-    _there_and_back(read_only(A), columns, image, out, np.empty((padded // 4, _BAND, 4), A.dtype))
+    returning = image
+    if other is not None:
+        returning = np.zeros_like(image)
+        returning[:, :count] = other
+    _there_and_back(read_only(A), columns, image, returning, out, np.empty((padded // 4, _BAND, 4), A.dtype))
     return image[:, :count], out[:count, :length].T

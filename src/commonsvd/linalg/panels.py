@@ -24,9 +24,22 @@ def over_runs(function: Callable[[slice], T], length: int, values: int) -> list[
     return parallel_map(function, [slice(*ends) for ends in pairwise(length * k // count for k in range(count + 1))])
 
 
+def _suits_kernel(rows: np.ndarray) -> bool:
+    return rows.flags.c_contiguous and rows.flags.aligned and rows.dtype.kind == "f"
+
+
+def both_ways(tile: Array, right: Array, left: Array, compiled: bool) -> tuple[Array, Array]:
+    """tile·right and tileᵀ·left, on the calling thread."""
+    if not (compiled and isinstance(tile, np.ndarray) and _suits_kernel(tile)):
+        return tile @ right, tile.mT @ left
+    from commonsvd.kernels import thin_products
+
+    return thin_products.there_and_back(tile, right, left)
+
+
 def there_and_back(rows: np.ndarray, block: np.ndarray, compiled: bool) -> tuple[np.ndarray, np.ndarray]:
     """rows·block, and rowsᴴ times that."""
-    if not (compiled and rows.flags.c_contiguous and rows.flags.aligned and rows.dtype.kind == "f"):
+    if not (compiled and _suits_kernel(rows)):
         return _by_panels(rows, block)
     from commonsvd.kernels import thin_products
 

@@ -139,7 +139,7 @@ def _exact(rows: Any, kernel: Kernel, count: int | None, stopping: Stopping, mem
 def _iterated(matrix: KernelMatrix, count: int, stopping: Stopping, noise: float) -> Eigenpairs:
     pairs = top_eigenpairs(
         matrix.centred_times, matrix.size, count, model=matrix.model, tol=stopping.tol / 2,
-        max_iter=stopping.max_iter, random_state=stopping.generator(), block=16 if count > 4 else 8, warn=False,
+        max_iter=stopping.max_iter, random_state=stopping.generator(), block=matrix.block_for(count), warn=False,
         pooled=True, noise=noise,
     )  # fmt: skip
     if not pairs.converged:

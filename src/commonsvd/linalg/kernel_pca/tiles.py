@@ -1,5 +1,6 @@
 """The kernel matrix of a set of rows as an operator, computed tile by tile and kept only as far as memory allows."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import largest
 from commonsvd.linalg.kernel_pca.functions import DEVICE_TILE, TILE, Kernel, is_long_job, reach
+from commonsvd.linalg.panels import both_ways
 
 _SINGLE_REACH = 200  # up to this γ‖x‖², exponents in single precision are right to five digits
+_THIN = 16  # with more vectors than this, BLAS's repacking of the matrix repays itself
 
 
 class KernelMatrix:
@@ -31,13 +34,19 @@ class KernelMatrix:
         self.starts = range(0, self.size, self.side)
         strip_bytes = [(start + self.side) * self.side * numpy_dtype(self.model).itemsize for start in self.starts]
         self.kept_strips = 0 if self.given is not None else int((np.cumsum(strip_bytes) <= memory).sum())
-        self.kept: dict[tuple[int, int], Array] = {}
+        self.diagonal: dict[int, Array] = {}
+        self.strips: dict[int, Array] = {}
         self.checked, self.compiled = False, is_long_job(self.size**2)
         self.tile(0, 0)  # for a first idea of the entries' size
 
+    def block_for(self, count: int) -> int:
+        """A small block takes more passes and less arithmetic, which pays if a pass need not compute the kernel."""
+        at_hand = self.compiled and self.kept_strips == len(self.starts) and not is_tensor(self.model)
+        return 8 if count <= (24 if at_hand else 4) else 16
+
     def tile(self, top: int, left: int) -> Array:
-        if (top, left) in self.kept:
-            return self.kept[top, left]
+        if top == left and top in self.diagonal:
+            return self.diagonal[top]
         rows, columns = slice(top, top + self.side), slice(left, left + self.side)
         if self.given is not None:
             tile = like(self.given[rows, columns], self.model)
@@ -45,9 +54,21 @@ class KernelMatrix:
             tile = self.kernel.between(self.left[rows], self.right[columns], self.compiled)
         if not self.checked and (top == left or self.given is not None):
             self._check_symmetry(tile, tile if self.given is None else self.given[columns, rows], top, left)
-        if top < self.kept_strips * self.side:
-            self.kept[top, left] = tile
+        if top == left < self.kept_strips * self.side:
+            self.diagonal[top] = tile
         return tile
+
+    def _left_of_diagonal(self, top: int) -> Iterable[tuple[int, Array]]:
+        """A strip in pieces, each with its first column. A kept strip is one piece, which takes one call a pass."""
+        tiles = ((left, self.tile(top, left)) for left in range(0, top, self.side))
+        if not 0 < top < self.kept_strips * self.side:
+            return tiles
+        if top not in self.strips:
+            shape, model = (min(self.side, self.size - top), top), self.model
+            self.strips[top] = strip = namespace(model).empty(shape, dtype=model.dtype, device=model.device)
+            for left, tile in tiles:
+                strip[:, left : left + self.side] = tile
+        return [(0, self.strips[top])]
 
     def _check_symmetry(self, tile: Array, mirror: Array, top: int, left: int) -> None:
         self.largest = max(self.largest, size := largest(tile))
@@ -66,15 +87,16 @@ class KernelMatrix:
         xp, side = namespace(self.model), self.side
         block = like(block, self.model)
         block = block.contiguous() if is_tensor(block) else np.ascontiguousarray(block)
+        compiled = self.compiled and block.shape[1] <= _THIN
 
         def strip(top: int) -> Array:
             """What the tiles left of the diagonal in one strip, and their mirror images, add to the product."""
             part, own = xp.empty_like(block[: top + side]), block[top : top + side]
             part[top:] = self.tile(top, top) @ own
-            for left in range(0, top, side):
-                tile = self.tile(top, left)
-                part[top:] += tile @ block[left : left + side]
-                part[left : left + side] = tile.mT @ own
+            for left, piece in self._left_of_diagonal(top):
+                columns = slice(left, left + piece.shape[1])
+                image, part[columns] = both_ways(piece, block[columns], own, compiled)
+                part[top:] += image
             return part
 
         parts = (map if is_tensor(block) else ordered_map)(strip, reversed(self.starts))
