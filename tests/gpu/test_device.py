@@ -3,6 +3,7 @@
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -48,6 +49,8 @@ def tf32(torch):
     """TF32 switched on. A CPU has none, so there its rounding is imitated."""
 
     def rounded(x):
+        if x.dtype == torch.complex64:
+            return torch.complex(rounded(x.real), rounded(x.resolve_conj().imag))
         return (x.view(torch.int32) & -8192).view(x.dtype) if x.dtype == torch.float32 and x.is_cpu else x
 
     class Rounding(torch.overrides.TorchFunctionMode):
@@ -64,7 +67,7 @@ def tf32(torch):
 
 
 def test_tensors_in_give_tensors_out(quick_route, A):
-    tensor = quick_route.tensor(A).requires_grad_()
+    tensor = quick_route.tensor(A)
     results = everything(tensor)
     assert {(result.device, result.dtype) for result in results} == {(tensor.device, tensor.dtype)}
     assert largest_error(results, A) < 1e-5
@@ -75,6 +78,72 @@ def test_tf32_costs_no_accuracy_and_stays_on(quick_route, torch, rng, A, tf32):
     assert float((square @ square / (square.double() @ square.double()) - 1).abs().max()) > 2e-5
     assert largest_error(everything(quick_route.tensor(A)), A) < 1e-5
     assert torch.backends.cuda.matmul.allow_tf32
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_tf32_costs_a_truncated_svd_no_accuracy(quick_route, rng, tf32, dtype):
+    matrix = rng.normal(size=(900, 500, 2)) @ ([1, 1j] if dtype == np.complex64 else [1, 0])
+    matrix = (matrix / np.arange(1, 501)).astype(dtype)
+    U, S, Vh = (to_numpy(part).astype(complex) for part in cs.svd(quick_route.tensor(matrix), 4))
+    assert_allclose(S, np.linalg.svd(matrix.astype(complex), compute_uv=False)[:4], rtol=2e-6)
+    assert np.abs(matrix @ Vh.conj().T - U * S).max() < 1e-5
+
+
+def test_a_long_tensor_is_not_copied_to_double_precision(quick_route, torch, rng):
+    class Sizes(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            if torch.is_tensor(result) and result.dtype == torch.float64:
+                sizes.append(result.numel())
+            return result
+
+    sizes, matrix = [], (1 + rng.random((40_000, 400)) / np.arange(1, 401)).astype(np.float32)
+    with Sizes():
+        found = cs.svd(quick_route.tensor(matrix), 1)
+    assert max(sizes) < matrix.size / 10
+    exact = matrix.astype(float)
+    assert_allclose(to_numpy(found.S) ** 2, np.linalg.eigvalsh(exact.T @ exact)[-1], rtol=2e-6)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_generator_runs_under_its_own_autocast(quick_route, torch, rng, inside):
+    rows, layer = (
+        quick_route.tensor(rng.normal(size=(4, 300, 5)).astype("f4")),
+        quick_route.tensor(np.eye(5, dtype="f4")),
+    )
+    kind, made = rows.device.type, []
+
+    def batches():
+        with torch.autocast(kind) if inside else nullcontext():
+            for batch in rows:
+                made.append(batch @ layer)
+                yield made[-1]
+
+    with nullcontext() if inside else torch.autocast(kind):
+        found = cs.PCA(2).fit(batches())
+    assert {batch.element_size() for batch in made} == {2}
+    assert not torch.is_autocast_enabled(kind)
+    expected = np.linalg.eigvalsh(np.cov(to_numpy(torch.cat(made)).astype(float).T))[:-3:-1]
+    assert_allclose(to_numpy(found.explained_variance_), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        cs.svd,
+        cs.pinv,
+        cs.matrix_rank,
+        lambda X: cs.svd(X, 2),
+        lambda X: cs.PCA(2).fit(X),
+        lambda X: cs.PCA(2).fit(iter([X])),
+        lambda X: cs.KernelPCA(2).fit(X),
+        lambda X: cs.csvd([X, X]),
+        lambda X: cs.lstsq(X, np.ones(len(X))),
+    ],
+)
+def test_other_devices_are_refused(torch, call):
+    with pytest.raises(cs.InputError, match=r"not supported: move them with \.cpu"):
+        call(torch.ones(200, 30, device="meta"))
 
 
 def test_a_long_chunk_loses_no_digits(quick_route, rng):

@@ -30,6 +30,13 @@ def with_values(rng, count, values):
 
 
 @pytest.fixture
+def verdicts(torch, monkeypatch):
+    """Whether each kernel passed its trial in this test."""
+    monkeypatch.setattr("commonsvd.kernels.vetted.verdicts", found := {})
+    return found
+
+
+@pytest.fixture
 def launched(kernel_route, monkeypatch):
     """The names of the kernels that were started."""
     from commonsvd.kernels import fused, triton_jacobi, triton_polar, triton_products
@@ -58,14 +65,38 @@ def launched(kernel_route, monkeypatch):
         ((3, 64, 17), 0.5, "_polar"),
     ],
 )
-def test_kernels(kernel_route, launched, rng, shape, p, kernel):
+def test_kernels(kernel_route, launched, verdicts, rng, shape, p, kernel):
     A, w = rng.normal(size=shape).astype(np.float32), rng.random(shape[0])
     A[1], w[2] = 0, 0
     assert error(kernel_route, A, w, p=p) < 3e-6
     assert kernel in launched
+    assert set(verdicts.values()) == {True}
 
 
-def test_rotations_that_do_not_converge_are_not_used(kernel_route, rng, monkeypatch):
+@pytest.mark.parametrize("fault", ["wrong", "raises"])
+@pytest.mark.parametrize(("shape", "p"), [((9, 5, 4), 1), ((9, 5, 4), 0.75), ((3, 17, 18), 0.5)])
+def test_torch_takes_over_from_a_faulty_kernel(kernel_route, verdicts, monkeypatch, rng, fault, shape, p):
+    from commonsvd.kernels import fused, triton_jacobi, triton_polar, triton_products
+
+    def launch(kernel, programs, data, *arguments, **options):
+        started.append(kernel)
+        if fault == "raises":
+            raise RuntimeError("the compiler failed")
+        fused.launch(kernel, programs, data.half().float(), *arguments, **options)
+
+    started = []
+    for module in (triton_jacobi, triton_polar, triton_products):
+        monkeypatch.setattr(module, "launch", launch)
+    A = rng.normal(size=shape).astype(np.float32)
+    assert error(kernel_route, A, p=p) < 3e-6
+    assert set(verdicts.values()) == {False}
+    started.clear()
+    assert error(kernel_route, A, p=p) < 3e-6
+    assert not started
+
+
+def test_rotations_that_do_not_converge_are_not_used(kernel_route, verdicts, rng, monkeypatch):
+    assert error(kernel_route, rng.normal(size=(9, 4, 33)).astype(np.float32), p=0.7) < 3e-6  # passes its trial
     monkeypatch.setattr("commonsvd.kernels.triton_jacobi._MAX_SWEEPS", 1)
     monkeypatch.setattr("commonsvd.kernels.torch_jacobi._MAX_SWEEPS", 1)
     assert error(kernel_route, rng.normal(size=(9, 4, 33)).astype(np.float32), p=0.7) < 3e-6
@@ -146,7 +177,7 @@ def test_seventy_thousand_matrices(quick_route, rng, p, dtype):
 @pytest.mark.gpu
 @pytest.mark.parametrize("side", [4, 8, 15, 16, 17, 32, 33, 64, 65, 128])
 @pytest.mark.parametrize("p", [0.5, 0.75, 1])
-def test_large_sets_on_a_card(card, rng, side, p):
+def test_large_sets_on_a_card(card, verdicts, rng, side, p):
     few = graded_set(rng, 70, side, side).astype(np.float32)
     few[::7] = few[::7, :, :2] @ few[::7, :2]
     copies = 1000 if side <= 33 else 30
@@ -154,3 +185,4 @@ def test_large_sets_on_a_card(card, rng, side, p):
     first, second = (fit(card, np.tile(few, (copies, 1, 1)), p=p) for _ in range(2))
     assert sum_error(first, copies * L, copies * R) < 1e-5
     assert_same_basis(first, second, 0)
+    assert all(verdicts.values())

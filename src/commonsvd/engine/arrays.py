@@ -12,7 +12,7 @@ import numpy as np
 from commonsvd.engine.checks import as_numbers, raggedness, require_finite, working_dtype
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, is_tensor, namespace, numpy_dtype
+from commonsvd.kernels.arrays import Array, is_tensor, namespace, needs_gradient, numpy_dtype
 
 
 class ArraySource(Source):
@@ -24,6 +24,12 @@ class ArraySource(Source):
         self.copies = not (isinstance(data, np.ndarray) and data.dtype == dtype and data.flags.c_contiguous)
         if is_tensor(data):
             self.template = data.new_empty(0)
+
+    @property
+    def needs_gradient(self) -> bool:
+        if self.template is None:
+            return False
+        return needs_gradient(*self.data.items) if isinstance(self.data, MatrixList) else needs_gradient(self.data)
 
     def pieces(self, count: int) -> Iterator[tuple[int, int, Callable[[], Any]]]:
         length = self.data.shape[0]
@@ -82,6 +88,6 @@ class MatrixList:
         if self.alike:
             with suppress(TypeError):  # twice as fast as stacking, but only for contiguous items
                 return np.frombuffer(b"".join(items), items[0].dtype).reshape(-1, *self.shape[1:])
-        if all(is_tensor(item) and item.is_cuda for item in items):
+        if all(map(is_tensor, items)) and (needs_gradient(*items) or all(item.is_cuda for item in items)):
             return namespace(items[0]).stack(list(items))
         return as_numbers(items, self.name, run.start)

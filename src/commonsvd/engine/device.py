@@ -47,8 +47,6 @@ def _target(template: Array) -> Any:
     """Tensors on a card stay on it. All else goes to the device of the settings."""
     torch = import_extra("torch", "gpu")
     if _is_resident(template):
-        if not template.is_cuda:
-            raise InputError(f"tensors on the device {template.device} are not supported: move them with .cpu()")
         return template.device
     device = torch.device("cpu" if current().device == "torch" else current().device)
     # Each thread has a current card of its own, so name the caller's.
@@ -78,7 +76,7 @@ def device_map(
         with closing(chunks):
             for chunk in chunks:
                 chunk.values = _as_tensor(chunk.values).to(device)
-                with full_precision(device):
+                with full_precision():
                     result = function(chunk)
                 yield result
     except torch.OutOfMemoryError as error:

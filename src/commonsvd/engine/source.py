@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
@@ -18,7 +19,7 @@ from commonsvd.engine.progress import progress
 from commonsvd.engine.settings import current
 from commonsvd.engine.threads import ordered_map
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, is_tensor, like
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, require_supported_device
 
 T = TypeVar("T")
 
@@ -64,7 +65,15 @@ class Source(ABC):
     @property
     def on_device(self) -> bool:
         """Whether chunks are tensors."""
-        return current().device != "cpu" or (self.template is not None and self.template.device.type != "cpu")
+        if self.template is not None and self.template.device.type != "cpu":
+            require_supported_device(self.template)
+            return True
+        return current().device != "cpu"
+
+    @property
+    def needs_gradient(self) -> bool:
+        """Whether the items are tensors whose gradient torch is recording."""
+        return False
 
     @property
     def size(self) -> float:
@@ -117,8 +126,13 @@ class Source(ABC):
         chunk_bytes: int = CHUNK_BYTES,
         check: bool = True,
     ) -> Array:
-        """Join `function` of each chunk, which gives an array of `item_shape` for each item."""
+        """Join `function` of each chunk, which gives an array of `item_shape` for each item.
+
+        If the source `needs_gradient`, chunks are tensors and the result keeps their graph.
+        """
         dtype = np.dtype(dtype or self.dtype)
+        if self.needs_gradient and dtype.kind in "fc":
+            return self.result(self._map_with_gradient(function, check), dtype)
         if self.length is None:
             parts = self.stream(function, chunk_bytes=chunk_bytes, check=check)
             return self.result(np.concatenate([like(part, np.empty(0, dtype)) for part in parts]), dtype)
@@ -161,6 +175,20 @@ class Source(ABC):
         if self.length is not None:
             require_memory(2 * self.size * self.dtype.itemsize, f"Loading {self.name}")
         return np.concatenate(list(self.stream(lambda chunk: like(chunk.values, np.empty(0, self.dtype)))))
+
+    def _map_with_gradient(self, function: Callable[[Chunk], Array], check: bool) -> Array:
+        """In pieces as large as can be, since the graph keeps all of them anyway."""
+        from commonsvd.kernels.torch_products import full_precision
+
+        parts = []
+        for start, stop, read in self.pieces(self.length or sys.maxsize):
+            weights = None if self.weights is None else self.weights[start:stop]
+            chunk = Chunk(self.result(read()).contiguous(), self.offset + start, weights, self.name)
+            if check:
+                chunk.require_finite()
+            with full_precision():
+                parts.append(function(chunk))
+        return namespace(parts[0]).concat(parts)
 
     def _items_in(self, chunk_bytes: int) -> int:
         """Chunks of even length, and independent of the thread count, so that sums round the same way."""

@@ -1,6 +1,8 @@
 """Sources that yield their own chunks."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -10,7 +12,7 @@ from commonsvd.engine.checks import as_numbers, check_shape, working_dtype
 from commonsvd.engine.labels import require_same_order
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import is_tensor, numpy_dtype
+from commonsvd.kernels.arrays import is_tensor, needs_gradient, numpy_dtype
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,27 @@ class Chunks:
     length: int | None = None
 
 
+def _callers_precision() -> AbstractContextManager[None]:
+    if sys.modules.get("torch") is None:
+        return nullcontext()
+    from commonsvd.kernels.torch_products import callers_precision
+
+    return callers_precision()
+
+
+def _under_callers_settings(open_chunks: Callable[[], Iterable[Any]]) -> Iterator[Any]:
+    """The user's chunks. Their code may run a network, whose products are not ours to change."""
+    with _callers_precision():
+        chunks = iter(open_chunks())
+    end = object()
+    while True:
+        with _callers_precision():
+            chunk = next(chunks, end)
+        if chunk is end:
+            return
+        yield chunk
+
+
 class StreamSource(Source):
     """An iterator of chunks, which can be read once, or `Chunks`."""
 
@@ -33,18 +56,23 @@ class StreamSource(Source):
         self.name, self.ndim, self.allow_complex = name, ndim, allow_complex
         self.reopen = data.open if isinstance(data, Chunks) else None
         self.repeatable = self.reopen is not None
-        chunks = self._arrays(data.open() if isinstance(data, Chunks) else data)
+        chunks = self._arrays(self.reopen or (lambda: data))
         if (first := next(chunks, None)) is None:
             raise InputError(f"{name} is empty: it yielded no data. An iterator can be read only once")
         dtype = working_dtype(numpy_dtype(first), name, allow_complex=allow_complex)
         super().__init__(name, data.length if isinstance(data, Chunks) else None, tuple(first.shape[1:]), dtype)
         self.template = first.new_empty(0) if is_tensor(first) else None
         self.unread = [chain([first], chunks)]  # shared with weighted copies
+        self.tracked = needs_gradient(first)
+
+    @property
+    def needs_gradient(self) -> bool:
+        return self.tracked
 
     def pieces(self, count: int) -> Iterator[tuple[int, int, Callable[[], Any]]]:
         if not self.unread:
             self.require_repeatable("This")
-        chunks = self.unread.pop() if self.unread or self.reopen is None else self._arrays(self.reopen())
+        chunks = self.unread.pop() if self.unread or self.reopen is None else self._arrays(self.reopen)
         expected = self.length if self.weights is None else len(self.weights)
         done = 0
         for chunk in chunks:
@@ -65,9 +93,9 @@ class StreamSource(Source):
         remedy = "every pass must yield the same data" if self.weights is None else "pass one weight for each item"
         return f"{self.name} yielded {found} the {expected} expected: {remedy}"
 
-    def _arrays(self, chunks: Iterable[Any]) -> Iterator[Any]:
+    def _arrays(self, open_chunks: Callable[[], Any]) -> Iterator[Any]:
         done, names = 0, None
-        for chunk in chunks:
+        for chunk in _under_callers_settings(open_chunks):
             columns = getattr(chunk, "columns", None)
             names = columns if names is None else names
             require_same_order(columns, names, f"{self.name}[{done}] has the first chunk's columns in another order")

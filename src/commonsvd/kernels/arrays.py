@@ -1,15 +1,30 @@
 """What differs between NumPy arrays and torch tensors, so that the mathematics can be written once."""
 
 import sys
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from commonsvd.errors import InputError
 
 Array: TypeAlias = Any  # a NumPy array or a torch tensor
 
 
 def is_tensor(value: object) -> bool:
     return type(value) is not np.ndarray and isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def needs_gradient(*values: object) -> bool:
+    """Whether torch would record what is computed from any of these."""
+    tracked = any(is_tensor(value) and value.requires_grad for value in values)  # type: ignore[attr-defined]
+    return tracked and sys.modules["torch"].is_grad_enabled()
+
+
+def require_supported_device(tensor: Array) -> None:
+    """Other devices, such as Apple's, lack the double precision that sums and small problems need."""
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise InputError(f"tensors on the device {tensor.device} are not supported: move them with .cpu()")
 
 
 def namespace(array: Array) -> Any:
@@ -35,10 +50,16 @@ def like(array: Any, model: Array, dtype: Any = None) -> Array:
     if not is_tensor(model):
         return to_numpy(array).astype(dtype or model.dtype, copy=False)
     torch = sys.modules["torch"]
+    require_supported_device(model)
     if not is_tensor(array):
         array = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     return array.to(model.device, model.dtype if dtype is None else getattr(torch, np.dtype(dtype).name))
 
 
 def numpy_dtype(array: Any) -> np.dtype:
-    return to_numpy(array.new_empty(0)).dtype if is_tensor(array) else np.dtype(array.dtype)
+    return _tensor_dtype(array.dtype) if is_tensor(array) else np.dtype(array.dtype)
+
+
+@cache
+def _tensor_dtype(dtype: Any) -> np.dtype:
+    return to_numpy(sys.modules["torch"].empty(0, dtype=dtype, device="cpu")).dtype

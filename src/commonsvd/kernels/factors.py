@@ -54,9 +54,9 @@ def factorise(A: Array, squared_norms: Array, power: float, compiled: bool) -> F
 
 def _tensor_factors(A: Array, squared_norms: Array, power: float) -> Factors:
     if power > 0 and fused.fits_rotations(A):
-        from commonsvd.kernels import triton_jacobi
+        from commonsvd.kernels import vetted
 
-        if (factors := triton_jacobi.factorise(A, squared_norms)) is not None:
+        if (factors := vetted.factorise(A, squared_norms)) is not None:
             return factors
     from commonsvd.kernels.torch_jacobi import stack_svd
 

@@ -1,12 +1,13 @@
 """The terms for p = ½ from products alone: with W the polar factor of A, they are A Wᵀ and Wᵀ A."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 import torch
 
-from commonsvd.kernels import fused
+from commonsvd.kernels import fused, vetted
 from commonsvd.kernels.arrays import Array, like, numpy_dtype
 from commonsvd.kernels.torch_products import outer_sum
 
@@ -32,10 +33,12 @@ def polar_factors(A: Array, squared_norms: Array) -> Array:
     """P Qᵀ for each A = P diag(σ) Qᵀ. Along null directions it is arbitrary, and at most 1."""
     steps = schedule(float(np.finfo(numpy_dtype(A)).eps))
     scales = torch.where(squared_norms > 0, squared_norms, 1.0).rsqrt()
-    if fused.fits_polar(A):
-        from commonsvd.kernels import triton_polar
+    found = vetted.polar_factors(A, scales, steps) if fused.fits_polar(A) else None
+    return newton_schulz(A, scales, steps) if found is None else found
 
-        return triton_polar.polar_factors(A, scales, like(np.array(steps), A))
+
+def newton_schulz(A: Array, scales: Array, steps: Sequence[tuple[float, float]]) -> Array:
+    """Apply each step (a, b), X ← a·X + b·X Xᵀ X, to the scaled matrices."""
     X, wide = A * scales[:, None, None], A.shape[1] < A.shape[2]
     for a, b in steps:
         X = torch.baddbmm(X, *((X @ X.mT, X) if wide else (X, X.mT @ X)), beta=a, alpha=b)

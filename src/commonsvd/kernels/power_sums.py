@@ -102,11 +102,11 @@ def relative_roots(logs: Array) -> tuple[Array, float]:
 
 def _products(A: Array, log_weights: Array | None, compiled: bool) -> tuple[PowerSums, Array]:
     roots, exponent = (None, 0.0) if log_weights is None else relative_roots(log_weights)
+    found = None
     if fused.fits_products(A):
-        from commonsvd.kernels import triton_products
+        from commonsvd.kernels import vetted
 
-        left, right, norms = triton_products.product_sums(A, roots)
-    else:
-        left, right, norms = product_sums(A, roots, compiled)
+        found = vetted.product_sums(A, roots)
+    left, right, norms = found or product_sums(A, roots, compiled)
     with np.errstate(invalid="ignore"):
         return PowerSums(left, right, norms if roots is None else norms * roots**2, exponent), norms

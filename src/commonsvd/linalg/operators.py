@@ -29,11 +29,11 @@ def is_operator(value: object) -> bool:
 
 def exact_products(data: Any) -> AbstractContextManager[None]:
     """Keeps products with a tensor, or with a source's tensors, at full accuracy even if TF32 is switched on."""
-    if not is_tensor(tensor := getattr(data, "template", data)):
+    if not is_tensor(getattr(data, "template", data)):
         return nullcontext()
     from commonsvd.kernels.torch_products import full_precision
 
-    return full_precision(tensor.device)
+    return full_precision()
 
 
 def in_memory(source: Source) -> Array | None:

@@ -70,7 +70,7 @@ class Principal:
             values = flat_rows(chunk)
             with np.errstate(invalid="ignore", over="ignore"):
                 scores = (values - like(shift, values) if far else values) @ like(weights, values)
-                if not math.isfinite(scores[:, 0].sum()):  # every entry of a row enters each of its scores
+                if not namespace(scores).isfinite(scores[:, 0].sum()):  # every entry of a row enters each of its scores
                     chunk.require_finite()
             scores -= like(offset, scores)
             return scores if factors is None else scores * like(factors, scores, np.float64)

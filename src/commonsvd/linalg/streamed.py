@@ -10,7 +10,7 @@ import numpy as np
 
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, like, namespace
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
 from commonsvd.linalg.dense import adjoint, column_products, compressed, double, length, scaled, unit_scale
 from commonsvd.linalg.operators import Operator
 
@@ -66,7 +66,7 @@ class SourceOperator(Operator):
         product = self.source.map(
             lambda chunk: prepare(chunk) @ like(block, chunk.values), (block.shape[1],), check=False
         )
-        return like(product, self.model)
+        return like(product.detach() if is_tensor(product) else product, self.model)
 
     def adjoint_times(self, block: Array) -> Array:
         return like(self._reduce(lambda rows, at: adjoint(rows) @ like(block[at : at + len(rows)], rows)), self.model)
