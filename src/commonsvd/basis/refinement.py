@@ -124,9 +124,7 @@ class Search:
     def _best(self, problem: Problem, point: Point, method: str, tol: float) -> Run:
         count = self.n_starts
         if count in (None, "auto"):
-            # −c⁴ has far more local minima than the others, and a start by sweeps costs little.
-            side, quick = max(problem.rotations.shape), method == "jacobi" and problem.penalty.name == "l4"
-            count = max(1, min(min(24, 4 * side) if quick else min(6, side), int(_SMALL / problem.work)))
+            count = _usual_starts(problem, method)
         rng, starts = check_seed(self.random_state), [point]
         if count > 2 and method == "lbfgs" and problem.penalty.name == "l1":
             quartic = problem.with_penalty(Quartic())  # it is quick to search widely, and its optima are sparse too
@@ -134,13 +132,23 @@ class Search:
                 Search("auto", None, None, 100, rng)._best(quartic, point, _method(quartic, "auto"), 1e-4).point
             )
         if count > 1:
-            starts += problem.rotations.random(rng, count - len(starts))
+            starts += problem.rotations.random(rng, count - len(starts), beside=point)
         if method == "jacobi":
             solver: Any = partial(jacobi_sweeps, problem, hold(problem, point))
         else:
             sharpened = method == "lbfgs" and problem.penalty.name == "l1"
             solver = partial(sharpening_stages if sharpened else _SOLVERS[method], problem)
         return best_run(map(solver, starts), tol, self.max_iter, 8 * problem.eps)
+
+
+def _usual_starts(problem: Problem, method: str) -> int:
+    side = max(problem.rotations.shape)
+    wanted = min(6, side)
+    if method == "jacobi" and problem.penalty.name == "l4":
+        wanted = min(24, 4 * side)  # −c⁴ has far more local minima than the others, and a start by sweeps costs little
+    elif problem.penalty.degree is None:
+        wanted = max(4, wanted)  # the user's objective may depend on the signs of both determinants
+    return max(1, min(wanted, int(_SMALL / problem.work)))
 
 
 def _method(problem: Problem, asked: str) -> str:

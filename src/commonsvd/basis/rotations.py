@@ -10,6 +10,8 @@ from commonsvd.linalg.dense import safe_svd
 
 Point: TypeAlias = tuple[np.ndarray, np.ndarray]  # U and V, in float64
 
+_DETERMINANTS = (-1, 1, -1, 1), (1, -1, -1, 1)  # of U and of V, in successive random starts
+
 
 @lru_cache(maxsize=16)
 def _pairs(side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -57,7 +59,19 @@ class Rotations:
         U = _turned(point[0], angles[:split])
         return U, U if self.symmetric else _turned(point[1], angles[split:])
 
-    def random(self, rng: np.random.Generator, count: int) -> list[Point]:
+    def random(self, rng: np.random.Generator, count: int, beside: Point | None = None) -> list[Point]:
+        """Uniformly random points. No turn changes det U or det V, so they take the four pairs of signs in turn.
+
+        Those that differ from the signs of the point `beside` come first.
+        """
         sides = self.shape[:1] if self.symmetric else self.shape
-        stacks = [np.linalg.qr(rng.standard_normal((count, side, side)))[0] for side in sides]
+        stacks = []
+        for index, side in enumerate(sides):
+            stack, triangles = np.linalg.qr(rng.standard_normal((count, side, side)))
+            stack *= np.sign(triangles.diagonal(axis1=1, axis2=2))[:, None]  # QR alone favours certain signs
+            wanted = np.resize(_DETERMINANTS[index], count)
+            if beside is not None:
+                wanted = wanted * np.linalg.slogdet(beside[index]).sign
+            stack[:, :, 0] *= (wanted * np.linalg.slogdet(stack).sign)[:, None]
+            stacks.append(stack)
         return list(zip(stacks[0], stacks[-1], strict=True))

@@ -19,8 +19,11 @@ from commonsvd.basis.whitening import given_whitening
 from commonsvd.engine.checks import as_array
 from commonsvd.engine.labels import require_aligned
 from commonsvd.errors import InputError
+from commonsvd.estimators.fingerprints import are_different, fingerprint
 from commonsvd.estimators.sets import SetTransformer, as_set
 from commonsvd.kernels.arrays import Array
+
+_FINGERPRINT = " fingerprint"
 
 
 class CommonSVD(SetTransformer, BaseEstimator):
@@ -68,8 +71,8 @@ class CommonSVD(SetTransformer, BaseEstimator):
         """Learn the basis of a set, forgetting earlier batches."""
         require_aligned(sample_weight, "sample_weight", X, "X")
         source = self._read(X, reset=True).weighted(sample_weight, "sample_weight")
-        self.summed_with_, self._summed_by = self._summing_options(), self._functions()
         self.basis_, self.sums_ = fit_and_refine(source, self._recipe(), self.refine)
+        self.summed_with_ = self._summing_options()
         self.n_samples_seen_ = source.length or 0
         return self
 
@@ -85,15 +88,12 @@ class CommonSVD(SetTransformer, BaseEstimator):
             raise InputError(f"{reason} needs the whole set at once: use fit, not partial_fit")
         if earlier and (shape := (len(earlier.left), len(earlier.right))) != source.item_shape:
             raise InputError(f"this batch holds matrices of shape {source.item_shape}, and earlier ones had {shape}")
-        options, functions = self._summing_options(), self._functions()
-        changed = [key for key, value in getattr(self, "summed_with_", {}).items() if options[key] != value]
-        changed += [key for key, old in getattr(self, "_summed_by", {}).items() if not _same(old, functions.get(key))]
-        if changed:
-            raise InputError(f"{changed[0]} has changed since the earlier batches: call fit to start again")
+        self._require_same_options()
         seen = getattr(self, "n_samples_seen_", 0)
         batch = accumulate(source, recipe, prepare(source, recipe)).renumbered(seen)
-        self.sums_, self.summed_with_ = earlier + batch if earlier else batch, options
-        self.n_samples_seen_, self._summed_by = seen + (source.length or 0), functions
+        self.sums_ = earlier + batch if earlier else batch
+        self.summed_with_ = self._summing_options()  # after the work, because a function may keep a count or a cache
+        self.n_samples_seen_ = seen + (source.length or 0)
         self._example = source.result([])
         self.__dict__.pop("basis_", None)
         return self
@@ -132,27 +132,27 @@ class CommonSVD(SetTransformer, BaseEstimator):
     def _recipe(self) -> Recipe:
         return Recipe(self.p, self.q, self.rank, self.normalize, self.center, self.whiten, self.symmetric)
 
-    def _functions(self) -> dict[str, Any]:
-        return {key: value for key in ("p", "normalize") if callable(value := getattr(self, key))}
-
     def _summing_options(self) -> dict[str, Any]:
-        """The options that all batches must share. A function counts by its name, which is all that a file keeps."""
+        """The options that all batches must share, in a form that a file can keep."""
         options = {key: getattr(self, key) for key in ("p", "q", "normalize", "center")}
         pair = self.whiten if isinstance(self.whiten, tuple | list) else ()
         options["whiten"] = [crc32(as_array(matrix, "whiten", 2).astype(float).tobytes()) for matrix in pair]
-        return {
-            key: getattr(value, "__name__", "a function") if callable(value) else value
-            for key, value in options.items()
-        }
+        for key in ("p", "normalize"):
+            if callable(function := options[key]):
+                options[key] = getattr(function, "__name__", "a function")
+                options[key + _FINGERPRINT] = fingerprint(function)
+        return options
 
-
-def _same(first: Any, second: Any) -> bool:
-    """Whether two functions are one, or were written alike. All lambdas have one name."""
-
-    def definition(function: Any) -> Any:
-        if (code := getattr(function, "__code__", None)) is None:
-            return repr(function)
-        bound = function.__defaults__, [cell.cell_contents for cell in function.__closure__ or ()]
-        return code.co_code, code.co_consts, code.co_names, repr(bound), id(getattr(function, "__self__", None))
-
-    return first is second or definition(first) == definition(second)
+    def _require_same_options(self) -> None:
+        if not hasattr(self, "summed_with_"):
+            return
+        options = self._summing_options()
+        for key, earlier in self.summed_with_.items():
+            if key.endswith(_FINGERPRINT) and key in options:
+                changed = are_different(str(earlier), options[key])
+                what = f"{key.removesuffix(_FINGERPRINT)} has changed, or a value that it uses has,"
+            else:
+                changed = earlier != options.get(key)
+                what = f"{key} has changed"
+            if changed:
+                raise InputError(f"{what} since the earlier batches: call fit to start again")
