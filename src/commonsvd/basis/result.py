@@ -14,6 +14,7 @@ from commonsvd.basis.whitening import Whitening
 from commonsvd.engine.checks import as_array, is_sparse, require_stored
 from commonsvd.engine.inputs import as_source, is_one_item, is_small_array
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.engine.threads import for_user
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, to_numpy
 from commonsvd.kernels.products import two_sided
@@ -62,7 +63,8 @@ class Basis:
     def stream(self, A: Any, *, inverse: bool = False) -> Iterator[Array]:
         """The transform, or its inverse, a chunk at a time: for results that do not fit in memory."""
         source = as_source(A)
-        return source.stream(self._on_chunks(source, inverse), chunk_bytes=self._chunk_bytes(inverse), check=False)
+        function = self._on_chunks(source, inverse)
+        return for_user(source.stream(function, chunk_bytes=self._chunk_bytes(inverse), check=False))
 
     def _chunk_bytes(self, inverse: bool) -> int:
         """Few coefficients make many values, and it is those that must fit."""

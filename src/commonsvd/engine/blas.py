@@ -1,4 +1,4 @@
-"""Holding BLAS to one thread, whether its limit belongs to the process or to each calling thread."""
+"""Limiting BLAS's threads and restoring them, whether the limit belongs to the process or to each calling thread."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
-Limits = list[tuple[Any, int]]
+Limits = dict[Any, int]
 
 
 @cache
@@ -26,37 +26,84 @@ def _is_per_thread(library: Any) -> bool:
 def _set(limits: Limits) -> None:
     if limits:
         # threadpoolctl ignores all other threads after one has set a limit, until a block like this empty one ends.
-        with limits[0][0].parent.select().limit():
-            for library, count in limits:
+        with next(iter(limits)).parent.select().limit():
+            for library, count in limits.items():
                 library.set_num_threads(count)
 
 
 class _Cap:
-    """Callers share a limit, so the first one in sets it and the last one out restores it."""
+    """Callers share a limit, so the first one in notes it and the last one out restores it.
+
+    `holders` keep BLAS at one thread. Without them it follows the `requests` of `settings`: within a thread the
+    innermost, and among threads the lowest.
+    """
 
     def __init__(self, per_thread: bool) -> None:
-        self.per_thread, self.lock, self.holders = per_thread, threading.Lock(), 0
-        self.restore: Limits = []
+        self.per_thread = per_thread
+        self.lock = threading.Lock()
+        self.holders: set[object] = set()
+        self.requests: dict[object, tuple[int, int]] = {}  # to the thread and its count, the oldest first
+        self.requested = 1
+        self.before_holders: Limits = {}
+        self.before_requests: Limits = {}
 
     def limits(self) -> Limits:
         """As they are when no one holds the cap."""
         if self.holders:
-            return self.restore
+            return self.before_holders
         # SciPy brings a BLAS of its own, so look again once it has been imported.
-        return [(each, each.num_threads) for each in _libraries(self.per_thread, "scipy.linalg" in sys.modules)]
+        return {each: each.num_threads for each in _libraries(self.per_thread, "scipy.linalg" in sys.modules)}
 
-    def __enter__(self) -> None:
+    def hold(self, key: object) -> None:
         with self.lock:
             if not self.holders:
-                self.restore = self.limits()
-                _set([(library, 1) for library, _ in self.restore])
-            self.holders += 1
+                self.before_holders = self.limits()
+                _set(dict.fromkeys(self.before_holders, 1))
+            self.holders.add(key)
 
-    def __exit__(self, *_: object) -> None:
+    def request(self, key: object, count: int) -> None:
         with self.lock:
-            self.holders -= 1
-            if not self.holders:
-                _set(self.restore)
+            if not self.requests:
+                self.before_requests = self.limits()
+            self.requests[key] = threading.get_ident(), count
+            self._follow_requests()
+
+    def release(self, key: object) -> None:
+        """End a hold or a request."""
+        with self.lock:
+            if key in self.holders:
+                self.holders.remove(key)
+                if not self.holders:
+                    self._restore(self.before_holders, ours=1)
+            elif key in self.requests:
+                del self.requests[key]
+                if self.requests:
+                    self._follow_requests()
+                else:
+                    self._restore(self.before_requests, ours=self.requested)
+
+    def after_fork(self) -> None:
+        """A child has no pool at work, and of the parent's threads only the one that forked."""
+        self.lock = threading.Lock()
+        of_others = [key for key, (thread, _) in self.requests.items() if thread != threading.get_ident()]
+        for key in [*self.holders, *of_others]:
+            self.release(key)
+
+    def _follow_requests(self) -> None:
+        innermost = dict(self.requests.values())
+        self.requested = min(innermost.values())
+        self._put(dict.fromkeys(self.before_requests, self.requested))
+
+    def _restore(self, before: Limits, ours: int) -> None:
+        # A limit above ours is the user's: a block of theirs in another thread has ended in the meantime.
+        now = self.before_holders if self.holders else {library: library.num_threads for library in before}
+        self._put({library: count for library, count in before.items() if now.get(library, ours) <= ours})
+
+    def _put(self, limits: Limits) -> None:
+        if self.holders:
+            self.before_holders = self.before_holders | limits
+        else:
+            _set(limits)
 
 
 class _Local(threading.local):
@@ -66,34 +113,53 @@ class _Local(threading.local):
 
 _shared, _local = _Cap(per_thread=False), _Local()
 
-
-def _after_fork() -> None:
-    global _shared
-    if _shared.holders:
-        _set(_shared.restore)
-    _shared = _Cap(per_thread=False)
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_shared.after_fork)
 
 
 def blas_threads() -> int:
     """The limit that the user has left or set, or 0 if no BLAS tells."""
     with _shared.lock:
-        return min((count for _, count in _shared.limits() + _local.cap.limits()), default=0)
+        return min((_shared.limits() | _local.cap.limits()).values(), default=0)
 
 
 def cap_this_thread() -> None:
     """For good, where BLAS has a limit for each thread."""
-    _local.cap.__enter__()
+    _local.cap.hold(object())
 
 
 @contextmanager
 def single_blas() -> Iterator[None]:
     """Hold BLAS to one thread. Its idle threads spin, and would take the cores from the pool."""
-    with _shared, _local.cap:
+    key, caps = object(), (_shared, _local.cap)
+    try:
+        for cap in caps:
+            cap.hold(key)
         yield
+    finally:
+        for cap in caps:
+            cap.release(key)
+
+
+@contextmanager
+def limited_threads(count: int) -> Iterator[None]:
+    """Limit BLAS and OpenMP. Unlike threadpoolctl's own blocks, those of several threads may overlap in any order."""
+    from threadpoolctl import ThreadpoolController
+
+    import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be limited)  # isort: skip
+
+    # OpenMP's limit is the calling thread's own.
+    openmp = {each: each.num_threads for each in ThreadpoolController().select(user_api="openmp").lib_controllers}
+    key, caps = object(), (_shared, _local.cap)
+    try:
+        for cap in caps:
+            cap.request(key, count)
+        _set(dict.fromkeys(openmp, count))
+        yield
+    finally:
+        _set(openmp)
+        for cap in caps:
+            cap.release(key)
 
 
 def quiet_blas(side: int) -> AbstractContextManager[None]:

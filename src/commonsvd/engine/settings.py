@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
+from commonsvd.engine.blas import limited_threads
 from commonsvd.engine.checks import check_count
 
 
@@ -49,12 +50,9 @@ def settings(
     changed = current()
     with ExitStack() as stack:
         if threads is not None:
-            from threadpoolctl import threadpool_limits
-
-            import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be limited)  # isort: skip
-
-            changed = replace(changed, threads=check_count(threads, "threads"))
-            stack.enter_context(threadpool_limits(changed.threads))
+            threads = check_count(threads, "threads")
+            changed = replace(changed, threads=threads)
+            stack.enter_context(limited_threads(threads))
         if device is not None:
             from commonsvd.engine.device import check_device
 

@@ -60,6 +60,9 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
     if threads == 1:
         yield from map(function, chain(head, items))
         return
+    if getattr(_local, "for_user", False):
+        yield from _in_batches(function, chain(head, items), threads)
+        return
     head += islice(items, threads - 1)
     pending: deque[Future[Result]] = deque()
     with single_blas():
@@ -77,6 +80,34 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
                 yield pending.popleft().result()
         finally:
             wait([future for future in pending if not future.cancel()])
+
+
+def _in_batches(function: Callable[[Item], Result], items: Iterator[Item], threads: int) -> Iterator[Result]:
+    """As `ordered_map`, but the pool is idle and BLAS is free whenever an item is read or a result is yielded."""
+    while batch := list(islice(items, 2 * threads)):
+        with single_blas():
+            done = deque(_pool(threads).submit(function, item) for item in batch)
+            wait(done)
+        del batch
+        while done:
+            yield done.popleft().result()
+
+
+def for_user(results: Iterator[Result]) -> Iterator[Result]:
+    """A stream that may be left half read, or be finished in another thread, because it holds nothing in between."""
+    if current().single_call:  # no other work follows, so the pool may as well run ahead while results are written
+        yield from results
+        return
+    while True:
+        before = getattr(_local, "for_user", False)
+        _local.for_user = True
+        try:
+            result = next(results)
+        except StopIteration:
+            return
+        finally:
+            _local.for_user = before
+        yield result
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
