@@ -8,6 +8,7 @@ import typer
 
 from commonsvd.cli import bases, codec, completion, demo, images, lags, linalg, paper, ratings, text
 from commonsvd.cli.command import group
+from commonsvd.cli.encodings import print_any_character
 from commonsvd.io import arrow
 
 app = group("One pair of orthogonal bases for a set of matrices, and the SVD's everyday work.")
@@ -35,6 +36,7 @@ def _options(
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as for Ctrl-C, so no partial file stays
     arrow.owns_process = True
+    print_any_character()
     try:
         app(prog_name="commonsvd")
     finally:
