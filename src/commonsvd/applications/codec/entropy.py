@@ -7,16 +7,25 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from constriction import stream
 
 from commonsvd.applications.codec.container import damaged
 from commonsvd.applications.codec.layout import Layout, Symbols
 from commonsvd.applications.codec.model import TOKEN_STARTS, TOKEN_WIDTHS, CodecModel, tokens_of
+from commonsvd.errors import MissingExtraError
 from commonsvd.kernels import block_rates
 from commonsvd.kernels.block_rates import FACTS, HISTORY, LARGEST_SIZE, LEVELS
 
-_ANY_ODDS = stream.model.Categorical(perfect=False)
-_PLAIN = stream.model.Uniform()
+
+def _coders() -> tuple[Any, Any, Any]:
+    """The coder's class, the model for any odds, and that for plain bits."""
+    try:
+        from constriction import stream
+    except ImportError as error:
+        raise MissingExtraError(
+            "coding images needs constriction, which is not installed: run pip install constriction, "
+            "or where it has no wheel, as for Linux on ARM, build it from its source with Rust"
+        ) from error
+    return stream.stack.AnsCoder, stream.model.Categorical(perfect=False), stream.model.Uniform()
 
 
 def _empty_history(symbols: Symbols) -> np.ndarray:
@@ -58,7 +67,8 @@ def _tables(model: CodecModel, counts: np.ndarray) -> list[tuple[Any, int]]:
 
 
 def write(model: CodecModel, layout: Layout, symbols: Symbols) -> bytes:
-    calls: list[tuple[Any, ...]] = [(run, _ANY_ODDS, odds) for run, odds in _label_runs(model, layout, symbols)]
+    new_coder, any_odds, plain_bits = _coders()
+    calls: list[tuple[Any, ...]] = [(run, any_odds, odds) for run, odds in _label_runs(model, layout, symbols)]
     for position, blocks, counts in positions(model, symbols, history_of(symbols)):
         values = symbols.values[blocks, position]
         tokens, start = tokens_of(np.abs(values)), 0
@@ -66,8 +76,9 @@ def write(model: CodecModel, layout: Layout, symbols: Symbols) -> bytes:
             calls.append((tokens[start : start + count], table))
             start += count
         values, tokens = values[tokens > 0], tokens[tokens > 0]
-        calls.append((2 * (np.abs(values) - TOKEN_STARTS[tokens]) + (values < 0), _PLAIN, 2 * TOKEN_WIDTHS[tokens]))
-    coder = stream.stack.AnsCoder()
+        plain = 2 * (np.abs(values) - TOKEN_STARTS[tokens]) + (values < 0)
+        calls.append((plain, plain_bits, 2 * TOKEN_WIDTHS[tokens]))
+    coder = new_coder()
     for call in reversed(calls):  # a stack: the last in is the first out
         coder.encode_reverse(*call)
     return coder.get_compressed().astype("<u4").tobytes()
@@ -77,16 +88,17 @@ def read(model: CodecModel, layout: Layout, data: bytes) -> Symbols:
     """The inverse of `write`. Any bits decode to symbols within range, so the kernels need no checks."""
     if data.endswith(bytes(4)):
         raise damaged("its bits end in an empty word")
-    coder = stream.stack.AnsCoder(np.frombuffer(data, "<u4").astype(np.uint32))
+    new_coder, any_odds, plain_bits = _coders()
+    coder = new_coder(np.frombuffer(data, "<u4").astype(np.uint32))
     symbols = Symbols.blank(layout.neighbours, model.classes)
     for run, odds in _label_runs(model, layout, symbols):
-        run[:] = coder.decode(_ANY_ODDS, odds)
+        run[:] = coder.decode(any_odds, odds)
     history = _empty_history(symbols)
     for position, blocks, counts in positions(model, symbols, history):
         tokens = np.concatenate([coder.decode(table, count) for table, count in _tables(model, counts)])
         used = np.flatnonzero(tokens > 0)
         blocks, tokens = blocks[used], tokens[used]
-        plain = coder.decode(_PLAIN, 2 * TOKEN_WIDTHS.take(tokens))
+        plain = coder.decode(plain_bits, 2 * TOKEN_WIDTHS.take(tokens))
         block_rates.record(position, blocks, TOKEN_STARTS.take(tokens), plain, symbols.values, history)
     if not coder.is_empty():
         raise damaged("its bits do not end where its blocks do")
