@@ -12,6 +12,7 @@ from commonsvd.basis.means import minus
 from commonsvd.basis.passes import products_compiled
 from commonsvd.basis.whitening import Whitening
 from commonsvd.engine.checks import as_array, is_sparse, require_stored
+from commonsvd.engine.containers import unwrapped
 from commonsvd.engine.inputs import as_source, is_one_item, is_small_array
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.engine.threads import for_user
@@ -103,9 +104,10 @@ class Basis:
             A = as_array(data, "C" if inverse else "A", (2, 3))
             U, V = like(self.U, A), like(self.V, A)
             return U @ A @ V.T if inverse else U.T @ A @ V
+        data = unwrapped(data, "C" if inverse else "A")
         one = is_one_item(data, 2)
         if one:
-            data = data[None] if hasattr(data, "dtype") and not is_sparse(data) else [data]
+            data = data[None] if hasattr(data, "reshape") and not is_sparse(data) else [data]
         source = as_source(data, "C" if inverse else "A")
         shape = self.shape if inverse else self.rank
         result = source.map(

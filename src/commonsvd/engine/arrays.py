@@ -34,7 +34,8 @@ class ArraySource(Source):
     def pieces(self, count: int) -> Iterator[tuple[int, int, Callable[[], Any]]]:
         length = self.data.shape[0]
         stored = getattr(self.data, "chunks", None)
-        if stored and not self.on_device:  # HDF5 and Zarr decode whole stored chunks, so do not split one
+        # HDF5 and Zarr decode whole stored chunks, so do not split one.
+        if isinstance(stored, tuple) and isinstance(stored[0], int) and not self.on_device:
             count = max(1, count // stored[0]) * stored[0] if stored[0] <= 8 * count else 8 * count
         for start in range(0, length, count):
             stop = min(start + count, length)

@@ -2,15 +2,18 @@
 
 import math
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.containers import unwrapped
 from commonsvd.engine.labels import require_same_labels
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, to_numpy
+
+_DEEPEST = 32
 
 
 def is_sparse(value: object) -> bool:
@@ -48,25 +51,34 @@ def require_dense(data: Any, name: str) -> None:
         raise InputError(f"{name} is sparse, which is not supported here: make it dense first")
 
 
-def as_numbers(data: Any, name: str, start: int = 0) -> np.ndarray:
-    """A NumPy array from an array, a tensor, a data frame or nested lists. Nothing is copied needlessly."""
+def as_numbers(data: Any, name: str, start: int = 0, depth: int = 0) -> np.ndarray:
+    """A NumPy array from an array, a tensor, a data frame or nested lists. Nothing is copied needlessly.
+
+    `start` is the position of its first item, and `depth` the number of containers around it.
+    """
+    if type(data) is np.ndarray and data.dtype != object:
+        return data
+    data = unwrapped(data, name)
+    _require_finite_depth(data, name, depth)
     if is_masked_array(data) and np.ma.is_masked(data):
         where = position(name, np.argwhere(data.mask)[0], start)
         raise InputError(f"{where} is masked: fill the gaps first, for example with commonsvd.complete")
     if isinstance(data, list | tuple) and _holds_special_arrays(data):
         require_same_labels(data, name)
-        data = [as_numbers(item, f"{name}[{start + k}]") for k, item in enumerate(data)]
+        data = [as_numbers(item, f"{name}[{start + k}]", depth=depth + 1) for k, item in enumerate(data)]
     require_dense(data, name)
     try:
         array = to_numpy(data)
-    except ValueError as error:
-        raise InputError(raggedness(data, name)) from error
+    except (TypeError, ValueError) as error:
+        if isinstance(data, Sequence):
+            raise InputError(raggedness(data, name, depth)) from error
+        raise InputError(f"{name} is a {type(data).__name__} that gives no array ({error}): convert it") from error
     if array.dtype != object:
         return array
     if array.ndim == 0:
         raise InputError(f"{name} is a {type(data).__name__}: pass an array or a list")
-    if array.ndim == 1 and array.size and np.ndim(array[0]):  # a column of matrices
-        return as_numbers(list(array), name, start)
+    if array.ndim == 1 and array.size and _is_collection(array[0]):  # a column of matrices
+        return as_numbers(list(array), name, start, depth + 1)
     try:
         gaps = getattr(data, "isna", None)  # pandas' own missing value does not convert
         return (np.where(gaps(), np.nan, array) if gaps else array).astype(np.float64)
@@ -79,18 +91,42 @@ def as_numbers(data: Any, name: str, start: int = 0) -> np.ndarray:
         raise InputError(f"{name} holds values that are not numbers ({error}): leave those out") from error
 
 
+def _is_collection(value: Any) -> bool:
+    """Whether NumPy would look inside it."""
+    if hasattr(value, "shape"):
+        return np.size(value.shape) > 0
+    return hasattr(value, "__len__") and hasattr(value, "__getitem__") and not isinstance(value, str | bytes | Mapping)
+
+
+def _require_finite_depth(data: Any, name: str, depth: int) -> None:
+    """Refuse an object whose items are again such objects. NumPy would walk all of its 64 levels, for ever."""
+    for _ in range(depth, _DEEPEST):
+        if hasattr(data, "__array__") or is_sparse(data) or not _is_collection(data):
+            return
+        try:
+            data = unwrapped(data[0], name)
+        except (LookupError, TypeError, NotImplementedError):
+            return
+    outermost = name.partition("[")[0]
+    raise InputError(f"{outermost} holds items within items without end: pass an array of numbers")
+
+
 def _holds_special_arrays(items: Sequence[Any]) -> bool:
     """Whether NumPy would fail on some item, or drop its mask or its names."""
     if items and np.isscalar(items[0]):
         return False
     kinds = set(map(type, items)) - {list, tuple, np.ndarray}
-    return any(hasattr(kind, "ndim") and not issubclass(kind, np.generic) for kind in kinds)
+    return any(hasattr(kind, "shape") and not issubclass(kind, np.generic) for kind in kinds)
 
 
-def raggedness(data: Any, name: str) -> str:
-    first = as_numbers(data[0], f"{name}[0]").shape
+def raggedness(data: Any, name: str, depth: int = 0) -> str:
+    """Why the items of a sequence do not make one array."""
+    first = None
     for k, item in enumerate(data):
-        if (shape := as_numbers(item, f"{name}[{k}]").shape) != first:
+        shape = as_numbers(item, f"{name}[{k}]", depth=depth + 1).shape
+        if first is None:
+            first = shape
+        if shape != first:
             return f"{name}[{k}] has shape {shape} but {name}[0] has {first}: crop or pad them to one shape"
     return f"{name} is not an array of numbers"
 

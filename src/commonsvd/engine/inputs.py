@@ -8,6 +8,7 @@ import numpy as np
 
 from commonsvd.engine.arrays import ArraySource, MatrixList, one_of_each
 from commonsvd.engine.checks import as_numbers, check_shape, is_dask, require_dense, working_dtype
+from commonsvd.engine.containers import unwrapped
 from commonsvd.engine.settings import current
 from commonsvd.engine.source import Source
 from commonsvd.engine.streams import Chunks, StreamSource
@@ -21,6 +22,7 @@ def as_source(data: Any, name: str = "A", ndim: int = 3, *, allow_complex: bool 
         return data
     if isinstance(data, str | os.PathLike):
         raise InputError(f"{name} is a path: open it first with commonsvd.open_set or commonsvd.read")
+    data = unwrapped(data, name)
     require_dense(data, name)
     if isinstance(data, Chunks | Iterator):
         return StreamSource(data, name, ndim, allow_complex)

@@ -9,6 +9,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import validate_data
 
 from commonsvd.engine.checks import as_numbers, check_count, is_dask
+from commonsvd.engine.containers import unwrapped
 from commonsvd.engine.inputs import as_source, is_one_item
 from commonsvd.engine.labels import track_columns
 from commonsvd.engine.source import Source
@@ -18,6 +19,7 @@ from commonsvd.kernels.arrays import Array, is_tensor
 
 def as_set(X: Any, shape: tuple[int, int] | None) -> Source:
     """A set (K, n, m) as it is, or a table with a flattened matrix of `shape` in each row."""
+    X = unwrapped(X, "X")
     if not is_one_item(X, 2):
         return as_source(X, "X")
     table = X if is_tensor(X) or is_dask(X) else as_numbers(X, "X")

@@ -6,6 +6,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import validate_data
 
 from commonsvd.engine.checks import is_sparse, require_finite
+from commonsvd.engine.containers import unwrapped
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.labels import track_columns
 from commonsvd.engine.source import Source
@@ -25,6 +26,7 @@ class TableTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def _rows(self, X: Any, *, reset: bool) -> Source | Any:
         """A source or a checked CSR matrix. The columns are remembered, or compared with those remembered."""
+        X = unwrapped(X, "X")
         if (shape := tuple(getattr(X, "shape", ())))[1:] == (0,):
             raise InputError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required: add a column")
         rows = as_csr(X, "X") if is_sparse(X) else as_source(X, "X", 2)

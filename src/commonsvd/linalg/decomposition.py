@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import as_array, as_numbers, check_choice, check_positive, is_sparse
+from commonsvd.engine.containers import unwrapped
 from commonsvd.engine.inputs import as_source, is_small_array
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
@@ -150,6 +151,7 @@ def _counts(result: SVD, rank: int | float | str) -> np.ndarray:
 
 def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
     """A source of known length or an operator, and the leading axes if it is a stack."""
+    A = unwrapped(A, name)
     if is_sparse(A):
         return sparse_operator(as_csr(A, name, allow_complex=True, merge=False)), ()
     if is_operator(A):
