@@ -58,7 +58,7 @@ def encode(
     grey: Grey = False,
 ) -> Report:
     """Compress an image."""
-    from commonsvd.applications.codec import container, pictures
+    from commonsvd.applications.codec import container, pictures, quality
     from commonsvd.io.arrays import read
     from commonsvd.io.atomic import replacing
     from commonsvd.io.images import describe_image, is_image, read_image
@@ -74,8 +74,8 @@ def encode(
         "step": container.unpack(data, codec.model_.fingerprint)[0].step,
         "bytes": len(data),
         "bits_per_pixel": 8 * len(data) / (picture.pixels.shape[0] * picture.pixels.shape[1]),
-        "psnr": pictures.psnr(picture, codec.decode(data)),
-        "white": picture.peak,
+        "psnr": quality.psnr(picture.pixels, codec.decode(data)),
+        "white": quality.white(picture.pixels),
         "output": output,
         "notes": ["transparent parts were laid over white"] if flattened else None,
     }

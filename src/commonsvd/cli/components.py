@@ -25,20 +25,22 @@ def picture_matrix(path: Path, reading: Reading) -> tuple[np.ndarray, Loaded]:
 
 def picture_report(picture: np.ndarray, factors: SVD, output: Path | None) -> Report:
     """The storage and the quality of the picture that the factors make, which is written to `output`."""
-    from skimage.metrics import peak_signal_noise_ratio
-
+    from commonsvd.applications.codec.quality import psnr, white
     from commonsvd.io.images import write_image
 
-    redrawn, peak = factors.reconstruct().reshape(picture.shape), float(np.abs(picture).max(initial=1))
+    redrawn = factors.reconstruct().reshape(picture.shape)
     if picture.dtype.kind in "iu":
         limits = np.iinfo(picture.dtype)
-        redrawn, peak = redrawn.round().clip(limits.min, limits.max).astype(picture.dtype), limits.max
+        redrawn = redrawn.round().clip(limits.min, limits.max).astype(picture.dtype)
     if output:
         write_image(output, redrawn)
     numbers = sum(part.size for part in factors)
-    with np.errstate(divide="ignore"):
-        psnr = peak_signal_noise_ratio(picture.astype(float), redrawn.astype(float), data_range=peak)
-    return {"numbers_stored": numbers, "storage_saved": 1 - numbers / picture.size, "psnr": psnr}
+    return {
+        "numbers_stored": numbers,
+        "storage_saved": 1 - numbers / picture.size,
+        "psnr": psnr(picture, redrawn),
+        "white": white(picture),
+    }
 
 
 def write_scores(output: Path | None, scores: Any, others: dict[str, Any], loaded: Loaded) -> None:

@@ -8,7 +8,8 @@ from commonsvd.applications.codec import blocks, container, entropy
 from commonsvd.applications.codec.container import COARSEST_STEP, FINEST_STEP, STRONGEST, Header, Tile
 from commonsvd.applications.codec.layout import Layout, Symbols, join
 from commonsvd.applications.codec.model import CodecModel
-from commonsvd.applications.codec.pictures import Picture, from_planes, plane_limits, psnr, to_planes
+from commonsvd.applications.codec.pictures import Picture, from_planes, plane_limits, to_planes
+from commonsvd.applications.codec.quality import psnr, white
 from commonsvd.engine.blas import single_blas
 from commonsvd.engine.progress import shown_map
 from commonsvd.engine.threads import parallel_map
@@ -30,13 +31,13 @@ def encode(model: CodecModel, picture: Picture, step: float) -> tuple[bytes, np.
 def encode_to_psnr(model: CodecModel, picture: Picture, target: float) -> tuple[bytes, np.ndarray]:
     """`encode` at the coarsest step found that reaches the target. The finest step is exact, so one always does."""
     finest, coarsest = math.log2(FINEST_STEP), math.log2(COARSEST_STEP)
-    octave = math.log2(4 * picture.peak) - target / 6.02
+    octave = math.log2(4 * white(picture.pixels)) - target / 6.02
     enough, short, best = -math.inf, math.inf, None
     slope, before = 4.5, None  # dB for each octave of the step
     for _ in range(_MOST_TRIALS):
         octave = min(max(octave, finest), coarsest)
         result = encode(model, picture, 2**octave)
-        excess = min(psnr(picture, result[1]) - target, 12 * slope) - _PSNR_TOLERANCE / 2
+        excess = min(psnr(picture.pixels, result[1]) - target, 12 * slope) - _PSNR_TOLERANCE / 2
         if excess >= -_PSNR_TOLERANCE / 2:
             enough, best = octave, result
             if excess <= _PSNR_TOLERANCE / 2 or octave == coarsest:

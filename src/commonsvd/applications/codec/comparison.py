@@ -12,7 +12,8 @@ from PIL import Image, features
 from scipy.interpolate import PchipInterpolator
 
 from commonsvd.applications.codec.block_codec import BlockCodec
-from commonsvd.applications.codec.pictures import Picture, as_pictures, psnr
+from commonsvd.applications.codec.pictures import Picture, as_pictures
+from commonsvd.applications.codec.quality import psnr
 from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.engine.checks import as_array, check_choice, check_positive
 from commonsvd.engine.progress import shown_map
@@ -155,7 +156,7 @@ def _obstacle(name: str, pictures: list[Picture]) -> str | None:
 
 def _point(trip: Callable[..., tuple[int, np.ndarray]], picture: Picture, setting: float) -> tuple[float, float]:
     size, decoded = trip(picture, setting)
-    return 8 * size / math.prod(decoded.shape[:2]), psnr(picture, decoded)
+    return 8 * size / math.prod(decoded.shape[:2]), psnr(picture.pixels, decoded)
 
 
 def _our_trip(codec: BlockCodec, picture: Picture, step: float) -> tuple[int, np.ndarray]:

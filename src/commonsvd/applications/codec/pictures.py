@@ -27,12 +27,6 @@ class Picture:
     span: int
 
     @property
-    def peak(self) -> int:
-        """The white of PSNR: that of the fewest usual bits that hold the values, as 12-bit data in a 16-bit file."""
-        highest = self.span + max(self.low, 0)
-        return next((2**bits - 1 for bits in (8, 10, 12, 14) if highest < 2**bits), 65535)
-
-    @property
     def depth_factor(self) -> float:
         """What turns a step that suits 8 bits into one that suits this image."""
         return max(1, self.span / 255)
@@ -105,13 +99,3 @@ def plane_limits(header: Header) -> list[float]:
     channels = math.prod(header.shape[2:])
     gains = [math.sqrt(3), math.sqrt(2), 4 / math.sqrt(6), 1.0] if channels >= 3 else [1.0, 1.0]
     return [gain * header.span / 2 / header.step for gain in gains[:channels]]
-
-
-def psnr(picture: Picture, decoded: np.ndarray) -> float:
-    """The peak signal-to-noise ratio in dB, over all channels."""
-    rows = max(1, (1 << 20) // decoded[0].size)
-    error = sum(
-        float(np.square(np.subtract(picture.pixels[top : top + rows], decoded[top : top + rows], dtype=float)).sum())
-        for top in range(0, len(decoded), rows)
-    )
-    return 10 * math.log10(picture.peak**2 * decoded.size / error) if error else math.inf
