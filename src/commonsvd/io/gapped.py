@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pandas import DataFrame
+from pandas import DataFrame, concat
 
 from commonsvd.engine.checks import is_sparse
 from commonsvd.errors import InputError
@@ -28,8 +28,8 @@ class Gapped:
 
     def write(self, path: Path, filled: Any) -> None:
         if self.whole is not None and _takes_tables(path):
-            whole = self.whole.copy()
-            whole[list(filled.columns)] = filled
+            others = self.whole.drop(columns=filled.columns)
+            whole = concat([others, filled], axis=1)[self.whole.columns]
             form = self.whole.attrs
             semicolons = form["separator"] == ";"
             mark = form["mark"] or ("," if semicolons else ".")
@@ -63,6 +63,6 @@ def read_gapped(path: Path, output: Path | None, *, columns: Any = None, labels:
     for row, column in np.argwhere(np.isinf(whole[chosen].to_numpy(np.float64)))[:1]:
         where = f"{path}, {place(whole, int(row))}, column {chosen[column]!r}"
         raise InputError(f"{where}: the value is infinite: correct it, or empty the cell to have it filled")
-    kept = [repr(name) for name in names if name not in chosen]
+    kept = [repr(name) for name in whole.columns.difference(chosen, sort=False)]
     notes = whole.attrs["notes"] + [f"not used or filled: column {listing(kept)}"] * bool(kept)
     return Gapped(whole[chosen], notes, loaded, whole)

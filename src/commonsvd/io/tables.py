@@ -35,6 +35,7 @@ class Table:
         codes = [] if missing is None else missing if isinstance(missing, list | tuple | set) else [missing]
         self.missing = [str(code).strip() for code in codes]
         self.marks = self.each(lambda column: decimal_marks(column) if is_text(column) else "", grid.columns)
+        self.certain_marks = {grid.decimal, *self.marks} & {".", ","}
 
     def place(self, row: int, index: int) -> str:
         return f"{self.path}, {self.grid.unit} {self.grid.lines[row]}, column {self.names[index]!r}"
@@ -52,10 +53,10 @@ class Table:
             return self.decimal or "."
         if not own.startswith("?"):
             return own[0] if len(own) == 1 else self._likelier_mark(index)
-        others = {self.grid.decimal, *self.marks} & {".", ","}
+        others = self.certain_marks
         if own == "?." and "," not in others and not self.grid.points_in_doubt:
             return "."
-        return str(others.pop()) if len(others) == 1 else "?"
+        return str(next(iter(others))) if len(others) == 1 else "?"
 
     def _likelier_mark(self, index: int) -> str:
         return min(".,", key=lambda mark: np.count_nonzero(to_numbers(self.grid.columns[index], mark)[1]))
@@ -232,14 +233,16 @@ def as_matrix(table: Table, columns: Any, labels: Any, gaps: bool) -> Loaded:
     # pandas and R write their row labels, which may be numbers, first and without a name.
     indexed = grid.names and (grid.names[0] in ("", "Unnamed: 0") or titles_rows(grid.names))
     unnamed = [0] if columns is None and indexed and chosen[1:] else []
-    tried = [index for index in chosen if index not in empty + unnamed + given]
+    passed_over = {*empty, *unnamed, *given}
+    tried = [index for index in chosen if index not in passed_over]
     found = table.each(partial(table.for_matrix, required=columns is not None, gaps=gaps), tried)
     numeric = {index: values for index, values in zip(tried, found, strict=True) if values is not None}
     if not numeric:
         raise InputError(
             f"{table.path} has no column of numbers, only {listing(names)[:200]!r}: check it, or --separator"
         )
-    others = [index for index in chosen if index not in numeric and index not in empty + given]
+    placed = {*numeric, *empty, *given}
+    others = [index for index in chosen if index not in placed]
     for kind, aside in (("labels", others), ("empty", empty)):
         if aside:
             grid.notes.append(f"set aside as {kind}: column {listing([repr(names[index]) for index in aside])}")

@@ -14,6 +14,7 @@ from commonsvd.engine.threads import ordered_map
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?")
 _CELLS_AT_ONCE = 1 << 16
+_CELLS_PER_BLOCK = 256  # every step pays for each block, so many blocks need longer steps
 
 
 class Labels(NamedTuple):
@@ -55,7 +56,8 @@ def write_text_table(
         rows = pc.binary_join_element_wise(*(printed(block[start : start + step]) for block in blocks), separator)
         return pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\r\n")[0].as_buffer().to_pybytes()
 
-    step = max(1, _CELLS_AT_ONCE // sum(1 if isinstance(block, Labels) else block.shape[1] or 1 for block in blocks))
+    width = sum(1 if isinstance(block, Labels) else block.shape[1] or 1 for block in blocks)
+    step = max(1, max(_CELLS_AT_ONCE, _CELLS_PER_BLOCK * len(blocks)) // width)
     blocks = [coded(block) if isinstance(block, Labels) else block for block in blocks]
     with file.open("wb") as stream:
         if names:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from io import FileIO
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -159,14 +159,24 @@ def write_table(
 
             separator = ";" if suffix == ".csv" and (semicolons or mark == ",") else _SEPARATORS[suffix]
             names = header if isinstance(header, list) else list(frame.columns) if header else None
-            write_text_table(temporary, names, [_block(column) for _, column in frame.items()], separator, mark, "")
+            write_text_table(temporary, names, list(_blocks(frame)), separator, mark, "")
 
 
-def _block(column: Any) -> Any:
+def _blocks(frame: Any) -> Iterator[Any]:
+    """Each run of columns with one type of number as a matrix, and each other column as `Labels`."""
+    start = 0
+    for dtype, run in groupby(frame.dtypes):
+        stop = start + len(list(run))
+        if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+            yield frame.iloc[:, start:stop].to_numpy()
+        else:
+            yield from (_labels(frame.iloc[:, index]) for index in range(start, stop))
+        start = stop
+
+
+def _labels(column: Any) -> Any:
     from commonsvd.io.text_tables import Labels
 
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
-        return column.to_numpy()[:, None]
     codes, distinct = (column.map(str, na_action="ignore") if column.dtype == object else column).factorize()
     return Labels(codes + 1, ["", *distinct])  # a gap has the code −1
 

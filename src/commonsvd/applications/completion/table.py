@@ -81,9 +81,11 @@ def _fill_frame(frame: Any, *options: Any) -> tuple[Any, CompletionReport]:
         raise InputError("M has no column of numbers: convert them first, for example with pandas.to_numeric")
     numbers = result.iloc[:, places]
     filled, report = _fill(numbers, list(numbers.columns), *options)
-    for column in np.flatnonzero(numbers.isna().any()):
-        dtype = numbers.dtypes.iloc[column]
-        result.isetitem(places[column], filled[:, column].astype(np.float32 if dtype == np.float32 else np.float64))
+    gapped = numbers.isna().to_numpy().any(axis=0)
+    single = np.array([dtype == np.float32 for dtype in numbers.dtypes])
+    for dtype, chosen in ((np.float32, gapped & single), (np.float64, gapped & ~single)):
+        if chosen.any():  # in one step, because pandas walks all the columns to replace any
+            result.isetitem(np.compress(chosen, places), filled[:, chosen].astype(dtype))
     return result, report
 
 
