@@ -73,7 +73,7 @@ def test_figures_take_an_estimator_a_short_reference_and_any_label(tmp_path):
 )  # fmt: skip
 def test_a_basis_whose_fields_do_not_fit_is_refused(tmp_path, monkeypatch, change):
     with monkeypatch.context() as patch:
-        patch.delattr(cs.Basis, "_check_stored")
+        patch.setattr("commonsvd.io.manifest.check_model", lambda *_: None)
         cs.save(replace(cs.csvd(A), **change), tmp_path / "model.npz")
     with pytest.raises(cs.InputError, match="is damaged"):
         cs.load(tmp_path / "model.npz")

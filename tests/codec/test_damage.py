@@ -122,10 +122,14 @@ def test_other_models_versions_and_types_are_named(codec, coded):
         ("size_gains", lambda array: None),
     ],
 )
-def test_a_model_file_with_wrong_arrays_is_refused(tmp_path, field, spoil):
+def test_a_model_file_with_wrong_arrays_is_refused(tmp_path, monkeypatch, field, spoil):
     codec = cs.load(FIXTURES / "BlockCodec.npz")
     object.__setattr__(codec.model_, field, spoil(getattr(codec.model_, field)))
-    cs.save(codec, tmp_path / "spoiled.npz")
+    with pytest.raises(cs.InputError, match="cannot be saved"):
+        cs.save(codec, tmp_path / "spoiled.npz")
+    with monkeypatch.context() as patch:
+        patch.setattr("commonsvd.io.manifest.decode_model", lambda *_: None)
+        cs.save(codec, tmp_path / "spoiled.npz")
     with pytest.raises(cs.InputError, match="damaged"):
         cs.load(tmp_path / "spoiled.npz")
 

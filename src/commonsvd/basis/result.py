@@ -11,7 +11,7 @@ from commonsvd.basis.diagnosis import Diagnosis
 from commonsvd.basis.means import minus
 from commonsvd.basis.passes import products_compiled
 from commonsvd.basis.whitening import Whitening
-from commonsvd.engine.checks import as_array, is_sparse, require_stored
+from commonsvd.engine.checks import as_array, is_sparse
 from commonsvd.engine.containers import unwrapped
 from commonsvd.engine.inputs import as_source, is_one_item, is_small_array
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
@@ -129,26 +129,6 @@ class Basis:
         if diagnosis and diagnosis.dominant:
             facts["dominated_by"] = diagnosis.describe_dominant()
         return facts
-
-    def _check_stored(self) -> None:
-        for name, vectors, values in (("U", self.U, self.left_values), ("V", self.V, self.right_values)):
-            vectors = require_stored(vectors, name, (None, None))
-            probe = np.linspace(1, 2, vectors.shape[1])
-            with np.errstate(all="ignore"):
-                if not np.allclose(vectors.T @ (vectors @ probe), probe, rtol=1e-2):
-                    raise ValueError(f"the columns of {name} are not orthonormal")
-            values = require_stored(values, f"the values of {name}", (None,), finite=False)
-            if not len(probe) <= len(values) <= len(vectors) or np.isnan(values).any():
-                raise ValueError(f"the values of {name} do not match its columns")
-        if self.mean is not None:
-            require_stored(self.mean, "the mean", self.shape)
-        for matrix, side in () if self.whitening is None else zip(self.whitening, self.shape, strict=True):
-            if not np.linalg.slogdet(require_stored(matrix, "the whitening", (side, side))).sign:
-                raise ValueError("the whitening is singular")
-        if self.diagnosis is not None:
-            for part in (self.diagnosis.left, self.diagnosis.right):
-                require_stored(part.shares, "the spectrum", (None,))
-        repr(self)  # reads all other fields
 
     def __repr__(self) -> str:
         title = "{} for {}×{} matrices, rank {}×{}".format(type(self).__name__, *self.shape, *self.rank)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from commonsvd.basis.means import Mean, centred, log_weights
-from commonsvd.engine.checks import require_stored
 from commonsvd.engine.source import Chunk
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, namespace, to_numpy
@@ -55,14 +54,6 @@ class Scatter:
             return self
         total = self._plus(_of_difference(self.pivot.value - self.mean.value, self.pivot.log_weight))
         return replace(total, mean=self.mean)
-
-    def _check_stored(self) -> None:
-        shape = tuple(len(require_stored(part, "a sum", (len(part), len(part)))) for part in (self.left, self.right))
-        for matrix in (self.single, self.pivot and self.pivot.value, self.mean and self.mean.value):
-            if matrix is not None:
-                require_stored(matrix, "a matrix of the sums", shape)
-        if not self.exponent < math.inf or self.count < 0:
-            raise ValueError("the sums have no scale or no count")
 
     def _plus(self, other: "Scatter") -> "Scatter":
         exponent = max(self.exponent, other.exponent)

@@ -169,19 +169,6 @@ def require_finite(values: Array, name: str, start: int = 0, remedy: str = "remo
         raise InputError(f"{position(name, index, start)} is {what}: {remedy}")
 
 
-def require_stored(value: Any, name: str, shape: tuple[int | None, ...], *, finite: bool = True) -> np.ndarray:
-    """A field of a model file that must be a floating-point array of `shape`, where None is any length."""
-    array = to_numpy(value) if is_tensor(value) else value
-    if not isinstance(array, np.ndarray) or array.dtype not in (np.float32, np.float64):
-        raise ValueError(f"{name} must be an array of real numbers")
-    fits = array.ndim == len(shape) and all(
-        wanted in (None, side) for wanted, side in zip(shape, array.shape, strict=True)
-    )
-    if not fits or not array.size or (finite and not np.isfinite(array).all()):
-        raise ValueError(f"{name} has the wrong shape, {array.shape}, or values that are not finite")
-    return array
-
-
 def check_weights(weights: Any, length: int | None, name: str = "weights") -> np.ndarray | None:
     """One finite weight ≥ 0 for each item, as float64."""
     if weights is None:

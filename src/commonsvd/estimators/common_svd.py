@@ -124,11 +124,6 @@ class CommonSVD(SetTransformer, BaseEstimator):
     left_values_ = property(lambda self: self.basis_.left_values)
     right_values_ = property(lambda self: self.basis_.right_values)
 
-    def _check_stored(self) -> None:
-        kinds = {"basis_": Basis, "sums_": Scatter | None, "n_samples_seen_": int, "summed_with_": dict}
-        if wrong := [name for name, kind in kinds.items() if not isinstance(getattr(self, name), kind)]:
-            raise ValueError(f"{wrong[0]} has the wrong type")
-
     def _recipe(self) -> Recipe:
         return Recipe(self.p, self.q, self.rank, self.normalize, self.center, self.whiten, self.symmetric)
 

@@ -76,12 +76,12 @@ class BasisMixture(SetTransformer, ClusterMixin, BaseEstimator):
     def predict(self, X: Any) -> Array:
         """The cluster of each matrix. A zero matrix goes to the first."""
         mixture = self._mixture()
-        return mixture.labels(as_set(X, self.shape or self.scales_.shape[1:]))
+        return mixture.labels(as_set(X, self.scales_.shape[1:]))
 
     def transform(self, X: Any) -> Array:
         """The coefficients of each matrix in its own basis."""
         mixture = self._mixture()
-        return mixture.transform(as_set(X, self.shape or self.scales_.shape[1:]), spread=self.flatten)
+        return mixture.transform(as_set(X, self.scales_.shape[1:]), spread=self.flatten)
 
     def inverse_transform(self, X: Any, labels: Any = None) -> Array:
         """The matrices with these coefficients. Coefficients (K, n, m) need the `labels` that `predict` gave."""

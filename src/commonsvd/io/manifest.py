@@ -1,8 +1,8 @@
 """A model as a JSON tree plus a list of arrays, and back.
 
 A stored class is a dataclass, whose fields are stored, or an estimator, whose parameters and the attributes named in
-its `_stored` are. Parameters named in `_fit_only` may hold a user's function: only its name is kept. A class may
-have a method `_check_stored`, which raises ValueError if its fields do not fit together.
+its `_stored` are. Parameters named in `_fit_only` may hold a user's function: only its name is kept. `io/fields.py`
+says what each field may hold, and which may be absent.
 """
 
 import dataclasses
@@ -14,9 +14,10 @@ import numpy as np
 from commonsvd.engine.checks import is_sparse
 from commonsvd.errors import InputError
 from commonsvd.io.classes import CLASSES
+from commonsvd.io.fields import check_model, may_be_absent
 from commonsvd.kernels.arrays import is_tensor, to_numpy
 
-_OPTIONAL = ("n_features_in_", "feature_names_in_")  # scikit-learn sets these only for some inputs
+_COLUMNS = ("n_features_in_", "feature_names_in_")  # scikit-learn sets these only for some inputs
 
 
 def _class_name(value: Any) -> str | None:
@@ -24,7 +25,7 @@ def _class_name(value: Any) -> str | None:
     return kind.__name__ if CLASSES.get(kind.__name__) == kind.__module__.removeprefix("commonsvd.") else None
 
 
-def _field_names(kind: Any) -> list[str]:
+def field_names(kind: Any) -> list[str]:
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind)]
     return [*kind._get_param_names(), *kind._stored]
@@ -32,27 +33,41 @@ def _field_names(kind: Any) -> list[str]:
 
 def encode_model(model: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
     """The tree for `model`. Its arrays are appended to `arrays`."""
+    tree = _encode_model(model, arrays)
+    try:
+        decode_model(tree, arrays)  # or the file could never be opened
+    except ValueError as error:
+        raise InputError(f"this {tree['class']} cannot be saved ({error}): fit it again") from error
+    return tree
+
+
+def decode_model(tree: Any, arrays: list[np.ndarray]) -> Any:
+    """The inverse of `encode_model`, checked. A tree that it cannot have made raises ValueError or LookupError."""
+    if not (isinstance(tree, dict) and tree.keys() == {"class", "fields"}):
+        raise ValueError("its manifest holds no model")
+    model = _decode(tree, arrays)
+    try:
+        with np.errstate(all="ignore"):
+            check_model(model, type(model).__name__)
+    except InputError as error:  # the model's own refusal, whose remedy is meant for its user's input
+        raise ValueError(str(error).partition(": ")[0]) from error
+    return model
+
+
+def _encode_model(model: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
     if (name := _class_name(model)) is None:
         raise InputError(f"a {type(model).__name__} cannot be saved: only commonsvd's own models can")
     fields = {}
-    for field in _field_names(type(model)) + [extra for extra in _OPTIONAL if extra in vars(model)]:
+    for field in field_names(type(model)) + [extra for extra in _COLUMNS if extra in vars(model)]:
         if not hasattr(model, field):
+            if may_be_absent(name, field):
+                continue
             raise InputError(f"this {name} is not fitted: call fit before saving it")
         value = getattr(model, field)
         if field in getattr(model, "_fit_only", ()) and not _is_plain(value):
             value = f"<{getattr(value, '__name__', type(value).__name__)}>"
         fields[field] = _encode(value, arrays, f"{name}.{field}")
-    try:
-        _checked(model)  # or the file could never be opened
-    except ValueError as error:
-        raise InputError(f"this {name} cannot be saved ({error}): fit it again") from error
     return {"class": name, "fields": fields}
-
-
-def _checked(model: Any) -> Any:
-    if hasattr(model, "_check_stored"):
-        model._check_stored()
-    return model
 
 
 def _is_plain(value: Any) -> bool:
@@ -83,47 +98,58 @@ def _encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
     if isinstance(value, dict):
         return {"dict": [_encode(list(pair), arrays, where) for pair in value.items()]}
     if _class_name(value):
-        return encode_model(value, arrays)
+        return _encode_model(value, arrays)
     what = "your own function" if callable(value) else f"a {type(value).__name__}"
     raise InputError(f"{where} is {what}, which the model needs and a file cannot safely hold: use a built-in choice")
 
 
-def decode(node: Any, arrays: list[np.ndarray]) -> Any:
-    """The inverse of `encode_model`. A tree that it cannot have made raises ValueError or LookupError."""
+def _decode(node: Any, arrays: list[np.ndarray]) -> Any:
     match node:
         case list():
-            return [decode(item, arrays) for item in node]
+            return [_decode(item, arrays) for item in node]
         case {"array": int(index)}:
             return arrays[index]
         case {"objects": list(items)}:
-            return np.array(decode(items, arrays), dtype=object)
+            return np.array(_decode(items, arrays), dtype=object)
         case {"tuple": list(items)}:
-            return tuple(decode(items, arrays))
+            return tuple(_decode(items, arrays))
         case {"dict": list(pairs)}:
-            return dict(decode(pairs, arrays))
+            return dict(_decode(pairs, arrays))
         case {"csr": list(parts)}:
-            from scipy.sparse import csr_array
-
-            *vectors, shape = decode(parts, arrays)
-            matrix = csr_array(tuple(vectors), shape=shape)
-            matrix.check_format(full_check=True)
-            return matrix
+            return _sparse_matrix(*_decode(parts, arrays))
         case {"class": str(name), "fields": dict(fields)}:
-            return _decode_model(name, fields, arrays)
+            return _decode_class(name, fields, arrays)
         case dict():
             raise ValueError("unknown kind of entry")
     return node
 
 
-def _decode_model(name: str, fields: dict[str, Any], arrays: list[np.ndarray]) -> Any:
+def _sparse_matrix(values: Any, columns: Any, starts: Any, shape: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    # SciPy would take other things for a shape or for coordinates, and its own check skips a matrix without entries.
+    for vector, kinds in ((values, "biufc"), (columns, "i"), (starts, "i")):
+        if not isinstance(vector, np.ndarray) or vector.dtype.kind not in kinds:
+            raise ValueError("a sparse matrix is not made of values and indices")
+    matrix = csr_array((values, columns, starts), shape=shape)
+    if (starts[1:] < starts[:-1]).any():
+        raise ValueError("the rows of a sparse matrix are out of order")
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def _decode_class(name: str, fields: dict[str, Any], arrays: list[np.ndarray]) -> Any:
     if name not in CLASSES:
         raise ValueError(f"unknown class {name!r}")
     kind = getattr(import_module(f"commonsvd.{CLASSES[name]}"), name)
-    if wrong := set(fields).symmetric_difference(_field_names(kind)).difference(_OPTIONAL):
-        raise ValueError(f"{name} has missing or unknown fields: {sorted(wrong)}")
-    values = {field: decode(node, arrays) for field, node in fields.items()}
+    known = field_names(kind)
+    if unknown := sorted(fields.keys() - {*known, *_COLUMNS}):
+        raise ValueError(f"{name} has unknown fields, perhaps of a newer release: {unknown}")
+    if missing := [field for field in known if field not in fields and not may_be_absent(name, field)]:
+        raise ValueError(f"{name} lacks the fields {missing}")
+    values = {field: _decode(node, arrays) for field, node in fields.items()}
     if dataclasses.is_dataclass(kind):
-        return _checked(kind(**values))  # type: ignore[operator]
-    model = kind.__new__(kind)
+        return kind(**values)  # type: ignore[operator]
+    model = kind()  # a parameter that is newer than the file keeps its default
     vars(model).update(values)
-    return _checked(model)
+    return model

@@ -13,7 +13,7 @@ import numpy as np
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import InputError
 from commonsvd.io.atomic import replacing
-from commonsvd.io.manifest import decode, encode_model
+from commonsvd.io.manifest import decode_model, encode_model
 
 Model = TypeVar("Model")
 
@@ -21,6 +21,8 @@ FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 _PIECE = 1 << 18  # bytes that stay in the cache between the checksum and the copy
 _MANIFEST_GROWTH = 30  # from JSON text to Python objects, at worst
+_MOST_PACKING = 100  # `save` packs only the manifest, whose words shrink about tenfold
+_HARMLESS = 16 << 20  # bytes, for a small model whose names are all alike
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -56,17 +58,22 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:  # noqa: PTH123
         try:
             with zipfile.ZipFile(file) as archive:
-                require_memory(sum(member.file_size for member in archive.infolist()), f"Loading {path}")
+                require_memory(_unpacked_size(archive, os.fstat(file.fileno()).st_size), f"Loading {path}")
                 manifest = _read_manifest(archive, path)
                 arrays = _UsedOnce(_read_array(archive, index) for index in range(manifest["arrays"]))
-                if not (isinstance(manifest["model"], dict) and manifest["model"].keys() == {"class", "fields"}):
-                    raise ValueError("its manifest holds no model")
-                return decode(manifest["model"], arrays)
+                return decode_model(manifest["model"], arrays)
         except InputError:
             raise
         except Exception as error:  # zipfile, NumPy and the stored classes raise almost any class on damaged input
             cause = " ".join(str(error).split())[:200]
             raise InputError(f"{path} is damaged or is not a model file ({cause}): restore it or fit again") from error
+
+
+def _unpacked_size(archive: zipfile.ZipFile, file_size: int) -> int:
+    size = sum(member.file_size for member in archive.infolist())
+    if size > _HARMLESS + _MOST_PACKING * file_size:
+        raise ValueError(f"it declares {size:,} bytes and has {file_size:,}")
+    return size
 
 
 class _UsedOnce(list[np.ndarray]):
@@ -131,4 +138,5 @@ def _read_array(archive: zipfile.ZipFile, index: int) -> np.ndarray:
     shape, fortran, dtype = np.lib.format.read_array_header_2_0(BytesIO(content[8:length].tobytes()))
     if dtype.kind not in "biufcSUmM" or math.prod(shape) * dtype.itemsize != len(content) - length:
         raise ValueError(f"array {index} does not hold what its header declares")
-    return np.frombuffer(content, dtype, offset=length).reshape(shape, order="F" if fortran else "C")
+    array = np.frombuffer(content, dtype, offset=length).reshape(shape, order="F" if fortran else "C")
+    return np.require(array, dtype.newbyteorder("="), "A")  # as compiled kernels need it

@@ -171,7 +171,7 @@ class LSA(Index):
     def _score(self, queries: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         blend, counts = self._checked_blend(), self._count(queries)
         vectors, reach = self.space_.directions(counts)
-        if blend == 0:
+        if np.float32(blend) == 0:  # as the scores hold it
             return vectors @ self.vectors_.T, reach == 0
         # The components say little about a query that lies mostly outside them, so BM25 gets more of its score.
         shares = blend / (blend + (1 - blend) * np.minimum(reach / _REACHED, 1))
