@@ -32,7 +32,8 @@ def test_the_rank_is_chosen_on_held_out_cells_and_known_cells_stay(rng):
     assert report.rank == 3
     assert np.std((filled - TRUE)[GAPS]) < 0.07
     noise = np.where(GAPS, np.nan, rng.normal(size=M.shape))
-    filled, report = cs.complete(noise, return_report=True)
+    with pytest.warns(cs.AccuracyWarning, match="say little about each other"):
+        filled, report = cs.complete(noise, return_report=True)
     assert report.rank == 0
     np.testing.assert_allclose(filled, np.where(GAPS, np.nanmean(noise, axis=0), noise), atol=1e-9)
 
@@ -135,3 +136,26 @@ def test_an_exact_table_with_few_cells_for_each_parameter_is_recovered(rng, side
 
 def test_a_given_rank_that_just_determines_the_table():
     assert cs.complete([[1, 2], [2, 4], [3, np.nan]], rank=1)[2, 1] == pytest.approx(6, rel=1e-3)
+
+
+def half_known(seed, share=0.5):
+    rng = np.random.default_rng(seed)
+    true = rng.normal(size=(20, 4)) @ rng.normal(size=(4, 20))
+    return true, np.where(rng.random(true.shape) < share, np.nan, true)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_factors_that_the_cells_only_just_determine_are_found(seed):
+    true, given = half_known(seed)
+    filled, report = cs.complete(given, return_report=True)
+    assert report.rank == 4
+    np.testing.assert_allclose(filled, true, atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_too_few_cells_bring_a_warning_and_a_fair_estimate(seed):
+    true, given = half_known(seed, share=0.65)
+    with pytest.warns(cs.AccuracyWarning, match="too few cells are known"):
+        filled, report = cs.complete(given, return_report=True)
+    misses = ((filled - true) / true.std(axis=0))[np.isnan(given)]
+    assert report.error == pytest.approx(np.sqrt(np.mean(misses**2)), rel=0.25)

@@ -1,7 +1,7 @@
 """commonsvd complete."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,6 +11,13 @@ from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report
 
 app = group()
+
+
+def _place(frame: Any, row: int) -> str:
+    """Where a row is in its file. An array has no frame, and its rows count from 0."""
+    from commonsvd.io.tables import place
+
+    return f"row {row}" if frame is None else place(frame, row)
 
 
 @command(app)
@@ -27,14 +34,17 @@ def complete(
 ) -> Report:
     """Fill the gaps of a table from a low-rank model.
 
-    Known cells, text and the columns left out by --columns stay as they are. Held-out errors are in standard
-    deviations of the columns, and rank 0 stands for the column means.
+    Known cells, text and the columns left out by --columns stay as they are. A known cell that contradicts the rest,
+    such as a typing slip, is named and left out of the fit. Errors are in standard deviations of the columns, and
+    rank 0 stands for the column means.
     """
-    from commonsvd.applications.completion.table import complete as fill
+    from commonsvd.applications.completion.table import fill_quietly, warn_of_doubts
     from commonsvd.io.gapped import read_gapped
 
     table = read_gapped(data, output, **reading)
-    filled, report = fill(table.numbers, rank, max_iter=max_iter, random_state=seed, return_report=True)
+    filled, report = fill_quietly(table.numbers, rank, max_iter=max_iter, random_state=seed)
+    outliers = [{"place": _place(table.whole, cell.row), **cell._asdict()} for cell in report.outliers]
+    warn_of_doubts(report, max_iter, [f"{cell['place']}, column {cell['column']!r}" for cell in outliers])
     if output:
         table.write(output, filled)
     return {
@@ -42,6 +52,8 @@ def complete(
         "columns": filled.shape[1],
         "gaps_filled": report.gaps,
         "rank": report.rank if report.errors else None,
+        "expected_error": report.error if report.errors else None,
+        "outliers": outliers,
         "output": output or "none: give -o FILE to write the filled table",
         "notes": table.notes or None,
         "held_out": [{"rank": tried, "held_out_error": error} for tried, error in report.errors.items()] or None,

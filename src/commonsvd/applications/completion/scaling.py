@@ -28,9 +28,21 @@ class Scaling:
         return np.clip(values, self.low, self.high) if clip else values
 
 
+def without_gaps(values: np.ndarray) -> np.ndarray:
+    """Zeros in place of NaNs. It has no branch, so on scattered gaps it is several times faster than `np.where`."""
+    result = np.fmax(values, 0)
+    result += np.fmin(values, 0)
+    return result
+
+
 def find_scaling(values: np.ndarray) -> Scaling:
     """Statistics along the first axis, without the NaNs. Equal values have a spread of exactly zero."""
+    values = np.asfortranarray(values)  # reductions across short rows are slow
     low, high = (extreme(values, axis=0).astype(np.float64) for extreme in (np.nanmin, np.nanmax))
     middle, reach = low + (high / 2 - low / 2), high / 2 - low / 2
     unit = Scaling(middle, reach, low, high).standardise(values)  # within ±1, so that squares are safe
-    return Scaling(middle + reach * np.nanmean(unit, axis=0), reach * np.nanstd(unit, axis=0), low, high)
+    counts = np.count_nonzero(~np.isnan(unit), axis=0)
+    mean = without_gaps(unit).sum(axis=0) / counts
+    unit -= mean
+    variance = np.fmax(np.square(unit, out=unit), 0, out=unit).sum(axis=0) / counts
+    return Scaling(middle + reach * mean, reach * np.sqrt(variance), low, high)

@@ -2,17 +2,40 @@
 
 import math
 import warnings
+from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from commonsvd.applications.completion.scaling import find_scaling
-from commonsvd.applications.completion.table_rank import choose_and_fit
+from commonsvd.applications.completion.table_model import fit_table
+from commonsvd.applications.completion.table_outliers import fit_without_outliers
+from commonsvd.applications.completion.table_rank import Choice, choose_and_fit, is_barely_determined
 from commonsvd.engine.checks import as_array, check_count, check_positive, check_seed, is_masked_array, require_finite
 from commonsvd.engine.memory import require_memory
-from commonsvd.errors import ConvergenceWarning, InputError
+from commonsvd.errors import AccuracyWarning, ConvergenceWarning, InputError
 from commonsvd.kernels.arrays import is_tensor, like
+
+# Errors that call for a warning, in standard deviations of the columns. The lower is for want of known cells.
+_LARGE_ERROR, _AVOIDABLE_ERROR = 0.6, 0.25
+_NAMED_OUTLIERS = 5
+
+
+class Outlier(NamedTuple):
+    """A known cell that contradicts the rest of its table.
+
+    Attributes:
+        row: Its label in a data frame, or else its position.
+        column: The same for its column.
+        value: What the cell holds.
+        expected: What it would have been filled with.
+    """
+
+    row: Any
+    column: Any
+    value: float
+    expected: float
 
 
 @dataclass(frozen=True)
@@ -26,6 +49,9 @@ class CompletionReport:
             the column means alone.
         n_iter: Iterations of the final fit.
         converged: Whether that fit reached its tolerance.
+        error: The RMSE to expect of the fills, on the scale of `errors`.
+        outliers: The known cells that the fit left out, each with its `row`, `column`, `value` and `expected` value.
+        barely_determined: Whether the known cells are few for a model of this rank.
     """
 
     gaps: int
@@ -33,6 +59,9 @@ class CompletionReport:
     errors: dict[int, float]
     n_iter: int = 0
     converged: bool = True
+    error: float = 0.0
+    outliers: tuple[Outlier, ...] = ()
+    barely_determined: bool = False
 
 
 def complete(
@@ -46,13 +75,16 @@ def complete(
 ) -> Any:
     """A copy of a matrix with its gaps filled from a low-rank model. The known cells stay exactly as they are.
 
+    A known cell that contradicts the rest, such as a typing slip, is left out of the fit and named in an
+    `AccuracyWarning`. Another tells when the fills are expected to be poor.
+
     Args:
         M: A matrix whose gaps are NaN or masked. A data frame keeps its labels, and its columns of text.
         rank: The number of factors besides the column means. By default it is chosen on held-out cells.
         tol: Stop when an iteration moves the values by less than this share of the noise.
         max_iter: The most iterations.
         random_state: Seed for the choice of held-out cells.
-        return_report: Also return a `CompletionReport`, with the rank and the held-out errors.
+        return_report: Also return a `CompletionReport`, with the rank, the held-out errors and the outliers.
 
     Example:
         >>> M = np.outer(np.arange(1.0, 9), [1, 2, 3, 4])
@@ -60,18 +92,38 @@ def complete(
         >>> print(complete(M)[2].round(3))
         [ 3.  6.  9. 12.]
     """
-    options = rank, check_positive(tol, "tol"), check_count(max_iter, "max_iter")
-    rng = check_seed(random_state)
+    filled, report = fill_quietly(M, rank, tol, max_iter, random_state)
+    warn_of_doubts(report, max_iter, [f"row {cell.row!r}, column {cell.column!r}" for cell in report.outliers])
+    return (filled, report) if return_report else filled
+
+
+def fill_quietly(
+    M: Any, rank: int | None, tol: float = 1e-2, max_iter: int = 500, random_state: int = 0
+) -> tuple[Any, CompletionReport]:
+    """`complete` without its warnings."""
+    options = rank, check_positive(tol, "tol"), check_count(max_iter, "max_iter"), check_seed(random_state)
     if hasattr(M, "select_dtypes"):
-        filled, report = _fill_frame(M, *options, rng)
-    else:
-        values = np.where(np.ma.getmaskarray(M), np.nan, M.data) if is_masked_array(M) else M
-        filled, report = _fill(values, None, *options, rng)
-        filled = like(filled, M, filled.dtype) if is_tensor(M) else filled
+        return _fill_frame(M, *options)
+    values = np.where(np.ma.getmaskarray(M), np.nan, M.data) if is_masked_array(M) else M
+    filled, report = _fill(values, None, *options)
+    return like(filled, M, filled.dtype) if is_tensor(M) else filled, report
+
+
+def warn_of_doubts(report: CompletionReport, max_iter: int, places: Sequence[str]) -> None:
+    """Warn the caller's caller. `places` says where each outlier is."""
     if not report.converged:
         message = f"the fill was still moving after {max_iter} iterations: raise max_iter or lower the rank"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return (filled, report) if return_report else filled
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    if report.outliers:
+        named = zip(places[:_NAMED_OUTLIERS], report.outliers, strict=False)
+        cells = "; ".join(f"{place} is {cell.value:.7g}, expected {cell.expected:.4g}" for place, cell in named)
+        more = "; the report has the others" if len(places) > _NAMED_OUTLIERS else ""
+        message = f"{len(places)} known cell(s) contradict the rest of the table, and were kept but not used"
+        warnings.warn(f"{message} ({cells}{more}): correct any slip, or make it a gap", AccuracyWarning, stacklevel=3)
+    if report.error > (_AVOIDABLE_ERROR if report.barely_determined else _LARGE_ERROR):
+        cause = "too few cells are known" if report.barely_determined else "the columns say little about each other"
+        message = f"the fills have a held-out error of {report.error:.2f} standard deviations, because {cause}"
+        warnings.warn(f"{message}: treat them as rough guesses", AccuracyWarning, stacklevel=3)
 
 
 def _fill_frame(frame: Any, *options: Any) -> tuple[Any, CompletionReport]:
@@ -80,7 +132,7 @@ def _fill_frame(frame: Any, *options: Any) -> tuple[Any, CompletionReport]:
     if not places:
         raise InputError("M has no column of numbers: convert them first, for example with pandas.to_numeric")
     numbers = result.iloc[:, places]
-    filled, report = _fill(numbers, list(numbers.columns), *options)
+    filled, report = _fill(numbers, numbers, *options)
     gapped = numbers.isna().to_numpy().any(axis=0)
     single = np.array([dtype == np.float32 for dtype in numbers.dtypes])
     for dtype, chosen in ((np.float32, gapped & single), (np.float64, gapped & ~single)):
@@ -90,24 +142,43 @@ def _fill_frame(frame: Any, *options: Any) -> tuple[Any, CompletionReport]:
 
 
 def _fill(
-    data: Any, names: list[Any] | None, rank: int | None, tol: float, max_iter: int, rng: np.random.Generator
+    data: Any, frame: Any, rank: int | None, tol: float, max_iter: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, CompletionReport]:
+    """`frame`, unless it is None, has the labels of the rows and the columns."""
     require_memory(64 * math.prod(getattr(data, "shape", ())), "Filling this table", "fill a part at a time")
     filled = as_array(data, "M", 2, finite=False).copy()
     gaps = np.isnan(filled)
     require_finite(np.where(gaps, 0, filled), "M")
     rank = None if rank is None else check_count(rank, "rank", least=0, most=min(filled.shape))
     if (empty := np.flatnonzero(gaps.all(axis=0))).size:
-        where = f"M[:, {empty[0]}]" if names is None else f"column {names[empty[0]]!r}"
+        where = f"M[:, {empty[0]}]" if frame is None else f"column {frame.columns.tolist()[empty[0]]!r}"
         raise InputError(f"{where} has no known value to fill its gaps from: leave it out")
     if not gaps.any():
         return filled, CompletionReport(0, 0, {})
-    scaling = find_scaling(filled)
-    varying, fitted = scaling.spread > 0, np.zeros(filled.shape)
-    report = CompletionReport(int(gaps.sum()), 0, {})
-    if gaps[:, varying].any():
-        fit, errors = choose_and_fit(scaling.standardise(filled)[:, varying], rank, tol, max_iter, rng)
-        fitted[:, varying] = fit.values
-        report = CompletionReport(report.gaps, fit.rank, errors, fit.n_iter, fit.converged)
-    np.copyto(filled, scaling.restore(fitted), where=gaps, casting="same_kind")
-    return filled, report
+
+    def fit_cells(table: np.ndarray, near: Choice | None) -> Choice:
+        if near:
+            return near._replace(fit=fit_table(table, near.fit.rank, tol, max_iter, start=near.fit))
+        # Every search starts from the same seed, so leaving a cell out is the same as having a gap there.
+        return choose_and_fit(table, rank, tol, max_iter, deepcopy(rng))
+
+    model = fit_without_outliers(filled, fit_cells)
+    standard = np.zeros(filled.shape)
+    if model.choice:
+        standard[:, model.varying] = model.choice.fit.values
+    fitted = model.scaling.restore(standard)
+    np.copyto(filled, fitted, where=gaps, casting="same_kind")
+    if not model.choice:
+        return filled, CompletionReport(int(gaps.sum()), 0, {})
+    fit, errors, error = model.choice
+    outliers = _name_outliers(model.hidden, filled, fitted, frame)
+    few = is_barely_determined(model.table, fit.rank)
+    return filled, CompletionReport(int(gaps.sum()), fit.rank, errors, fit.n_iter, fit.converged, error, outliers, few)
+
+
+def _name_outliers(cells: np.ndarray, values: np.ndarray, fitted: np.ndarray, frame: Any) -> tuple[Outlier, ...]:
+    if not cells.any():
+        return ()
+    rows, columns = np.nonzero(cells)
+    labels = (rows, columns) if frame is None else (frame.index[rows], frame.columns[columns])
+    return tuple(map(Outlier, *(part.tolist() for part in (*labels, values[cells], fitted[cells]))))

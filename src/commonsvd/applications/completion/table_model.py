@@ -6,11 +6,12 @@ level for each column. Both keep a covariance, which shrinks each fit by as much
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from commonsvd.applications.completion.scaling import without_gaps
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.threads import ordered_map
@@ -19,14 +20,8 @@ from commonsvd.linalg.decomposition import svd
 _BLOCK_NUMBERS = 1 << 18
 _COMPILED_FACTORS = 2000
 _LEAST_NOISE = 1e-10
+SCORE_NOISE = 1e-6  # the least noise variance in a score, so that rounding cannot swamp a leverage
 _POOLING = 4.0  # cells' worth of pull of each column's noise towards the table's
-
-
-class Fit(NamedTuple):
-    values: np.ndarray
-    rank: int
-    n_iter: int
-    converged: bool
 
 
 @dataclass
@@ -47,7 +42,15 @@ class Columns:
     noise: np.ndarray
 
 
-class _Packing:
+class Fit(NamedTuple):
+    values: np.ndarray
+    rank: int
+    n_iter: int
+    converged: bool
+    columns: Columns
+
+
+class Packing:
     """Symmetric matrices stored as their lower triangles, which halves the work of summing them."""
 
     def __init__(self, size: int) -> None:
@@ -66,13 +69,16 @@ class _Packing:
         return vectors.take(self.rows, axis=1) * vectors.take(self.columns, axis=1)
 
 
-def _blocks(table: np.ndarray, fitted: np.ndarray, rank: int) -> list[_Block]:
-    length = max(256, _BLOCK_NUMBERS // ((rank + 1) ** 2 // 2 + table.shape[1]))
-    count, known = 1 if len(table) <= length else 2 * -(-len(table) // (2 * length)), ~np.isnan(table)
-    return list(map(_Block, *(np.array_split(part, count) for part in (np.where(known, table, 0), known, fitted))))
+packing_of = cache(Packing)  # a search makes dozens of fits, and each would build the same indices
 
 
-def _second_moments(packing: _Packing, packed: np.ndarray, means: np.ndarray) -> None:
+def _blocks(values: np.ndarray, known: np.ndarray, fitted: np.ndarray, rank: int) -> list[_Block]:
+    length = max(256, _BLOCK_NUMBERS // ((rank + 1) ** 2 // 2 + values.shape[1]))
+    count = 1 if len(values) <= length else 2 * -(-len(values) // (2 * length))
+    return list(map(_Block, *(np.array_split(part, count) for part in (values, known, fitted))))
+
+
+def _second_moments(packing: Packing, packed: np.ndarray, means: np.ndarray) -> None:
     """What the kernel of this name does, for jobs too small to load it."""
     rank = means.shape[1]
     covariances = np.linalg.inv(packing.unpack(packed)[:, :rank, :rank] + np.eye(rank))
@@ -81,16 +87,31 @@ def _second_moments(packing: _Packing, packed: np.ndarray, means: np.ndarray) ->
     packed[:, : -rank - 1] += packing.pack(covariances)
 
 
+def _solver(rows: int, rank: int) -> Callable[..., None]:
+    if rows * rank >= _COMPILED_FACTORS and worth_compiling(rows * rank**2 * 2e-6):
+        from commonsvd.kernels.lane_cholesky import second_moments
+
+        return second_moments
+    return partial(_second_moments, packing_of(rank + 1))
+
+
+def _row_moments(columns: Columns, solve: Callable[..., None], values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Each row's E[x xᵀ], packed. Its last entries are E[x], with the final one."""
+    rank = columns.means.shape[1] - 1
+    moments = known @ (columns.moments / columns.noise[:, None])
+    means = values @ (columns.means[:, :rank] / columns.noise[:, None]) - moments[:, -rank - 1 : -1]
+    solve(moments, means)
+    return moments
+
+
 def _fit_rows(columns: Columns, solve: Callable[..., None], block: _Block) -> list[np.ndarray]:
     """Refresh a block's fitted values. Returns their squared change, and the sums that the columns need.
 
     Those are Σ E[x xᵀ] over all rows, then Σ E[x xᵀ] and Σ value·x over each column's known cells.
     """
     rank, known = columns.means.shape[1] - 1, block.known.astype(np.float64)
-    moments = known @ (columns.moments / columns.noise[:, None])
-    means = block.values @ (columns.means[:, :rank] / columns.noise[:, None]) - moments[:, -rank - 1 : -1]
-    solve(moments, means)
-    means = moments[:, -rank - 1 :]  # now with the final one
+    moments = _row_moments(columns, solve, block.values, known)
+    means = moments[:, -rank - 1 :]
     values = means @ columns.means.T
     block.fitted -= values
     change = np.vdot(block.fitted, block.fitted)
@@ -98,7 +119,7 @@ def _fit_rows(columns: Columns, solve: Callable[..., None], block: _Block) -> li
     return [change, moments.sum(axis=0), known.T @ moments, block.values.T @ means]
 
 
-def _fit_columns(sums: list[np.ndarray], squares: np.ndarray, old: Columns, packing: _Packing) -> Columns:
+def _fit_columns(sums: list[np.ndarray], squares: np.ndarray, old: Columns, packing: Packing) -> Columns:
     """The columns given the rows, in coordinates in which the rows are white: that removes the slowest drift."""
     rank, overall, moments = old.means.shape[1] - 1, packing.unpack(sums[0]), packing.unpack(sums[1])
     counts = moments[:, rank, rank]
@@ -116,35 +137,61 @@ def _fit_columns(sums: list[np.ndarray], squares: np.ndarray, old: Columns, pack
     return Columns(means @ root, packing.pack(root.T @ second @ root), noise)
 
 
-def _start(table: np.ndarray, rank: int, packing: _Packing) -> Columns:
-    known = ~np.isnan(table)
-    means = np.zeros((table.shape[1], rank + 1))
+def start_columns(values: np.ndarray, count: int, rank: int) -> np.ndarray:
+    """A first w for each column, from the truncated SVD of a table with `count` known cells and zeros elsewhere."""
+    means = np.zeros((values.shape[1], rank + 1))
     if rank:
-        _, S, Vh = svd(np.where(known, table, 0), rank, tol=1e-2)
-        means[:, :rank] = Vh.T * S / np.sqrt(known.sum() / len(means))
-    return Columns(means, packing.outer(means), np.full(len(means), 0.1))
+        _, S, Vh = svd(values, rank, tol=1e-2)
+        means[:, :rank] = Vh.T * S / np.sqrt(count / len(means))
+    return means
 
 
-def fit_table(table: np.ndarray, rank: int, tol: float, max_iter: int, cooling: float = 1) -> Fit:
+def fit_table(
+    table: np.ndarray, rank: int, tol: float, max_iter: int, cooling: float = 1, start: Fit | None = None
+) -> Fit:
     """Iterate until the values change by less than `tol` of the noise, and the noise no longer falls fast.
 
     A `cooling` below one forces the noise down by that factor each time, which ends in plain least squares.
+    `start` is a fit to nearly the same table.
     """
     require_memory(48 * table.shape[1] * (rank + 1) ** 2, f"Rank {rank}", "pass a smaller rank")
-    packing, fitted = _Packing(rank + 1), np.zeros(table.shape)
-    solve: Callable[..., None] = partial(_second_moments, packing)
-    if len(table) * rank >= _COMPILED_FACTORS and worth_compiling(len(table) * rank**2 * 2e-6):
-        from commonsvd.kernels.lane_cholesky import second_moments
-
-        solve = second_moments
-    blocks, columns, squares = _blocks(table, fitted, rank), _start(table, rank, packing), np.nansum(table**2, axis=0)
+    packing, solve = packing_of(rank + 1), _solver(len(table), rank)
+    known, values, fitted = ~np.isnan(table), without_gaps(table), np.zeros(table.shape)
+    blocks, squares = _blocks(values, known, fitted, rank), np.einsum("ij,ij->j", values, values)
+    if start:
+        columns, least_iter = start.columns, 2
+    else:
+        means = start_columns(values, int(np.count_nonzero(known)), rank)
+        columns, least_iter = Columns(means, packing.outer(means), np.full(len(means), 0.1)), 2 + bool(rank)
     noise = np.inf
     for iteration in range(1, max_iter + 1):
         results = ordered_map(partial(_fit_rows, columns, solve), blocks)
         change, *sums = reduce(lambda total, part: list(map(np.add, total, part)), results)
         noise, before = columns.noise.mean(), noise
-        if iteration > 1 + bool(rank) and change <= tol**2 * table.size * noise and noise > 0.8 * before:
-            return Fit(fitted, rank, iteration, True)
+        if iteration >= least_iter and change <= tol**2 * table.size * noise and noise > 0.8 * before:
+            return Fit(fitted, rank, iteration, True, columns)
         columns = _fit_columns(sums, squares, columns, packing)
         columns.noise = np.maximum(np.minimum(columns.noise, 2 * cooling**iteration), _LEAST_NOISE)
-    return Fit(fitted, rank, max_iter, False)
+    return Fit(fitted, rank, max_iter, False, columns)
+
+
+def studentised_residuals(table: np.ndarray, shown: np.ndarray, columns: Columns) -> np.ndarray:
+    """How far each cell is from what the other `shown` cells of its row predict, in standard deviations."""
+    rank = columns.means.shape[1] - 1
+    packing, solve = packing_of(rank + 1), _solver(len(table), rank)
+    products, diagonal = packing.outer(columns.means), packing.rows == packing.columns
+    doubt_of_columns = np.maximum((columns.moments - products)[:, diagonal].sum(axis=1), 0)
+    noise = np.maximum(columns.noise + doubt_of_columns, SCORE_NOISE)
+    fixed, weights = Columns(columns.means, products, noise), (np.where(diagonal, 1, 2) * products).T
+
+    def score(block: _Block) -> None:
+        known = block.known.astype(np.float64)
+        moments = _row_moments(fixed, solve, without_gaps(block.values) * known, known)
+        predicted = moments[:, -rank - 1 :] @ columns.means.T
+        doubt = moments @ weights - predicted**2
+        variances = noise + (1 - 2 * known) * doubt  # a row bends towards the cells that it is shown
+        block.fitted[...] = np.abs(block.values - predicted) / np.sqrt(np.maximum(variances, 1e-6 * noise))
+
+    scores = np.empty(table.shape)
+    list(ordered_map(score, _blocks(table, shown, scores, rank)))
+    return scores

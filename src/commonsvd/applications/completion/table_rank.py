@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
+from commonsvd.applications.completion.table_messages import propagate
 from commonsvd.applications.completion.table_model import Fit, fit_table
 from commonsvd.engine.progress import progress
 
@@ -13,20 +15,49 @@ _FOLDS, _ENOUGH_HIDDEN = 10, 400
 _TRIAL_ROWS, _TRIAL_SLACK = 10_000, 4
 _GAIN = 0.995  # a larger rank must lower the error by this factor
 _EXACT = 1e-4
-_TINY, _SMALL = 60, 5000  # known cells
+_NEARLY_EXACT = 1e-2  # propagation stops short of an exact fit, because it needs some noise
+_TINY = 60  # known cells
+_FEW_CELLS = 5  # for each factor of a row or a column
+_CLEAR_GAIN, _PATIENCE = 0.98, 3  # ranks in a row that may fail to gain so much
+_SURE_GAIN = 0.85  # a leave-one-out error is the kinder measure, so a smaller gain may be none
+_MOST_ROUNDS = 60  # propagation that has not settled by then only circles
+_MOST_WORK = 2e7  # known cells × rank², which keeps a trial to seconds
 
 
-def choose_and_fit(
-    table: np.ndarray, rank: int | None, tol: float, max_iter: int, rng: np.random.Generator
-) -> tuple[Fit, dict[int, float]]:
-    """The fit to all known cells of a standardised table, and the held-out error of each rank that was tried."""
+class Choice(NamedTuple):
+    """A fit to all known cells, the held-out error of each rank that was tried, and the error to expect of the fit."""
+
+    fit: Fit
+    errors: dict[int, float]
+    error: float
+
+
+def choose_and_fit(table: np.ndarray, rank: int | None, tol: float, max_iter: int, rng: np.random.Generator) -> Choice:
+    """Fit a standardised table, at the best rank if none is given."""
     rank = rank and min(rank, table.shape[1])  # constant columns have been left out
     errors = _held_out_errors(table, rank, _TRIAL_SLACK * tol, max_iter, rng)
     exact = _exact_fit(table, range(1, min(table.shape)) if rank is None else [rank], tol, spare=int(rank is None))
+    if exact:
+        return Choice(exact, errors, 0.0)
     best = _best_rank(errors) if rank is None else rank
-    if not exact and errors[best] > _EXACT:
-        exact = _barely_determined_fit(table, best, rank, tol, max_iter)
-    return exact or fit_table(table, best, tol, max_iter), errors
+    tiny = np.count_nonzero(~np.isnan(table)) <= _TINY  # too few cells to tell the better fit from the luckier
+    if errors[best] > _EXACT and rank != 0 and not tiny and is_barely_determined(table, _likely_rank(errors, best)):
+        ranks = range(max(1, best - 1), min(table.shape)) if rank is None else [rank]
+        choice = _propagated_choice(table, ranks, tol, max_iter)
+        if choice and choice.error < _SURE_GAIN * errors[best]:
+            return choice._replace(errors=dict(sorted((errors | choice.errors).items())))
+    return Choice(fit_table(table, best, tol, max_iter), errors, errors[best])
+
+
+def is_barely_determined(table: np.ndarray, rank: float) -> bool:
+    """Whether both the rows and the columns have few known cells for each of their factors."""
+    known = np.count_nonzero(~np.isnan(table))
+    return bool(known < _FEW_CELLS * (rank + 1) * min(table.shape))
+
+
+def _likely_rank(errors: dict[int, float], best: int) -> float:
+    """The rank, if what passes for noise were more factors as strong as those that were found."""
+    return max(best, 1) / max(1 - errors[best] ** 2, 0.25)
 
 
 def _parameters(table: np.ndarray, rank: int) -> int:
@@ -43,23 +74,35 @@ def _exact_fit(table: np.ndarray, ranks: Iterable[int], tol: float, spare: int) 
         if not _parameters(table, rank) + spare <= known <= _TINY:
             break
         fit = fit_table(table, rank, tol, 100, cooling=0.3)
-        if fit.converged and np.nanmax(np.abs(fit.values - table)) < _EXACT:
+        if fit.converged and _fits_exactly(fit, table):
             return fit
     return None
 
 
-def _barely_determined_fit(table: np.ndarray, best: int, rank: int | None, tol: float, max_iter: int) -> Fit | None:
-    """With few cells for each parameter, the weaker factors of an exact table pass for noise. So force that down."""
+def _propagated_choice(table: np.ndarray, ranks: Iterable[int], tol: float, max_iter: int) -> Choice | None:
+    """The best fit by belief propagation. No rank is skipped, because only the true one may fit exactly."""
     known = np.count_nonzero(~np.isnan(table))
-    narrow = max(table.shape) > 4 * min(table.shape)  # the short side's factors are then well determined
-    if narrow or not best or not _TINY < known <= min(_SMALL, 2.2 * _parameters(table, best)):
-        return None
-    most = rank or max(k for k in range(min(table.shape)) if k == 0 or _parameters(table, k) < 0.95 * known)
-    fit = fit_table(table, most, tol / 10, min(max_iter, 200), cooling=0.8)
-    if np.nanmax(np.abs(fit.values - table)) > _EXACT:
-        return None
-    found = rank or int(np.linalg.matrix_rank(fit.values - fit.values.mean(axis=0), rtol=10 * _EXACT))
-    return fit._replace(rank=found, converged=True) if _parameters(table, found) < 0.85 * known else None
+    best, errors, patience = None, {}, _PATIENCE
+    with progress("Trying more ranks", None) as advance:
+        for rank in ranks:
+            if not patience or _parameters(table, rank) >= known or known * rank**2 > _MOST_WORK:
+                break
+            fit, errors[rank], expected = propagate(table, rank, tol, min(max_iter, _MOST_ROUNDS))
+            advance(1)
+            if _fits_exactly(fit, table, _NEARLY_EXACT):
+                polished = fit_table(table, rank, tol, max_iter, start=fit)
+                if _fits_exactly(polished, table):
+                    # A cell that its row cannot spare has a large held-out error, which says nothing of the gaps.
+                    return Choice(polished._replace(converged=True), errors | {rank: expected}, expected)
+            patience -= 1
+            if best is None or errors[rank] < _CLEAR_GAIN * errors[best.rank]:
+                best, patience = fit, _PATIENCE
+    # The leave-one-out error is that of the last round, so it already counts any failure to settle.
+    return best and Choice(best._replace(converged=True), errors, errors[best.rank])
+
+
+def _fits_exactly(fit: Fit, table: np.ndarray, within: float = _EXACT) -> bool:
+    return bool(np.nanmax(np.abs(fit.values - table)) < within)
 
 
 def _best_rank(errors: dict[int, float]) -> int:
