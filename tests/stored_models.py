@@ -17,6 +17,7 @@ FITS = {
     "precomputed": lambda rng: cs.KernelPCA(2, "precomputed").fit(np.cov(rng.normal(size=(6, 9)))),
     "eigenimages": lambda rng: cs.ImageSearch(method="eigenimages").fit(rng.random((5, 6, 7)), names=range(5)),
     "text ids": lambda rng: cs.MatrixCompletion(2, method="svd").fit(PAIRS, rng.random(len(PAIRS))),
+    "resonance": lambda rng: cs.LagAnalysis(degree=2).fit(np.convolve(rng.normal(size=400), np.sin(np.arange(20)))),
     "line": lambda rng: cs.LagAnalysis(degree=2).fit(np.sin(np.arange(400)) + rng.normal(0, 0.1, 400)),
 }
 

@@ -25,14 +25,14 @@ def lags(
     second_column: Annotated[str | None, Option(help="Column or channel of the second series.")] = None,
     max_lag: Annotated[int | None, Option(help="The largest lag, in samples. Suits the length by default.")] = None,
     degree: Annotated[int, Option(help="How many polynomials of the ranks.")] = 10,
-    lines: Annotated[int, Option(min=1, help="The most lines to list.")] = 10,
-    max_frequency: Annotated[float | None, Option(help="List and draw only the lines up to here.")] = None,
+    lines: Annotated[int, Option(min=1, help="The most lines to list, and the most resonances.")] = 10,
+    max_frequency: Annotated[float | None, Option(help="List and draw only what lies up to here.")] = None,
     mark: Annotated[list[str] | None, Option(help="An expected frequency: 107.3 or outer=107.3. Repeatable.")] = None,
     lag: Annotated[int | None, Option(help="Lag of the figure's joint density. The strongest by default.")] = None,
     plot: Plot = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Save the analysis to this .npz file.")] = None,
 ) -> Report:
-    """Find what recurs in a signal: features over the lag, and spectral lines."""
+    """Find what recurs in a signal: features over the lag, spectral lines and resonances."""
     import commonsvd as cs
     from commonsvd.engine.checks import check_positive
     from commonsvd.io.figures import write_figure
@@ -61,6 +61,7 @@ def lags(
     if output:
         cs.save(analysis, output)
     peaks = [peak for peak in analysis.peaks_ if peak.frequency <= highest]
+    resonances = [one for one in analysis.resonances_ if one.frequency <= highest]
     notes = [note for one in signals for note in one.notes]
     if rate is None and not rates:
         notes.append("frequencies are in cycles a sample: give the samples a second with --rate to get them in Hz")
@@ -70,6 +71,7 @@ def lags(
         **_summary(analysis),
         "notes": notes or None,
         "lines": [vars(peak) for peak in peaks[:lines]],
+        "resonances": [_resonance_row(one) for one in resonances[:lines]],
         "expected": [_beside_nearest(*marker, analysis.peaks_) for marker in markers.items()] or None,
     }
 
@@ -84,6 +86,11 @@ def _summary(analysis: Any) -> Report:
         "basis_functions": analysis.parity_[0],
         "verdict": analysis.verdict_,
     }
+
+
+def _resonance_row(resonance: Any) -> Report:
+    """Tables are printed without titles, so the first column says what this one lists."""
+    return {"kind": "resonance", **vars(resonance)}
 
 
 def _parse_marker(text: str) -> tuple[str, float]:

@@ -9,6 +9,7 @@ CLASSES = {
     "Scaling": "applications.completion.scaling",
     "LagAnalysis": "applications.lags.analysis",
     "Peak": "applications.lags.lines",
+    "Resonance": "applications.lags.resonances",
     "Documents": "applications.search.documents",
     "ImageSearch": "applications.search.images",
     "LatentSpace": "applications.search.latent",

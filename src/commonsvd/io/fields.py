@@ -304,6 +304,7 @@ _RATINGS: dict[str, dict[str, Form]] = {
 
 _LAGS: dict[str, dict[str, Form]] = {
     "Peak": {"frequency": number(0), "strength": number(0, _MODERATE), "parity": choice("even", "odd")},
+    "Resonance": {"frequency": number(0), "width": number(0), "strength": SHARE, "parity": choice("even", "odd")},
     "LagAnalysis": {
         "sample_rate": POSITIVE,
         "coefficients_": Values("lags+1", "n", "m", low=-1e12, high=1e12),
@@ -314,6 +315,7 @@ _LAGS: dict[str, dict[str, Form]] = {
         "bands_": Values("lags", "features", low=0, high=math.inf),
         "spectrum_": Values(None, low=0),
         "peaks_": Items(Model("Peak")),
+        "resonances_": Items(Model("Resonance"), None, (list, tuple)) | ABSENT,
     },
 }
 

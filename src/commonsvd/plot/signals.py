@@ -106,11 +106,17 @@ def _draw_spectrum(ax: Any, analysis: "LagAnalysis", markers: list[tuple[str, fl
         ax.plot(*top, ".", color=_COLOURS[peak.parity])
         style: dict[str, Any] = {"color": _COLOURS[peak.parity], "fontsize": "small", "rotation": 90}
         ax.annotate(f"{peak.frequency:.4g} {peak.parity}", top, (2, 3), textcoords="offset points", **style)
+    resonances = [one for one in analysis.resonances_ if one.frequency <= limit][:5]
+    for k, one in enumerate(resonances):
+        edges = one.frequency - one.width / 2, one.frequency + one.width / 2
+        ax.axvspan(*edges, color="tab:orange", alpha=0.25, zorder=0, label=None if k else "resonance")
+    if resonances:
+        ax.legend(fontsize="small")
     for name, frequency in markers:
         ax.axvline(frequency, color="tab:red", linestyle=":", linewidth=1, zorder=0)
         style = {"color": "tab:red", "fontsize": "small", "rotation": 90, "ha": "right", "va": "top"}
         ax.annotate(name, (frequency, 0.98), xycoords=("data", "axes fraction"), parse_math=False, **style)
-    ax.set(title="Spectral lines", xlabel=f"frequency ({analysis.frequency_unit_})", ylabel="strength")
+    ax.set(title="Spectral lines and resonances", xlabel=f"frequency ({analysis.frequency_unit_})", ylabel="strength")
     ax.set(xlim=(0, limit), ylim=(0, 1.45 * analysis.spectrum_[shown].max()))
 
 

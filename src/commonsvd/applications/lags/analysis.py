@@ -1,5 +1,6 @@
 """Lag analysis of one series or two."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -7,9 +8,11 @@ import numpy as np
 from commonsvd.applications.estimator import Estimator, check_is_fitted
 from commonsvd.applications.lags.bands import chance_bands, tabulate, variance_inflation
 from commonsvd.applications.lags.coefficients import MAX_DEGREE, check_lag, lagged_means
-from commonsvd.applications.lags.lines import Peak, Spectrum, even_share, find_lines, parity
+from commonsvd.applications.lags.lines import even_share, parity
 from commonsvd.applications.lags.ranks import RankFunctions, check_pair
-from commonsvd.applications.lags.slow_lines import with_slow_lines
+from commonsvd.applications.lags.resonances import Resonance, lines_and_resonances
+from commonsvd.applications.lags.slow_lines import with_slow_ones
+from commonsvd.applications.lags.spectrum import Spectrum
 from commonsvd.basis.common import csvd
 from commonsvd.basis.eigenmatrices import eigenmatrices
 from commonsvd.engine.checks import check_count, check_positive
@@ -31,12 +34,15 @@ class LagAnalysis(Estimator):
             sought in averages of the series' functions.
         degree: How many polynomials of the ranks. A series with few distinct values gets fewer.
         n_features: How many principal components over the lags to keep. By default eight, or all if there are fewer.
-        level: The accepted chance that noise shows any line, or any significant lag.
+        level: The accepted chance that noise, white or coloured, shows any line, or that independent samples show
+            any significant lag.
 
     Attributes:
         peaks_: Spectral lines, strongest first, each with `frequency`, `strength` and `parity`. An empty list means
             no clear periodicity.
-        spectrum_: The spectrum in which the lines were found, at `frequencies_`.
+        resonances_: Bands in which noise rings without a steady phase or amplitude, strongest first, each with
+            `frequency`, `width`, `strength` and `parity`.
+        spectrum_: The spectrum in which both were found, at `frequencies_`.
         coefficients_: Shape (max_lag + 1, degree, degree), in polynomials that are orthonormal on the sample.
         eigenmatrices_: The leading principal components of the coefficients at lags from 1.
         explained_variance_ratio_: Their shares of the variance over the lags.
@@ -54,8 +60,9 @@ class LagAnalysis(Estimator):
 
     _stored = (
         "coefficients_", "polynomials_", "eigenmatrices_", "explained_variance_ratio_", "basis_", "bands_",
-        "spectrum_", "peaks_",
+        "spectrum_", "peaks_", "resonances_",
     )  # fmt: skip
+    resonances_: Sequence[Resonance] = ()  # for files from before resonances were stored
 
     def __init__(
         self,
@@ -93,12 +100,13 @@ class LagAnalysis(Estimator):
         inflation = np.ones(1) if y is None else variance_inflation(self.eigenmatrices_, *own)
         self.bands_ = chance_bands(self.eigenmatrices_, list(values), length - self.lags_, inflation, self.level)
 
-        spectra = [Spectrum(one, length) for one in own]
+        spectra = [Spectrum(*pair) for pair in zip(functions, own, strict=True)]
         self.spectrum_ = np.sqrt(spectra[0].power * spectra[-1].power)
         rate = float(self.sample_rate)
-        self.peaks_: list[Peak] = find_lines(spectra, rate, self.level)
         if self.max_lag is None:
-            self.peaks_ = with_slow_lines(self.peaks_, functions, self.spectrum_, max_lag, rate, self.level)
+            self.peaks_, self.resonances_ = with_slow_ones(spectra, self.spectrum_, rate, self.level)
+        else:
+            self.peaks_, self.resonances_ = lines_and_resonances(spectra, rate, self.level)
         return self
 
     def _check_options(self, length: int) -> tuple[int, int]:
@@ -140,7 +148,11 @@ class LagAnalysis(Estimator):
 
     @property
     def verdict_(self) -> str:
-        """The strongest line in words, or "no clear periodicity"."""
+        """The strongest line in words, or "no clear periodicity" and the strongest resonance, if there is one."""
+        if not self.peaks_ and self.resonances_:
+            hump = self.resonances_[0]
+            where = f"{hump.frequency:.4g} {self.frequency_unit_}, {hump.width:.2g} wide"
+            return f"no clear periodicity; a resonance at {where}"
         if not self.peaks_:
             return "no clear periodicity"
         line = self.peaks_[0]
