@@ -57,7 +57,7 @@ def sort_peaks(spectrum: Spectrum, level: float) -> Found:
     steady, chances = are_steady(spectrum.functions, mixes, frequencies, spectrum.max_lag, level)
     steady |= _vouched_for(positions, np.where(steady, np.minimum(chances, level), chances), level)
     in_value = mixes[:, 0] ** 2 > 0.5
-    for row in np.flatnonzero(steady & ~in_value):
+    for row in np.flatnonzero(steady & ~in_value).tolist():
         steady[row] = not _doubles_a_resonance(spectrum, positions[row], positions[steady])
 
     # A harmonic wanders further than its fundamental and is weaker, so it may be unable to prove itself.

@@ -11,6 +11,7 @@ from commonsvd.applications.lags.spectrum import FAINT, LEAST_RISE, POINTS, Spec
 _BANDWIDTH = 1.85 * POINTS  # frequencies that Parzen's window averages, and nearly a line's half-power width
 _LINE_REACH = 10  # frequencies from a line, within which the window spreads it
 _SKIRT = 2.5 * _LINE_REACH  # the spread from which a hump beneath a line is resolved from it
+_APART = 1.5  # widths from a hump's middle; a nearer peak is a chance ripple on it
 _SHORT = 500  # frequencies; among more, the humps that need the least smoothing are found as peaks anyway
 _GROWTH = 3  # from one smoothing to the next; odd, so that each has a middle
 
@@ -73,18 +74,23 @@ def _resonances(spectrum: Spectrum, found: Found, level: float) -> list[Resonanc
 
 
 def _bands(spectrum: Spectrum, power: np.ndarray, found: Found, level: float) -> list[tuple[float, float, float]]:
-    """The middle, width and strength of each hump of `power`, and of each unsteady peak that stands apart from them."""
+    """The middle, width and strength of each hump, and of each unsteady peak that stands apart from them."""
     lines, unsteady = np.array(list(found.lines), int), np.array(list(found.unsteady), int)
     least = max(spectrum.least, FAINT * spectrum.power[lines].max(initial=0))
-    bands = []
-    for hump in _humps(power, spectrum.freedom, least, level):
-        middle, spread, width, area = _measure(power, *hump)
+    bands: list[tuple[float, float, float]] = []
+    # The value's own spectrum comes first: the higher polynomials would fill its valleys, and so cut its humps short.
+    value = _without_lines(spectrum.value_power, list(found.lines))
+    humps = [(one, hump) for one in (value, power) for hump in _humps(one, spectrum.freedom, least, level / 2)]
+    for one, hump in humps:
+        if one is power and any(hump[0] <= middle < hump[1] for middle, _, _ in bands):
+            continue
+        middle, spread, width, area = _measure(one, *hump)
         untested_line = spread <= _BANDWIDTH and not (np.abs(unsteady - middle) < width).any()
         skirt_of_line = spread <= _SKIRT and (np.abs(lines - middle) <= _LINE_REACH + spread / 2).any()
         if not (untested_line or skirt_of_line):
             bands.append((middle, width, area / spectrum.line_area))
     for index, (position, strength) in found.unsteady.items():
-        if all(abs(position - middle) > 1.5 * width for middle, width, _ in bands) and spectrum.is_narrow(index):
+        if all(abs(position - middle) > _APART * width for middle, width, _ in bands) and spectrum.is_narrow(index):
             bands.append((position, _BANDWIDTH, strength))
     return bands
 

@@ -48,7 +48,8 @@ class Spectrum:
         parts = np.array_split(self.matrices, len(self.matrices) // 1024 + 1)
         largest = np.concatenate(parallel_map(np.linalg.eigvalsh, parts))[:, -1] / self.response[0]
         self.power = np.maximum(largest, 1e-12 * largest.max())
-        self.value_power = self.matrices[:, 0, 0] / self.response[0]  # of the first function alone
+        value = self.matrices[:, 0, 0] / self.response[0]
+        self.value_power = np.maximum(value, 1e-12 * largest.max())  # of the first function alone
         self.functions, self.max_lag = functions, max_lag
         self.line_area = self.response.sum() / self.response[0]  # the sum of `power` over a line of strength one
         self.least = min(_CHANCE / (length * run), FAINT)
