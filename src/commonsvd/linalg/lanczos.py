@@ -5,7 +5,7 @@ import operator
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,12 @@ from commonsvd.engine.settings import worth_compiling
 from commonsvd.errors import ConvergenceWarning
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import adjoint, descending_eigh, epsilon, largest, safe_svd, scaled, unit_scale
+from commonsvd.linalg.overlooked import Cycle, excluded, narrowed
 from commonsvd.linalg.panels import pooled_product, there_and_back
 
 MAX_ITER = 2000
 _BASIS_BYTES = 512 << 20  # beyond this the basis restarts sooner rather than grow
+_LEAST_MARGIN = 8  # in units of the operator's own errors, which blur any finer distinction
 
 
 @dataclass
@@ -33,6 +35,24 @@ class Eigenpairs:
     lowest: float = 0.0  # the smallest eigenvalue seen on the way; the true one is no larger
     n_iter: int = 0
     converged: bool = True
+    margins: np.ndarray | float = 0.0  # how far above each value one may have been overlooked
+    following: float = -math.inf  # the next value after these, as far as it is known
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Bounds on the errors of the values, apart from rounding."""
+        return np.maximum(self.residuals, self.margins)
+
+    def leading(self, count: int) -> "Eigenpairs":
+        """The first `count` pairs."""
+        return replace(
+            self,
+            values=self.values[:count],
+            vectors=self.vectors[:, :count],
+            residuals=self.residuals[:count],
+            margins=np.broadcast_to(self.margins, self.values.shape)[:count],
+            following=self.values[count] if count < len(self.values) else self.following,
+        )
 
 
 def top_eigenpairs(
@@ -57,7 +77,8 @@ def top_eigenpairs(
         size: The operator's side.
         count: How many pairs.
         model: An array or tensor whose dtype and device the blocks take; float64 NumPy by default.
-        tol: Each residual is brought below `tol` times its eigenvalue, or to the rounding of the largest.
+        tol: Each residual is brought below `tol` times its eigenvalue, or to the rounding of the largest. From a
+            random start, the iteration also goes on until no value can have been overlooked twice that far above.
         max_iter: The most calls of `apply`.
         random_state: Seed of the first block.
         block: Vectors in each call. More cost more arithmetic and fewer calls.
@@ -99,8 +120,13 @@ def matrix_eigenpairs(matrix: Array, count: int) -> Eigenpairs:
         )  # fmt: skip
         if pairs.converged:
             return pairs
+    return _all_pairs(matrix, count)
+
+
+def _all_pairs(matrix: Array, count: int) -> Eigenpairs:
     values, vectors = descending_eigh(matrix)
-    return Eigenpairs(values[:count], like(vectors[:, :count], matrix), np.zeros(count), values[-1])
+    pairs = Eigenpairs(values, vectors, np.zeros(len(values)), values[-1]).leading(count)
+    return replace(pairs, vectors=like(pairs.vectors, matrix))
 
 
 def warn_unconverged(steps: int, tol: float) -> None:
@@ -123,8 +149,12 @@ def _from_whole_matrix(apply: Callable[[Array], Array], size: int, count: int, m
     require_memory(32 * size**2, f"{count} eigenvectors of length {size}", "ask for fewer")
     starts = range(0, size, 64)
     columns = [like(apply(like(np.eye(size, min(64, size - at), -at), model)), model) for at in starts]
-    values, vectors = descending_eigh(namespace(model).concat(columns, axis=1))
-    return Eigenpairs(values[:count], like(vectors[:, :count], model), np.zeros(count), values[-1], len(starts))
+    return replace(_all_pairs(namespace(model).concat(columns, axis=1), count), n_iter=len(starts))
+
+
+def _divided(pairs: Eigenpairs, scale: float) -> Eigenpairs:
+    names = ("values", "residuals", "lowest", "margins", "following")
+    return replace(pairs, **{name: getattr(pairs, name) / scale for name in names})
 
 
 class _Lanczos:
@@ -156,11 +186,14 @@ class _Lanczos:
         self.filled = 0  # rows that the operator has been applied to; the next block follows them
         self.coupled = 0  # the first row with which the next product overlaps by more than rounding
         self.scale = self.norm = 0.0
+        self.cycles: list[Cycle] = []  # those before the last restart
+        self.entry = 0  # the row at which this cycle's first block lies
 
     def run(self, start: Array, tol: float, max_iter: int, noise: float) -> Eigenpairs:
         first = self._random(self.block) if start is None else like(start.mT, self.basis)
         self._append(first, 0.0)
         count, due, steps, lowest, before = self.count, float(self.count), 0, math.inf, (0, 0.0)
+        size = self.basis.shape[1]
         with progress("Iterating", None) as advance:
             while True:
                 coupling = self._step()
@@ -171,15 +204,27 @@ class _Lanczos:
                     continue
                 values, vectors = descending_eigh(self.projected[: self.filled, : self.filled])
                 lowest = min(lowest, values[-1])
-                residuals = np.linalg.norm(vectors[-self.block :, :count].T @ coupling, axis=1)
+                exits = coupling.T @ vectors[-self.block :]
+                cycles = [*self.cycles, Cycle(values, vectors[self.entry :][: self.block].T.copy(), exits)]
+                residuals = np.linalg.norm(exits[:, :count], axis=0)
                 floor = max(self.rounding * np.abs(values).max(), noise * self.scale)
                 allowed = np.maximum(tol * np.abs(values[:count]), floor)
-                if not (open_pairs := int((residuals > allowed).sum())) or steps >= max_iter:
-                    found = self._combined(vectors[:, :count]).mT
-                    values, residuals = values / self.scale, residuals / self.scale
-                    return Eigenpairs(values[:count], found, residuals, lowest / self.scale, steps, not open_pairs)
+                open_pairs = int((residuals > allowed).sum())
+                least = _LEAST_MARGIN * floor
+                margins = np.maximum(2 * allowed, least) if start is None else np.zeros(count)
+                converged = not open_pairs and excluded(cycles, margins, size)
+                if converged or steps >= max_iter:
+                    margins = narrowed(cycles, margins, least, size) if converged else np.abs(values[:count])
+                    pairs = Eigenpairs(values[:count], self._combined(vectors[:, :count]).mT, residuals, lowest)
+                    following = values[count] if len(values) > count else values[-1]
+                    pairs = replace(pairs, n_iter=steps, converged=converged, margins=margins, following=following)
+                    return _divided(pairs, self.scale)
                 if full:
                     self._restart(values, vectors)
+                    self.cycles = cycles
+                if not open_pairs:
+                    due = self.filled
+                    continue
                 gap = math.log(float((residuals / np.maximum(allowed, 1e-300)).max()))
                 expected = gap * (steps - before[0]) / (before[1] - gap) if gap < before[1] else math.inf
                 due, before = self.filled + self._patience(open_pairs, expected), (steps, gap)
@@ -227,7 +272,8 @@ class _Lanczos:
         else:  # some directions are exhausted, and random ones take their place
             _, lengths, fresh = safe_svd(rows)
             kept = int((to_numpy(lengths) > self.rounding * max(norm, float(lengths[0])) / 8).sum())
-            fresh = namespace(rows).concat([fresh[:kept], self._random(self.block - kept)])
+            # What is left of them stays in, since an eigenvalue among many close ones first shows at that level.
+            fresh[kept:] += self._random(self.block - kept) / math.sqrt(4 * rows.shape[1])
             for _ in range(2):
                 fresh = namespace(rows).linalg.qr(self._without(fresh, 0, self.filled)[0].mT)[0].mT
             coordinates = to_numpy(rows @ adjoint(fresh))
@@ -244,7 +290,7 @@ class _Lanczos:
         self.basis[:kept] = self._combined(vectors[:, :kept])
         self.basis[kept : kept + self.block] = self.basis[self.filled : self.filled + self.block]
         self.projected[:kept, :kept] = np.diag(values[:kept])
-        self.filled, self.coupled = kept, 0
+        self.filled, self.entry, self.coupled = kept, kept, 0
 
     def _combined(self, coefficients: np.ndarray) -> Array:
         return (pooled_product if self.pooled else operator.matmul)(
