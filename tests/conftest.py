@@ -37,10 +37,11 @@ def optional():
     return _optional
 
 
-@pytest.fixture(autouse=True)
-def stream_small_matrices(monkeypatch):
-    """Test data is small enough to be loaded, which would leave the routes for large data untested."""
-    monkeypatch.setattr("commonsvd.linalg.streamed.SMALL_BYTES", 0)
+@pytest.fixture(params=["loaded", "streamed"])
+def both_readings(request, monkeypatch):
+    """Runs a test twice: small lazy data is loaded, as shipped, and then read in passes, as large data is."""
+    if request.param == "streamed":
+        monkeypatch.setattr("commonsvd.linalg.streamed.SMALL_BYTES", 0)
 
 
 @pytest.fixture

@@ -51,6 +51,7 @@ def assert_same(actual, expected, tolerance):
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.usefixtures("both_readings")
 def test_forms_and_units(A, name, tmp_path):
     (method, power), tolerance = METHODS[name], 1e-9
     expected = method(A)
@@ -82,6 +83,7 @@ def test_order_and_shift(A, name, rng):
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.usefixtures("both_readings")
 def test_back_ends(A, name, torch, da):
     method = METHODS[name][0]
     expected = method(A)
@@ -91,7 +93,7 @@ def test_back_ends(A, name, torch, da):
             result = method(torch.tensor(A, dtype=torch.float32, requires_grad=True))
             assert name == "matrix_rank" or isinstance(result, torch.Tensor)
             assert name in ("matrix_rank", "lstsq") or result.dtype == torch.float32
-            assert_same(result, expected, 1e-4)
+            assert_same(result if name == "matrix_rank" else result.detach(), expected, 1e-4)
     with cs.settings(device="torch"):
         assert_same(method(A), expected, 1e-4)
 

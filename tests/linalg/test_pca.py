@@ -187,3 +187,42 @@ def test_scores_of_long_sparse_rows_in_single_precision(rng):
     scores = model.transform(sparse.csr_array(rows))
     assert scores.dtype == np.float32
     assert_allclose(scores, exact, atol=1e-6 * np.abs(exact).max())
+
+
+def flip(model):
+    model.components_ *= -1
+
+
+def forget_the_mean(model):
+    model.mean_[:] = 0
+
+
+def change_the_variances(model):
+    model.explained_variance_ = model.explained_variance_ * 4
+    model.noise_variance_ = 0.25
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize("edit", [flip, forget_the_mean, change_the_variances])
+def test_attributes_can_be_changed_as_in_scikit_learn(X, edit, whiten, tmp_path):
+    rows = X + 5
+    ours, theirs = cs.PCA(2, whiten=whiten).fit(rows), decomposition.PCA(2, whiten=whiten).fit(rows)
+    fitted = ours.transform(rows)
+    edit(ours)
+    edit(theirs)
+    cs.save(ours, tmp_path / "model.npz")
+    for model in (ours, cs.load(tmp_path / "model.npz")):
+        assert_allclose(model.transform(rows), theirs.transform(rows), atol=1e-10)
+        assert_allclose(model.inverse_transform(fitted), theirs.inverse_transform(fitted), atol=1e-10)
+        assert whiten or np.allclose(model.score_samples(rows), theirs.score_samples(rows))
+    assert_array_equal(ours.fit(rows).transform(rows), fitted)
+
+
+def test_components_can_be_selected(X):
+    model = cs.PCA(whiten=True).fit(X)
+    scores = model.transform(X)
+    model.components_ = model.components_[1:]
+    assert_allclose(model.transform(X), scores[:, 1:], atol=1e-12)
+    model.mean_ = np.zeros(2)
+    with pytest.raises(cs.InputError, match="mean_ has been given the shape"):
+        model.transform(X)

@@ -76,8 +76,10 @@ def test_single_precision(rng, scale, form):
 def test_small_values_survive(with_values):
     assert_allclose(cs.svd(np.diag([3, 2, 1]) * 1e-10).S, [3e-10, 2e-10, 1e-10])
     values = [1, 1e-4, 1e-9, 1e-12]
-    for rows, rank in [(100, None), (100, 4), (5000, None), (5000, 4)]:
-        assert_allclose(cs.svd(with_values(rows, 4, values), rank).S, values, rtol=1e-3)
+    for rows in (100, 5000):
+        assert_allclose(cs.svd(with_values(rows, 4, values)).S, values, rtol=1e-3)
+        with pytest.warns(cs.AccuracyWarning, match="ask for fewer"):
+            assert_allclose(cs.svd(with_values(rows, 4, values), 4).S, values, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("copies", "others", "rank"), [(10, 190, 10), (30, 700, 35)])
@@ -219,8 +221,7 @@ def test_ranks_of_a_long_stack(rng, dtype):
     assert cs.matrix_rank(A).tolist() == ranks.tolist()
 
 
-def test_a_small_lazy_matrix_is_read_once(rng, da, monkeypatch):
-    monkeypatch.undo()
+def test_a_small_lazy_matrix_is_read_once(rng, da):
     A, reads = rng.normal(size=(900, 60)), []
     lazy = da.from_array(A, chunks=(300, 60)).map_blocks(lambda block: reads.append(1) or block, meta=A[:0, :0])
     assert_allclose(cs.svd(lazy, 3).S, np.linalg.svdvals(A)[:3])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from commonsvd.linalg.rounding import equal_runs
 from commonsvd.linalg.signs import stable_signs
 
 _SAME_DIRECTION = 0.8
@@ -50,14 +51,6 @@ class Spectrum:
         if stop - start > 1:
             order = np.sqrt(np.arange(len(self.vectors), 0, -1))
             self.rotate(start, stop, lambda span: span.T * order @ span, 0.0)
-
-
-def equal_runs(values: np.ndarray, slack: np.ndarray | float) -> list[tuple[int, int]]:
-    close = values[:-1] - values[1:] <= slack
-    if not close.any():
-        return []
-    edges = np.flatnonzero(np.diff(close, prepend=False, append=False))
-    return [(int(start), int(stop) + 1) for start, stop in edges.reshape(-1, 2)]
 
 
 def with_stable_signs(U: np.ndarray, V: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -108,6 +108,7 @@ def pca(
         "shape": loaded.values.shape,
         "singular_values": found.singular_values,
         "without_variance": int((found.singular_values == 0).sum()) or None,
+        "tied_components": [f"{start + 1} to {stop}" for start, stop in found.ties] or None,
         "written": output,
         "notes": loaded.notes or None,
         "components": [dict(zip(("component", "variance", "share", "cumulative"), row, strict=True)) for row in listed],

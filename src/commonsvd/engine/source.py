@@ -88,6 +88,12 @@ class Source(ABC):
             other.weights = check_weights(weights, self.length, name)
         return other
 
+    def widened(self) -> Self:
+        """The same data, with chunks and results in double precision."""
+        other = copy(self)
+        other.dtype, other.copies = np.result_type(self.dtype, np.float64), True
+        return other
+
     def in_any_layout(self) -> Self:
         """The same data for work that BLAS does alone, so that a data frame's columns are not turned into rows."""
         other = copy(self)

@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from commonsvd.engine.checks import check_choice, check_flag
 from commonsvd.engine.source import Source
 from commonsvd.errors import AccuracyWarning, InputError
+from commonsvd.estimators.edits import with_edits
 from commonsvd.estimators.tables import TableTransformer
 from commonsvd.kernels.arrays import Array, like, numpy_dtype
 from commonsvd.linalg import gaussian
@@ -20,7 +21,8 @@ from commonsvd.linalg.principal import Principal
 from commonsvd.linalg.sparse import sparse_source
 from commonsvd.linalg.truncated import check_rank
 
-_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+_EXACT_SOLVERS = ("full", "covariance_eigh", "arpack")
+_SOLVERS = ("auto", *_EXACT_SOLVERS, "randomized")
 
 
 class PCA(TableTransformer):
@@ -32,15 +34,19 @@ class PCA(TableTransformer):
         tol: The relative error allowed in each singular value, where they are iterated for.
         max_iter: The most products with a block of vectors.
         random_state: Seed of the first block.
-        svd_solver: The route is always chosen from the data. "full" asks it for full precision.
+        svd_solver: The route is always chosen from the data. "full", "covariance_eigh" and "arpack" ask it for
+            full precision, as they give in scikit-learn.
         copy, iterated_power, n_oversamples, power_iteration_normalizer: Accepted so that code written for
             scikit-learn runs. They change nothing: the input is never modified, and `tol` sets the accuracy.
 
     Attributes:
         components_, explained_variance_, explained_variance_ratio_, singular_values_, mean_, noise_variance_,
-            n_components_, n_samples_, n_features_in_, feature_names_in_: As in scikit-learn.
+            n_components_, n_samples_, n_features_in_, feature_names_in_: As in scikit-learn. Changes to
+            `components_`, `mean_`, `explained_variance_` and `noise_variance_` are used and saved.
         rank_: How many of the components have variance beyond rounding.
-        residual_: A bound on the relative error of singular values that were iterated for.
+        residual_: A bound on the relative error of the singular values.
+        ties_: Ranges (start, stop) of components with equal variances, whose axes are an arbitrary basis of their
+            span. One that ends beyond `n_components_` is tied with a component that was left out.
 
     Example:
         >>> import commonsvd as cs
@@ -82,9 +88,9 @@ class PCA(TableTransformer):
 
     def _fit(self, rows: Any) -> Self:
         stopping = self._stopping()
-        tol = 1e-14 if check_choice(self.svd_solver, "svd_solver", _SOLVERS) == "full" else stopping.tol
+        tol = 1e-14 if check_choice(self.svd_solver, "svd_solver", _SOLVERS) in _EXACT_SOLVERS else stopping.tol
         self.__dict__.pop("_batches", None)
-        self.__dict__.pop("principal_", None)
+        self._forget()
         found = pca(rows, self._wanted(), tol=tol, max_iter=stopping.max_iter, random_state=self.random_state)
         self.principal_ = self._reviewed(found)
         return self
@@ -98,22 +104,36 @@ class PCA(TableTransformer):
             check_rank(wanted, self.n_features_in_, "n_components")
         batch, example = source_spread(source), source.result(np.empty(0))
         if fitted:
-            earlier, example = vars(self).get("_batches") or (as_spread(self.principal_), self.components_[:0, 0])
+            earlier, example = vars(self).get("_batches") or (as_spread(self._found()), self._found().axes[:0, 0])
             if earlier is None:
                 raise InputError("fit kept only the leading axes of this wide table: give all rows to partial_fit")
             batch = earlier.merged(batch)
         self._batches: tuple[Spread, Array] = batch, example
-        self.__dict__.pop("principal_", None)
+        self._forget()
         return self
 
-    @cached_property
+    def _forget(self) -> None:
+        for name in ("principal_", *_ATTRIBUTES):
+            self.__dict__.pop(name, None)
+
+    def _found(self) -> Principal:
+        """The fit as it was found. Batches are solved when first needed, so that each costs only its own rows."""
+        if "principal_" not in vars(self):
+            if "_batches" not in vars(self):
+                raise NotFittedError("this PCA is not fitted: call fit first")
+            spread, example = self._batches
+            found = of_spread(spread, self._wanted(), numpy_dtype(example), self._stopping(), whole=True)
+            self.principal_ = self._reviewed(replace(found, axes=like(found.axes, example)))
+        return vars(self)["principal_"]
+
+    @property
     def principal_(self) -> Principal:
-        # Solved when first needed, so that a batch costs only its own rows.
-        if "_batches" not in vars(self):
-            raise NotFittedError("this PCA is not fitted: call fit first")
-        spread, example = self._batches
-        found = of_spread(spread, self._wanted(), numpy_dtype(example), self._stopping(), whole=True)
-        return self._reviewed(replace(found, axes=like(found.axes, example)))
+        """The fit, with any changes that were made to the attributes."""
+        return with_edits(self._found(), vars(self))
+
+    @principal_.setter
+    def principal_(self, found: Principal) -> None:
+        vars(self)["principal_"] = found
 
     def _wanted(self) -> int | float | None:
         check_flag(self.whiten, "whiten")
@@ -158,14 +178,21 @@ class PCA(TableTransformer):
     def __sklearn_is_fitted__(self) -> bool:
         return "principal_" in vars(self) or "_batches" in vars(self)
 
-    components_ = property(lambda self: self.principal_.axes)
-    mean_ = property(lambda self: self.principal_.typed(self.principal_.mean))
-    singular_values_ = property(lambda self: self.principal_.typed(self.principal_.singular_values))
-    explained_variance_ = property(lambda self: self.principal_.typed(self.principal_.variances))
-    explained_variance_ratio_ = property(lambda self: self.principal_.typed(self.principal_.shares))
-    noise_variance_ = property(lambda self: (noise := gaussian.noise_deviation(self.principal_)) * noise)
-    n_components_ = _n_features_out = property(lambda self: len(self.principal_.axes))
-    n_samples_ = n_samples_seen_ = property(lambda self: self.principal_.count)
-    n_iter_ = property(lambda self: self.principal_.n_iter)
+    # Copies, made when first read, which the user may then change or replace.
+    components_ = cached_property(lambda self: self._found().axes * 1)
+    mean_ = cached_property(lambda self: self._found().typed(self._found().mean))
+    singular_values_ = cached_property(lambda self: self._found().typed(self._found().singular_values))
+    explained_variance_ = cached_property(lambda self: self._found().typed(self._found().variances))
+    explained_variance_ratio_ = cached_property(lambda self: self._found().typed(self._found().shares))
+    noise_variance_ = cached_property(lambda self: gaussian.noise_variance(self._found()))
+    n_components_ = cached_property(lambda self: len(self._found().axes))
+    n_samples_ = cached_property(lambda self: self._found().count)
+    _n_features_out = property(lambda self: len(self.principal_.axes))
+    n_samples_seen_ = property(lambda self: self._found().count)
+    n_iter_ = property(lambda self: self._found().n_iter)
     rank_ = property(lambda self: int(np.count_nonzero(self.principal_.singular_values)))
-    residual_ = property(lambda self: self.principal_.residual)
+    residual_ = property(lambda self: self._found().residual)
+    ties_ = property(lambda self: self._found().ties)
+
+
+_ATTRIBUTES = [name for name, value in vars(PCA).items() if isinstance(value, cached_property)]

@@ -191,6 +191,8 @@ _COMPONENTS: dict[str, dict[str, Form]] = {
         "residual": number(0, math.inf),
         "remainder": NONE | Values(None, "columns", low=-math.inf, high=math.inf, may_be_empty=True),
         "n_iter": Whole(),
+        "following": ABSENT | NONE | number(0, math.inf),
+        "rest": ABSENT | NONE | number(0, math.inf),
     },
     "PCA": {
         "n_components": NONE | COUNT | number(TINIEST, 1) | choice("mle"),

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.arrays import MatrixList
 from commonsvd.engine.checks import as_array, as_numbers, check_choice, check_positive, is_sparse
 from commonsvd.engine.containers import unwrapped
 from commonsvd.engine.inputs import as_source, is_small_array
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, needs_gradient, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import compressed, numerical_ranks, rank_cutoff, with_signs
 from commonsvd.linalg.lanczos import MAX_ITER
 from commonsvd.linalg.operators import (
@@ -28,7 +29,9 @@ from commonsvd.linalg.result import SVD
 from commonsvd.linalg.sparse import as_csr, sparse_operator
 from commonsvd.linalg.stacks import stack_ranks, stack_svd
 from commonsvd.linalg.streamed import SourceOperator, is_worth_loading
-from commonsvd.linalg.truncated import Stopping, check_rank, thin_svd, truncated_svd
+from commonsvd.linalg.subspaces import Stopping
+from commonsvd.linalg.thin import is_resolved, thin_svd
+from commonsvd.linalg.truncated import check_rank, truncated_svd
 
 _DIRECT_WORK = 30_000  # rows × columns × the shorter side, below which LAPACK is done before anything else starts
 
@@ -67,20 +70,48 @@ def svd(
     if full_matrices and rank is not None:
         raise InputError("the long form cannot be truncated: leave out rank or full_matrices")
     matrix, stacked = open_matrix(A)
+    result = _factors(matrix, stacked, _checked_rank(rank, matrix), full_matrices, stopping)
+    if (tracked := _tracked(matrix, stacked)) is None:
+        return result
+    from commonsvd.linalg.svd_gradient import with_gradient
+
+    return with_gradient(tracked, result)
+
+
+def _checked_rank(rank: Any, matrix: Any) -> int | float | str | None:
     if isinstance(rank, str):
-        check_choice(rank, "rank", ["auto"])
-    elif rank is not None:
-        rank = check_rank(rank, min(matrix_shape(matrix)))
+        return check_choice(rank, "rank", ["auto"])
+    return None if rank is None else check_rank(rank, min(matrix_shape(matrix)))
+
+
+def _tracked(matrix: Any, stacked: tuple[int, ...]) -> Array | None:
+    """The input as one tensor, if torch is recording its gradient."""
+    if not (isinstance(matrix, Source) and matrix.needs_gradient):
+        return None
+    whole = matrix.map(lambda chunk: chunk.values, matrix.item_shape, check=False)
+    return whole.reshape(*stacked, *matrix_shape(matrix))
+
+
+def _factors(
+    matrix: Any, stacked: tuple[int, ...], rank: int | float | str | None, full_matrices: bool, stopping: Stopping
+) -> SVD:
+    shape = matrix_shape(matrix)
     if stacked:
         flat = stack_svd(matrix, full_matrices)
-        result = SVD(*(part.reshape(*stacked, *part.shape[1:]) for part in flat))
-    elif isinstance(rank, int | float) and math.prod(matrix_shape(matrix)) * min(matrix_shape(matrix)) > _DIRECT_WORK:
-        with exact_products(matrix):
-            result = truncated_svd(as_operator(matrix), rank, stopping)
-        with_signs(*result)
-        return _as_given(result, matrix)
-    else:
-        result = _as_given(SVD(*with_signs(*thin_svd(as_dense(matrix, full_matrices), full_matrices))), matrix)
+        return _kept(SVD(*(part.reshape(*stacked, *part.shape[1:]) for part in flat)), rank)
+    truncated = isinstance(rank, int | float)
+    if not truncated or math.prod(shape) * min(shape) <= _DIRECT_WORK:
+        result = _kept(SVD(*with_signs(*thin_svd(as_dense(matrix, full_matrices), full_matrices))), rank)
+        if not truncated or is_resolved(result.S):
+            return _as_given(result, matrix)
+    assert isinstance(rank, int | float)
+    with exact_products(matrix):
+        result = truncated_svd(as_operator(matrix), rank, stopping)
+    with_signs(*result)
+    return _as_given(result, matrix)
+
+
+def _kept(result: SVD, rank: int | float | str | None) -> SVD:
     return result if rank is None else result.leading(int(_counts(result, rank).max()))
 
 
@@ -99,14 +130,18 @@ def low_rank(
     >>> low_rank([[2, 1, 3, 0, 3], [1, 0, 1, 1, 2], [3, 2, 5, -1, 4]], 1)[0, :3].round(3)
     array([1.973, 1.138, 3.111])
     """
-    if not isinstance(rank, str):
-        rank = check_rank(rank, None)
-    whole = isinstance(rank, float) and open_matrix(A)[1]  # a share of each matrix's energy needs all its values
-    result = svd(A, None if whole else rank, tol=tol, max_iter=max_iter, random_state=random_state)
-    if result.S.ndim > 1:  # each matrix of a stack has a count of its own
-        kept = np.arange(result.S.shape[-1]) < _counts(result, rank)[..., None]
-        result = replace(result, S=result.S * like(kept, result.S))
-    return result.reconstruct()
+    stopping = Stopping(tol, max_iter, random_state)
+    rank = rank if isinstance(rank, str) else check_rank(rank, None)
+    matrix, stacked = open_matrix(A)
+    _checked_rank(rank, matrix)
+    whole = isinstance(rank, float) and stacked  # a share of each matrix's energy needs all its values
+    result = _factors(matrix, stacked, None if whole else rank, False, stopping)
+    kept = np.arange(result.S.shape[-1]) < (_counts(result, rank)[..., None] if stacked else math.inf)
+    if (tracked := _tracked(matrix, stacked)) is not None:
+        from commonsvd.linalg.svd_gradient import nearest_with_gradient
+
+        return nearest_with_gradient(tracked, result, like(kept, result.S))
+    return replace(result, S=result.S * like(kept, result.S)).reconstruct()
 
 
 def matrix_rank(A: Any, *, rtol: float | None = None) -> Any:
@@ -156,6 +191,8 @@ def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
         return sparse_operator(as_csr(A, name, allow_complex=True, merge=False)), ()
     if is_operator(A):
         return FunctionOperator(A, name), ()
+    if isinstance(A, list | tuple) and A and all(map(is_tensor, A)) and (needs_gradient(*A) or A[0].ndim > 2):
+        A = namespace(A[0]).stack(list(MatrixList(A, name).items))
     if isinstance(A, list | tuple) and not (A and hasattr(A[0], "shape")):
         A = as_numbers(A, name)
     shape = (len(A), *A[0].shape) if isinstance(A, list | tuple) else tuple(getattr(A, "shape", ()))
@@ -166,7 +203,7 @@ def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
     if source.length is None:
         source.require_repeatable("The SVD")
         source.length = source.reduce(lambda chunk: len(chunk.values), int.__add__)
-    if not stacked and in_memory(source) is None and is_worth_loading(source):
+    if not stacked and in_memory(source) is None and is_worth_loading(source) and not source.needs_gradient:
         loaded = as_source(source.load(), source.name, 2, allow_complex=True)
         loaded.template, source = source.template, loaded
     return source, stacked

@@ -1,6 +1,7 @@
 """Dense factorisations that hold for any scale, on NumPy arrays and on tensors. Inputs must be finite."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -51,6 +52,17 @@ def scaled(array: Array, scale: float) -> Array:
     if 2.0**-120 < scale < 2.0**120:
         return array * scale
     return like(double(array) * scale, array)
+
+
+def unscaled(values: np.ndarray, scale: float, model: Array) -> Array:
+    """Singular values of a scaled matrix, as the user's matrix has them and in the real dtype of `model`."""
+    with np.errstate(over="ignore"):
+        return like(values / scale, model, np.finfo(numpy_dtype(model)).dtype)
+
+
+def column_lengths(block: Array) -> np.ndarray:
+    """On the host, for columns whose squares are in range."""
+    return np.sqrt(to_numpy(namespace(block).linalg.vecdot(block, block, axis=0)).real)
 
 
 def length(array: Array) -> float:
@@ -175,13 +187,13 @@ def triangular_factor(rows: Array) -> Array:
     return np.linalg.qr(rows, mode="r")
 
 
-def panel_svd(rows: Array) -> tuple[Array, Array, Array]:
+def panel_svd(rows: Array, short_svd: Callable[[Array], Any] = safe_svd) -> tuple[Array, Array, Array]:
     """The thin SVD of a tall matrix in double precision. Its error does not grow with the number of rows."""
     if not (split := _panels(rows)):
-        return safe_svd(rows)
+        return short_svd(rows)
     bases, factors = np.linalg.qr(split[0])
     count, width = len(factors) * rows.shape[1], rows.shape[1]
-    left, values, right = panel_svd(np.concatenate([factors.reshape(count, width), split[1]]))
+    left, values, right = panel_svd(np.concatenate([factors.reshape(count, width), split[1]]), short_svd)
     return (
         np.concatenate([(bases @ left[:count].reshape(factors.shape)).reshape(-1, width), left[count:]]),
         values,

@@ -17,11 +17,18 @@ def noise_deviation(found: Principal) -> float:
     others = min(found.count, len(found.mean)) - len(found.axes)
     if others <= 0 or found.singular_values[-1] == 0:
         return 0.0
-    if found.remainder is not None and found.remainder.size:
+    if found.rest is not None:
+        rest = found.rest
+    elif found.remainder is not None and found.remainder.size:
         rest = length(found.remainder)
     else:
         rest = found.norm * math.sqrt(max(0.0, 1 - found.shares.sum()))
     return rest / math.sqrt(others * (found.freedom or 1))
+
+
+def noise_variance(found: Principal) -> float:
+    deviation = noise_deviation(found)
+    return deviation * deviation  # a power would raise where this overflows
 
 
 def covariance_power(found: Principal, power: int) -> Array:

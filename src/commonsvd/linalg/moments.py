@@ -1,21 +1,24 @@
 """The mean and spread of rows, in summaries that merge without losing digits to a large mean."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
 from commonsvd.kernels.products import gram
-from commonsvd.linalg.dense import compressed, double
+from commonsvd.linalg.dense import compressed, double, largest
 from commonsvd.linalg.streamed import flat_rows
 
 _NEAR_ZERO = 10  # a mean whose square is within this many variances costs a digit at most, and is not subtracted
 _CHUNK_BYTES, _CHUNK_ROWS = 8 << 20, 1 << 15
 _COMPILED_WIDTH = 200
+_SAMPLE = 9  # rows from which the smallest is chosen as the anchor, and the usual size of a row is judged
+_SUMMED_ROWS = 256  # in single precision, before the sum goes on in double
 
 
 @dataclass
@@ -23,6 +26,18 @@ class Mean:
     count: int
     weight: float
     mean: np.ndarray
+    usual_size: float = field(default=math.inf, kw_only=True)  # of a row's largest entry; outliers hardly move it
+
+    def _usual_size_with(self, other: "Mean") -> float:
+        """The geometric mean."""
+        sizes = self.usual_size, other.usual_size
+        if math.inf in sizes:
+            return min(sizes)
+        share = other.count / (self.count + other.count)
+        return sizes[0] ** (1 - share) * sizes[1] ** share
+
+    def merged(self, other: Any) -> "Mean":
+        return Mean(*self._joined(other)[:3], usual_size=self._usual_size_with(other))
 
     def _joined(self, other: "Mean") -> tuple[int, float, np.ndarray, np.ndarray]:
         """The joint count, weight and mean, and the row that the gap between the means adds to the spread."""
@@ -55,6 +70,7 @@ class Spread(Mean):
         count, weight, mean, gap = self._joined(other)
         model = self.blocks[0]
         joint = Spread(count, weight, mean, [*self.blocks, *other.blocks, like(gap[None], model, np.float64)])
+        joint.usual_size = self._usual_size_with(other)
         if sum(map(len, joint.blocks)) > 4 * len(mean) + 64:
             joint.blocks = [compressed(joint.rows())]
         elif len(joint.blocks) > 256:
@@ -66,25 +82,49 @@ class Spread(Mean):
         return namespace(first).concat([like(block, first, np.float64) for block in self.blocks]) if rest else first
 
 
-def _anchored(rows: Array, weights: np.ndarray | None) -> tuple[np.ndarray, Array, Mean]:
-    """The weights, a copy of the rows less the heaviest, and their mean. A constant column becomes exactly zero."""
+def usual_size(sizes: np.ndarray) -> float:
+    """The median of those that are not zero; infinite if there are none to tell."""
+    sizes = np.sort(sizes[sizes > 0])
+    return float(sizes[len(sizes) // 2]) if len(sizes) else math.inf
+
+
+def _anchor(rows: Array, weights: np.ndarray | None) -> tuple[int, float]:
+    """The row from which the others are measured, and a row's usual size. An outlier would round them all away."""
+    heavy = np.arange(len(rows)) if weights is None else np.flatnonzero(weights >= weights.max() / 2)
+    chosen = heavy[:: -(-len(heavy) // _SAMPLE)]
+    sizes = np.array([largest(rows[int(row)]) for row in chosen])
+    return int(chosen[np.argmin(sizes)]), usual_size(sizes)
+
+
+def _weighted_sum(weights: np.ndarray, rows: Array) -> Array:
+    """In double precision. In single, the roundings of a long run of equal terms would add up."""
+    weights = like(weights, rows)
+    whole = len(rows) - len(rows) % _SUMMED_ROWS
+    if not whole or is_tensor(rows) or rows.dtype != np.float32:
+        return double(weights @ rows)
+    runs = weights[:whole].reshape(-1, 1, _SUMMED_ROWS) @ rows[:whole].reshape(-1, _SUMMED_ROWS, rows.shape[1])
+    return runs.sum(axis=(0, 1), dtype=np.float64) + weights[whole:] @ rows[whole:]
+
+
+def _anchored(rows: Array, weights: np.ndarray | None) -> tuple[int, Array, Mean]:
+    """An anchor row's position, a copy of the rows less it, and their mean. A constant column becomes exactly zero."""
+    anchor, size = _anchor(rows, weights)
     weights = np.ones(len(rows)) if weights is None else weights
-    anchor, weight = rows[int(weights.argmax())], float(weights.sum())
-    moved = rows - anchor
-    offset = like(weights / (weight or 1), rows) @ moved
-    return weights, moved, Mean(len(rows), weight, to_numpy(double(offset)))
+    moved, weight = rows - rows[anchor], float(weights.sum())
+    offset = _weighted_sum(weights / (weight or 1), moved)
+    return anchor, moved, Mean(len(rows), weight, to_numpy(offset), usual_size=size)
 
 
 def spread_of(rows: Array, weights: np.ndarray | None = None) -> Spread:
     """The spread of rows in one row fewer: a reflection turns the row that centring makes redundant into zeros."""
-    given, (weights, moved, offset) = weights, _anchored(rows, weights)
-    heaviest = int(weights.argmax())
-    root = math.sqrt(weights[heaviest])
+    anchor, moved, offset = _anchored(rows, weights)
+    root = 1.0 if weights is None else math.sqrt(weights[anchor])
     moved -= like(offset.mean * (1 - root / (math.sqrt(offset.weight) + root or 1)), rows)
-    if given is not None:
+    if weights is not None:
         moved *= like(np.sqrt(weights)[:, None], rows)
-        moved[heaviest] = moved[0]
-    return Spread(len(rows), offset.weight, to_numpy(double(rows[heaviest])) + offset.mean, [moved[1:]])
+    moved[anchor] = moved[0]
+    mean = to_numpy(double(rows[anchor])) + offset.mean
+    return Spread(len(rows), offset.weight, mean, [moved[1:]], usual_size=offset.usual_size)
 
 
 def _chunk_spread(chunk: Chunk) -> Spread:
@@ -95,8 +135,9 @@ def _chunk_spread(chunk: Chunk) -> Spread:
 
 
 def _chunk_mean(chunk: Chunk) -> Mean:
-    weights, _, offset = _anchored(rows := flat_rows(chunk), chunk.weights)
-    return Mean(offset.count, offset.weight, to_numpy(double(rows[int(weights.argmax())])) + offset.mean)
+    rows = flat_rows(chunk)
+    anchor, _, offset = _anchored(rows, chunk.weights)
+    return replace(offset, mean=to_numpy(double(rows[anchor])) + offset.mean)
 
 
 def _chunk_scatter(chunk: Chunk, compiled: bool) -> Scatter:
@@ -113,19 +154,26 @@ def _chunk_scatter(chunk: Chunk, compiled: bool) -> Scatter:
 
 
 def _plain_scatter(rows: Array, compiled: bool) -> tuple[np.ndarray, Array]:
-    """A few rows tell roughly where the mean is, and whether it is far enough from zero to matter."""
+    """A few rows tell roughly where the mean is. If all rows then show them to have misled, it is done again."""
+    compiled = compiled and rows.flags.c_contiguous
     sample = to_numpy(rows[:: len(rows) // 32])
     centre = sample[0] + (sample - sample[0]).mean(axis=0)
-    if compiled and rows.flags.c_contiguous:
+    if not compiled and np.all(centre**2 <= _NEAR_ZERO * np.square(sample - centre).mean(axis=0)):
+        centre = np.zeros_like(centre)
+    mean, scatter = _scatter_about(rows, centre, compiled)
+    misled = len(rows) * (mean - centre) ** 2 > 2 * _NEAR_ZERO * to_numpy(scatter.diagonal())
+    return _scatter_about(rows, mean.astype(centre.dtype), compiled) if misled.any() else (mean, scatter)
+
+
+def _scatter_about(rows: Array, centre: np.ndarray, compiled: bool) -> tuple[np.ndarray, Array]:
+    """The mean and the scatter, from sums of the rows less `centre`."""
+    if compiled:
         from commonsvd.kernels.row_scatter import shifted_products
 
         sums, products = shifted_products(rows, centre)
     else:
-        if np.all(centre**2 <= _NEAR_ZERO * np.square(sample - centre).mean(axis=0)):
-            centre = np.zeros_like(centre)
-        else:
-            rows = rows - like(centre, rows)
-        sums, products = double(like(np.ones(len(rows)), rows) @ rows), like(gram(rows), rows, np.float64)
+        rows = rows - like(centre, rows) if centre.any() else rows
+        sums, products = _weighted_sum(np.ones(len(rows)), rows), like(gram(rows), rows, np.float64)
     return centre + to_numpy(sums) / len(rows), products - sums[:, None] * (sums / len(rows))
 
 
@@ -137,7 +185,7 @@ def _chunk_bytes(source: Source) -> int:
 
 
 def source_mean(source: Source) -> Mean:
-    return source.reduce(_chunk_mean, lambda a, b: Mean(*a._joined(b)[:3]))
+    return source.reduce(_chunk_mean, Mean.merged)
 
 
 def source_scatter(source: Source) -> Scatter:

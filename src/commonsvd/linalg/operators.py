@@ -4,6 +4,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from commonsvd.linalg.panels import over_runs, there_and_back
 
 _POOLED_VALUES = 1 << 18
 _FEW = 24
+_PROBES = 4  # random vectors on each side with which an operator's adjoint is tested
+_ADJOINT_GAP = 2e-5  # well above the rounding of an operator that works in single precision, whatever it declares
 
 
 def is_operator(value: object) -> bool:
@@ -104,9 +107,13 @@ class Operator(ABC):
         """Iterations run on right singular vectors, which should be the shorter ones."""
         return self.shape[0] < self.shape[1]
 
-    def widened(self, tol: float) -> "Operator | None":
-        """The same in double precision, if its products in single precision would fall far short of `tol`."""
-        return None
+    def has_long_sums(self, tol: float) -> bool:
+        """Whether it is known beforehand that products in single precision can fall far short of `tol`."""
+        return False
+
+    def widened(self) -> "Operator":
+        """The same in double precision."""
+        raise NotImplementedError
 
     def adjoint(self) -> "Operator":
         return _Adjoint(self)
@@ -174,6 +181,11 @@ class DenseOperator(Operator):
     def dense(self) -> Array:
         return self.matrix
 
+    def widened(self) -> Operator:
+        other = DenseOperator(double(self.matrix))
+        other.scale *= self.scale
+        return other
+
     def is_better_transposed(self, rank: int | float) -> bool:
         if self.compiled and isinstance(rank, int) and min(self.shape) > self.gram_side + 24 * rank:
             return not self.matrix.flags.c_contiguous  # the vectors are a small part of the work, and the layout counts
@@ -206,16 +218,39 @@ class FunctionOperator(Operator):
         check_shape(linear.shape, 2, name)
         self.linear, self.name, self.shape = linear, name, linear.shape
         self.model = np.empty(0, working_dtype(linear.dtype, name, allow_complex=True))
-        probe = self.times(like(np.random.default_rng(0).standard_normal((self.shape[1], 1)), self.model))
-        self.scale = unit_scale(largest(probe))
+        self._test_adjoint()
+
+    def _test_adjoint(self) -> None:
+        """Refuse unless ⟨Ax, y⟩ = ⟨x, Aᴴy⟩ for random x and y. The first product also sets the scale."""
+        generator = np.random.default_rng(0)
+        x, y = (like(generator.standard_normal((side, _PROBES)), self.model) for side in self.shape[::-1])
+        image = self.times(x)
+        self.scale = unit_scale(largest(image))
         try:
-            linear.rmatmat(scaled(probe, self.scale))
+            back = self.adjoint_times(y)
         except (NotImplementedError, TypeError) as error:
-            raise InputError(f"{name} cannot multiply by its transpose: give the operator an rmatvec") from error
+            raise InputError(f"{self.name} cannot multiply by its transpose: give the operator an rmatvec") from error
+        forward = adjoint(double(y)) @ scaled(image, self.scale)
+        backward = adjoint(double(back)) @ x
+        size = max(length(forward), length(backward))
+        if (gap := length(forward - backward)) > _ADJOINT_GAP * size:
+            raise InputError(
+                f"the rmatvec of {self.name} is not the adjoint of its matvec: ⟨Ax, y⟩ and ⟨x, Aᴴy⟩ differ by "
+                f"{gap / size:.0e} of their size. Pass the conjugate transpose, which is seldom the inverse"
+            )
 
     def _checked(self, product: Any) -> np.ndarray:
         require_finite(product := to_numpy(product), f"({self.name} @ block)")
+        if product.dtype.kind == "c" and self.model.dtype.kind != "c":
+            if largest(product.imag) > _ADJOINT_GAP * largest(product.real):
+                raise InputError(f"{self.name} is declared real but gives complex products: give it a complex dtype")
+            product = product.real
         return like(scaled(product, self.scale), self.model)
+
+    def widened(self) -> Operator:
+        other = copy(self)
+        other.model = double(self.model)
+        return other
 
     def times(self, block: Array) -> Array:
         return self._checked(self.linear.matmat(np.array(block, order="C")))

@@ -40,7 +40,7 @@ def narrowed(cycles: list[Cycle], margins: np.ndarray, least: float, size: int) 
 
 
 def _overlaps(cycles: list[Cycle], margins: np.ndarray, size: int) -> np.ndarray:
-    """The most that an eigenvector at each margin can overlap the first block, over the least that it plausibly does."""
+    """The most that an eigenvector at each margin can overlap the first block, over the least that is plausible."""
     values = cycles[-1].values[: len(margins)]
     gaps = -np.diff(values, prepend=math.inf)
     apart = (gaps > margins) & (margins > 0)  # otherwise the value above answers for this one

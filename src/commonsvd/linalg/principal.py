@@ -8,9 +8,12 @@ import numpy as np
 
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
-from commonsvd.linalg.dense import double
+from commonsvd.linalg.dense import double, epsilon, length
+from commonsvd.linalg.rounding import equal_runs
 from commonsvd.linalg.sparse import has_long_sums, split_shift
 from commonsvd.linalg.streamed import flat_rows
+
+_WIDEST_TIE = 2e-6  # values further apart are told apart, whatever their cautious bound
 
 
 @dataclass(eq=False)
@@ -24,9 +27,11 @@ class Principal:
         norm: The Frobenius norm of the centred rows.
         count: The number of rows.
         freedom: What sums of squares are divided by: `count` − 1, or its counterpart for unequal weights.
-        residual: A bound on the relative error of the singular values, where they were iterated for.
+        residual: A bound on the relative error of the singular values.
         remainder: The other axes times their singular values, where they are known. More rows can then be added.
         n_iter: Products with a block of vectors; one where the matrix was factorised directly.
+        following: The singular value after the last, where it is known.
+        rest: The Frobenius norm of what the axes leave out, where it was measured.
     """
 
     mean: np.ndarray
@@ -38,6 +43,8 @@ class Principal:
     residual: float = 0.0
     remainder: np.ndarray | None = None
     n_iter: int = 1
+    following: float | None = None
+    rest: float | None = None
 
     @property
     def deviations(self) -> np.ndarray:
@@ -52,6 +59,17 @@ class Principal:
     def shares(self) -> np.ndarray:
         """Each component's share of the total variance."""
         return (self.singular_values / (self.norm or 1)) ** 2
+
+    @property
+    def ties(self) -> list[tuple[int, int]]:
+        """Ranges (start, stop) of components with one variance, whose axes are an arbitrary basis of their span.
+
+        A range that ends beyond the last component says that one left out has the same variance.
+        """
+        values = np.append(self.singular_values, self.following or 0)
+        values = values[values > 0]
+        slack = max(epsilon(numpy_dtype(self.axes)) ** (2 / 3), min(2 * self.residual, _WIDEST_TIE))
+        return equal_runs(values, slack * values[:-1])
 
     def scores(self, rows: Source | Any, whiten: bool = False) -> Array:
         """The coordinates of a source's flattened items, or of the rows of a checked CSR matrix."""
@@ -100,7 +118,11 @@ class Principal:
         """The first `count` components."""
         rest = self.singular_values[count:, None] * to_numpy(self.axes[count:])
         remainder = None if self.remainder is None else np.concatenate([rest, self.remainder])
-        return replace(self, axes=self.axes[:count], singular_values=self.singular_values[:count], remainder=remainder)
+        kept = replace(self, axes=self.axes[:count], singular_values=self.singular_values[:count], remainder=remainder)
+        if len(dropped := self.singular_values[count:]):
+            kept.following = float(dropped[0])
+            kept.rest = None if self.rest is None else math.hypot(self.rest, length(dropped))
+        return kept
 
     def typed(self, values: Any) -> Array:
         """Numbers in the dtype and on the device of the axes."""

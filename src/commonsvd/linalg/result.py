@@ -8,7 +8,7 @@ import numpy as np
 
 from commonsvd.engine.memory import require_memory
 from commonsvd.kernels.arrays import Array, numpy_dtype, to_numpy
-from commonsvd.linalg.dense import beyond, rank_cutoff
+from commonsvd.linalg.dense import EPSILON, beyond, epsilon, rank_cutoff
 from commonsvd.linalg.operators import exact_products
 
 
@@ -20,8 +20,8 @@ class SVD:
         U: Left singular vectors, as columns.
         S: Singular values, largest first.
         Vh: Right singular vectors, as rows.
-        residual: For a truncation that was iterated, the largest ‖Av − σu‖ / σ or ‖Aᴴu − σv‖ / σ. It bounds the
-            relative error of the singular values. Zero where the whole matrix was factorised.
+        residual: A bound on the relative error of the singular values, and on ‖Av − σu‖ / σ and ‖Aᴴu − σv‖ / σ. It
+            leaves out values beyond the numerical rank.
         n_iter: Products with a block of vectors.
         converged: False if `max_iter` ended the iteration.
     """
@@ -29,9 +29,26 @@ class SVD:
     U: Array
     S: Array
     Vh: Array
-    residual: float = 0.0
+    _iteration_error: float = 0.0
     n_iter: int = 0
     converged: bool = True
+
+    @property
+    def residual(self) -> float:
+        values = to_numpy(self.S).astype(np.float64)
+        seen = (values > self._cutoff * values[..., :1]) & np.isfinite(values[..., :1])
+        spread = np.divide(values[..., :1], values, out=np.zeros_like(values), where=seen).max(initial=0.0)
+        # Merely storing the vectors adds the rounding of σ₁ to every residual.
+        rounding = max(4 * epsilon(numpy_dtype(self.S)), EPSILON * max(32, *self._shape))
+        return self._iteration_error + rounding * float(spread)
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return self.U.shape[-2], self.Vh.shape[-1]
+
+    @property
+    def _cutoff(self) -> float:
+        return rank_cutoff(self._shape, numpy_dtype(self.S))
 
     def __iter__(self) -> Iterator[Array]:
         return iter((self.U, self.S, self.Vh))
@@ -48,9 +65,7 @@ class SVD:
 
     def numerical_rank(self) -> np.ndarray:
         """How many of these singular values are more than rounding, for each matrix."""
-        values = to_numpy(self.S)
-        cutoff = rank_cutoff((self.U.shape[-2], self.Vh.shape[-1]), values.dtype)
-        return beyond(values, cutoff).sum(-1)
+        return beyond(to_numpy(self.S), self._cutoff).sum(-1)
 
     def terms(self) -> Iterator[Array]:
         """The rank-one matrices σ u vᴴ, largest first, one at a time."""

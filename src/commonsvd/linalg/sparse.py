@@ -93,6 +93,7 @@ def split_shift(rows: Any, shift: np.ndarray) -> tuple[Any, np.ndarray]:
 def column_means(rows: Any, weights: np.ndarray | None) -> np.ndarray:
     """Means in double precision, exact for a constant column."""
     shares = np.full(rows.shape[0], 1 / rows.shape[0]) if weights is None else weights / weights.sum()
+    rows = with_values(rows, double(rows.data))
     rough = shares @ rows
     rest, shift = split_shift(rows, rough)
     return rough if rest is rows else (rough - shift) + shares @ rest
@@ -152,11 +153,12 @@ class SparseOperator(Operator):
     def unscaled(self) -> np.ndarray:
         return super().unscaled() if self.outer else scaled(self.rows.toarray(), 1 / self.scale)
 
-    def widened(self, tol: float) -> Operator | None:
-        if not has_long_sums(rows := self.rows, tol, both_ways=True):
-            return None
+    def has_long_sums(self, tol: float) -> bool:
+        return has_long_sums(self.rows, tol, both_ways=True)
+
+    def widened(self) -> Operator:
         outer = self.outer and (double(self.outer[0]), double(self.outer[1]))
-        return SparseOperator(with_values(rows, double(rows.data)), self.scale, outer)
+        return SparseOperator(with_values(self.rows, double(self.rows.data)), self.scale, outer)
 
     def adjoint(self) -> Operator:
         return SparseOperator(self.rows.T.conj(copy=False), self.scale, self.outer and self.outer[::-1])

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.arrays import ArraySource
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype
 from commonsvd.linalg.dense import adjoint, column_products, compressed, double, length, scaled, unit_scale
-from commonsvd.linalg.operators import Operator
+from commonsvd.linalg.operators import DenseOperator, Operator
 
 LOADED_BYTES, SMALL_BYTES = 256 << 20, 16 << 20
 
@@ -21,6 +22,15 @@ def is_worth_loading(source: Source) -> bool:
     """Whether a source is so small that passes would cost more than the work, or small and wider than it is long."""
     wide = source.length is not None and source.length < math.prod(source.item_shape)
     return not source.on_device and source.size * source.dtype.itemsize <= (LOADED_BYTES if wide else SMALL_BYTES)
+
+
+def widened(matrix: Operator) -> Operator:
+    """The same in double precision. A large dense matrix is converted a chunk at a time, in every pass."""
+    if not isinstance(matrix, DenseOperator) or 8 * math.prod(matrix.shape) <= 4 * LOADED_BYTES:
+        return matrix.widened()
+    streamed = SourceOperator(ArraySource(matrix.matrix, "A", numpy_dtype(matrix.model)).widened())
+    streamed.scale *= matrix.scale
+    return streamed
 
 
 def flat_rows(chunk: Chunk) -> Array:
@@ -46,7 +56,8 @@ class SourceOperator(Operator):
     def __init__(self, source: Source, shift: np.ndarray | None = None) -> None:
         source.require_repeatable("A truncated SVD")
         host = np.empty(0, source.dtype)
-        self.source, self.model = source, source.result(host) if source.on_device else host
+        self.source, self.shift = source, shift
+        self.model = source.result(host) if source.on_device else host
         count, size = source.reduce(
             lambda chunk: (len(chunk.values), length(_prepared(chunk, shift, 1))),
             lambda a, b: (a[0] + b[0], math.hypot(a[1], b[1])),
@@ -78,6 +89,9 @@ class SourceOperator(Operator):
 
     def is_better_transposed(self, rank: int | float) -> bool:
         return False  # that would take two passes for each step
+
+    def widened(self) -> Operator:
+        return SourceOperator(self.source.widened(), self.shift)
 
     def norm(self) -> float:
         return self.size
