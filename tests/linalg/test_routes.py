@@ -32,7 +32,7 @@ FAMILIES = {
     "huge column": lambda A, rng: scaled_part(A, np.s_[:, 2], 3e6),
     "huge row": lambda A, rng: scaled_part(A, 0, 1e8),
     "equal runs": lambda A, rng: np.repeat(A[:8] + 2, -(-len(A) // 8), axis=0)[: len(A)],
-    "two levels": lambda A, rng: 0.1 * (A > 0.5 * A.std()) + 0.07,
+    "two levels": lambda A, rng: 0.1 * (0.5 * A.std() < A) + 0.07,
     "constant columns": lambda A, rng: np.where(np.arange(A.shape[1]) % 3 == 1, 0.1, A),
 }
 # Direct; the Gram matrix, and beyond one chunk; iterated on each side; most of the triplets.

@@ -33,7 +33,7 @@ def with_edits(found: Principal, attributes: dict[str, Any]) -> Principal:
         return found
     others = max(min(found.count, len(found.mean)) - len(edited.axes), 0)
     rest = noise * math.sqrt(others * (found.freedom or 1))
-    return replace(edited, rest=rest, norm=max(found.norm, length(edited.singular_values)))
+    return replace(edited, rest=rest, norm=max(found.norm, rest, length(edited.singular_values)))
 
 
 def _differs(attributes: dict[str, Any], name: str, shown: Any, fitted: Any) -> bool:

@@ -129,11 +129,11 @@ class PCA(TableTransformer):
     @property
     def principal_(self) -> Principal:
         """The fit, with any changes that were made to the attributes."""
-        return with_edits(self._found(), vars(self))
+        return with_edits(self._found(), self.__dict__)
 
     @principal_.setter
     def principal_(self, found: Principal) -> None:
-        vars(self)["principal_"] = found
+        self.__dict__["principal_"] = found
 
     def _wanted(self) -> int | float | None:
         check_flag(self.whiten, "whiten")

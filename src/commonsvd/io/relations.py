@@ -71,7 +71,8 @@ def _principal(found: Any, sizes: Sizes) -> None:
     require(found.freedom <= found.count, "the degrees of freedom outnumber the rows")
     require(np.isfinite(found.mean.astype(found.axes.dtype)).all(), "the mean is beyond the range of the axes' dtype")
     require(found.singular_values.all() or found.singular_values[-1] == 0, "the singular values are out of order")
-    values = np.append(found.singular_values, 0 if found.remainder is None else _largest(found.remainder))
+    left_out = [0 if found.remainder is None else _largest(found.remainder), found.rest or 0]
+    values = np.append(found.singular_values, left_out)
     largest = values.max()
     require(largest / _SLACK <= found.norm, "a singular value exceeds the norm")
     if math.isinf(found.norm):  # rows at the end of float64's range, beside whose norm all values may count as zero
