@@ -56,7 +56,7 @@ class StreamSource(Source):
         self.name, self.ndim, self.allow_complex = name, ndim, allow_complex
         self.reopen = data.open if isinstance(data, Chunks) else None
         self.repeatable = self.reopen is not None
-        chunks = self._arrays(self.reopen or (lambda: data))
+        chunks = self._arrays(data.open if isinstance(data, Chunks) else partial(iter, data))
         if (first := next(chunks, None)) is None:
             raise InputError(f"{name} is empty: it yielded no data. An iterator can be read only once")
         dtype = working_dtype(numpy_dtype(first), name, allow_complex=allow_complex)
