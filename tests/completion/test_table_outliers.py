@@ -72,6 +72,15 @@ def test_a_code_in_several_columns_of_the_same_rows_is_no_rare_class(rng):
     check_slips(true, given, [0, 0, 1, 1, 2, 2], [1, 4] * 3, lambda value: -999)
 
 
+def test_a_slip_alone_in_its_row_and_a_row_of_codes_are_named(rng):
+    true = rng.normal(size=(200, 1)) + 0.1 * rng.normal(size=(200, 4))  # equal values fit this model
+    true[8] = 0  # an average row, since nothing else will be known of it
+    given = with_gaps(rng, true)
+    given[7], given[8] = true[7], [true[8, 0], np.nan, np.nan, np.nan]
+    check_slips(true, given, [7] * 4, range(4), SLIPS["wild"])
+    check_slips(true, given, [8], [0], SLIPS["wild"])
+
+
 def test_a_slip_too_slight_to_change_the_rank_is_still_left_out(rng):
     true = low_rank(rng, 5000, 8, noise=0.5)
     given = with_gaps(rng, true)

@@ -59,7 +59,7 @@ def fit_without_outliers(values: np.ndarray, fit: Fitter) -> Model:
             searches -= 1
         if _is_slight(model, choice, suspects):
             # Suspects are cleared only now, because one slip that is still in the fit can excuse another.
-            suspects, searches = _confirmed(model._replace(hidden=suspects), choice, scores), 0
+            suspects, searches = _confirmed(model._replace(hidden=suspects), choice, scores, values), 0
             if np.array_equal(suspects, model.hidden):
                 break
             if _is_slight(model, choice, suspects):
@@ -125,14 +125,18 @@ def _far_from_the_median(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _rare_class(suspects: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The suspects that come from rows of a rare kind, which are unusual in several columns at once."""
     rows = np.flatnonzero(suspects.sum(axis=1) > 1)
-    marked = np.where(suspects[rows], values[rows], np.nan)
-    rows = rows[np.nanmin(marked, axis=1) < np.nanmax(marked, axis=1)]  # one value throughout is a code, like −999
+    rows = rows[~_are_alike(values[rows], suspects[rows])]
     if len(rows) < _LEAST_CLASS:
         return np.zeros(suspects.shape, bool)
     enough = np.maximum(_LEAST_CLASS, suspects.sum(axis=0) / 3)  # gaps part many members from their companions
     columns = suspects[rows].sum(axis=0) >= enough
     largest = np.where(suspects[rows], sizes[rows], 0).max(axis=0)
     return suspects & columns & (sizes / LEAST_RATIO < largest)
+
+
+def _are_alike(values: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """Whether the marked cells of each row hold one value, as a code like −999 does."""
+    return values.min(axis=1, where=marked, initial=np.inf) == values.max(axis=1, where=marked, initial=-np.inf)
 
 
 def _scores(model: Model, choice: Choice) -> np.ndarray:
@@ -157,7 +161,7 @@ def _badly_fitted(model: Model, choice: Choice, scores: np.ndarray, exempt: np.n
     return found
 
 
-def _confirmed(model: Model, choice: Choice, scores: np.ndarray) -> np.ndarray:
+def _confirmed(model: Model, choice: Choice, scores: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The hidden cells that the rest of their rows do not explain."""
     found = np.zeros(model.hidden.shape, bool)
     rows = np.flatnonzero(model.hidden.any(axis=1))
@@ -169,8 +173,13 @@ def _confirmed(model: Model, choice: Choice, scores: np.ndarray) -> np.ndarray:
     shrink = np.maximum(np.fmax(np.abs(table), 0).max(axis=1, keepdims=True) / _LARGEST_SHOWN, 1)
     together = shrink * studentised_residuals(table / shrink, ~np.isnan(table), choice.fit.columns)
     sizes = np.nanquantile(np.maximum(np.abs(table), 1), 0.5, axis=1, method="lower", keepdims=True)
+
+    # But a code is no measurement, and a cell alone in its row cannot vouch for itself.
+    coded = (hidden.sum(axis=1) > 1) & _are_alike(values[rows], model.hidden[rows])
+    alone = np.count_nonzero(~np.isnan(table), axis=1) == 1
+    excusable = hidden & ~(coded | alone)[:, None]
     scores = scores.copy()
-    scores[rows] = np.where(hidden, np.minimum(scores[rows], together) / sizes, scores[rows])
+    scores[rows] = np.where(excusable, np.minimum(scores[rows], together) / sizes, scores[rows])
 
     apart = _stand_out_together(scores, _RARITY) if is_short(scores) else stand_out(scores, _RARITY, _ORDINARY)
     large = (scores[rows] > LEAST_SCORE) & (np.abs(table - choice.fit.values[rows]) > _LEAST_MISS)
