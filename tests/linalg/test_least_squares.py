@@ -10,6 +10,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 import commonsvd as cs
 from commonsvd.linalg import least_squares
+from commonsvd.linalg.lstsq import large
 
 NIST = ["Filip", "Longley", "NoInt1", "NoInt2", "Norris", "Pontius", *(f"Wampler{k}" for k in range(1, 6))]
 
@@ -130,6 +131,8 @@ def test_iterated_problem_with_dependent_columns_of_unlike_sizes(rng, monkeypatc
     monkeypatch.setattr(least_squares, "_DIRECT_WORK", 0)
     assert_allclose(cs.lstsq(sparse.csr_array(A), b).x, shortest.x, atol=1e-8)
     A[:, 2] *= 1e-20
+    assert_allclose(cs.lstsq(sparse.csr_array(A), b).x, cs.lstsq(A, b).x, rtol=1e-9)
+    monkeypatch.setattr(large, "_LAST_RESORT_WORK", 0)
     with pytest.warns(cs.AccuracyWarning, match="may not be the shortest"):
         assert_allclose(cs.lstsq(sparse.csr_array(A), b).residual, shortest.residual)
 

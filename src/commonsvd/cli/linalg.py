@@ -194,9 +194,11 @@ def lstsq(
         write_array(output, fit.x, row_names=terms, column_names=names, row_title="term", name="x")
     headings = [f"x for {name}" for name in names or range(1, fit.x.shape[1] + 1)] if fit.x.shape[1] > 1 else ["x"]
     single = fit.x.shape[1] == 1
+    left_out = [terms[column] if terms else f"column {column + 1 - intercept}" for column in fit.left_out]
     return {
         "shape": matrix.values.shape,
         "rank": fit.rank,
+        "left_out": left_out or None,
         "condition": fit.condition,
         "residual": fit.residual[0] if single else fit.residual,
         "x": fit.x[:, 0] if single else fit.x,

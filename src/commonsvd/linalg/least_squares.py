@@ -1,9 +1,11 @@
 """The pseudoinverse and least squares."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,15 @@ import numpy as np
 from commonsvd.engine.checks import as_array, working_dtype
 from commonsvd.engine.inputs import as_source, is_small_array
 from commonsvd.engine.labels import require_aligned
-from commonsvd.engine.memory import require_memory
-from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, is_tensor, like, numpy_dtype
+from commonsvd.kernels.arrays import Array, is_tensor, like, needs_gradient, numpy_dtype, to_numpy
 from commonsvd.linalg.decomposition import as_dense, check_cutoff, matrix_shape, open_matrix, svd
-from commonsvd.linalg.dense import EPSILON, adjoint, beyond, double, epsilon, safe_svd
-from commonsvd.linalg.lsmr import iterated_solution
-from commonsvd.linalg.normal_equations import Factors, column_scales, factorise, solve
+from commonsvd.linalg.dense import adjoint, beyond, double
+from commonsvd.linalg.lstsq.direct import direct_inverse, direct_solution, small_solution
+from commonsvd.linalg.lstsq.large import large_solution
+from commonsvd.linalg.lstsq.normal_equations import column_scales
+from commonsvd.linalg.lstsq.pseudoinverse import balanced_inverse, needs_balancing
+from commonsvd.linalg.lstsq.solution import LIKE_SIZES, Solution
 from commonsvd.linalg.operators import Operator
 from commonsvd.linalg.result import SVD
 from commonsvd.linalg.truncated import Stopping
@@ -34,12 +37,16 @@ class LeastSquares:
     Attributes:
         x: The solution: a vector, or a column for each right-hand side.
         residual: ‖b − Ax‖, for each right-hand side.
-        rank: The rank of A with its columns scaled to one size. None if a large sparse problem was iterated.
+        rank: The rank of A with its columns, and if need be its rows, scaled to one size. None if a large sparse
+            problem was not filled in.
+        left_out: The columns that are zero or hold only rounding, and whose coefficients are therefore 0: their
+            labels in a data frame, and otherwise their positions.
     """
 
     x: Array
     residual: Array
     rank: int | None
+    left_out: tuple[Any, ...]
     _condition: Callable[[], float] = field(repr=False)
 
     @cached_property
@@ -52,16 +59,44 @@ def pinv(A: Any, *, rtol: float | None = None) -> Array:
     """The Moore–Penrose pseudoinverse.
 
     Args:
-        A: Anything that `svd` takes.
-        rtol: Singular values up to this share of the largest count as zero. The default is that of `matrix_rank`.
+        A: Anything that `svd` takes. A tensor that requires a gradient gets it.
+        rtol: Singular values up to this share of the largest count as zero. By default, those count as zero that are
+            rounding even when the rows and columns are scaled to one size.
 
     >>> pinv([[2, 0], [0, 0]])
     array([[0.5, 0. ],
            [0. , 0. ]])
     """
+    if isinstance(A, list | tuple) and needs_gradient(*A):
+        A = import_module("torch").stack(A)
+    if not needs_gradient(A):
+        return _inverse(A, rtol)[0]
+    from commonsvd.linalg.lstsq.gradients import tracked_inverse
+
+    return tracked_inverse(A, *_inverse(A.detach(), rtol))
+
+
+def _inverse(A: Any, rtol: float | None) -> tuple[Array, np.ndarray]:
+    """The pseudoinverse and the rank of each matrix."""
     left, values, right = svd(A)
-    kept = beyond(values, check_cutoff(rtol, (left.shape[-2], right.shape[-1]), numpy_dtype(values)))
-    return SVD(adjoint(right), kept / (values + ~kept), adjoint(left)).reconstruct()
+    shape = (left.shape[-2], right.shape[-1])
+    cutoff = check_cutoff(rtol, shape, numpy_dtype(values))
+    kept = beyond(values, cutoff)
+    inverse = SVD(adjoint(right), kept / (values + ~kept), adjoint(left)).reconstruct()
+    doubtful = values[..., -1] < values[..., 0] / LIKE_SIZES
+    if not doubtful.any():
+        return inverse, np.array(min(shape) * bool(kept.all()))
+    ranks = np.array(to_numpy(kept.sum(-1))).reshape(-1)
+    if rtol is not None:  # the user's cutoff is a share of the norm
+        return inverse, ranks
+
+    matrices = to_numpy(as_dense(open_matrix(A)[0])).reshape(-1, *shape)
+    inverses = to_numpy(inverse).reshape(-1, *shape[::-1])
+    places = np.flatnonzero(to_numpy(doubtful))
+    for k in places[needs_balancing(matrices[places], inverses[places])]:
+        balanced = balanced_inverse(matrices[k], cutoff)
+        inverses[k], ranks[k] = balanced, round((balanced.T * matrices[k]).sum().real)  # the trace of a projection
+    return like(inverses.reshape(inverse.shape), inverse), ranks
 
 
 def lstsq(A: Any, b: Any, *, rtol: float | None = None, tol: float = 1e-14, max_iter: int = 20_000) -> LeastSquares:
@@ -69,13 +104,13 @@ def lstsq(A: Any, b: Any, *, rtol: float | None = None, tol: float = 1e-14, max_
 
     Args:
         A: A real or complex matrix, in any form that `svd` takes. Its columns may be in any units.
-        b: A vector, or a column for each right-hand side.
+        b: A vector, or a column for each right-hand side. Tensors A and b that require a gradient get it.
         rtol: Once the columns are scaled to one size, singular values up to this share of the largest count as zero.
-        tol: For a sparse matrix too large to factorise: the relative change to A and b for which x is exact.
+        tol: For a sparse matrix too large to fill in: the relative change to A and b for which x is exact.
         max_iter: The most steps for such a matrix.
 
     Returns:
-        A result with `x`, `residual`, `rank` and `condition`.
+        A result with `x`, `residual`, `rank`, `condition` and `left_out`.
 
     >>> fit = lstsq([[1, 0], [1, 1], [1, 2]], [1, 3, 5])
     >>> fit.x, fit.rank
@@ -86,20 +121,30 @@ def lstsq(A: Any, b: Any, *, rtol: float | None = None, tol: float = 1e-14, max_
     columns = double(targets.reshape(len(targets), -1))
     scales = column_scales(columns)
     found, dtype = _solved(A, columns * scales, targets.dtype, rtol, Stopping(tol, max_iter))
+    if found.doubt is not None:
+        warnings.warn(found.doubt, stacklevel=2)
     model = A if is_tensor(A) else b if is_tensor(b) else targets
     x, residual = like(found.x / scales, model, dtype), like(found.residual / scales, model, np.finfo(dtype).dtype)
+    if needs_gradient(A, b):
+        x, residual = _tracked(A, b, columns * scales, rtol, found, x, residual)
     if targets.ndim == 1:
         x, residual = x[:, 0], residual[0]
-    return LeastSquares(x, residual, found.rank, found._condition)
+    left_out = found.left_out
+    if left_out and hasattr(A, "columns"):
+        labels = list(A.columns)
+        left_out = tuple(labels[column] for column in left_out)
+    return LeastSquares(x, residual, found.rank, left_out, found.condition)
 
 
 def _solved(
     A: Any, targets: np.ndarray, dtype: np.dtype, rtol: float | None, stopping: Stopping
-) -> tuple[LeastSquares, np.dtype]:
+) -> tuple[Solution, np.dtype]:
     """The solution for right-hand sides of size about one, and the dtype that it is to be given in."""
-    if is_small_array(A) and rtol is None and len(A) == len(targets) and (found := _unrefined(A, targets)):
-        return found, np.result_type(working_dtype(A.dtype, "A"), dtype)
-    matrix, stacked = open_matrix(A)
+    if is_small_array(A) and rtol is None and len(A) == len(targets):
+        result_dtype = np.result_type(working_dtype(A.dtype, "A"), dtype)
+        if found := small_solution(A, targets, result_dtype):
+            return found, result_dtype
+    matrix, stacked = open_matrix(A.detach() if is_tensor(A) else A)
     if stacked:
         raise InputError("A is a stack of matrices: pass one matrix, or use pinv(A) @ b")
     shape = matrix_shape(matrix)
@@ -107,59 +152,26 @@ def _solved(
         raise InputError(f"A has {shape[0]} rows but b has {len(targets)}: pass one value of b for each row")
     if isinstance(matrix, Operator):
         if math.prod(shape) > _DIRECT_VALUES or math.prod(shape) * min(shape) > _DIRECT_WORK:
-            x, residual, condition = iterated_solution(matrix, targets, stopping)
-            return LeastSquares(x, residual, None, partial(float, condition)), np.result_type(matrix.model.dtype, dtype)
+            dtype = np.result_type(matrix.model.dtype, dtype)
+            return large_solution(matrix, targets, stopping, dtype), dtype
         matrix = as_source(as_dense(matrix), "A", 2, allow_complex=True)
     dtype = np.result_type(matrix.dtype, dtype)
-    return _direct(matrix, targets, check_cutoff(rtol, shape, matrix.dtype), dtype), dtype
+    return direct_solution(matrix, targets, rtol, dtype), dtype
 
 
-def _unrefined(A: np.ndarray, targets: np.ndarray) -> LeastSquares | None:
-    """LAPACK's solution to a small problem, if its error bound leaves thirteen digits in every entry."""
-    matrix = double(as_array(A, "A", 2))
-    if len(matrix) <= matrix.shape[1] or targets.dtype.kind == "c":
-        return None
-    scales = column_scales(matrix)
-    matrix = matrix * scales
-    solution, squares, rank, values = np.linalg.lstsq(matrix, targets, 1e-3)
-    if rank < len(scales):
-        return None
-    residual, sizes = np.sqrt(squares), np.abs(solution)
-    bound = 2 * EPSILON * values[0] / values[-1] * (sizes.max(axis=0) + residual / values[-1])
-    if (bound > 1e-13 * sizes).any():
-        return None
-    return LeastSquares(solution * scales[:, None], residual, int(rank), partial(_small_condition, matrix, scales))
+def _tracked(
+    A: Any, b: Any, targets: np.ndarray, rtol: float | None, found: Solution, x: Array, residual: Array
+) -> tuple[Array, Array]:
+    """x and the residual as functions of A and b. That takes the pseudoinverse, which is as large as A."""
+    from commonsvd.linalg.lstsq.gradients import tracked_solution
 
-
-def _small_condition(matrix: np.ndarray, scales: np.ndarray) -> float:
-    return _condition(factorise(as_source(matrix / scales, "A", 2), EPSILON, matrix[:, :0]))
-
-
-def _direct(source: Source, targets: np.ndarray, cutoff: float, dtype: np.dtype) -> LeastSquares:
-    if source.dtype.kind == "c":  # as a real problem of twice the size
-        matrix, width = as_dense(source), source.item_shape[0]
-        matrix = like(matrix, np.empty(0, source.dtype))
-        real = as_source(np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]), "A", 2)
-        found = _direct(real, np.concatenate([targets.real, targets.imag]), cutoff, dtype)
-        return LeastSquares(
-            found.x[:width] + 1j * found.x[width:], found.residual, (found.rank or 0) // 2, found._condition
-        )
-    if targets.dtype.kind == "c":
-        found, count = _direct(source, np.hstack([targets.real, targets.imag]), cutoff, dtype), targets.shape[1]
-        residual = np.hypot(found.residual[:count], found.residual[count:])
-        return LeastSquares(found.x[:, :count] + 1j * found.x[:, count:], residual, found.rank, found._condition)
-    width = source.item_shape[0]
-    require_memory(64 * width * min(width, len(targets)), f"Least squares with {width} unknowns")
-    factors = factorise(source := source.in_any_layout(), cutoff, targets)
-    solution, residual = solve(source, factors, targets, epsilon(dtype))
-    return LeastSquares(
-        solution * factors.scales[:, None], residual, factors.expand.shape[1], partial(_condition, factors)
-    )
-
-
-def _condition(factors: Factors) -> float:
-    """‖A‖·‖A⁺‖. Two largest singular values are accurate where a smallest would not be."""
-    if not factors.expand.size:
-        return math.inf
-    forward, backward = factors.factor / factors.scales, factors.expand * factors.scales[:, None]
-    return math.prod(float(safe_svd(part, compute_uv=False)[0]) for part in (forward, backward))
+    if found.rank is None:
+        raise InputError("A is too large to fill in, which the gradient for b needs: pass b.detach()")
+    matrix = to_numpy(as_dense(open_matrix(A.detach() if is_tensor(A) else A)[0]))
+    used = ~np.isin(np.arange(len(x)), found.left_out)
+    inverse = like(direct_inverse(matrix, rtol, targets, used), x, np.result_type(numpy_dtype(x), np.float64))
+    if not is_tensor(A):
+        A = like(matrix, inverse)
+    if not is_tensor(b):
+        b = like(as_array(b, "b", (1, 2), allow_complex=True), inverse)
+    return tracked_solution(A, b.reshape(len(b), -1), inverse, found.rank, x, residual)

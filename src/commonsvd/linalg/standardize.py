@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import as_array, is_sparse
-from commonsvd.linalg.normal_equations import column_scales
+from commonsvd.linalg.lstsq.normal_equations import column_scales
 from commonsvd.linalg.sparse import as_csr, column_means, split_shift
 
 

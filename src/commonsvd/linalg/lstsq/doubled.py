@@ -53,3 +53,25 @@ class SlicedMatrix:
         bottom += low
         total, error = two_sum(first @ top, first @ middle + second @ top)
         return total, error + (first @ bottom + second @ (middle + bottom) + rest @ high)
+
+
+def unit_powers(sizes: np.ndarray) -> np.ndarray:
+    """The powers of two that bring these sizes near one. They and their inverses are representable."""
+    return np.ldexp(1.0, -np.minimum(np.maximum(np.frexp(sizes)[1], -1000), 1000))
+
+
+def balanced_product(matrix: np.ndarray, block: np.ndarray) -> Pair:
+    """matrix @ block, with the extra digits in every row, however unlike the rows and the entries are in size."""
+    sizes = np.abs(block * unit_powers(np.abs(block).max(axis=0))).max(axis=1)
+    inner = unit_powers(sizes)
+    terms = matrix * ((sizes > 0) / inner)
+    outer = unit_powers(np.abs(terms).max(axis=1))[:, None]
+    terms *= outer
+    high, low = two_sum(*SlicedMatrix(terms, 1.0).times(block * inner[:, None]))
+    return high / outer, low / outer
+
+
+def difference(wanted: Array, fitted: Pair) -> Pair:
+    """wanted − fitted, with all that fits in the high part."""
+    high, low = two_sum(wanted, -fitted[0])
+    return two_sum(high, low - fitted[1])

@@ -1,0 +1,57 @@
+"""torch's gradient for the pseudoinverse and for least squares, about the values that our own routes found."""
+
+from typing import Any
+
+import torch
+
+from commonsvd.kernels.torch_products import full_precision
+
+
+class _Pseudoinverse(torch.autograd.Function):
+    """The derivative at constant rank (Golub and Pereyra). It is written in torch, so it has derivatives in turn."""
+
+    @staticmethod
+    def forward(matrix: torch.Tensor, inverse: torch.Tensor, ranks: torch.Tensor) -> torch.Tensor:
+        return inverse.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
+        ctx.save_for_backward(inputs[0], output, inputs[2])
+
+    @staticmethod
+    def backward(ctx: Any, outer: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        matrix, inverse, ranks = ctx.saved_tensors
+        if wide := matrix.shape[-2] < matrix.shape[-1]:  # so that every square product has the shorter side
+            matrix, inverse, outer = matrix.mH, inverse.mH, outer.mH
+        with full_precision():
+            gradient = -inverse.mH @ (outer @ inverse.mH)
+            # A term whose projection is zero is left out, since its rounding grows with the condition number squared.
+            if (ranks < matrix.shape[-2]).any():
+                outside_range = outer.mH - matrix @ (inverse @ outer.mH)
+                gradient = gradient + outside_range @ (inverse @ inverse.mH)
+            if (ranks < matrix.shape[-1]).any():
+                crossed = inverse @ outer.mH
+                gradient = gradient + inverse.mH @ (crossed - crossed @ (inverse @ matrix))
+        return gradient.mH if wide else gradient, None, None
+
+
+def tracked_inverse(matrix: torch.Tensor, inverse: torch.Tensor, ranks: Any) -> torch.Tensor:
+    """`inverse`, the pseudoinverse of a matrix or a stack with these ranks, as a function of `matrix`."""
+    return _Pseudoinverse.apply(matrix.to(inverse.dtype), inverse, torch.as_tensor(ranks))
+
+
+def tracked_solution(
+    matrix: torch.Tensor, targets: torch.Tensor, inverse: torch.Tensor, rank: int, x: torch.Tensor, norms: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """`x` and the residuals' `norms`, as functions of the matrix and of the columns `targets`."""
+    matrix, targets = matrix.to(inverse), targets.to(inverse)
+    with full_precision():
+        solution = _with_value(tracked_inverse(matrix, inverse, rank) @ targets, x)
+        residual = torch.linalg.vector_norm(targets - matrix @ solution, dim=0)
+    if rank == len(matrix):  # every equation is met, whatever A and b are
+        residual = 0 * residual
+    return solution.to(x.dtype), _with_value(residual, norms).to(norms.dtype)
+
+
+def _with_value(tracked: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    return value + (tracked - tracked.detach())
