@@ -241,9 +241,9 @@ def test_a_column_in_tiny_units_is_kept(rng, unit):
 
 
 def test_a_row_that_centring_cancelled_adds_no_rank():
-    A = np.outer([0.1, 0.2, 0.3], [1, 3.3])
+    A = np.outer([0.1, 0.2, 0.3], [1, 3])
     A -= A.mean(axis=0)
-    assert A[1].all()
+    assert A[1, 1] != 3 * A[1, 0]
     inverse = np.linalg.pinv(A, 1e-10)
     assert_near(cs.lstsq(A, [1, 5, 2]).x, inverse @ [1, 5, 2], 1e-13)
     assert_near(cs.pinv(A), inverse, 1e-13)

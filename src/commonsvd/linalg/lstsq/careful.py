@@ -31,7 +31,7 @@ def solve_carefully(
     solution = rounded(solution, dtype)
     residual = source.reduce(
         lambda chunk: column_lengths(_residual(bands, targets, solution, chunk)[0]),
-        np.hypot,
+        lambda a, b: np.hypot(a, b),
         chunk_bytes=chunk_bytes(source),
         check=False,
     )

@@ -17,6 +17,7 @@ from commonsvd.linalg.decomposition import as_dense, check_cutoff, matrix_shape
 from commonsvd.linalg.dense import EPSILON, double, epsilon, rank_cutoff
 from commonsvd.linalg.lstsq.bands import best_bands, one_band
 from commonsvd.linalg.lstsq.careful import invert_carefully, solve_carefully
+from commonsvd.linalg.lstsq.dependence import is_plainly_dependent
 from commonsvd.linalg.lstsq.doubled import balanced_product, difference
 from commonsvd.linalg.lstsq.normal_equations import (
     CERTAIN,
@@ -182,8 +183,8 @@ def _residues(source: Source, sizes: np.ndarray, parts: int) -> tuple[np.ndarray
     if parts == 1:
         return sure, suspect
     either = (sure | suspect).reshape(2, width).all(axis=0)
-    sure = sure.reshape(2, width).all(axis=0)
-    return np.tile(sure, 2), np.tile(either & ~sure, 2)
+    both = sure.reshape(2, width).all(axis=0)
+    return np.tile(both, 2), np.tile(either & ~both, 2)
 
 
 def _checked(
@@ -191,7 +192,8 @@ def _checked(
 ) -> Solution:
     preconditioner = None
     usable = factors.rank == len(factors.scales) or factors.condition < _WELL_CONDITIONED
-    if factors.rank < min(factors.factor.shape):  # a norm has dropped a direction, which some rows may still need
+    dropped = factors.rank < min(factors.factor.shape)
+    if dropped and not (usable and is_plainly_dependent(source, factors, cutoff)):
         preconditioner = _preconditioner(source, factors, targets, cutoff, adaptive)
         usable &= preconditioner.expand.shape[1] == factors.rank and not preconditioner.undetermined
         usable &= len(preconditioner.bands.weights) == 1

@@ -150,6 +150,8 @@ def solve(source: Source, factors: Factors, targets: np.ndarray, dtype: np.dtype
         start, step = solution, factors.expand @ explained
         solution = start + step
         moved = np.linalg.norm(explained, axis=0)
+        if moved.any() and not start.any():  # the residual would be the difference of two large sums
+            continue
         size = np.maximum(np.abs(solution), 1e-4 * np.abs(solution).max(axis=0))
         if (factors.gain * reach * moved <= tol * size).all() or moved.max() > before / 2:
             break

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from commonsvd.engine.source import Chunk, Source
-from commonsvd.kernels.arrays import to_numpy
 from commonsvd.linalg.dense import EPSILON, epsilon, safe_svd, triangular_factor
 from commonsvd.linalg.lstsq.bands import Bands, one_band
+from commonsvd.linalg.lstsq.dependence import has_far_column
 from commonsvd.linalg.lstsq.doubled import Pair, balanced_product
 from commonsvd.linalg.lstsq.normal_equations import Factors, column_scales, shortest_inverse
-from commonsvd.linalg.lstsq.residues import Profile, explains
+from commonsvd.linalg.lstsq.residues import explains
 from commonsvd.linalg.lstsq.solution import column_lengths
 
 # Singular values, in roundings of the entries. Storing a matrix leaves about 0.2, and computing it up to ten.
@@ -24,7 +24,6 @@ _SURELY_REAL = 32
 _POSSIBLY_REAL = 2
 _EXACT = 1e-3  # what the doubled product leaves of an exact dependence is far less
 _NO_GAP = 256  # the next power's value can lie some way below where the last two point
-_LAST_DIGITS = 2048  # a column that varies by more roundings than this has a singular value that is surely real
 
 
 @dataclass(frozen=True)
@@ -105,19 +104,12 @@ def _determined_rank(values: np.ndarray, rank: int, rotated_targets: np.ndarray,
             return True
         gain, rest = column_lengths(rotated_targets[rank:end]) ** 2, column_lengths(rotated_targets[end:])
         # Rounding can explain b too, by acting as an intercept or by telling classes apart. So there must be a cause.
-        return explains(gain, end - rank, rest, (source.length or 0) - end, noise) and _has_far_column(source)
+        return explains(gain, end - rank, rest, (source.length or 0) - end, noise) and has_far_column(source)
 
     if possible > rank and needs_more(rank, possible):
         rank = possible
     inexact = max(rank, int((values > _EXACT * rounding).sum()))
     return rank, needs_more(rank, inexact)
-
-
-def _has_far_column(source: Source) -> bool:
-    """Whether some column varies, but only in its last digits."""
-    profile = source.reduce(lambda chunk: Profile.of(to_numpy(chunk.values)), Profile.merged, check=False)
-    ranges = profile.high / 2 - profile.low / 2
-    return bool(((ranges > 0) & (ranges < _LAST_DIGITS * epsilon(source.dtype) * np.abs(profile.high))).any())
 
 
 def _nested(by_band: list[np.ndarray], cutoff: float) -> tuple[np.ndarray, np.ndarray]:
