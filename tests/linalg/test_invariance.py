@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.utils.estimator_checks import check_estimator
 
 import commonsvd as cs
+from commonsvd.kernels.arrays import to_numpy
 from commonsvd.linalg import pca, streamed
 
 TARGETS = np.random.default_rng(1).integers(0, 9, (1100, 2))
@@ -47,7 +48,7 @@ def A():
 
 def assert_same(actual, expected, tolerance):
     expected = np.asarray(expected)
-    assert_allclose(np.asarray(actual), expected, rtol=0, atol=tolerance * np.abs(expected).max())
+    assert_allclose(to_numpy(actual), expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("name", METHODS)
