@@ -83,5 +83,26 @@ def test_compare_command(cli, folder, tmp_path):
     assert "--basis dct" in cli.error("codec", "compare", "photos", "--model", "codec.npz", "--dct-model", "codec.npz")
 
 
+def test_avif_at_its_slower_speeds(codec, grey):
+    corner = grey[:48, :64]
+    result = cs.compare_codecs(codec, corner, steps=[10, 30], peers=["AVIF", "AVIF-3", "AVIF-0"])
+    for name, settings in [("AVIF", {}), ("AVIF-3", {"speed": 3}), ("AVIF-0", {"speed": 0})]:
+        file = BytesIO()
+        Image.fromarray(corner).save(file, "AVIF", quality=85, advanced={"tune": "psnr"}, max_threads=1, **settings)
+        size, decoded = file.tell(), np.asarray(Image.open(file).convert("L"))
+        expected = 8 * size / corner.size, peak_signal_noise_ratio(corner, decoded)
+        np.testing.assert_allclose(result.curves[name][0, -1], expected)
+    assert result.notes == []
+
+
+def test_the_command_says_that_avif_can_do_better(cli, folder):
+    command = "codec", "compare", "photos/1.png", "--model", "codec.npz", "--grey"
+    assert "AVIF-3 and AVIF-0" in cli.json(*command)["notes"][-1]
+    report = cli.json(*command, "--peers", "JPEG, AVIF-3")
+    assert [row["against"] for row in report["bd_rates"]] == ["JPEG", "AVIF-3"]
+    assert not any("AVIF" in note for note in report["notes"])
+    assert "'AVIF-0'" in cli.error(*command, "--peers", "AVIF-1")
+
+
 def test_one_codec_needs_no_name(codec, grey):
     assert list(cs.compare_codecs(codec, grey, steps=[10, 30], peers=[]).curves) == ["learned"]

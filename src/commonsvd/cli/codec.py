@@ -107,6 +107,9 @@ def compare(
     model: Annotated[Path | None, Option(help="A trained codec, in place of training one.")] = None,
     dct_model: Annotated[Path | None, Option(help="A codec trained with --basis dct, likewise.")] = None,
     steps: Annotated[str, Option(help="Quantiser steps for 8 bits, with commas.")] = "7,12,21,36",
+    peers: Annotated[
+        str, Option(help="With commas. Add AVIF-3 and AVIF-0 for AVIF's slower speeds, which make smaller files.")
+    ] = "JPEG,WebP,AVIF",
     bases: Bases = None,
     rounds: Rounds = 15,
     grey: Grey = False,
@@ -118,7 +121,8 @@ def compare(
     Without --train or --model, every other image is trained on and the rest are measured.
     """
     from commonsvd.applications.codec.block_codec import BlockCodec
-    from commonsvd.applications.codec.comparison import check_steps, compare_codecs
+    from commonsvd.applications.codec.comparison import PEERS, check_steps, compare_codecs
+    from commonsvd.engine.checks import check_choice
     from commonsvd.io.figures import write_figure
 
     try:
@@ -126,6 +130,7 @@ def compare(
     except ValueError:
         raise InputError(f"--steps is {steps!r}: give numbers with commas, such as 8,16,32") from None
     numbers = check_steps(numbers)
+    names = [check_choice(name.strip(), "--peers", PEERS) for name in peers.split(",") if name.strip()]
     tests, training = _read_all(images, grey), _read_all(train or [], grey)
     if not train and not model:
         if len(tests) < 2:
@@ -138,7 +143,7 @@ def compare(
         codecs["dct"] = _load(dct_model) if dct_model else BlockCodec(**settings).fit(training)
         if ours.basis != "learned" or codecs["dct"].basis != "dct":
             raise InputError("--model must be trained with --basis learned, and --dct-model with --basis dct")
-    comparison = compare_codecs(codecs, tests, steps=numbers)
+    comparison = compare_codecs(codecs, tests, steps=numbers, peers=names)
     if plot:
         from commonsvd.plot.codecs import rate_distortion
 
@@ -151,7 +156,7 @@ def _summary(comparison: Any, codecs: dict[str, Any]) -> Report:
 
     from commonsvd.applications.codec.comparison import trained_alike
 
-    (name, ours), notes = next(iter(codecs.items())), list(comparison.notes)
+    (name, ours), notes = next(iter(codecs.items())), []
     if "dct" not in codecs:
         notes.append("dct is left out: give --train or --dct-model")
     elif not trained_alike(ours, codecs["dct"]):
@@ -170,7 +175,7 @@ def _summary(comparison: Any, codecs: dict[str, Any]) -> Report:
         "codec": name,
         "classes": ours.model_.classes,
         "model_bytes": size,
-        "notes": notes or None,
+        "notes": notes + comparison.notes or None,
         "bd_rates": rows,
     }
 

@@ -21,13 +21,35 @@ from commonsvd.errors import InputError
 
 STEPS = (7.0, 12.0, 21.0, 36.0)
 
-# Qualities that span those steps, the longest side that the format allows, and Pillow's settings. Chroma is kept whole
-# where the format can do so, since the error is measured in red, green and blue.
-PEERS: dict[str, tuple[tuple[int, ...], int, dict[str, Any]]] = {
-    "JPEG": ((10, 20, 40, 70, 88, 96), 65500, {"optimize": True, "subsampling": "4:4:4"}),
-    "WebP": ((5, 25, 55, 80, 92), 16383, {"method": 6}),
-    "AVIF": ((25, 45, 65, 85), 16384, {"subsampling": "4:4:4", "advanced": {"tune": "psnr"}, "max_threads": 1}),
+
+@dataclass(frozen=True)
+class Peer:
+    """One of Pillow's formats: qualities that span `STEPS`, the longest side that it allows, and its settings."""
+
+    format: str
+    qualities: tuple[int, ...]
+    longest: int
+    settings: dict[str, Any]
+
+
+def _avif(speed: int) -> Peer:
+    settings = {"speed": speed, "subsampling": "4:4:4", "advanced": {"tune": "psnr"}, "max_threads": 1}
+    return Peer("AVIF", (25, 45, 65, 85), 16384, settings)
+
+
+# Chroma is kept whole where the format can do so, since the error is measured in red, green and blue.
+PEERS = {
+    "JPEG": Peer("JPEG", (10, 20, 40, 70, 88, 96), 65500, {"optimize": True, "subsampling": "4:4:4"}),
+    "WebP": Peer("WebP", (5, 25, 55, 80, 92), 16383, {"method": 6}),
+    "AVIF": _avif(6),
+    "AVIF-3": _avif(3),
+    "AVIF-0": _avif(0),
 }
+USUAL_PEERS = ("JPEG", "WebP", "AVIF")
+_FAST_AVIF = (
+    "AVIF ran at its default speed, 6. Its files are often about a tenth smaller at speeds 3 and 0, which take many "
+    "times as long: add AVIF-3 and AVIF-0 to the peers"
+)
 
 
 def bd_rate(curve: Any, anchor: Any) -> float:
@@ -65,7 +87,7 @@ class Comparison:
 
     Attributes:
         curves: For each codec, (bits per pixel, PSNR) as (images, settings, 2).
-        notes: What was left out, and why.
+        notes: What was left out and why, and whether AVIF could do better.
     """
 
     curves: dict[str, np.ndarray]
@@ -86,7 +108,7 @@ def compare_codecs(
     images: Any,
     *,
     steps: Sequence[float] = STEPS,
-    peers: Sequence[str] = (*PEERS,),
+    peers: Sequence[str] = USUAL_PEERS,
 ) -> Comparison:
     """Code and decode every image at several qualities with every codec, counting whole files.
 
@@ -94,7 +116,8 @@ def compare_codecs(
         codecs: Fitted codecs, by name. One alone is named by its `basis`: "learned" or "dct".
         images: Images to code. Any that a codec was trained on is left out, with a note.
         steps: Quantiser steps for 8 bits. They grow with the range of a deeper image.
-        peers: Any of "JPEG", "WebP" and "AVIF". They take part if all images are 8-bit grey or RGB.
+        peers: Any of "JPEG", "WebP", "AVIF" at its default speed, and "AVIF-3" and "AVIF-0" at speeds 3 and 0, which
+            are far slower and make smaller files. They take part if all images are 8-bit grey or RGB.
 
     Examples:
         >>> from skimage import data
@@ -110,10 +133,13 @@ def compare_codecs(
         name: (partial(_our_trip, codec), steps[::-1]) for name, codec in codecs.items()
     }
     for name in peers:
-        if obstacle := _obstacle(check_choice(name, "a peer", PEERS), pictures):
+        peer = PEERS[check_choice(name, "a peer", PEERS)]
+        if obstacle := _obstacle(peer, pictures):
             notes.append(f"{name} is left out: {obstacle}")
         else:
-            coders[name] = partial(_peer_trip, name), PEERS[name][0]
+            coders[name] = partial(_peer_trip, peer), peer.qualities
+    if coders.keys() & {"AVIF", "AVIF-3", "AVIF-0"} == {"AVIF"}:
+        notes.append(_FAST_AVIF)
     jobs = [(trip, picture, value) for trip, values in coders.values() for picture in pictures for value in values]
     points = list(shown_map("Comparing", lambda job: _point(*job), jobs))
     parts = np.split(np.array(points), np.cumsum([len(pictures) * len(values) for _, values in coders.values()]))
@@ -144,13 +170,13 @@ def trained_alike(first: BlockCodec, second: BlockCodec) -> bool:
     return same_size and np.array_equal(first.trained_on_, second.trained_on_)
 
 
-def _obstacle(name: str, pictures: list[Picture]) -> str | None:
-    if not features.check(name.lower().replace("jpeg", "jpg")):
+def _obstacle(peer: Peer, pictures: list[Picture]) -> str | None:
+    if not features.check(peer.format.lower().replace("jpeg", "jpg")):
         return "this Pillow was built without it"
     if any(picture.pixels.dtype != np.uint8 or picture.pixels.shape[2:] not in ((), (3,)) for picture in pictures):
         return "Pillow writes it only for 8-bit grey and RGB images"
-    if any(max(picture.pixels.shape) > PEERS[name][1] for picture in pictures):
-        return f"it holds at most {PEERS[name][1]} pixels a side"
+    if any(max(picture.pixels.shape) > peer.longest for picture in pictures):
+        return f"it holds at most {peer.longest} pixels a side"
     return None
 
 
@@ -164,9 +190,9 @@ def _our_trip(codec: BlockCodec, picture: Picture, step: float) -> tuple[int, np
     return len(data), codec.decode(data)
 
 
-def _peer_trip(name: str, picture: Picture, quality: int) -> tuple[int, np.ndarray]:
-    image, file, settings = Image.fromarray(picture.pixels), BytesIO(), PEERS[name][2]
+def _peer_trip(peer: Peer, picture: Picture, quality: int) -> tuple[int, np.ndarray]:
+    image, file, settings = Image.fromarray(picture.pixels), BytesIO(), peer.settings
     if image.mode == "L":
         settings = {key: value for key, value in settings.items() if key != "subsampling"}
-    image.save(file, name, quality=quality, **settings)
+    image.save(file, peer.format, quality=quality, **settings)
     return len(file.getvalue()), np.asarray(Image.open(file).convert(image.mode))
