@@ -3,61 +3,52 @@
 import argparse
 import os
 import pkgutil
-import platform
-import re
 from importlib import import_module
-from pathlib import Path
 
-from benchmarks import groups
+from benchmarks import groups, machine, page
 from benchmarks.harness import COLUMNS, Skip
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+ROW_FILTERS = ("COMMONSVD_CALLS", "COMMONSVD_COMMANDS")
 
 
-def line(cells) -> str:
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
-
-
-def run(group: str, only: str) -> list[str]:
+def run(group: str, only: list[str]) -> tuple[list[str], list[str]]:
+    """The header of the group's table, and the rows of the functions named, or of all."""
     members = dict(vars(import_module(f"benchmarks.groups.{group}")))
+    functions = {name.removeprefix("bench_"): value for name, value in members.items() if name.startswith("bench_")}
+    unknown = [name for name in only if name not in functions]
+    if unknown:
+        raise SystemExit(f"{group} has no function {unknown[0]}: choose from {', '.join(functions)}")
     columns = members.get("COLUMNS", COLUMNS)
-    lines = [line(columns), "|---" * len(columns) + "|"]
-    print(f"\n## {group}\n", *lines, sep="\n", flush=True)
-    for name, function in members.items():
-        if name.startswith("bench_") and only in name:
-            try:
-                for row in function():
-                    lines.append(line(row))
-                    print(lines[-1], flush=True)
-            except (Skip, ModuleNotFoundError) as reason:
-                print(f"skipped {name}: {reason}", flush=True)
-    return lines
-
-
-def write(group: str, lines: list[str]) -> None:
-    """Replace the group's table, which stands between two comments in the page."""
-    start, end = f"<!-- {group} -->", f"<!-- /{group} -->"
-    page, count = re.subn(
-        f"{start}.*{end}", lambda _: "\n".join([start, *lines, end]), PAGE.read_text("utf-8"), flags=re.DOTALL
-    )
-    if count != 1:
-        raise SystemExit(f"{PAGE} has no place for the table: add {start} and {end}")
-    PAGE.write_text(page, "utf-8")
+    header, rows = [page.line(columns), "|---" * len(columns) + "|"], []
+    print(f"\n## {group}\n", *header, sep="\n", flush=True)
+    for name in only or functions:
+        try:
+            for row in functions[name]():
+                rows.append(page.line(row))
+                print(rows[-1], flush=True)
+        except (Skip, ModuleNotFoundError) as reason:
+            print(f"skipped {name}: {reason}", flush=True)
+    return header, rows
 
 
 def main() -> None:
     names = [module.name for module in pkgutil.iter_modules(groups.__path__)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(names)}; all by default")
-    choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--only", default="", help="run the functions whose name contains this")
-    choice.add_argument("--write", action="store_true", help="put the tables into docs/performance.md")
+    parser.add_argument("--only", default="", help="functions of one group, without `bench_`, with commas")
+    parser.add_argument(
+        "--write", action="store_true", help="put the rows into docs/performance.md; a partial run keeps the others"
+    )
     options = parser.parse_args()
-    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    only = options.only.split(",") if options.only else []
+    if only and len(options.groups) != 1:
+        parser.error("--only chooses within one group: name it")
+    partial = bool(only) or any(os.environ.get(name) for name in ROW_FILTERS)
+    print(machine.describe())
     for group in options.groups or names:
-        lines = run(group, options.only)
-        if options.write and lines[2:]:
-            write(group, lines)
+        header, rows = run(group, only)
+        if options.write and rows:
+            page.write(group, header, rows, machine.describe(), keep_others=partial)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,9 @@ class Row:
     def __iter__(self):
         return iter(astuple(self))
 
+    def add_note(self, note: str) -> None:
+        self.note = "; ".join(filter(None, [self.note, note]))
+
 
 COLUMNS = ("Case", "Ours", "Peer", "Ratio", "Target", "Errors (ours / peer)", "Note")
 
@@ -75,15 +78,20 @@ def compare(
     error: Callable[[Any], float] | None = None,
     target: float | None = None,
     floor: float | None = None,
+    elsewhere: Mapping[str, tuple[float, Any]] | None = None,
 ) -> Row:
-    """Ours beside the fastest of `peers`. `error` scores either side's result; `floor` is the hardware's time."""
+    """Ours beside the fastest of `peers`, with the ratios to the others and their errors in the note.
+
+    `error` scores either side's result, and `floor` is the hardware's time. `elsewhere` has the times and results of
+    peers that were timed in another program.
+    """
     ours()  # compiling and loading kernels is timed separately
     our_time, our_result = best_time(ours)
-    timed = {name: best_time(peer) for name, peer in peers.items()}
-    name = min(timed, key=lambda key: timed[key][0])
+    timed = {name: best_time(peer) for name, peer in peers.items()} | dict(elsewhere or {})
+    name, *slower = sorted(timed, key=lambda key: timed[key][0])
     peer_time, peer_result = timed[name]
     ratio = peer_time / our_time
-    return Row(
+    row = Row(
         case,
         duration(our_time),
         f"{name}: {duration(peer_time)}",
@@ -92,3 +100,8 @@ def compare(
         "" if error is None else f"{error(our_result):.0e} / {error(peer_result):.0e}",
         "" if floor is None else f"{our_time / floor:.1f}× the floor",
     )
+    for other in slower:
+        seconds, result = timed[other]
+        its_error = "" if error is None else f" ({error(result):.0e})"
+        row.add_note(f"{times(seconds / our_time)} {other}{its_error}")
+    return row

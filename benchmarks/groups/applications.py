@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 import commonsvd as cs
 from benchmarks.groups.completion import generated_ratings
-from benchmarks.groups.lags import by_products
+from benchmarks.peers import lags, pca
 from benchmarks.survey import COLUMNS as COLUMNS
 from benchmarks.survey import Sides, floats, survey
 
@@ -24,16 +24,17 @@ def signal(size):
 
 def bench_lags():
     def coefficients(x):
-        peers = {"a product for each lag": lambda: by_products(np.asarray(x), None, 40)}
+        peers = {name: partial(route, x, None, 40) for name, route in lags.ROUTES.items()}
         return Sides(partial(cs.lag_coefficients, x, max_lag=40), peers)
 
     def analysis(x):
-        def peer():
-            lagged = by_products(np.asarray(x), None, min(300, len(x) // 4))[1:].reshape(-1, 100)
+        def peer(route):
+            lagged = route(x, None, min(300, len(x) // 4))[1:].reshape(-1, 100)
             return np.linalg.svd(lagged - lagged.mean(0), full_matrices=False)[2][0].reshape(10, 10)
 
         ours = cs.LagAnalysis(max_lag=min(300, len(x) // 4))
-        return Sides(lambda: ours.fit(x).eigenmatrices_[0], {"products + SVD, no lines": peer})
+        peers = {f"{name} + SVD, no lines": partial(peer, route) for name, route in lags.ROUTES.items()}
+        return Sides(lambda: ours.fit(x).eigenmatrices_[0], peers)
 
     forms = ("float32", "List", "Frame", "Tensor", "Dask")
     yield from survey("`lag_coefficients`, 40 lags of 70,000", signal, coefficients, forms)
@@ -143,8 +144,12 @@ def bench_images():
         return floats(images).reshape(len(images), -1)
 
     def fit(images):
-        peer = {"scikit-learn": lambda: normalize(PCA(min(100, len(images))).fit_transform(rows(images)))}
-        return Sides(lambda: cs.ImageSearch().fit(images), peer, False)
+        count = min(100, len(images) - 1)
+        peers = {
+            "scikit-learn": lambda: normalize(PCA(count).fit_transform(rows(images))),
+            "Gram matrix + eigh": lambda: pca.eigenimages(rows(images), count),
+        }
+        return Sides(lambda: cs.ImageSearch().fit(images), peers, False)
 
     def method(name, images):
         ours, theirs = cs.ImageSearch().fit(images), PCA(min(100, len(images)))

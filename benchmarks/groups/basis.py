@@ -10,8 +10,11 @@ import numpy as np
 
 import commonsvd as cs
 from benchmarks.harness import Row, best_time, compare, data_folder, duration
+from benchmarks.peers import common_basis as peer
 from commonsvd.engine.blas import single_blas
 from commonsvd.engine.threads import parallel_map
+
+POWER_CASES = ((100_000, 4, 2), (32_768, 8, 10), (8192, 16, 2), (2048, 32, 4), (512, 64, 2))  # count, side, target
 
 
 def noise(count, n, m, dtype=np.float64):
@@ -57,30 +60,28 @@ def exact_left(A, p):
     return total
 
 
-def by_tensordot(A):
-    A = np.asarray(A)
-    A = A if A.dtype.kind == "f" else A.astype(float)
-    return [np.linalg.eigh(np.tensordot(A, A, ([0, axis], [0, axis]))) for axis in (2, 1)]
-
-
-def by_svd(xp, A, p):
-    P, S, Qh = xp.linalg.svd(xp.asarray(A), full_matrices=False)
-    sides = [(vectors * (S**p)[:, :, None]).reshape(-1, vectors.shape[2]) for vectors in (P.mT, Qh)]
-    return [np.linalg.eigh(np.asarray(rows.T @ rows)) for rows in sides]
+def solved(route, *arguments):
+    """A peer's whole job: the sums, and their eigenvectors."""
+    return lambda: peer.eigenpairs(route(*arguments))
 
 
 def products_row(A, target=None):
-    count, n, m = np.shape(A)
+    count, n, m = A.shape
     least = floor(A, count * n * m * (n + m + 2)) if target else None
-    peers = {"tensordot + eigh": partial(by_tensordot, A)}
+    peers = {name: solved(route, A) for name, route in peer.product_routes(A.shape).items()}
+    if count > 1_000_000:
+        del peers["tensordot"]  # it takes seconds, and copies the set four times
     return compare(f"p = 1: {label(A)}", lambda: cs.csvd(A), peers, error_against(exact_left(A, 1)), target, least)
 
 
 def powers_row(A, p, target=None, note=""):
-    import torch
-
     count, n, m = A.shape
-    peers = {"NumPy SVD": partial(by_svd, np, A, p), "torch SVD": partial(by_svd, torch, A, p)}
+    peers = {
+        "eigh on threads": solved(peer.by_eigh_on_threads, A, p),
+        "SVD on threads": solved(peer.by_svd_on_threads, A, p),
+    }
+    if A.dtype == np.float32 or min(n, m) >= 32:
+        peers["torch eigh on threads"] = solved(peer.by_torch_eigh_on_threads, A, p)
     short, long = sorted((n, m))
     least = floor(A, count * (6 * long * short**2 + 20 * short**3)) if target else None  # Golub and Van Loan's count
     error = error_against(exact_left(A, p))
@@ -88,15 +89,17 @@ def powers_row(A, p, target=None, note=""):
 
 
 def bench_products():
-    for shape, target in (((196_608, 8, 8), 8), ((16_384, 32, 32), 4), ((400, 112, 92), 2)):
+    for shape, target in (((196_608, 8, 8), 5), ((16_384, 32, 32), 2), ((400, 112, 92), 2)):
+        yield products_row(noise(*shape), target)
+    for shape, target in (((1_000_000, 3, 3), 2), ((750_000, 4, 4), 2), ((190_000, 6, 11), 4)):
         yield products_row(noise(*shape), target)
 
 
 def bench_product_variants():
-    for shape in ((190_000, 6, 11), (30_000, 24, 20), (3000, 8, 8), (1_966_080, 8, 8)):
+    for shape in ((30_000, 24, 20), (3000, 8, 8), (1_966_080, 8, 8)):
         yield products_row(noise(*shape))
     A = noise(196_608, 8, 8)
-    peers = {"tensordot + eigh": lambda: by_tensordot(A - A.mean(axis=0))}
+    peers = {name: solved(peer.centred, route, A) for name, route in peer.product_routes(A.shape).items()}
     error = error_against(exact_left(A - A.mean(axis=0), 1))
     yield compare(f"center=True: {label(A)}", lambda: cs.csvd(A, center=True), peers, error)
 
@@ -116,13 +119,13 @@ def bench_tensorly():
 
 
 def bench_powers():
-    for count, side, target in ((100_000, 4, 25), (32_768, 8, 12), (8192, 16, 6), (2048, 32, 3), (512, 64, 2)):
+    for count, side, target in POWER_CASES:
         yield powers_row(noise(count, side, side), 0.5, target)
     yield powers_row(noise(128, 128, 128), 0.5, 2)
 
 
 def bench_other_powers():
-    for count, side, target in ((100_000, 4, 25), (32_768, 8, 12), (8192, 16, 6), (2048, 32, 3), (512, 64, 2)):
+    for count, side, target in POWER_CASES:
         yield powers_row(noise(count, side, side), 0.3, target)
 
 
@@ -143,7 +146,7 @@ def transform_row(A, target=None):
     U, V = basis.U, basis.V
     exact = U.T.astype(np.longdouble) @ A[-10:] @ V
     least = floor(A, 2 * A.size * sum(basis.shape)) if target else None
-    peers = {"U.T @ A @ V": lambda: U.T @ A @ V}
+    peers = {name: partial(route, U.T, A, V) for name, route in peer.transform_routes(A.shape).items()}
     return compare(
         f"transform: {label(A)}", lambda: basis.transform(A), peers, lambda C: abs(C[-10:] - exact).max(), target, least
     )

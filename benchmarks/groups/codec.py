@@ -1,4 +1,4 @@
-"""The image codec: sizes at equal PSNR on held-out grey images, and speeds."""
+"""The image codec: sizes at equal PSNR on held-out images, and speeds."""
 
 import tempfile
 import time
@@ -33,7 +33,7 @@ def _photo_codec(basis: str) -> tuple[Any, float, float]:
 
 
 def _rows(case: str, codecs: dict[str, Any], images: list[np.ndarray], targets: dict[str, int | None]) -> Iterator[Row]:
-    result = cs.compare_codecs(codecs, images, peers=[name for name in targets if name != "dct"])
+    result = cs.compare_codecs(codecs, images, peers=sorted({"JPEG", *targets} - {"dct"}))
     with tempfile.TemporaryDirectory() as folder:
         cs.save(codecs["learned"], path := Path(folder, "codec.npz"))
         note = f"{len(result.curves['learned'])} held-out images; the model is {path.stat().st_size / 1e6:.2f} MB"
@@ -44,11 +44,30 @@ def _rows(case: str, codecs: dict[str, Any], images: list[np.ndarray], targets: 
         yield Row(f"{case}: BD-rate against {anchor}", f"{rate:+.1f}%", peer, target=goal, note=note)
 
 
+def _held_out_photographs() -> dict[str, list[np.ndarray]]:
+    return {"GB82 photographs": _images("gb82_photo")[1::2], "CVG-UGR photographs": _images("cvg_ugr")[1::4]}
+
+
 def bench_photographs() -> Iterator[Row]:
     codecs = {basis: _photo_codec(basis)[0] for basis in ("learned", "dct")}
     targets = {"dct": -5, "JPEG": -45, "WebP": None, "AVIF": None}
-    yield from _rows("GB82 photographs", codecs, _images("gb82_photo")[1::2], targets)
-    yield from _rows("CVG-UGR photographs", codecs, _images("cvg_ugr")[1::4], targets)
+    for case, images in _held_out_photographs().items():
+        yield from _rows(case, codecs, images, targets)
+
+
+def bench_slow_avif() -> Iterator[Row]:
+    """AVIF at speeds 3 and 0. The second takes minutes."""
+    codecs = {"learned": _photo_codec("learned")[0]}
+    for case, images in _held_out_photographs().items():
+        yield from _rows(case, codecs, images, {"AVIF-3": None, "AVIF-0": None})
+
+
+def bench_colour() -> Iterator[Row]:
+    """Half of the held-out photographs, because AVIF at speed 0 is slower still in colour."""
+    codecs = {"learned": _photo_codec("learned")[0]}
+    targets = dict.fromkeys(["JPEG", "AVIF", "AVIF-3", "AVIF-0"])
+    images = _images("gb82_photo", True)[1::4]
+    yield from _rows("GB82 photographs in colour, by the same model", codecs, images, targets)
 
 
 def bench_screenshots() -> Iterator[Row]:

@@ -13,9 +13,14 @@ from scipy.ndimage import gaussian_filter
 
 from benchmarks.harness import Row, duration, times
 
-BASIS = "U, V = (np.linalg.eigh(np.tensordot(A, A, ([0, k], [0, k])))[1] for k in (2, 1)); np.savez('p.npz', U=U, V=V)"
+ROOT = str(Path(__file__).parents[2])
+PRELUDE = f"import pickle, sys, numpy as np; sys.path.append({ROOT!r}); "
+BASIS = "from benchmarks.peers.common_basis import *; (_, U), (_, V) = eigenpairs({}); np.savez('{}.npz', U=U, V=V)"
+ARROW = "from pyarrow.csv import read_csv; X = np.column_stack(read_csv('{}.csv').columns); "
+LOADTXT = "X = np.loadtxt('{}.csv', delimiter=',', skiprows=1); "
+PCA = "from benchmarks.peers.pca import *; np.save('p.npy', (X - X.mean(0)) @ by_small_gram(X, 5)[1].T)"
 TABLE = "import pandas as pd; X = pd.read_csv('{}.csv', engine='pyarrow'); "
-PICTURES = "import glob; from PIL import Image; X = np.array([Image.open(f) for f in glob.glob('faces/*')], float); "
+PICTURES = "import glob; from PIL import Image; X = np.array([Image.open(f) for f in glob.glob('faces/*')], 'f4'); "
 DECOMPOSITION = "from sklearn.decomposition import *; "
 CONVERT = "from PIL import Image; Image.open('{}').save('{}')"
 KEEP = "\nwith open('{}.pickle', 'wb') as file: pickle.dump(({}), file)"
@@ -25,11 +30,10 @@ RATED = "['user', 'item']"
 
 # The command, what its input is at the usual size, and each peer's script.
 CASES = [
-    ("fit set.npy -o basis.npz", "20,000 of 12×10", {"NumPy": f"A = np.load('set.npy'); {BASIS}"}),
+    ("fit set.npy -o basis.npz", "20,000 of 12×10", {
+        "one Gram matrix": BASIS.format("by_gram(np.load('set.npy', mmap_mode='r'))", "p")}),
     ("fit set.npy --p 0.5 -o half.npz", "20,000 of 12×10", {
-        "NumPy": "P, S, Q = np.linalg.svd(np.load('set.npy'), full_matrices=False)\n"
-        "np.savez('h.npz', *(np.linalg.eigh(np.tensordot(X * S[..., None], X, ([0, 1],) * 2))[1] for X in (P.mT, Q)))",
-    }),
+        "eigh on threads": BASIS.format("by_eigh_on_threads(np.load('set.npy', mmap_mode='r'), 0.5)", "h")}),
     ("apply basis.npz set.npy -o C.npy", "20,000 of 12×10", {
         "NumPy": "B = np.load('p.npz'); np.save('p.npy', B['U'].T @ np.load('set.npy') @ B['V'])"}),
     ("fit set.npy --refine energy --rank 4 -o refined.npz", "20,000 of 12×10", {
@@ -40,14 +44,13 @@ CASES = [
         f"np.savez('s.npz', *svds(np.load('matrix.npy'), 20, tol=1e-4, solver='{solver}'))"
         for solver in ("arpack", "propack")}),
     ("pca table.csv -k 5 -o scores.npy", "20,000×24", {
-        "scikit-learn": TABLE.format("table") + DECOMPOSITION + "np.save('p.npy', PCA(5).fit_transform(X))"}),
+        "NumPy": LOADTXT.format("table") + PCA, "Arrow + NumPy": ARROW.format("table") + PCA}),
     ("kpca points.csv -k 5 -o scores.npy", "1,500×6", {
-        "scikit-learn": TABLE.format("points") + DECOMPOSITION
-        + "np.save('p.npy', KernelPCA(5, kernel='rbf', eigen_solver='arpack').fit_transform(X))"}),
+        "float32 kernel + block steps": LOADTXT.format("points")
+        + "from benchmarks.peers.kernel_pca import *; np.save('p.npy', BlockKernelPCA(5).fit_transform(X))"}),
     ("lstsq table.csv --target c0 -o x.npy", "20,000×24", {
         "pandas": TABLE.format("table") + "np.save('p.npy', np.linalg.lstsq(X.iloc[:, 1:], X['c0'])[0])",
-        "NumPy": "X = np.loadtxt('table.csv', delimiter=',', skiprows=1); "
-        "np.save('p.npy', np.linalg.lstsq(X[:, 1:], X[:, 0])[0])"}),
+        "NumPy": LOADTXT.format("table") + "np.save('p.npy', np.linalg.lstsq(X[:, 1:], X[:, 0])[0])"}),
     ("complete gaps.csv -o filled.csv", "2,000×24", {
         "IterativeImputer": TABLE.format("gaps") + "import sklearn.experimental.enable_iterative_imputer\n"
         "from sklearn.impute import *; pd.DataFrame(IterativeImputer().fit_transform(X)).to_csv('p.csv')"}),
@@ -62,13 +65,13 @@ CASES = [
     ("text cluster text.npz -n 8", "3,000 documents", {
         "scikit-learn": KEPT.format("text", "v, s, Z") + KMEANS.format("Z / np.linalg.norm(Z, axis=1)[:, None]")}),
     ("images index faces -o faces.npz", "300 of 72×60", {
-        "scikit-learn": PICTURES + DECOMPOSITION + "p = PCA(100); Z = p.fit_transform(X.reshape(len(X), -1))"
-        + KEEP.format("faces", "p, Z / np.linalg.norm(Z, axis=1)[:, None]")}),
+        "Gram matrix + eigh": PICTURES + "from benchmarks.peers.pca import *; "
+        "mean, axes, Z = eigenimages(X.reshape(len(X), -1), 100)" + KEEP.format("faces", "mean, axes, Z")}),
     ("images search faces.npz faces/0.png", "300 of 72×60", {
-        "scikit-learn": KEPT.format("faces", "p, Z")
-        + "from PIL import Image; print(np.argsort(Z @ p.transform([np.ravel(Image.open('faces/0.png'))])[0]))"}),
+        "NumPy": KEPT.format("faces", "mean, axes, Z")
+        + "from PIL import Image; print(np.argsort(Z @ (axes @ (np.ravel(Image.open('faces/0.png')) - mean))))"}),
     ("images cluster faces.npz -n 8", "300 of 72×60", {
-        "scikit-learn": KEPT.format("faces", "p, Z") + KMEANS.format("Z")}),
+        "scikit-learn": KEPT.format("faces", "mean, axes, Z") + KMEANS.format("Z")}),
     ("ratings fit ratings.csv -o ratings.npz", "100,000 ratings", {
         "myFM": TABLE.format("ratings") + "import myfm, sklearn.preprocessing as p; e = p.OneHotEncoder()\n"
         f"m = myfm.MyFMRegressor(15).fit(e.fit_transform(X[{RATED}]), X.rating.values + 0, n_iter=100)"
@@ -155,7 +158,7 @@ def bench_commands():
             for folder, label in ((usual, size), (large, "ten times that"))[: 2 if size else 1]:
                 seconds, peak = best(["-m", "commonsvd", *line.split()], folder)
                 row = Row(f"`{line}`" + f", {label}" * bool(label), f"{duration(seconds)}, {peak:,.0f} MB")
-                runs = [(*best(["-c", f"import pickle, numpy as np; {peers[name]}"], folder), name) for name in peers]
+                runs = [(*best(["-c", PRELUDE + peers[name]], folder), name) for name in peers]
                 for theirs, their_peak, name in sorted(runs)[:1]:
                     row.peer, row.ratio = f"{name}: {duration(theirs)}, {their_peak:,.0f} MB", times(theirs / seconds)
                 yield row

@@ -37,27 +37,24 @@ def generated_ratings(users, items, count, rank=10, noise=0.5):
     return pairs, ratings
 
 
-def _against_myfm(case, pairs, ratings, error_target=None, speed_target=None):
-    from myfm import MyFMRegressor
-    from sklearn.preprocessing import OneHotEncoder
+def _against_myfm(case, pairs, ratings, error_target=None, speed_target=None, implicit=False):
+    from benchmarks.peers.ratings import Plain, WhoRatedWhat
 
     last = ~pd.DataFrame(pairs).duplicated(keep="last").to_numpy()  # the peer would count a repeat twice
     pairs, ratings = pairs[last], ratings[last]
     test = np.arange(len(ratings)) % 10 == 9
-    encoder = OneHotEncoder(handle_unknown="ignore").fit(pairs[~test])
-    design, groups = encoder.transform(pairs[~test]), [len(ids) for ids in encoder.categories_]
+    name, peer = ("myFM with who rated what", WhoRatedWhat) if implicit else ("myFM", Plain)
     errors = []
 
     def error(model):
-        asked = pairs[test] if isinstance(model, cs.MatrixCompletion) else encoder.transform(pairs[test])
-        errors.append(_rmse(np.clip(model.predict(asked), ratings.min(), ratings.max()), ratings[test]))
+        errors.append(_rmse(np.clip(model.predict(pairs[test]), ratings.min(), ratings.max()), ratings[test]))
         return errors[-1]
 
     with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):  # myFM always draws a progress bar
         row = compare(
             case,
             lambda: cs.MatrixCompletion().fit(pairs[~test], ratings[~test]),
-            {"myFM": lambda: MyFMRegressor(15).fit(design, ratings[~test], n_iter=100, group_shapes=groups)},
+            {name: lambda: peer().fit(pairs[~test], ratings[~test])},
             error,
             speed_target,
         )
@@ -68,7 +65,9 @@ def _against_myfm(case, pairs, ratings, error_target=None, speed_target=None):
 
 
 def bench_ratings():
+    """The first peer is the faster, and the second the more accurate."""
     yield _against_myfm("Fit ml-latest-small, every tenth row held out", *_movielens(), 0.820, 5)
+    yield _against_myfm("Fit ml-latest-small, beside myFM with implicit feedback", *_movielens(), implicit=True)
 
 
 def bench_shapes():

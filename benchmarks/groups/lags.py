@@ -9,18 +9,7 @@ import numpy as np
 
 import commonsvd as cs
 from benchmarks.harness import Row, best_time, compare, data_folder, duration
-
-
-def by_products(x: Any, y: Any, max_lag: int, degree: int = 10) -> np.ndarray:
-    """The plain way: one matrix product for each lag."""
-    from scipy.stats import rankdata
-
-    length = len(x)
-    scale = np.sqrt(2 * np.arange(degree + 1) + 1)
-    points = [(2 * rankdata(one) - 1) / length - 1 for one in ([x] if y is None else [x, y])]
-    values = [(np.polynomial.legendre.legvander(one, degree) * scale)[:, 1:] for one in points]
-    first, second = values[0], values[-1]
-    return np.array([first[: length - lag].T @ second[lag:] / (length - lag) for lag in range(max_lag + 1)])
+from benchmarks.peers.lags import ROUTES, by_products
 
 
 def _case(name: str, x: Any, y: Any, max_lag: int, target: float | None = None) -> Row:
@@ -28,7 +17,7 @@ def _case(name: str, x: Any, y: Any, max_lag: int, target: float | None = None) 
     return compare(
         f"lag_coefficients, {name}",
         partial(cs.lag_coefficients, x, y, max_lag=max_lag),
-        {"a product for each lag": partial(by_products, x, y, max_lag)},
+        {peer: partial(route, x, y, max_lag) for peer, route in ROUTES.items()},
         lambda found: float(np.abs(found - expected).max()),
         target,
     )
@@ -36,7 +25,7 @@ def _case(name: str, x: Any, y: Any, max_lag: int, target: float | None = None) 
 
 def bench_coefficients() -> Iterator[Row]:
     x, y = np.random.default_rng(0).normal(size=(2, 1_200_000))
-    yield _case("2,000 lags of 120,000 samples", x[:120_000], None, 2000, target=60)
+    yield _case("2,000 lags of 120,000 samples", x[:120_000], None, 2000, target=2)
     yield _case("500 lags of two series of 120,000", x[:120_000], y[:120_000], 500)
     yield _case("3 lags of 1,200,000 in float32", x.astype(np.float32), None, 3)
     yield _case("50 lags of 1,200,000 in int16", (1000 * x).astype(np.int16), None, 50)

@@ -13,6 +13,10 @@ import numpy as np
 
 import commonsvd as cs
 from benchmarks.harness import Row, Skip, compare, data_folder, duration
+from benchmarks.peers import pca
+from benchmarks.peers.kernel_pca import BlockKernelPCA
+from benchmarks.peers.stacked_svd import by_jacobi
+from benchmarks.peers.threads import joined
 
 _MILLION_ROWS = """
 import json, time, numpy as np, commonsvd as cs
@@ -54,7 +58,8 @@ def bench_truncated_sparse() -> Iterator[Row]:
     with lzma.open(data_folder() / "reuters" / "bodies.jsonl.xz", "rt", encoding="utf-8") as lines:
         A = TfidfVectorizer().fit_transform(json.loads(line)["text"] for line in lines)
     A.sort_indices()
-    yield _truncation(f"svd, Reuters tf-idf {A.shape[0]:,}×{A.shape[1]:,}, rank 100", A, 100, 2)
+    for rank in (100, 60):
+        yield _truncation(f"svd, Reuters tf-idf {A.shape[0]:,}×{A.shape[1]:,}, rank {rank}", A, rank, 3)
 
 
 def bench_truncated_dense() -> Iterator[Row]:
@@ -63,9 +68,16 @@ def bench_truncated_dense() -> Iterator[Row]:
     yield _truncation("svd, 1,000×3,000 float32 noise, rank 5", _noise(1000, 3000, dtype=np.float32), 5, None)
 
 
+def bench_few_triplets() -> Iterator[Row]:
+    for rows, columns in [(6000, 210), (1000, 950)]:
+        A = _noise(rows, columns) / np.sqrt(np.arange(1, columns + 1))
+        yield _truncation(f"svd, {rows:,}×{columns} with σ ≈ 1/√k, rank 5", A, 5, 1.5)
+
+
 def bench_whole() -> Iterator[Row]:
     for shape, target in [
-        ((100_000, 8, 8), 8),
+        ((100_000, 8, 8), 2),
+        ((500_000, 3, 3), 3),
         ((5000, 20, 12), None),
         ((300, 300), None),
         ((100_000, 30), None),
@@ -75,7 +87,11 @@ def bench_whole() -> Iterator[Row]:
         def error(result: Any, A: np.ndarray = A) -> float:
             return float(np.abs(result[0] * result[1][..., None, :] @ result[2] - A).max())
 
-        peers = {"NumPy": partial(np.linalg.svd, A, full_matrices=False)}
+        lapack = partial(np.linalg.svd, full_matrices=False)
+        if A.ndim == 2:
+            peers = {"NumPy": partial(lapack, A)}
+        else:
+            peers = {"NumPy on threads": partial(joined, lapack, A), "Jacobi in Numba": partial(by_jacobi, A)}
         yield compare(f"svd, {'×'.join(f'{side:,}' for side in shape)}", partial(cs.svd, A), peers, error, target)
 
 
@@ -86,18 +102,27 @@ def _pca(case: str, X: Any, count: int | None, target: float | None = None) -> R
     gram = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
     exact = np.linalg.eigvalsh(gram)[::-1][: count or min(len(centred) - 1, centred.shape[1])] / (len(centred) - 1)
     del centred
+
+    def by_numpy(route: Any) -> np.ndarray:
+        return route(X, len(exact))[0]
+
+    peers = {name: partial(by_numpy, route) for name, route in pca.routes(X.shape, len(exact)).items()}
+    # A peer that gets the variances wrong has not done the job. scikit-learn stays, as what people use.
+    allowed = 1e-6 if X.dtype == np.float64 else 1e-4
+    peers = {name: peer for name, peer in peers.items() if _relative(peer(), exact) <= allowed}
+    peers["scikit-learn"] = lambda: PCA(count, random_state=0).fit(X).explained_variance_
     return compare(
         f"PCA, {case}, {count or 'all'} components",
-        lambda: cs.PCA(count).fit(X),
-        {"scikit-learn": lambda: PCA(count, random_state=0).fit(X)},
-        lambda model: _relative(model.explained_variance_[: len(exact)], exact),
+        lambda: cs.PCA(count).fit(X).explained_variance_,
+        peers,
+        lambda variances: _relative(variances[: len(exact)], exact),
         target,
     )
 
 
 def bench_pca_faces() -> Iterator[Row]:
     faces = np.asarray(cs.open_set(data_folder() / "orl_faces")).reshape(400, -1).astype(float)
-    yield from (_pca("faces 400×10,304", faces, count, 6) for count in (50, None))
+    yield from (_pca("faces 400×10,304", faces, count, 1.5) for count in (50, None))
 
 
 def bench_pca_shapes() -> Iterator[Row]:
@@ -106,19 +131,31 @@ def bench_pca_shapes() -> Iterator[Row]:
     yield _pca("2,000×1,500", _noise(2000, 1500) / np.sqrt(np.arange(1, 1501)), 10)
 
 
-def bench_kernel_pca() -> Iterator[Row]:
+def _kernel_pca(rows: int, dtype: Any, tol: float, note: str = "", target: float | None = None) -> Row:
+    """Every side has the same `tol`. Ours chooses its kernel's precision from that, and the peers get `dtype`."""
     from sklearn.decomposition import KernelPCA
 
-    for rows, target in [(200, None), (5000, 4), (10_000, 4), (20_000, 4)]:
-        X = _noise(rows, 10)
-        peer = KernelPCA(10, kernel="rbf", eigen_solver="arpack", random_state=0)
-        yield compare(
-            f"Kernel PCA, RBF, {rows:,}×10, 10 components",
-            partial(cs.KernelPCA(10).fit, X),
-            {"scikit-learn, ARPACK": partial(peer.fit, X)},
-            lambda model, peer=peer: _relative(model.eigenvalues_, peer.eigenvalues_),
-            target,
-        )
+    X = _noise(rows, 10)
+    exact = BlockKernelPCA(10, tol=1e-15, dtype=np.float64).fit(X).eigenvalues_
+    arpack = KernelPCA(10, kernel="rbf", eigen_solver="arpack", tol=tol, random_state=0)
+    peers = {
+        f"{dtype.__name__} kernel + block steps": partial(BlockKernelPCA(10, tol=tol, dtype=dtype).fit, X),
+        f"scikit-learn in {dtype.__name__}": partial(arpack.fit, X.astype(dtype)),
+    }
+    return compare(
+        f"Kernel PCA, RBF, {rows:,}×10, 10 components{note}",
+        partial(cs.KernelPCA(10, tol=tol).fit, X),
+        peers,
+        lambda model: _relative(model.eigenvalues_, exact),
+        target,
+    )
+
+
+def bench_kernel_pca() -> Iterator[Row]:
+    for rows, target in [(200, None), (5000, 3), (10_000, 3), (20_000, 3)]:
+        yield _kernel_pca(rows, np.float32, cs.KernelPCA().tol, target=target)
+    for rows in (5000, 10_000):
+        yield _kernel_pca(rows, np.float64, 1e-10, ", tol=1e-10")
 
 
 def bench_million_rows() -> Iterator[Row]:

@@ -5,6 +5,8 @@ from functools import cache, partial
 import numpy as np
 
 import commonsvd as cs
+from benchmarks.peers import pca
+from benchmarks.peers.kernel_pca import BlockKernelPCA
 from benchmarks.survey import COLUMNS as COLUMNS
 from benchmarks.survey import Sides, floats, native, survey
 
@@ -133,20 +135,19 @@ def bench_lstsq():
     yield from survey("`lstsq`, 90,000×11", narrow, build)
 
 
-def method(name, ours, theirs, exact=None):
-    """A method of two fitted estimators, or a call that fits them. Errors are measured from `exact`."""
+def method(name, ours, theirs, others=None):
+    """A method of fitted estimators, or a call that fits them. `others` has more peers, by name."""
 
     def build(X):
         def call(model):
             fitted = model().fit(X)
             values = np.asarray(fitted.transform(X)) if name.startswith("inverse") else X
-            if name.startswith("fit"):
-                read = (lambda model: model.explained_variance_) if name == "fit" else lambda scores: scores
-                return lambda: read(getattr(model(), name)(X))
+            if name == "fit_transform":
+                return lambda: model().fit_transform(X)
             return partial(getattr(fitted, name), *([] if name.startswith("get") else [values]))
 
-        peers = {"scikit-learn, exact": call(exact)} if exact else {}
-        return Sides(call(ours), {**peers, "scikit-learn": call(theirs)})
+        models = {"scikit-learn": theirs, **(others or {})}
+        return Sides(call(ours), {peer: call(model) for peer, model in models.items()})
 
     return build
 
@@ -160,6 +161,14 @@ def bench_pca():
             lambda: ours().fit(X).explained_variance_, {"scikit-learn": peer}, lambda v: abs(v / exact - 1).max()
         )
 
+    def fit(X):
+        def by_numpy(route):
+            return route(floats(X), RANK)[0]
+
+        peers = {name: partial(by_numpy, route) for name, route in pca.routes(np.shape(X), RANK).items()}
+        peers["scikit-learn"] = lambda: theirs().fit(X).explained_variance_
+        return Sides(lambda: ours().fit(X).explained_variance_, peers)
+
     def batches(X):
         parts = [X[k * len(X) // 3 : (k + 1) * len(X) // 3] for k in range(3)]
 
@@ -169,8 +178,8 @@ def bench_pca():
         return Sides(lambda: run(cs.PCA(RANK)), {"scikit-learn": lambda: run(IncrementalPCA())})
 
     ours, theirs = partial(cs.PCA, RANK), partial(PCA, RANK)
+    yield from survey("`PCA.fit`", matrix, fit)
     for name in (
-        "fit",
         "fit_transform",
         "transform",
         "inverse_transform",
@@ -180,8 +189,7 @@ def bench_pca():
     ):
         yield from survey(f"`PCA.{name}`", matrix, method(name, ours, theirs))
     yield from survey("`PCA.fit`, sparse 9,000×4,000", sparse, of_sparse, ())
-    arpack = partial(PCA, RANK, svd_solver="arpack")
-    yield from survey("`PCA.fit`, 900×1,100", square, method("fit", ours, theirs, arpack))
+    yield from survey("`PCA.fit`, 900×1,100", square, fit)
     yield from survey(
         "`PCA.fit_transform`, 90,000×11", narrow, method("fit_transform", partial(cs.PCA, 2), partial(PCA, 2))
     )
@@ -194,8 +202,9 @@ def bench_kernel_pca():
     options = {"kernel": "rbf", "gamma": 0.3}
     ours, theirs = partial(cs.KernelPCA, RANK, **options), partial(KernelPCA, RANK, eigen_solver="arpack", **options)
     forms = ("float32", "Fortran", "List", "Frame", "Tensor", "Dask")  # at this γ, bytes are all far apart
+    blocks = {"float32 kernel + block steps": partial(BlockKernelPCA, RANK, options["gamma"], ours().tol)}
     for name in ("fit_transform", "transform"):
-        yield from survey(f"`KernelPCA.{name}`, 1,300×7", points, method(name, ours, theirs), forms)
+        yield from survey(f"`KernelPCA.{name}`, 1,300×7", points, method(name, ours, theirs, blocks), forms)
 
     def inverse(X):
         def call(model):

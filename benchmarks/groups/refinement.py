@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 import commonsvd as cs
-from benchmarks.harness import Row, best_time, compare, data_folder, duration
+from benchmarks.harness import Row, best_time, compare, data_folder, duration, times
+from benchmarks.peers import joint
 
 PLANTED = [(200, 16), (500, 32), (4096, 8)]
 
@@ -135,7 +136,7 @@ def against(solver, label, name, A, target, within):
     row.note = f"the peer gets {steps} iterations, after which it has matched us or given up"
     if name == "l4" and target:
         seconds = best_time(lambda: solve(peer.value, peer.gradient, 1000), 0)[0]
-        row.note += f"; by its own stopping rule it takes {duration(seconds)}"
+        row.note += f"; by its own stopping rule it takes {duration(seconds)}, {times(seconds / best_time(ours)[0])}"
     return row
 
 
@@ -165,39 +166,43 @@ def bench_figure_three():
 
     rng, reached, medians = np.random.default_rng(3), [], []
     for ones in range(1, 17):
-        scores, times = [], []
+        scores, taken = [], []
         for _ in range(100):
             A, M = planted_ones(rng, ones)
             began = time.perf_counter()
             basis = cs.refine(A)
-            times.append(time.perf_counter() - began)
+            taken.append(time.perf_counter() - began)
             scores.append(score(basis, A, M))
         reached.append(int((np.array(scores) >= 0.999).sum()))
-        medians.append(np.median(times))
+        medians.append(np.median(taken))
     target = "99 of 100, 20 ms" + (", missed" if min(reached) < 99 or max(medians) > 0.02 else "")
     note = f"the slowest median; the worst o scores ≥ 0.999 in {min(reached)} of 100 draws"
     yield Row("refine, the paper's Fig. 3 sets, o = 1 to 16", duration(max(medians)), target=target, note=note)
 
 
-def against_rjd(case, C, target=None):
+def against_sweeps(case, C, target=None):
+    """The compiled peers stop at the loosest threshold that is as accurate as we are. pyRiemann stops sooner."""
     from pyriemann.utils.ajd import rjd
 
-    def energy(U):
-        return np.sum((U.T @ np.asarray(C, float) @ U) ** 2 * (1 - np.eye(len(U))))
+    stack = np.asarray(C)
+    best = joint.off_diagonal_energy(stack, cs.joint_diagonalize(stack.astype(float), tol=1e-15).U)
+    threshold = joint.loosest_threshold(stack)
+    peers = {
+        "sweeps in Numba": lambda: joint.by_sweeps(np.asarray(C), threshold),
+        "pyRiemann rjd": lambda: rjd(np.asarray(C), eps=max(threshold, 1e-4))[0],
+    }
+    in_r = {"R's JADE": joint.timed_jade(stack, threshold)} if joint.has_jade() else {}
 
-    best = energy(cs.joint_diagonalize(np.asarray(C, float), tol=1e-15).U)
-    # A loose tolerance on the angles already gives the peer the optimum's energy to about 1e-7.
-    peers = {"pyRiemann rjd": lambda: rjd(np.asarray(C), eps=1e-4)[0]}
-    row = compare(case, lambda: cs.joint_diagonalize(C).U, peers, lambda U: abs(energy(U) / best - 1), target)
-    if target:
-        row.note = f"with its default tolerance the peer takes {duration(best_time(lambda: rjd(C), 0)[0])}"
-    return row
+    def error(U):
+        return abs(joint.off_diagonal_energy(stack, U) / best - 1)
+
+    return compare(case, lambda: cs.joint_diagonalize(C).U, peers, error, target, elsewhere=in_r)
 
 
 def bench_joint():
-    yield against_rjd("joint_diagonalize, 50 noisy 64×64", nearly_diagonal(50, 64), 60)
-    yield against_rjd("joint_diagonalize, a list of 3 of 4×4", nearly_diagonal(3, 4).tolist())
-    yield against_rjd("joint_diagonalize, 5,000 of 12×12, float32", nearly_diagonal(5000, 12).astype(np.float32))
+    yield against_sweeps("joint_diagonalize, 50 noisy 64×64", nearly_diagonal(50, 64), 2)
+    yield against_sweeps("joint_diagonalize, a list of 3 of 4×4", nearly_diagonal(3, 4).tolist())
+    yield against_sweeps("joint_diagonalize, 5,000 of 12×12, float32", nearly_diagonal(5000, 12).astype(np.float32))
 
 
 def bench_eeg():
@@ -206,7 +211,7 @@ def bench_eeg():
 
     data = loadmat(data_folder() / "eeg" / "MotorImagery.mat", simplify_cells=True)["data"]
     C, labels = np.ascontiguousarray(np.moveaxis(data["data"], -1, 0)), data["labels"]
-    yield against_rjd("joint_diagonalize, 576 EEG covariances of 22×22", C, 100)
+    yield against_sweeps("joint_diagonalize, 576 EEG covariances of 22×22", C, 2)
     train, test = (data[key].astype(int) - 1 for key in ("idxTraining", "idxTest"))
     seconds, basis = best_time(lambda: cs.joint_diagonalize(C[train], whiten=True))
     features = np.log(np.diagonal(basis.transform(C), axis1=1, axis2=2))

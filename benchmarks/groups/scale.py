@@ -12,6 +12,7 @@ import numpy as np
 
 import commonsvd as cs
 from benchmarks.harness import Row, Skip, best_time, compare, duration
+from benchmarks.peers.common_basis import by_dask, by_tensordot, eigenpairs
 
 GIGABYTES = 2
 
@@ -81,12 +82,11 @@ def bench_cluster():
             cs.csvd(A[: 8 * chunks[0]], p=0.5)
             times[workers] = best_time(lambda A=A: cs.csvd(A, p=0.5))
             if workers == 2:
-
-                def by_dask(A=A):
-                    sums = da.compute(*(da.tensordot(A, A, ([0, axis], [0, axis])) for axis in (2, 1)))
-                    return [np.linalg.eigh(matrix) for matrix in sums]
-
-                yield compare("p = 1: 1.1 GB of 8×8 on two workers", lambda A=A: cs.csvd(A), {"da.tensordot": by_dask})
+                peers = {
+                    "da.tensordot": lambda A=A: eigenpairs(da.compute(*by_tensordot(A, da))),
+                    "one Gram matrix for each chunk": lambda A=A: eigenpairs(by_dask(A)),
+                }
+                yield compare("p = 1: 1.1 GB of 8×8 on two workers", lambda A=A: cs.csvd(A), peers)
     (one, first), (two, second) = times[1], times[2]
     yield Row(
         "p = 0.5: 1.1 GB of 8×8 on two single-threaded workers",

@@ -14,6 +14,7 @@ import numpy as np
 
 import commonsvd as cs
 from benchmarks.harness import Row, compare, data_folder
+from benchmarks.peers import pca
 
 _COLLECTIONS = {"med": ("MED.ALL", "MED.QRY", "MED.REL"), "cranfield": ("cran.all.1400", "cran.qry", "cranqrel")}
 
@@ -119,6 +120,13 @@ def _eigenfaces(images: np.ndarray, rank: int = 100) -> tuple[Any, np.ndarray]:
     return model, normalize(model.fit_transform(images.reshape(len(images), -1).astype(np.float32)))
 
 
+def _image_peers(images: np.ndarray, rank: int = 100) -> dict[str, Any]:
+    return {
+        "scikit-learn": partial(_eigenfaces, images, rank),
+        "Gram matrix + eigh": lambda: pca.eigenimages(images.reshape(len(images), -1).astype(np.float32), rank),
+    }
+
+
 def bench_faces() -> Iterator[Row]:
     folder = data_folder() / "orl_faces"
     faces = np.array([[cs.read(folder / f"s{s}" / f"{k}.pgm") for k in range(1, 11)] for s in range(1, 41)])
@@ -135,7 +143,7 @@ def bench_faces() -> Iterator[Row]:
         f"100 eigenfaces: {peer:.1%} from {(model.components_.nbytes + vectors.nbytes) / 1e6:.1f} MB",
         target="93% from under 150 kB" + (", missed" if ours < 0.93 or size >= 150_000 else ""),
     )
-    peers = {"scikit-learn": partial(_eigenfaces, known)}
+    peers = _image_peers(known)
     for method in ("common", "eigenimages"):
         yield compare(f"Indexing 200 faces, {method}", partial(cs.ImageSearch(method=method).fit, known), peers)
 
@@ -144,5 +152,5 @@ def bench_images() -> Iterator[Row]:
     rng = np.random.default_rng(0)
     for shape, rank in (((300, 16, 120), 100), ((20_000, 28, 28), 100)):
         images = rng.integers(0, 256, shape, np.uint8)
-        peers = {"scikit-learn": partial(_eigenfaces, images, rank)}
+        peers = _image_peers(images, rank)
         yield compare("Indexing {:,} images of {}×{}".format(*shape), partial(cs.ImageSearch().fit, images), peers)

@@ -5,6 +5,9 @@ from functools import cache, partial
 import numpy as np
 
 import commonsvd as cs
+from benchmarks.peers import common_basis, joint
+from benchmarks.peers.stacked_svd import by_jacobi
+from benchmarks.peers.threads import joined
 from benchmarks.survey import COLUMNS as COLUMNS
 from benchmarks.survey import FORMS, Sides, floats, native, survey
 
@@ -32,30 +35,34 @@ def row(name, build):
     return survey(name, matrices, build, SET_FORMS)
 
 
-def by_tensordot(xp, A):
-    """The eigenvalues and vectors of L and R, largest first."""
-    sums = [xp.tensordot(A, A, ([0, axis], [0, axis])) for axis in (2, 1)]
-    if xp.__name__ == "dask.array":
-        sums = xp.compute(*sums)
-    return [[part[..., ::-1] for part in np.linalg.eigh(np.asarray(total))] for total in sums]
+def left_values(sums):
+    return common_basis.eigenpairs(sums)[0][0]
 
 
-def by_svd(xp, A, p):
-    P, S, Qh = xp.linalg.svd(A, full_matrices=False)
-    sides = [(vectors * (S**p)[:, :, None]).reshape(-1, vectors.shape[2]) for vectors in (P.mT, Qh)]
-    return [np.linalg.eigh(np.asarray(rows.T @ rows))[0][::-1] for rows in sides]
+def by_each_route(A, job):
+    """A peer for each way to the sums at p = 1. `job` is given that way, as a function of a set."""
+    routes = common_basis.product_routes(np.shape(A))
+    return {name: partial(job, route) for name, route in routes.items()}
 
 
 def bench_common():
-    import dask.array as da
     import torch
 
     def products(A):
-        others = native(A, torch=lambda: by_tensordot(torch, A)[0][0], dask=lambda: by_tensordot(da, A)[0][0])
-        return Sides(lambda: cs.csvd(A).left_values, {"NumPy": lambda: by_tensordot(np, floats(A))[0][0], **others})
+        peers = by_each_route(A, lambda route: left_values(route(floats(A))))
+        peers |= native(
+            A,
+            torch=lambda: left_values(common_basis.by_tensordot(A, torch)),
+            dask=lambda: left_values(common_basis.by_dask(A)),
+        )
+        return Sides(lambda: cs.csvd(A).left_values, peers)
 
     def powers(A):
-        peers = {"NumPy": lambda: by_svd(np, floats(A), 0.5)[0], **native(A, torch=lambda: by_svd(torch, A, 0.5)[0])}
+        peers = {
+            "SVD on threads": lambda: left_values(common_basis.by_svd_on_threads(floats(A), 0.5)),
+            "eigh on threads": lambda: left_values(common_basis.by_eigh_on_threads(floats(A), 0.5)),
+            "eigh": lambda: left_values(common_basis.by_eigh(floats(A), 0.5)),
+        }
         return Sides(lambda: cs.csvd(A, p=0.5).left_values, peers)
 
     def mean(A):
@@ -72,10 +79,14 @@ def bench_common():
 def two_sided(left, A, right):
     import torch
 
-    return {
-        "NumPy": lambda: left @ floats(A) @ right,
-        **native(A, torch=lambda: torch.asarray(left) @ A @ torch.asarray(right), dask=lambda: left @ A @ right),
-    }
+    def by_numpy(route):
+        values = floats(A)
+        return route(left.astype(values.dtype), values, right.astype(values.dtype))
+
+    peers = {name: partial(by_numpy, route) for name, route in common_basis.transform_routes(np.shape(A)).items()}
+    return peers | native(
+        A, torch=lambda: torch.asarray(left) @ A @ torch.asarray(right), dask=lambda: left @ A @ right
+    )
 
 
 def bench_transform():
@@ -93,16 +104,18 @@ def bench_transform():
 
 def bench_estimator():
     def whole(A):
-        def peer():
-            (_, U), (_, V) = by_tensordot(np, values := floats(A))
-            return (U[:, :3].T @ values @ V[:, :3]).reshape(len(values), -1)
+        def peer(route):
+            values = floats(A)
+            (_, U), (_, V) = common_basis.eigenpairs(route(values))
+            return values.reshape(len(values), -1) @ np.kron(U[:, :3], V[:, :3])
 
-        return Sides(lambda: cs.CommonSVD(3).fit_transform(A), {"NumPy": peer})
+        return Sides(lambda: cs.CommonSVD(3).fit_transform(A), by_each_route(A, peer))
 
     def inverse(A):
         C = (model := cs.CommonSVD(3)).fit_transform(A)
         U, V = np.asarray(model.U_), np.asarray(model.V_)
-        return Sides(partial(model.inverse_transform, C), {"NumPy": lambda: U @ floats(C).reshape(-1, 3, 3) @ V.T})
+        peers = {"one Kronecker product": lambda: (floats(C) @ np.kron(U, V).T).reshape(-1, len(U), len(V))}
+        return Sides(partial(model.inverse_transform, C), peers)
 
     def batches(A):
         parts = [A[k * len(A) // 6 : (k + 1) * len(A) // 6] for k in range(6)]
@@ -111,11 +124,11 @@ def bench_estimator():
             model = cs.CommonSVD()
             return [model.partial_fit(part) for part in parts][-1].left_values_
 
-        def peer():
-            sums = [[np.tensordot(B, B, ([0, k], [0, k])) for k in (2, 1)] for B in map(floats, parts)]
-            return [np.linalg.eigh(sum(side))[0][::-1] for side in zip(*sums, strict=True)][:1][0]
+        def peer(route):
+            sums = [route(floats(part)) for part in parts]
+            return left_values([sum(side) for side in zip(*sums, strict=True)])
 
-        return Sides(ours, {"NumPy": peer})
+        return Sides(ours, by_each_route(A, peer))
 
     yield from row("`CommonSVD.fit_transform`", whole)
     yield from row("`CommonSVD.inverse_transform`", inverse)
@@ -134,7 +147,7 @@ def bench_eigenmatrices():
 
 def polar_iteration(A):
     """Zhai et al.'s iteration for Σ c⁴, from the common SVD, until a step gains under 1e-10."""
-    (_, U), (_, V) = by_tensordot(np, A)
+    (_, U), (_, V) = common_basis.eigenpairs(common_basis.by_gram(A))
     best = 0
     while True:
         C = U.T @ A @ V
@@ -165,12 +178,18 @@ def bench_joint():
     from pyriemann.utils.ajd import rjd
 
     def build(C):
-        def left_over(U):
-            return np.sum(((U := np.asarray(U, float)).T @ floats(C) @ U * (1 - np.eye(len(U)))) ** 2)
+        stack = floats(C)
+        least = joint.off_diagonal_energy(stack, cs.joint_diagonalize(stack.astype(float), tol=1e-14).U)
+        threshold = joint.loosest_threshold(stack)
+        peers = {
+            "sweeps in Numba": lambda: joint.by_sweeps(floats(C), threshold),
+            "pyRiemann rjd": lambda: rjd(floats(C), eps=max(threshold, 1e-4))[0],
+        }
 
-        least = left_over(cs.joint_diagonalize(np.asarray(C, float), tol=1e-14).U)
-        peers = {"pyRiemann rjd": lambda: rjd(floats(C), eps=1e-4)[0]}
-        return Sides(lambda: cs.joint_diagonalize(C).U, peers, lambda U: abs(left_over(U) / least - 1))
+        def error(U):
+            return abs(joint.off_diagonal_energy(stack, U) / least - 1)
+
+        return Sides(lambda: cs.joint_diagonalize(C).U, peers, error)
 
     yield from survey("`joint_diagonalize`", covariances, build, SET_FORMS)
 
@@ -222,10 +241,14 @@ def bench_stacked_svd():
     import torch
 
     def peers(A, call):
-        return {"NumPy": lambda: call(np, floats(A)), **native(A, torch=lambda: call(torch, A))}
+        if len(A) < 100:
+            return {"NumPy": lambda: call(np, floats(A))}
+        threaded = {"NumPy on threads": lambda: joined(partial(call, np), floats(A))}
+        return threaded | native(A, torch=lambda: call(torch, A))
 
     def whole(A):
-        return Sides(lambda: cs.svd(A).S, peers(A, lambda xp, A: xp.linalg.svd(A, full_matrices=False)[1]))
+        lapack = peers(A, lambda xp, A: xp.linalg.svd(A, full_matrices=False)[1])
+        return Sides(lambda: cs.svd(A).S, lapack | {"Jacobi in Numba": lambda: by_jacobi(floats(A))[1]})
 
     yield from row("`svd` of each", whole)
     yield from row("`pinv` of each", lambda A: Sides(partial(cs.pinv, A), peers(A, lambda xp, A: xp.linalg.pinv(A))))

@@ -1,0 +1,1 @@
+"""What an expert would write without commonsvd, on the same cores. Nothing here imports commonsvd."""
