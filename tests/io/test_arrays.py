@@ -77,7 +77,7 @@ def test_the_one_variable_that_fits_is_taken_and_others_are_listed(tmp_path, rng
     np.testing.assert_array_equal(cs.read(path), A)
     np.testing.assert_array_equal(cs.read(path, ndim=2), X)
     assert cs.read(path, key="u", ndim=1).shape == (6,)
-    with pytest.raises(cs.InputError, match=r"--key: u \(6×1\), v \(6×1\)"):
+    with pytest.raises(cs.InputError, match=r"`key=`: u \(6×1\), v \(6×1\)"):
         cs.read(path, ndim=1)
     with pytest.raises(cs.InputError, match=r"no array named 'B'.*A \(5×2×2\)"):
         cs.read(path, key="B")
@@ -104,7 +104,7 @@ def test_doubles_stored_as_bytes_are_doubles(tmp_path):
 
 @pytest.mark.parametrize("shape", [(4, 5, 6), (4, 4, 4)])
 def test_a_doubtful_matlab_axis_lists_the_choices(tmp_path, shape):
-    with pytest.raises(cs.InputError, match=rf"--axis 0 for 4 matrices.*--axis -1 for {shape[2]}"):
+    with pytest.raises(cs.InputError, match=rf"`axis=0` for 4 matrices.*`axis=-1` for {shape[2]}"):
         cs.read(save(tmp_path / "v5.mat", A=np.ones(shape)))
 
 

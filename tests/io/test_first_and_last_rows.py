@@ -28,7 +28,7 @@ def read(tmp_path, text):
 def test_a_scale_above_the_data_is_names(tmp_path, text):
     table = read(tmp_path, text)
     assert_array_equal(table.values, X)
-    assert "--no-header" in table.notes[0]
+    assert "header=False" in table.notes[0]
 
 
 @pytest.mark.parametrize("values", [toeplitz(np.arange(9)), np.arange(120).reshape(12, 10), np.sort(X)])
@@ -40,7 +40,7 @@ def test_data_in_order_is_data(tmp_path, values):
 def test_a_row_in_doubt_is_kept_and_reported(tmp_path, text):
     table = read(tmp_path, text)
     assert len(table.values) == 3
-    assert "pass --header" in table.notes[0]
+    assert "pass `header=True" in table.notes[0]
 
 
 def test_decimal_commas_between_spaces(tmp_path):
@@ -83,7 +83,7 @@ def test_default_names_and_those_of_a_pivot_table(tmp_path, text, shape):
     ],
 )
 def test_an_even_doubt_is_a_question(tmp_path, text):
-    with pytest.raises(InputError, match=r"--header or --no-header|--decimal , or --separator ,"):
+    with pytest.raises(InputError, match=r"header=True` or `header=False|decimal=','` or `separator=','"):
         read(tmp_path, text)
 
 

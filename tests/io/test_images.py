@@ -145,7 +145,7 @@ def test_a_folder_of_array_files_is_a_set(tmp_path, rng, monkeypatch):
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (np.ones((3, 4), np.uint8), r"b.png is 3×4 but .*a.png is 4×4.*--blocks"),
+        (np.ones((3, 4), np.uint8), r"b.png is 3×4 but .*a.png is 4×4.*blocks="),
         (np.ones((4, 4), np.uint16), r"b.png is uint16 but .*a.png is uint8"),
     ],
 )
@@ -186,7 +186,7 @@ def test_real_images(data):
 @pytest.mark.parametrize("read", [cs.read, cs.open_set])
 def test_an_axis_is_not_ignored(tmp_path, read):
     write_image(tmp_path / "a.png", np.ones((4, 4), np.uint8))
-    with pytest.raises(cs.InputError, match="--axis"):
+    with pytest.raises(cs.InputError, match="axis="):
         read(tmp_path / "a.png", axis=-1)
 
 

@@ -32,7 +32,7 @@ def test_every_row_is_read(tmp_path, text, shape):
 )
 def test_a_row_is_never_dropped_on_weak_signs(tmp_path, text):
     (path := tmp_path / "t.csv").write_text(text.replace("/", "\n"))
-    with pytest.raises(cs.InputError, match="--no-header"):
+    with pytest.raises(cs.InputError, match="header=False"):
         cs.read(path)
 
 

@@ -93,10 +93,10 @@ def test_encodings(saved, encoding):
 
 def test_a_guessed_encoding_is_reported_and_can_be_given(saved):
     path = saved((HEAD + BODY).replace("José", "Москва").encode("cp1251"))
-    with pytest.warns(UserWarning, match="--encoding"):
+    with pytest.warns(UserWarning, match="encoding="):
         numeric_table(path)
     assert numeric_table(path, encoding="cp1251").row_names[1] == "Москва"
-    with pytest.raises(cs.InputError, match="--encoding"):
+    with pytest.raises(cs.InputError, match="encoding="):
         numeric_table(path, encoding="utf-8")
 
 
@@ -128,7 +128,7 @@ def test_sheets_are_chosen_by_key(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
         pd.DataFrame({"a": [1.234, "x", 2]}).to_excel(book, sheet_name="first", index=False)
         pd.DataFrame({"a": [1.234, "2.5"]}).to_excel(book, sheet_name="second", index=False)
-    with pytest.raises(cs.InputError, match=r"--key: first \(4×1\), second"):
+    with pytest.raises(cs.InputError, match=r"`key=`: first \(4×1\), second"):
         cs.read(path)
     with pytest.raises(cs.InputError, match="row 3, column 'a': 'x'"):
         cs.read(path, key="first")
@@ -163,13 +163,13 @@ def test_a_faulty_first_row_is_not_taken_for_a_title(saved, text):
 @pytest.mark.parametrize(
     ("text", "message", "option", "values"),
     [
-        ("a;b\n1.234;5\n2.500;6\n", "--decimal", {"decimal": ","}, [[1234, 5], [2500, 6]]),
-        ('a,b\n"1,234",5\n"2,500",6\n', "--decimal", {"decimal": "."}, [[1234, 5], [2500, 6]]),
-        ("x\n1,5\n2,25\n", "--separator", {"separator": ";"}, [[1.5], [2.25]]),
-        ("a,b\n1,5,2,5\n3,5,4,5\n", "--skip 1", {"skip": 1}, [[1, 5, 2, 5], [3, 5, 4, 5]]),
-        ("id,7,b\n1,2,3\n4,5,6\n7,8,9\n", "--header", {"header": True}, [[1, 2, 3], [4, 5, 6], [7, 8, 9]]),
-        ("a,b\n$1.50,2\n$2.50,3\n", "--columns", {"columns": "b"}, [[2], [3]]),
-        ("a,b\n1,2\nnd,3\n2,4\n", "--missing", {"missing": "nd"}, [[1, 2], [np.nan, 3], [2, 4]]),
+        ("a;b\n1.234;5\n2.500;6\n", "decimal=", {"decimal": ","}, [[1234, 5], [2500, 6]]),
+        ('a,b\n"1,234",5\n"2,500",6\n', "decimal=", {"decimal": "."}, [[1234, 5], [2500, 6]]),
+        ("x\n1,5\n2,25\n", "separator=", {"separator": ";"}, [[1.5], [2.25]]),
+        ("a,b\n1,5,2,5\n3,5,4,5\n", "skip=1", {"skip": 1}, [[1, 5, 2, 5], [3, 5, 4, 5]]),
+        ("id,7,b\n1,2,3\n4,5,6\n7,8,9\n", "header=", {"header": True}, [[1, 2, 3], [4, 5, 6], [7, 8, 9]]),
+        ("a,b\n$1.50,2\n$2.50,3\n", "columns=", {"columns": "b"}, [[2], [3]]),
+        ("a,b\n1,2\nnd,3\n2,4\n", "missing=", {"missing": "nd"}, [[1, 2], [np.nan, 3], [2, 4]]),
     ],
 )
 def test_ambiguity_names_the_option_that_settles_it(saved, text, message, option, values):
@@ -325,5 +325,5 @@ def test_the_pieces_that_are_parsed_apart_do_not_show(saved, monkeypatch, label,
 
 def test_one_late_letter_shows_that_a_large_file_is_not_utf8(saved):
     path = saved((HEAD + "Anna,1,2,3\n" * 9000 + "José,1,2,3\n").encode("cp1252"))
-    with pytest.warns(UserWarning, match="--encoding"):
+    with pytest.warns(UserWarning, match="encoding="):
         assert numeric_table(path).values.shape == (9001, 3)

@@ -13,6 +13,7 @@ import typer
 
 from commonsvd.cli.report import Report, printable, render
 from commonsvd.errors import InputError, MissingExtraError
+from commonsvd.io.wording import naming_flags
 
 _SHARED = {
     "as_json": (Annotated[bool, typer.Option("--json", help="Print JSON.")], False),
@@ -38,7 +39,7 @@ def command(app: typer.Typer, name: str | None = None) -> Callable[[Callable[...
     def register(function: Callable[..., Report]) -> Callable[..., Report]:
         @functools.wraps(function)
         def run(as_json: bool, threads: int | None, **options: Any) -> None:
-            with _one_line_messages(), ExitStack() as stack:
+            with _one_line_messages(), naming_flags(), ExitStack() as stack:
                 from commonsvd.engine.settings import settings
 
                 _check_paths(options)

@@ -17,6 +17,7 @@ from commonsvd.io.matlab import mat_variables
 from commonsvd.io.sound import SOUND_ENDINGS, read_sound
 from commonsvd.io.text import ending
 from commonsvd.io.variables import Variable, hdf5_variables, npy_variables, npz_variables, stacked, zarr_variables
+from commonsvd.io.wording import option
 
 CONTAINERS = {".npy": npy_variables, ".npz": npz_variables, ".mat": mat_variables}
 CONTAINERS |= dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), hdf5_variables)
@@ -70,7 +71,9 @@ def open_array(
             lazy = lazy and not {"columns", "missing", "labels"} & options.keys()
             loaded = _open_variable(path, variables(path), options.get("key"), axis, wanted, lazy)
     elif axis:
-        raise InputError(f"--axis applies to .npy, .npz, .mat, HDF5 and Zarr arrays, not to {path}: leave it out")
+        raise InputError(
+            f"{option('axis')} applies to .npy, .npz, .mat, HDF5 and Zarr arrays, not to {path}: leave it out"
+        )
     elif path.is_dir() or is_image(path):
         loaded = _open_images(path, wanted, lazy)
     elif ending(path) in (".mtx", ".mm"):
@@ -145,7 +148,7 @@ def _choose(path: Path, variables: dict[str, Variable], key: str | None, wanted:
     if len(fitting) != 1:
         choices = listing([f"{name} ({dimensions(numeric[name].shape)})" for name in fitting or numeric], 30)
         cause = "several arrays" if fitting else "no array that fits" if within else f"no array named {key!r}"
-        raise InputError(f"{path} holds {cause}: choose one with --key: {choices}")
+        raise InputError(f"{path} holds {cause}: choose one with {option('key')}: {choices}")
     others = [name for name in within if name != fitting[0]]
     return fitting[0], [f"read {fitting[0]} (not {listing(others, 6)})"] if others else []
 
@@ -153,20 +156,25 @@ def _choose(path: Path, variables: dict[str, Variable], key: str | None, wanted:
 def _set_axis(title: str, variable: Variable, axis: int | None, notes: list[str]) -> int:
     shape = variable.shape
     if axis is not None:
-        return check_count(axis, f"--axis for {title}", least=-len(shape), most=len(shape) - 1) % len(shape)
+        return check_count(axis, f"{option('axis')} for {title}", least=-len(shape), most=len(shape) - 1) % len(shape)
     if len(shape) != 3:
         return 0
     square_first = shape[0] == shape[1] != shape[2]
     if variable.set_axis is None and square_first:
-        notes.append(f"the last axis of {dimensions(shape)} counts the matrices: pass --axis 0 if the first does")
+        notes.append(
+            f"the last axis of {dimensions(shape)} counts the matrices: pass {option('axis', 0)} if the first does"
+        )
         return 2
     if variable.set_axis is None and not shape[0] != shape[1] == shape[2]:
         raise InputError(
-            f"{title} is {dimensions(shape)}: pass --axis 0 for {shape[0]} matrices of {dimensions(shape[1:])}, "
-            f"or --axis -1 for {shape[2]} matrices of {dimensions(shape[:2])}"
+            f"{title} is {dimensions(shape)}: pass {option('axis', 0)} "
+            f"for {shape[0]} matrices of {dimensions(shape[1:])}, "
+            f"or {option('axis', -1)} for {shape[2]} matrices of {dimensions(shape[:2])}"
         )
     if square_first and shape[2] > shape[0]:
-        notes.append(f"the first axis of {dimensions(shape)} counts the matrices: pass --axis -1 if the last does")
+        notes.append(
+            f"the first axis of {dimensions(shape)} counts the matrices: pass {option('axis', -1)} if the last does"
+        )
     return 0
 
 
@@ -213,8 +221,8 @@ def _select_columns(loaded: Loaded, path: FilePath, columns: Any, labels: Any) -
     from commonsvd.io.grids import choose_columns, choose_label
 
     if loaded.values.ndim > 2:
-        option = "--labels" if columns is None else "--columns"
-        raise InputError(f"{path} is {dimensions(loaded.values.shape)}, not a table: leave out {option}")
+        given = option("labels" if columns is None else "columns")
+        raise InputError(f"{path} is {dimensions(loaded.values.shape)}, not a table: leave out {given}")
     matrix = loaded.values.reshape(loaded.values.shape[0], -1)
     names = loaded.column_names or [str(number + 1) for number in range(matrix.shape[1])]
     chosen = list(range(len(names))) if columns is None else choose_columns(names, columns, path)
@@ -234,11 +242,13 @@ def select(loaded: Loaded, path: FilePath, options: dict[str, Any]) -> Loaded:
         _select_columns(loaded, path, columns, labels)
     if missing is not None:
         if is_sparse(loaded.values):
-            raise InputError(f"{path} is sparse, so --missing does not apply: leave it out")
+            raise InputError(f"{path} is sparse, so {option('missing')} does not apply: leave it out")
         try:
             codes = np.array(missing, float)
         except ValueError:
-            raise InputError(f"--missing is {missing!r}, but {path} holds only numbers: give a number") from None
+            raise InputError(
+                f"{option('missing')} is {missing!r}, but {path} holds only numbers: give a number"
+            ) from None
         codes = codes.astype(loaded.values.dtype) if loaded.values.dtype.kind == "f" else codes
         loaded.values = np.where(np.isin(loaded.values, codes), np.nan, loaded.values)
     return loaded
@@ -264,7 +274,7 @@ def _conform(loaded: Loaded, wanted: set[int], path: Path) -> Loaded:
         forms = " or ".join(
             {1: "one series", 2: "one matrix"}.get(count, "a set of matrices") for count in sorted(wanted)
         )
-        choose = "choose with --key" if _container(path) else "give one file with one matrix"
-        remedy = "choose with --columns" if len(shape) == 2 else f"{choose}, or save it in that shape"
+        choose = f"choose with {option('key')}" if _container(path) else "give one file with one matrix"
+        remedy = f"choose with {option('columns')}" if len(shape) == 2 else f"{choose}, or save it in that shape"
         raise InputError(f"{path} is {dimensions(shape)}, but {forms} is needed: {remedy}")
     return loaded

@@ -20,6 +20,7 @@ from commonsvd.io.cells import decimal_marks, is_number, is_word
 from commonsvd.io.layout import Grid, Layout, Row, describe_rows, find_layout, top_rows
 from commonsvd.io.loaded import FilePath, require_array
 from commonsvd.io.text import line_runs, map_utf8
+from commonsvd.io.wording import option
 
 Content: TypeAlias = bytes | mmap
 
@@ -50,7 +51,7 @@ def read_delimited(
     if len(separator.encode()) > 1:
         content, separator = content[:].replace(separator.encode(), _LITERAL.encode()), _LITERAL
     if separator in '"\r\n':
-        raise InputError(f"--separator is {separator!r}: give a character such as ';', or 'tab' or 'space'")
+        raise InputError(f"{option('separator')} is {separator!r}: give a character such as ';', or 'tab' or 'space'")
     top = top_rows(_rows(content, separator, skip))
     layout = find_layout(top, header, str(path), spaced=separator == " ")
     grid = None
@@ -95,7 +96,10 @@ def _holds_decimal_commas(content: Content, skip: int, decimal: Any, path: FileP
     if decimal == "," or any(line.startswith("-0,") for line in lines):
         return True
     if padded := next((line for line in lines if re.search(r",0\d", line)), None):
-        raise InputError(f"{path}: {padded!r} could be one number or two: pass --decimal , or --separator ,")
+        raise InputError(
+            f"{path}: {padded!r} could be one number or two: "
+            f"pass {option('decimal', ',')} or {option('separator', ',')}"
+        )
     return False
 
 
@@ -187,7 +191,7 @@ def _read_any(content: Content, separator: str, layout: Layout, path: FilePath) 
         parts.append([pa.array(column, pa.string()) for column in zip(*(row.cells for row in batch), strict=True)])
         lines.append(np.array([row.line for row in batch]))
     if not parts:
-        raise InputError(f"{path} has no data rows: check the file, and --skip")
+        raise InputError(f"{path} has no data rows: check the file, and {option('skip')}")
     notes = layout.notes + ([f"set aside as remarks: {describe_rows(aside)}"] if aside else [])
     columns = [pa.chunked_array(column) for column in zip(*parts, strict=True)]
     return Grid(layout.names, columns, np.concatenate(lines), notes, "line")
@@ -211,5 +215,5 @@ def _whole_rows(rows: Iterator[Row], width: int, aside: list[Row], path: FilePat
             line, cells = remark or row
             raise InputError(
                 f"{path}, line {line}: {len(cells)} cell(s) where other rows have {width}: "
-                "correct the line, or give --separator or --skip"
+                f"correct the line, or give {option('separator')} or {option('skip')}"
             )

@@ -17,6 +17,7 @@ from commonsvd.io.layout import Grid
 from commonsvd.io.loaded import FilePath, listing, refusing
 from commonsvd.io.records import read_json_lines, read_parquet, read_sheet
 from commonsvd.io.text import ending
+from commonsvd.io.wording import option
 
 _TOTAL = re.compile(
     r"(grand |column )?(totals?|totale|sum|summe|somme|suma|gesamt|mean|average|合计|合計|итого):?", re.I
@@ -34,13 +35,15 @@ def read_grid(
     skip: int | None = None,
     keep_text: str = "none",
 ) -> Grid:
-    check_choice(decimal, "--decimal", (None, ".", ","))
-    skip = check_count(skip or 0, "--skip", least=0)
+    check_choice(decimal, option("decimal"), (None, ".", ","))
+    skip = check_count(skip or 0, option("skip"), least=0)
     with refusing(path):
         if ending(path) in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
             grid = read_sheet(path, key=key, header=header, skip=skip)
         elif key is not None:
-            raise InputError(f"{path} holds one table, so --key does not apply: choose from it with --columns")
+            raise InputError(
+                f"{path} holds one table, so {option('key')} does not apply: choose from it with {option('columns')}"
+            )
         elif ending(path) in (".parquet", ".pq"):
             grid = read_parquet(path)
         elif ending(path) in (".jsonl", ".ndjson"):
@@ -130,9 +133,9 @@ def choose_label(names: list[str], wanted: str | int, path: FilePath) -> int:
     try:
         first, *others = choose_columns(names, wanted, path)
     except InputError as error:
-        raise InputError(str(error).replace("--columns", "--labels")) from error
+        raise InputError(str(error).replace(option("columns"), option("labels"))) from error
     if others:
-        raise InputError(f"--labels is {wanted!r}: name one column of {path}")
+        raise InputError(f"{option('labels')} is {wanted!r}: name one column of {path}")
     return first
 
 
@@ -152,9 +155,9 @@ def choose_columns(names: list[str], wanted: str | int | Sequence[str | int], pa
             chosen.extend(range(int(span[1]) - 1, int(span[2] or span[1])))
         else:
             raise InputError(
-                f"{path} has no column {word!r}: give --columns numbers from 1 to {len(names)}, "
+                f"{path} has no column {word!r}: give {option('columns')} numbers from 1 to {len(names)}, "
                 f"or names among {listing(names, 30)}"
             )
     if not chosen or len(set(chosen)) < len(chosen):
-        raise InputError(f"--columns is {wanted!r}: name at least one column of {path}, and each only once")
+        raise InputError(f"{option('columns')} is {wanted!r}: name at least one column of {path}, and each only once")
     return chosen

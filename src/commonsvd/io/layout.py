@@ -10,6 +10,7 @@ from commonsvd.errors import InputError
 from commonsvd.io.cells import GAPS, is_number, is_word
 from commonsvd.io.headers import HeaderInDoubt, judge_first_row
 from commonsvd.io.loaded import listing
+from commonsvd.io.wording import option
 
 _UNIT = re.compile(r"[(\[].*[)\]]")
 
@@ -65,7 +66,10 @@ def find_layout(rows: list[Row], header: bool | None, title: str, *, spaced: boo
     verdict = judge_first_row([row.cells for row in rows[start:]], numeric) if names is header is None else None
     if verdict == "ask":
         where = describe_rows([rows[start]])
-        raise HeaderInDoubt(f"{title}: {where} could be column names or data: pass --header or --no-header")
+        raise HeaderInDoubt(
+            f"{title}: {where} could be column names or data: "
+            f"pass {option('header', True)} or {option('header', False)}"
+        )
     if names is None and (header or verdict == "names"):
         at, names, start = start, rows[start].cells, start + 1
     elif names is not None and header is False:
@@ -76,13 +80,15 @@ def find_layout(rows: list[Row], header: bool | None, title: str, *, spaced: boo
     elif start and not spaced:
         _refuse_misfit(rows[start - 1], rows[start:], title)
     if start == len(rows):
-        raise InputError(f"{title} has names but no data rows: check the file, or pass --no-header")
+        raise InputError(f"{title} has names but no data rows: check the file, or pass {option('header', False)}")
     aside = [row for index, row in enumerate(rows[:start]) if names is None or index != at]
     notes = [f"set aside above the data: {describe_rows(aside)}"] if aside else []
     if names and any(map(is_number, names)) and header is None:
-        notes.append(f"line {rows[at].line} was taken for column names: pass --no-header if it is data")
+        notes.append(f"line {rows[at].line} was taken for column names: pass {option('header', False)} if it is data")
     if verdict == "perhaps":
-        notes.append(f"line {rows[start].line} was taken for data: pass --header if it holds column names")
+        notes.append(
+            f"line {rows[start].line} was taken for data: pass {option('header', True)} if it holds column names"
+        )
     return Layout(width, numeric, rows[start].line, names, notes)
 
 
@@ -175,5 +181,6 @@ def _refuse_misfit(row: Row, data: list[Row], title: str) -> None:
     if len(row.cells) != len(data[0].cells) and (len(row.cells) > 1 or halves):
         raise InputError(
             f"{title}: line {row.line} has {len(row.cells)} cell(s) but line {data[0].line} has {len(data[0].cells)}: "
-            f"pass --skip {row.line} if it is a title, or --separator ';' if the commas are decimal marks"
+            f"pass {option('skip', row.line)} if it is a title, "
+            f"or {option('separator', ';')} if the commas are decimal marks"
         )

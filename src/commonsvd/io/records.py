@@ -13,6 +13,7 @@ from commonsvd.errors import InputError
 from commonsvd.io.layout import Grid, Row, find_layout, top_rows
 from commonsvd.io.loaded import FilePath, listing, require_array
 from commonsvd.io.text import read_text
+from commonsvd.io.wording import option
 
 _SHEET_CELL = "V32"  # what calamine holds for each cell of the rectangle in use, empty or not
 
@@ -35,7 +36,9 @@ def _choose_sheet(path: FilePath, key: str | None) -> tuple[list[list[Any]], lis
 
     with CalamineWorkbook.from_path(path) as book:
         if key is not None and key not in book.sheet_names:
-            raise InputError(f"{path} has no sheet {key!r}: choose one with --key: {listing(book.sheet_names)}")
+            raise InputError(
+                f"{path} has no sheet {key!r}: choose one with {option('key')}: {listing(book.sheet_names)}"
+            )
         sheets = [
             book.get_sheet_by_name(name, load_merged_cells=False) for name in ([key] if key else book.sheet_names)
         ]
@@ -43,7 +46,7 @@ def _choose_sheet(path: FilePath, key: str | None) -> tuple[list[list[Any]], lis
     fitting = [name for name, rows in filled.items() if any(type(c) in (int, float) for row in rows for c in row)]
     if len(fitting := fitting or list(filled)) > 1:
         choices = [f"{name} ({len(rows)}×{len(rows[0])})" for name, rows in filled.items()]
-        raise InputError(f"{path} has several sheets: choose one with --key: {listing(choices)}")
+        raise InputError(f"{path} has several sheets: choose one with {option('key')}: {listing(choices)}")
     others = [name for name in filled if name not in fitting]
     return filled[fitting[0]] if fitting else [], [f"set aside as without numbers: sheet {listing(others)}"] * bool(
         others

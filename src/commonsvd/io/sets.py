@@ -22,6 +22,7 @@ from commonsvd.io.decoders import ImageInfo
 from commonsvd.io.images import as_paths, describe_image, is_image, list_files, read_frames
 from commonsvd.io.loaded import FilePath, LazyArray, Loaded, dimensions, listing
 from commonsvd.io.text import ending
+from commonsvd.io.wording import option
 
 _RUN_BYTES = 8 << 20  # of pages that are decoded together
 _RUNS_KEPT = 4  # so that a large picture is not decoded again for each chunk of its blocks
@@ -144,7 +145,9 @@ def open_set(
         refuse_for_images({"axis": axis or None, "key": key, **options}, parts[0].path)
     _require_alike([part for part in parts if part.image], lambda part: part.dtype, "convert them to one depth")
     if blocks is None:
-        _require_alike(parts, lambda part: dimensions(part.shape[1:]), "make them one size, or pass --blocks")
+        _require_alike(
+            parts, lambda part: dimensions(part.shape[1:]), f"make them one size, or pass {option('blocks')}"
+        )
         return MatrixSet(parts, None, notes)
     sides = blocks if isinstance(blocks, tuple | list) and len(blocks) == 2 else (blocks, blocks)
     height, width = (check_count(side, "blocks") for side in sides)
@@ -154,7 +157,7 @@ def open_set(
 def refuse_for_images(options: dict[str, Any], path: Path) -> None:
     for name, value in options.items():
         if value is not None:
-            raise InputError(f"--{name} does not apply to images such as {path}: leave it out")
+            raise InputError(f"{option(name)} does not apply to images such as {path}: leave it out")
 
 
 def _files(path: Path, notes: list[str]) -> list[Path]:
@@ -200,7 +203,11 @@ def _require_one_order(loaded: Loaded, path: Path, first_named: dict[str, tuple[
     """Rows come first, because --columns would put only half of a covariance matrix in order."""
     for what, names, remedy in (
         ("rows", loaded.row_names, "save the files with their rows and columns in one order"),
-        ("columns", loaded.column_names, "name them in --columns or, if the rows have that order too, sort both"),
+        (
+            "columns",
+            loaded.column_names,
+            f"name them in {option('columns')} or, if the rows have that order too, sort both",
+        ),
     ):
         if names and len(set(names)) == len(names):  # labels that repeat are groups, not names
             first_path, first = first_named.setdefault(what, (path, names))
@@ -244,7 +251,7 @@ def _cut(parts: list[_Part], height: int, width: int, notes: list[str]) -> list[
     if not large:
         raise InputError(
             f"{parts[0].path} is {dimensions(parts[0].shape[1:])}, less than a block of {height}×{width}: "
-            "pass a smaller --blocks"
+            f"pass a smaller {option('blocks')}"
         )
     if small := [part.path for part in parts if part.shape[1] < height or part.shape[2] < width]:
         notes.append(f"left out as smaller than a block: {listing(small, 3)}")

@@ -20,6 +20,7 @@ from commonsvd.io.grids import choose_columns, choose_label, column_names, read_
 from commonsvd.io.headers import titles_rows
 from commonsvd.io.layout import Grid
 from commonsvd.io.loaded import FilePath, Loaded, listing, require_array
+from commonsvd.io.wording import option
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -74,16 +75,21 @@ class Table:
             if not required and not meant_as_numbers(column, values, words):
                 return None
             row = int(words.argmax())
-            remedy = "pass --header if this row holds names, " if row == 0 and self.grid.names is None else ""
+            remedy = (
+                f"pass {option('header', True)} if this row holds names, "
+                if row == 0 and self.grid.names is None
+                else ""
+            )
             raise InputError(
                 f"{self.place(row, index)}: {column[row].as_py()[:40]!r} is not a number: {remedy}correct it, "
-                "name it as a gap with --missing, or leave the column out with --columns or --labels"
+                f"name it as a gap with {option('missing')}, "
+                f"or leave the column out with {option('columns')} or {option('labels')}"
             )
         if mark == "?":
             row = int(flags(pc.match_substring_regex(column, "[.,]")).argmax())
             raise InputError(
                 f"{self.place(row, index)}: {column[row].as_py()!r} could have a decimal mark or a thousands mark: "
-                "pass --decimal . or --decimal ,"
+                f"pass {option('decimal', '.')} or {option('decimal', ',')}"
             )
         return values
 
@@ -104,7 +110,7 @@ class Table:
             what = "missing" if np.isnan(values[row]) else "infinite"
             raise InputError(
                 f"{self.place(row, index)}: the value is {what}: "
-                "remove the row, fill it in (see commonsvd complete), or leave the column out with --columns"
+                f"remove the row, fill it in (see commonsvd complete), or leave the column out with {option('columns')}"
             )
 
     def text(self, index: int) -> Any:
@@ -239,7 +245,7 @@ def as_matrix(table: Table, columns: Any, labels: Any, gaps: bool) -> Loaded:
     numeric = {index: values for index, values in zip(tried, found, strict=True) if values is not None}
     if not numeric:
         raise InputError(
-            f"{table.path} has no column of numbers, only {listing(names)[:200]!r}: check it, or --separator"
+            f"{table.path} has no column of numbers, only {listing(names)[:200]!r}: check it, or {option('separator')}"
         )
     placed = {*numeric, *empty, *given}
     others = [index for index in chosen if index not in placed]

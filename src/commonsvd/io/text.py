@@ -15,6 +15,7 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
 from commonsvd.io.loaded import FilePath, refusing
+from commonsvd.io.wording import option
 
 _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _MAP_ABOVE = 1 << 16  # bytes
@@ -74,7 +75,9 @@ def _decode(content: bytes, path: FilePath, encoding: str | None) -> str:
     try:
         text = content.decode(encoding or _encoding_of(content, path))
     except (LookupError, UnicodeError) as error:
-        raise InputError(f"{path} cannot be read as text ({error}): give its encoding with --encoding") from error
+        raise InputError(
+            f"{path} cannot be read as text ({error}): give its encoding with {option('encoding')}"
+        ) from error
     text = text.removeprefix("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
@@ -86,7 +89,11 @@ def _encoding_of(content: bytes, path: FilePath) -> str:
     from charset_normalizer import from_bytes
 
     if (found := from_bytes(content).best()) is None:
-        raise InputError(f"{path} is not text, nor a format known by this ending: check the name, or give --encoding")
+        raise InputError(
+            f"{path} is not text, nor a format known by this ending: check the name, or give {option('encoding')}"
+        )
     if not found.bom:
-        warnings.warn(f"{path} is read as {found.encoding}: give --encoding if its letters look wrong", stacklevel=2)
+        warnings.warn(
+            f"{path} is read as {found.encoding}: give {option('encoding')} if its letters look wrong", stacklevel=2
+        )
     return found.encoding
