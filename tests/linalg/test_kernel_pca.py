@@ -25,6 +25,7 @@ def assert_agrees(model, rows, new, rtol, atol, **options):
 def by_landmarks(monkeypatch):
     monkeypatch.setattr(components, "EXACT_ROWS", 0)
     monkeypatch.setattr(components, "FALLBACK_ROWS", 0)
+    monkeypatch.setattr(components, "FEW_FEATURES", 0)
     monkeypatch.setattr(landmarks, "SAMPLE_ROWS", 1200)
 
 
@@ -38,7 +39,8 @@ def test_agrees_with_scikit_learn(rng, kernel, count, rtol, atol):
 
 @pytest.mark.parametrize(("kernel", "rtol", "atol"), [("rbf", 1e-5, 1e-3), ("poly", 1e-7, 1e-3)])
 @pytest.mark.parametrize("memory", [1e6, 1e7, 1e9])
-def test_kept_and_recomputed_strips_agree(rng, kernel, rtol, atol, memory):
+def test_kept_and_recomputed_strips_agree(rng, monkeypatch, kernel, rtol, atol, memory):
+    monkeypatch.setattr(components, "FEW_FEATURES", 0)
     rows, new = (rng.normal(size=(n, 4)) * [2, 1.5, 1, 0.5] + 0.3 for n in (2309, 20))
     assert_agrees(cs.KernelPCA(6, kernel, memory=memory), rows, new, rtol, atol, kernel=kernel)
 
@@ -181,4 +183,4 @@ def test_refusals(X, tmp_path):
 
 def test_rows_that_the_kernel_cannot_tell_apart_are_reported(X):
     with pytest.warns(cs.AccuracyWarning, match="no two rows apart"):
-        assert not cs.KernelPCA(2).fit_transform(X[:50] * 1e-10).any()
+        assert not cs.KernelPCA(2).fit_transform(X[:50] * 1e-200).any()

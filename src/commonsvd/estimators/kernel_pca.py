@@ -1,19 +1,26 @@
 """Kernel PCA as a scikit-learn transformer."""
 
+import sys
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
 from commonsvd.engine.checks import check_positive
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.estimators.tables import TableTransformer
-from commonsvd.kernels.arrays import Array, like
+from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.linalg.kernel_pca.edits import with_edits
 from commonsvd.linalg.kernel_pca.fitting import check_gamma, fit_components, suited_rows
-from commonsvd.linalg.kernel_pca.preimages import fit_preimage
+from commonsvd.linalg.kernel_pca.preimages import Preimage, fit_preimage
+from commonsvd.linalg.kernel_pca.result import KernelComponents
+
+_EDITABLE = ("eigenvalues_", "eigenvectors_", "gamma_")  # those that the scores follow
+_FITTED = (*_EDITABLE, "error_bound_", "negative_eigenvalue_", "n_components_", "result_", "preimage_", "_edited")
 
 
 class KernelPCA(TableTransformer):
@@ -29,7 +36,7 @@ class KernelPCA(TableTransformer):
         fit_inverse_transform: Also learn approximate pre-images, for `inverse_transform`.
         alpha: The ridge of that regression.
         remove_zero_eig: Leave out components whose eigenvalue is not positive, rather than give them scores of zero.
-        tol: The relative error allowed in each eigenvalue. If it is not reached, a warning gives the error that is.
+        tol: The relative error allowed in each eigenvalue. If no route reaches it, a warning gives the error.
         memory: Bytes for kernel values and landmarks.
         max_iter: The most passes.
         random_state: Seed of the first block and of the landmarks.
@@ -37,8 +44,9 @@ class KernelPCA(TableTransformer):
             nothing: the route is chosen from the data.
 
     Attributes:
-        eigenvalues_, eigenvectors_, gamma_, n_features_in_, feature_names_in_: As in scikit-learn.
-        error_bound_: The relative error of the eigenvalues.
+        eigenvalues_, eigenvectors_, gamma_, n_features_in_, feature_names_in_: As in scikit-learn. `transform`
+            follows changes to the first three.
+        error_bound_: A bound on the relative error of the eigenvalues that are not zero.
         negative_eigenvalue_: For an indefinite kernel, the most negative eigenvalue seen and left out; else zero.
 
     Example:
@@ -79,34 +87,47 @@ class KernelPCA(TableTransformer):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of the rows, or of a precomputed kernel matrix."""
-        rows, stopping = self._prepared(X, reset=True), self._stopping()
+        return self._fit(self._prepared(X, reset=True))
+
+    def _fit(self, rows: Any) -> Self:
+        for name in _FITTED:
+            self.__dict__.pop(name, None)
+        stopping = self._stopping()
         if self.kernel == "precomputed" and self.fit_inverse_transform:
             raise InputError("a precomputed kernel has no rows to return to: leave out fit_inverse_transform")
         ridge = check_positive(self.alpha, "alpha")
-        options = ("kernel", "gamma", "degree", "coef0", "memory", "kernel_params")
-        found = fit_components(rows, self.n_components, stopping, **{name: getattr(self, name) for name in options})
-        self.result_ = found.positive() if self.remove_zero_eig else found
+        names = ("kernel", "gamma", "degree", "coef0", "memory", "kernel_params")
+        options = {name: getattr(self, name) for name in names}
+        with sys.modules["torch"].no_grad() if _is_tracked(rows) else nullcontext():
+            found = fit_components(rows, self.n_components, stopping, **options)
+            found = found.positive() if self.remove_zero_eig else found
+            preimage = None
+            if self.fit_inverse_transform:
+                preimage = fit_preimage(rows, found.scores, ridge, stopping.generator())
         self._example = rows.result(np.empty(0)) if isinstance(rows, Source) else np.empty(0, rows.dtype)
-        self.preimage_ = None
-        if self.fit_inverse_transform:
-            self.preimage_ = fit_preimage(rows, self.result_.scores, ridge, stopping.generator())
+        self.__dict__.update(result_=found, preimage_=preimage)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
-        """`fit`, and the scores of the same rows, which cost nothing more."""
-        return self.fit(X)._typed(self.result_.scores.copy())
+        """`fit`, and the scores of the same rows, which cost nothing more unless they need a gradient."""
+        rows = self._prepared(X, reset=True)
+        found = self._fit(rows).result_
+        return found.expansion(rows) if _is_tracked(rows) else self._typed(found.scores.copy())
 
     def transform(self, X: Any) -> Array:
-        """The scores of new rows. With a precomputed kernel, X holds their kernel values with the training rows."""
-        check_is_fitted(self, "result_")
+        """The scores of new rows. With a precomputed kernel, X holds their kernel values with the training rows.
+
+        A tensor that requires a gradient gets it, with the fitted components as constants.
+        """
         return self.result_.expansion(self._prepared(X, reset=False))
 
     def inverse_transform(self, X: Any) -> Array:
         """Rows whose scores are near these."""
-        check_is_fitted(self, "result_")
-        if self.preimage_ is None:
+        if (preimage := self.preimage_) is not None:
+            return preimage(self._scores(X))
+        if vars(self)["preimage_"] is None:
             raise NotFittedError("pre-images were not learned: fit with fit_inverse_transform=True")
-        return self.preimage_(self._scores(X))
+        raise InputError("the pre-images follow only changes of the components' signs and order: fit again")
 
     def _prepared(self, X: Any, reset: bool) -> Any:
         return suited_rows(self._rows(X, reset=reset), self.kernel)
@@ -115,17 +136,68 @@ class KernelPCA(TableTransformer):
         with np.errstate(over="ignore"):
             return like(values, self._example)
 
-    @property
-    def gamma_(self) -> float:
-        return check_gamma(self.gamma, self.n_features_in_)
+    def __sklearn_is_fitted__(self) -> bool:
+        return "result_" in vars(self)
 
-    eigenvalues_ = property(lambda self: self._typed(self.result_.eigenvalues))
-    eigenvectors_ = property(lambda self: self._typed(self.result_.vectors))
-    error_bound_ = property(lambda self: self.result_.error)
-    negative_eigenvalue_ = property(lambda self: self.result_.negative)
-    n_components_ = _n_features_out = property(lambda self: len(self.result_.roots))
+    @property
+    def _fitted(self) -> KernelComponents:
+        """The result as `fit` left it."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("this KernelPCA is not fitted: call fit first")
+        return vars(self)["result_"]
+
+    # Each is made when first read, and is a plain attribute from then on.
+    @cached_property
+    def eigenvalues_(self) -> Array:
+        return self._typed(self._fitted.eigenvalues)
+
+    @cached_property
+    def eigenvectors_(self) -> Array:
+        return self._typed(self._fitted.vectors)
+
+    @cached_property
+    def gamma_(self) -> float:
+        kernel = self._fitted.expansion.kernel
+        is_scaled = kernel.name in ("rbf", "poly", "sigmoid")
+        return kernel.gamma if is_scaled else check_gamma(self.gamma, self.n_features_in_)
+
+    @cached_property
+    def error_bound_(self) -> float:
+        return self._fitted.error
+
+    @cached_property
+    def negative_eigenvalue_(self) -> float:
+        return self._fitted.negative
+
+    @cached_property
+    def n_components_(self) -> int:
+        return self._n_features_out
+
+    result_ = property(lambda self: self._current()[0])
+    preimage_ = property(lambda self: self._current()[1])
+    _n_features_out = property(lambda self: len(self.result_.roots))
+
+    def _current(self) -> tuple[KernelComponents, Preimage | None]:
+        """The result and its pre-images, with whatever the user has changed in the attributes."""
+        model = self._fitted, vars(self)["preimage_"]
+        given = {name: to_numpy(vars(self)[name]) for name in _EDITABLE if name in vars(self)}
+        edits = {name: values for name, values in given.items() if not np.array_equal(values, self._unedited(name))}
+        if not edits:
+            return model
+        known, edited = vars(self).get("_edited", ({}, model))
+        if known.keys() != edits.keys() or not all(np.array_equal(known[name], edits[name]) for name in edits):
+            edited = with_edits(*model, edits)
+            self._edited = {name: values.copy() for name, values in edits.items()}, edited
+        return edited
+
+    def _unedited(self, name: str) -> np.ndarray:
+        return to_numpy(getattr(KernelPCA, name).func(self))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         return tags
+
+
+def _is_tracked(rows: Any) -> bool:
+    return isinstance(rows, Source) and rows.needs_gradient

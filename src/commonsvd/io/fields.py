@@ -179,6 +179,13 @@ _BASES: dict[str, dict[str, Form]] = {
 }
 
 _KERNELS = ("linear", "rbf", "poly", "sigmoid", "cosine", "precomputed")
+_KERNEL: dict[str, Form] = {
+    "name": choice(*_KERNELS),
+    "gamma": POSITIVE,
+    "degree": POSITIVE,
+    "coef0": number(),
+    "origin": NONE | Values("columns"),
+}
 
 _COMPONENTS: dict[str, dict[str, Form]] = {
     "Principal": {
@@ -202,15 +209,12 @@ _COMPONENTS: dict[str, dict[str, Form]] = {
         "principal_": Model("Principal", columns="columns"),
         **_columns("columns"),
     },
-    "Kernel": {
-        "name": choice(*_KERNELS),
-        "gamma": POSITIVE,
-        "degree": POSITIVE,
-        "coef0": number(),
-        "origin": NONE | Values("columns"),
-    },
+    "Kernel": _KERNEL,
+    "FlatGaussian": {**_KERNEL, "name": choice("rbf")},
+    "FarGaussian": {**_KERNEL, "name": choice("rbf"), "origin": NONE},
+    "FeatureKernel": {**_KERNEL, "name": choice("poly", "cosine"), "origin": Values("columns")},
     "Expansion": {
-        "kernel": Model("Kernel"),
+        "kernel": Model("Kernel", "FlatGaussian", "FarGaussian", "FeatureKernel"),
         "centres": NONE | Values("centres", "columns") | Sparse("centres", "columns", may_be_empty=True),
         "coefficients": _summable("centres", "outputs"),
         "offset": _summable("outputs"),

@@ -87,11 +87,24 @@ def _expansion(expansion: Any, sizes: Sizes) -> None:
     require((expansion.centres is None) == (kernel.name == "precomputed"), "the centres do not suit the kernel")
     if expansion.centres is None:
         sizes["columns"] = sizes["centres"]
-    if kernel.name == "poly":
+    if type(kernel).__name__ == "FeatureKernel":
+        _feature_expansion(expansion, sizes)
+    elif kernel.name == "poly":
         base = kernel.gamma * _largest(expansion.centres) ** 2 + kernel.coef0  # at most a centre's own
         require(np.isfinite(max(base, np.float64(1)) ** float(kernel.degree)), "the kernel overflows on its centres")
     if kernel.origin is not None:
         bind(sizes, "columns", len(kernel.origin), "the kernel's origin")
+
+
+def _feature_expansion(expansion: Any, sizes: Sizes) -> None:
+    """Its centres are directions among the kernel's features."""
+    from commonsvd.linalg.kernel_pca.features import feature_count
+
+    kernel, axes = expansion.kernel, expansion.centres
+    require(not is_sparse(axes) and _largest(axes) <= _SLACK, "the centres are not directions")
+    require(feature_count(kernel, len(kernel.origin)) == sizes["columns"], "the centres do not suit the features")
+    kernel.features(kernel.origin[None])  # refuses if they overflow
+    sizes["columns"] = len(kernel.origin)
 
 
 def _preimage(preimage: Any, sizes: Sizes) -> None:

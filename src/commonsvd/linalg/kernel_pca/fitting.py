@@ -1,6 +1,7 @@
 """From a kernel's options and checked rows to its components."""
 
 import math
+import operator
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -10,10 +11,11 @@ import numpy as np
 from commonsvd.engine.checks import check_choice, check_count, check_positive
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
-from commonsvd.linalg.kernel_pca.components import KernelComponents, kernel_pca
+from commonsvd.linalg.kernel_pca.components import kernel_pca
 from commonsvd.linalg.kernel_pca.functions import NAMES, Kernel, blockwise
-from commonsvd.linalg.kernel_pca.landmarks import take_rows
-from commonsvd.linalg.moments import source_mean
+from commonsvd.linalg.kernel_pca.gaussians import gaussian_for
+from commonsvd.linalg.kernel_pca.result import KernelComponents
+from commonsvd.linalg.kernel_pca.sampling import take_rows
 from commonsvd.linalg.sparse import sparse_source
 from commonsvd.linalg.truncated import Stopping
 
@@ -46,11 +48,10 @@ def fit_components(
     """For `suited_rows`. The options are those of `KernelPCA`."""
     if isinstance(rows, Source):
         rows.require_repeatable("Kernel PCA")
-        summary = source_mean(rows)
-        rows.length = summary.count
-        size, width, mean = summary.count, rows.item_shape[0], summary.mean
+        rows.length = rows.reduce(lambda chunk: len(chunk.values), operator.add)  # this also checks the values
+        size, width = rows.length, rows.item_shape[0]
     else:
-        (size, width), mean = rows.shape, None
+        size, width = rows.shape
     count = None if count is None else check_count(count, "n_components", most=size)
     if callable(kernel):
         chosen = Kernel(blockwise(kernel, kernel_params or {}, take_rows(rows, np.array([0]))[0]))
@@ -60,6 +61,7 @@ def fit_components(
             raise InputError(f"a precomputed kernel matrix must be square, and X is {size}×{width}")
         if not isinstance(coef0, Real) or not math.isfinite(coef0):
             raise InputError(f"coef0 is {coef0!r}: pass a finite number")
-        origin = mean if name == "rbf" else None
-        chosen = Kernel(name, check_gamma(gamma, width), check_positive(degree, "degree"), float(coef0), origin)
+        chosen = Kernel(name, check_gamma(gamma, width), check_positive(degree, "degree"), float(coef0))
+        if name == "rbf":
+            chosen = gaussian_for(rows, chosen.gamma)
     return kernel_pca(rows, chosen, count, stopping, check_positive(memory, "memory"))

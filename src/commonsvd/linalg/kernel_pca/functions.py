@@ -1,6 +1,7 @@
 """Kernel functions, and sums of them over fixed centres."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +13,13 @@ from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Source
 from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, needs_gradient, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import double, largest
 
 NAMES = ("linear", "rbf", "poly", "polynomial", "sigmoid", "cosine", "precomputed")
 TILE = 384  # a square of this side stays in cache
 DEVICE_TILE = 8192
-_FAR = 1e6  # γ‖x‖² beyond which ‖x‖² + ‖y‖² − 2x·y loses too many digits
+FAR = 1e6  # γ‖x‖² beyond which ‖x‖² + ‖y‖² − 2x·y loses too many digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,11 @@ class Kernel:
         """Whether its matrices are known to have no negative eigenvalue."""
         whole_power = self.name == "poly" and self.coef0 >= 0 and self.degree == int(self.degree)
         return whole_power or self.name in ("linear", "rbf", "cosine")
+
+    @property
+    def allows_single(self) -> bool:
+        """Whether its values may be computed in single precision, for rows of small `reach`."""
+        return self.name == "rbf"
 
     def lift(self, rows: Any, right: bool = False) -> Any:
         """Rows in the form that `between` takes: for most kernels, one in which a dot product does nearly all."""
@@ -58,26 +64,39 @@ class Kernel:
     def between(self, left: Any, right: Any, compiled: bool = False) -> Array:
         """The matrix for lifted rows, in their precision."""
         if callable(self.name):
+            if needs_gradient(left):
+                raise InputError(
+                    "your own kernel is given NumPy arrays, so torch cannot differentiate it: "
+                    'pass X.detach(), or compute its values in torch and use kernel="precomputed"'
+                )
             values = like(self.name(to_numpy(left), to_numpy(right)), left)
         elif self.name == "rbf":
-            return _gaussian(left, right, compiled)
+            return exponential(gaussian_exponents(left, right), compiled)
         else:
             with np.errstate(all="ignore"):
                 values = self._of_products(_products(left, right))
         return self._checked(values) if self.name != "linear" and self.name != "cosine" else values
 
     def _checked(self, values: Array) -> Array:
-        if not math.isfinite(largest(values)):
+        if not math.isfinite(largest(_detached(values))):
             remedy = "check the function" if callable(self.name) else "lower gamma, or use a whole degree"
             raise InputError(f"the kernel gives NaN or infinity on these rows: {remedy}")
         return values
 
-    def diagonal(self, rows: Array) -> Array:
+    def diagonal(self, rows: Any) -> Array:
         """k(x, x) for each row, for a definite kernel."""
         if self.name == "poly":
             with np.errstate(over="ignore"):
-                return self._checked(self._of_products(_squares(double(rows)) * self.gamma))
-        return like(np.ones(len(rows)), rows, np.float64)
+                return self._checked(self._of_products(_squares(self.lift(rows, right=True)) * self.gamma))
+        return like(np.ones(rows.shape[0]), np.empty(0) if is_sparse(rows) else rows, np.float64)
+
+    def magnification(self, lifted: Any) -> float:
+        """How many roundings of its own size a value can be off by, for lifted rows."""
+        if self.name != "rbf":
+            return self.degree if self.name == "poly" else 1.0
+        # An exponent is a sum of terms as large as the reach, or else comes from differences of rounded rows.
+        farthest = reach(lifted)
+        return min(farthest, FAR) + math.sqrt(farthest)
 
     def _of_products(self, products: Array) -> Array:
         if self.name in ("linear", "cosine"):
@@ -96,6 +115,10 @@ class Kernel:
 def is_long_job(entries: float) -> bool:
     """Whether so many kernel values repay loading the compiled exponential."""
     return entries > 4e6 and worth_compiling(entries * 1e-9)
+
+
+def _detached(values: Any) -> Any:
+    return values.detach() if is_tensor(values) else values
 
 
 def _squares(rows: Any) -> Array:
@@ -117,19 +140,29 @@ def _products(left: Any, right: Any) -> Array:
 
 def reach(lifted: Any) -> float:
     """The largest γ‖x‖² among rows lifted for the Gaussian kernel, or one if that is more."""
-    return largest(lifted[:, -2:].toarray() if is_sparse(lifted) else lifted[:, -2:])
+    return largest(lifted[:, -2:].toarray() if is_sparse(lifted) else _detached(lifted)[:, -2:])
 
 
-def _gaussian(left: Any, right: Any, compiled: bool) -> Array:
+def gaussian_exponents(left: Any, right: Any) -> Array:
+    """−γ‖x − y‖² for rows lifted for the Gaussian kernel."""
     # Single precision is chosen only for rows that are known to be near.
-    if numpy_dtype(left) == np.float32 or (min(far := (reach(left), reach(right))) < _FAR and max(far) < 1e300):
-        exponents = _products(left, right)
-    else:
-        from scipy.spatial.distance import cdist
+    if numpy_dtype(left) == np.float32 or (min(far := (reach(left), reach(right))) < FAR and max(far) < 1e300):
+        return _products(left, right)
+    return squared_distances(left[:, :-2], right[:, :-2]) / -2
 
-        sides = [side[:, :-2].toarray() if is_sparse(side) else to_numpy(side[:, :-2]) for side in (left, right)]
-        exponents = cdist(*sides, "sqeuclidean") / -2
-        exponents = like(exponents, left) if is_tensor(left) else exponents
+
+def squared_distances(left: Any, right: Any) -> Array:
+    """From the rows' differences, which lose nothing to their distance from the origin."""
+    if is_tensor(left):
+        distances = sys.modules["torch"].cdist(left, right, compute_mode="donot_use_mm_for_euclid_dist")
+        return distances.clamp(max=1e154) ** 2  # an infinite one would make the gradient NaN
+    from scipy.spatial.distance import cdist
+
+    return cdist(*(side.toarray() if is_sparse(side) else side for side in (left, right)), "sqeuclidean")
+
+
+def exponential(exponents: Array, compiled: bool) -> Array:
+    """In place."""
     if is_tensor(exponents):
         return exponents.exp_()
     if compiled and exponents.flags.c_contiguous:
@@ -189,7 +222,7 @@ class Expansion:
 
     def of_block(self, rows: Any, centres: Any, compiled: bool) -> Array:
         precision = np.float64 if centres is None else centres.dtype
-        model = np.empty(0) if is_sparse(rows) else like(rows[:0], rows, precision)
+        model = np.empty(0) if is_sparse(rows) else like(np.empty(0), rows, precision)
         weights, offset = like(self.coefficients, model), like(self.offset, model)
         if centres is None:
             return (rows if is_sparse(rows) else double(rows)) @ weights - offset

@@ -1,34 +1,46 @@
-"""Kernel PCA in the span of a few rows, for data too long for passes over the whole kernel matrix."""
+"""A few rows whose kernel functions nearly span those of all, and the passes that project the rows on them."""
 
-import math
 import operator
-from dataclasses import dataclass
 
 import numpy as np
 
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, is_tensor, like, to_numpy
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
 from commonsvd.linalg.dense import double, epsilon, padded
 from commonsvd.linalg.kernel_pca.functions import DEVICE_TILE, TILE, Expansion, Kernel, is_long_job, reach
-from commonsvd.linalg.kernel_pca.tiles import KernelMatrix
 from commonsvd.linalg.lanczos import Eigenpairs, top_eigenpairs
+from commonsvd.linalg.moments import Scatter
 from commonsvd.linalg.truncated import Stopping
 
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS = 20_000  # in the pool that landmarks are drawn from, and in a sample that measures their error
 _PIVOT_FLOOR = 1e-11  # of k(x, x): a row this near the span adds only rounding
 _SINGLE_LANDMARKS = 1000  # fewer are fast enough in double precision
-ITERATION_SHARE = 0.15  # of the tolerance; the rest is the landmarks'
-_SAMPLE_SPREAD = 0.25  # how far a sample can spread eigenvalues that are equal
-_SAFETY = 1.2  # on an error that is estimated from a sample
+_UNUSUAL = 10  # times the mean squared distance from the span; nearer rows are all alike worth a look
+_SURVEY_VALUES = 1 << 21  # features held at a time: enough rows to outweigh merging their scatter matrices
 
 
 class Landmarks:
     """Rows chosen by randomly pivoted Cholesky, with the matrix that makes their kernel functions orthonormal."""
 
-    def __init__(self, kernel: Kernel, pool: np.ndarray, generator: np.random.Generator) -> None:
-        self.kernel, self.pool, self.generator = kernel, pool, generator
+    def __init__(self, kernel: Kernel, pool: np.ndarray, generator: np.random.Generator, needs: np.ndarray) -> None:
+        self.kernel, self.generator = kernel, generator
         self.rows, self.whitening = pool[:0], np.empty((0, 0))
+        self.refill(pool, needs)
+
+    def refill(self, pool: np.ndarray, needs: np.ndarray) -> None:
+        """Draw further landmarks from these rows, looking first at those whose need is great."""
+        self.pool, self.needs = pool, np.maximum(needs, 0) + np.finfo(np.float64).tiny ** 0.5
+
+    def favour_far_rows(self) -> None:
+        """Look first at those rows of the pool that are much farther from the span than is usual."""
+        distances = np.concatenate(
+            [self._distances(rows) for rows in np.array_split(self.pool, 1 + len(self.pool) // 2048)]
+        )
+        self.refill(self.pool, distances + _UNUSUAL * distances.mean())
+
+    def _distances(self, rows: np.ndarray) -> np.ndarray:
+        return np.abs(self.kernel.diagonal(rows) - np.square(self.features(rows)).sum(axis=1))
 
     def matrix(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return self.kernel.between(self.kernel.lift(left), self.kernel.lift(right, right=True))
@@ -41,7 +53,8 @@ class Landmarks:
         from scipy.linalg.lapack import dpstrf, dtrtri
 
         while (room := min(total - len(self.rows), 512)) > 0:
-            offered = self.pool[self.generator.permutation(len(self.pool))[: 2 * room + 200]]
+            turns = self.generator.exponential(size=len(self.pool)) / self.needs
+            offered = self.pool[np.argsort(turns)[: 2 * room + 200]]
             features, diagonal = self.features(offered), self.kernel.diagonal(offered)
             distances = diagonal - np.vecdot(features, features)
             outside = np.flatnonzero(distances > _PIVOT_FLOOR * np.maximum(diagonal, np.median(diagonal)))
@@ -64,7 +77,7 @@ class Landmarks:
 
     def allows_single(self, tol: float) -> bool:
         """Whether kernel values in single precision, magnified by the whitening, stay well within the tolerance."""
-        if self.kernel.name != "rbf" or len(self.rows) < _SINGLE_LANDMARKS:
+        if not self.kernel.allows_single or len(self.rows) < _SINGLE_LANDMARKS:
             return False
         noise = epsilon(np.float32) * reach(self.kernel.lift(self.rows))
         return noise * float(self.whitening.diagonal().max()) < 3 * tol
@@ -81,6 +94,32 @@ class Landmarks:
         total = source.reduce(sums, operator.add, chunk_bytes=4096 * source.item_shape[0] * source.dtype.itemsize)
         means = total[:, -1] / (source.length if source.weights is None else source.weights.sum())
         return self.whitening.T @ (total[:, :-1] - np.outer(means, total[:, -1] @ coefficients))
+
+    def survey(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
+        """In one pass, the centred features' scatter matrix and every row's squared distance from the span."""
+        kernel, whitening, centres = self.kernel, self.whitening, self.kernel.lift(self.rows, right=True)
+        compiled = is_long_job((source.length or 0) * len(centres))
+
+        def sums(chunk: Chunk) -> tuple[Scatter, list[np.ndarray]]:
+            lifted = kernel.lift(chunk.values)
+            features = kernel.between(lifted, like(centres, lifted), compiled) @ like(whitening, lifted)
+            distances = kernel.diagonal(chunk.values) - namespace(features).linalg.vecdot(features, features)
+            features -= (mean := features.mean(0))
+            scatter = Scatter(len(lifted), len(lifted), to_numpy(mean), to_numpy(features.mT @ features))
+            return scatter, [to_numpy(distances)]
+
+        rows = max(512, _SURVEY_VALUES // len(centres))
+        scatter, distances = source.reduce(
+            sums,
+            lambda first, second: (first[0].merged(second[0]), first[1] + second[1]),
+            chunk_bytes=rows * source.item_shape[0] * source.dtype.itemsize,
+        )
+        return scatter.scatter, np.abs(np.concatenate(distances))
+
+    def coordinates(self, rows: np.ndarray, block: np.ndarray) -> np.ndarray:
+        """The rows' features, transposed, times a block."""
+        sums = Expansion(self.kernel, rows, block, np.zeros(block.shape[1]))
+        return self.whitening.T @ to_numpy(sums(as_source(self.rows, "X", 2)))
 
     def eigenpairs(
         self, source: Source, count: int, stopping: Stopping, start: np.ndarray | None, residual: float
@@ -111,55 +150,3 @@ def _products(kernel: Kernel, chunk: Chunk, centres: Array, coefficients: Array,
         scores[:, -1] = 1
         total += (scores if weights is None else scores * weights[at : at + step]).mT @ values
     return to_numpy(double(total)).T
-
-
-def take_rows(source: Source, chosen: np.ndarray) -> np.ndarray:
-    """The rows at ascending positions, as float64 on the host."""
-
-    def pick(chunk: Chunk) -> list[np.ndarray]:
-        first, stop = np.searchsorted(chosen, [chunk.start, chunk.start + len(chunk.values)])
-        return [to_numpy(double(chunk.values[(chosen[first:stop] - chunk.start).tolist()]))]
-
-    return np.concatenate(source.reduce(pick, operator.add))
-
-
-@dataclass
-class Trial:
-    """Landmarks, with a sample's leading eigenvectors in their span and the relative error of its eigenvalues."""
-
-    landmarks: Landmarks
-    start: np.ndarray
-    error: float
-    gap: float  # at least this share of the last wanted eigenvalue parts it from those that `start` leaves out
-
-
-def choose_landmarks(kernel: Kernel, source: Source, count: int, stopping: Stopping, memory: float) -> Trial:
-    """Add landmarks until a sample shows that they are enough, or they fill the memory allowed."""
-    generator = stopping.generator()
-    sizes = to_numpy(source.map(lambda chunk: kernel.diagonal(chunk.values), (), dtype=np.float64))
-    # Rows that are long in feature space can make a component by themselves, so they are likelier to be drawn.
-    chances = np.minimum(SAMPLE_ROWS * (1 + sizes / (sizes.mean() or 1)) / (2 * len(sizes)), 1)
-    pooled, sampled = (np.flatnonzero(generator.random(len(sizes)) < chances) for _ in range(2))
-    landmarks, rows = Landmarks(kernel, take_rows(source, pooled), generator), take_rows(source, sampled)
-    sample, exact = as_source(rows, "X", 2).weighted(1 / chances[sampled]), KernelMatrix(kernel, rows)
-    most, total = max(math.isqrt(int(memory) // 24), 2 * count), max(256, 4 * count)
-    start, allowed = None, (1 - ITERATION_SHARE) * stopping.tol
-    while True:
-        more = landmarks.grow(min(total, most))
-        pairs = landmarks.eigenpairs(sample, count + 6, stopping, start, math.sqrt(stopping.tol) / 10)
-        start = pairs.vectors
-        error = _SAFETY * _shortfall(landmarks.expansion(pairs.vectors[:, :count]), sample, exact, pairs.values[:count])
-        if error <= allowed or total >= most or not more:
-            last = pairs.values[:count][-1]
-            gap = 1 - _SAMPLE_SPREAD - pairs.values[-1] / last if last > 0 else 0.0
-            return Trial(landmarks, start[:, : count + 5], error, max(float(gap), 0.0))
-        total = int(total * min(4.5, max(1.1, 1.05 * math.sqrt(error / allowed))))
-
-
-def _shortfall(expansion: Expansion, sample: Source, exact: KernelMatrix, values: np.ndarray) -> float:
-    """By what share the true kernel's Rayleigh quotients exceed the eigenvalues found. Sampling inflates it."""
-    real = values > 1e-12 * values[0]
-    scores = to_numpy(expansion(sample))[:, real]
-    weighted = (scores - np.average(scores, axis=0, weights=sample.weights)) * np.asarray(sample.weights)[:, None]
-    quotients = (weighted * exact.times(weighted)).sum(axis=0) / values[real]
-    return float(np.abs(quotients / values[real] - 1).max(initial=0))

@@ -1,5 +1,6 @@
 """The kernel matrix of a set of rows as an operator, computed tile by tile and kept only as far as memory allows."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,11 +10,13 @@ from commonsvd.engine.checks import is_sparse
 from commonsvd.engine.threads import ordered_map
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
-from commonsvd.linalg.dense import largest
+from commonsvd.linalg.dense import EPSILON, epsilon, largest, length
 from commonsvd.linalg.kernel_pca.functions import DEVICE_TILE, TILE, Kernel, is_long_job, reach
 from commonsvd.linalg.panels import both_ways
 
 _SINGLE_REACH = 200  # up to this γ‖x‖², exponents in single precision are right to five digits
+_ROUNDINGS = 2  # of a value or a sum, in units of epsilon
+_ASYMMETRY = 1e-5  # more than rounding to single precision can explain
 _THIN = 16  # with more vectors than this, BLAS's repacking of the matrix repays itself
 
 
@@ -24,10 +27,12 @@ class KernelMatrix:
         self.kernel, self.size = kernel, rows.shape[0]
         self.model = like(np.empty(0), rows, np.float64) if is_tensor(rows) else np.empty(0)
         self.given = rows if kernel.name == "precomputed" else None
-        self.largest = 0.0  # of the entries in tiles on the diagonal
+        self.sizes: dict[tuple[int, int], float] = {}  # each tile's largest entry, unless the diagonal bounds them
+        self.lengths = kernel.diagonal(rows) if kernel.is_definite else None
         if self.given is None:
             self.left, self.right = kernel.lift(rows), kernel.lift(rows, right=True)
-        if single and kernel.name == "rbf" and not is_sparse(rows) and reach(self.left) < _SINGLE_REACH:
+        self.magnification = 1.0 if self.given is not None else kernel.magnification(self.left)
+        if single and kernel.allows_single and not is_sparse(rows) and reach(self.left) < _SINGLE_REACH:
             self.model = like(self.model, self.model, np.float32)
             self.left, self.right = like(self.left, self.model), like(self.right, self.model)
         self.side = DEVICE_TILE if is_tensor(rows) else TILE
@@ -38,6 +43,19 @@ class KernelMatrix:
         self.strips: dict[int, Array] = {}
         self.checked, self.compiled = False, is_long_job(self.size**2)
         self.tile(0, 0)  # for a first idea of the entries' size
+
+    @property
+    def entry_size(self) -> float:
+        """The root mean square of the rows' scales. It is final once every tile has been computed."""
+        if self.lengths is None:
+            return max(self.sizes.values())
+        return length(self.lengths) / math.sqrt(self.size)
+
+    def noise(self, norm: float = 0.0) -> float:
+        """How far rounding can move an eigenvalue. `norm` bounds that of the matrix, before centring."""
+        # Equal rows are rounded alike, so no errors are assumed to cancel.
+        sums = _ROUNDINGS * EPSILON * self.size * self.entry_size
+        return sums + _ROUNDINGS * epsilon(numpy_dtype(self.model)) * self.magnification * norm
 
     def block_for(self, count: int) -> int:
         """A small block takes more passes and less arithmetic, which pays if a pass need not compute the kernel."""
@@ -52,8 +70,9 @@ class KernelMatrix:
             tile = like(self.given[rows, columns], self.model)
         else:
             tile = self.kernel.between(self.left[rows], self.right[columns], self.compiled)
-        if not self.checked and (top == left or self.given is not None):
-            self._check_symmetry(tile, tile if self.given is None else self.given[columns, rows], top, left)
+        if not self.checked and self.lengths is None:
+            self.sizes[top, left] = largest(tile)
+            self._check_symmetry(tile, top, left)
         if top == left < self.kept_strips * self.side:
             self.diagonal[top] = tile
         return tile
@@ -70,13 +89,19 @@ class KernelMatrix:
                 strip[:, left : left + self.side] = tile
         return [(0, self.strips[top])]
 
-    def _check_symmetry(self, tile: Array, mirror: Array, top: int, left: int) -> None:
-        self.largest = max(self.largest, size := largest(tile))
-        if self.given is None and not callable(self.kernel.name):
+    def _check_symmetry(self, tile: Array, top: int, left: int) -> None:
+        rows, columns = slice(top, top + self.side), slice(left, left + self.side)
+        if self.given is not None:
+            mirror = self.given[columns, rows]
+        elif not callable(self.kernel.name):
             return
-        gaps = abs(tile - like(mirror, tile).mT)
-        if largest(gaps) > 1e-5 * size and largest(gaps) > 1e-5 * largest(
-            self.given.diagonal() if self.given is not None else tile
+        elif top == left:
+            mirror = tile
+        else:  # one column shows a function that is one-sided, or that depends on the other rows of a block
+            mirror = self.kernel.between(self.left[left : left + 1], self.right[rows])
+        gaps = abs(tile[:, : len(mirror)] - like(mirror, tile).mT)
+        if largest(gaps) > _ASYMMETRY * self.sizes[top, left] and largest(gaps) > _ASYMMETRY * (
+            largest(self.given.diagonal()) if self.given is not None else self.sizes[0, 0]
         ):
             i, j = np.add(np.unravel_index(to_numpy(gaps).argmax(), gaps.shape), (top, left))
             raise InputError(

@@ -1,0 +1,44 @@
+"""Samples in which a row's chance follows what it can contribute, so that rare rows that matter are all taken."""
+
+import operator
+
+import numpy as np
+
+from commonsvd.engine.source import Chunk, Source
+from commonsvd.kernels.arrays import to_numpy
+from commonsvd.linalg.dense import double
+
+_ROUNDS = 8  # of handing on the draws that rows certain to be taken do not need
+
+
+def chances_by(draws: float, *measures: np.ndarray) -> np.ndarray:
+    """Each row's chance, in a sample of about `draws` rows that is shared evenly among measures of importance."""
+    if draws >= len(measures[0]):
+        return np.ones(len(measures[0]))
+    return np.minimum(sum(_proportional(draws / len(measures), measure) for measure in measures), 1)
+
+
+def _proportional(draws: float, measure: np.ndarray) -> np.ndarray:
+    certain = np.zeros(len(measure), bool)
+    for _ in range(_ROUNDS):
+        rest = np.where(certain, 0, measure)
+        chances = rest / (rest.sum() or 1) * (draws - certain.sum())
+        if chances.max() <= 1:
+            break
+        certain |= chances > 1
+    return np.where(certain, 1, chances)
+
+
+def drawn(chances: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """The positions of a sample, in which each row is taken or left independently."""
+    return np.flatnonzero(generator.random(len(chances)) < chances)
+
+
+def take_rows(source: Source, chosen: np.ndarray) -> np.ndarray:
+    """The rows at ascending positions, as float64 on the host."""
+
+    def pick(chunk: Chunk) -> list[np.ndarray]:
+        first, stop = np.searchsorted(chosen, [chunk.start, chunk.start + len(chunk.values)])
+        return [to_numpy(double(chunk.values[(chosen[first:stop] - chunk.start).tolist()]))]
+
+    return np.concatenate(source.reduce(pick, operator.add))
