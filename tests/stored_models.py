@@ -11,6 +11,8 @@ PAIRS = [(user, item) for user in "abcde" for item in range(4)]
 # What the files of earlier releases do not hold.
 FITS = {
     "batches": lambda rng: cs.CommonSVD((2, 2), center=True, shape=(4, 3)).partial_fit(rng.normal(size=(9, 12))),
+    "batches with a share": lambda rng: cs.CommonSVD(0.7, p=2).partial_fit(rng.normal(size=(9, 4, 3))),
+    "tied sources": lambda rng: cs.joint_diagonalize(rng.random((9, 1, 2))[:, :, [0, 0, 1]] * np.eye(3)),
     "whitened basis": lambda rng: cs.csvd(rng.normal(size=(9, 4, 3)), whiten=(np.eye(4), 2 * np.eye(3)), center=True),
     "whitened PCA": lambda rng: cs.PCA(2, whiten=True).fit(rng.normal(size=(9, 4)).astype(np.float32)),
     "polynomial": lambda rng: cs.KernelPCA(2, "poly").fit(csr_array(rng.random((9, 3)))),

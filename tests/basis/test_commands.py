@@ -44,7 +44,7 @@ def test_blocks_of_a_folder_with_a_figure(cli, rng):
     for index, image in enumerate(images):
         Image.fromarray(image).save(f"images/{index}.png")
     result = cli("fit", "images", "--blocks", 8, "-o", "model.npz", "--plot", "basis.png")
-    assert "left energy kept" in result.stdout and "edges" in result.stdout
+    assert "energy kept" in result.stdout and "edges" in result.stdout
     blocks = [image[i : i + 8, j : j + 8] for image in images for i in (0, 8) for j in (0, 8, 16)]
     assert sum_error(cs.load("model.npz"), *sums(blocks)) < 1e-12
     assert Image.open("basis.png").width > 1000

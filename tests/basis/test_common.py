@@ -132,10 +132,6 @@ def test_ranks(rng):
     full = cs.csvd(A)
     assert cs.csvd(A, rank=3).rank == (3, 3)
     assert_allclose(cs.csvd(A, rank=(7, 2)).transform(A), full.transform(A)[:, :7, :2], atol=1e-13)
-    shares = [np.cumsum(np.linalg.eigvalsh(S)[::-1]) / np.trace(S) for S in sums(A)]
-    kept = cs.csvd(A, rank=0.9)
-    assert kept.rank == tuple(int((share < 0.9).sum()) + 1 for share in shares)
-    assert kept.diagnosis.left.energy == pytest.approx(shares[0][kept.rank[0] - 1])
     assert cs.csvd(A, rank=1.0).rank == (8, 6)
 
 

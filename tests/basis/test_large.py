@@ -31,7 +31,7 @@ def test_iterating_equals_forming_the_sums(rng, monkeypatch, shape, options):
     assert min(len(found.left_values), len(found.right_values)) < 400
     assert_same_basis(found, expected)
     assert_allclose(found.left_values[:4], expected.left_values[:4], rtol=1e-10)
-    assert found.diagnosis.right.energy == pytest.approx(expected.diagnosis.right.energy)
+    assert found.energy_kept == pytest.approx(expected.energy_kept)
 
 
 def test_a_side_of_a_hundred_thousand(rng):

@@ -21,6 +21,7 @@ def test_a_basis():
     assert_allclose(np.abs(basis.U), np.abs(vectors[:, :0:-1]), atol=1e-10)
     assert_allclose(basis.transform(A), cs.csvd(A, p=2, rank=2, center=True, whiten=True).transform(A), atol=1e-10)
     assert "12" in repr(basis)
+    assert basis.energy_kept is None and "energy" not in repr(basis)
 
 
 def test_an_estimator_goes_on_learning():

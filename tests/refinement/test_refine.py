@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from objective_formulas import DEGREES, ROUTES, options, value
 from reference import assert_same_basis
 from scipy.linalg import expm
 from scipy.optimize import minimize
@@ -12,33 +13,6 @@ from commonsvd.basis.power import POWERS, choose_power
 from commonsvd.engine.inputs import as_source
 
 pytestmark = pytest.mark.filterwarnings("error::commonsvd.ConvergenceWarning")
-
-FORMULAS = {
-    "l4": lambda C: -(C**4),
-    "l1": np.abs,
-    "diagonal": lambda C: C**2 * (1 - np.eye(*C.shape[1:])),
-    "energy": lambda C: -(C**2),
-}
-DEGREES = {"l4": 4, "l1": 1, "diagonal": 2, "energy": 2}
-ROUTES = [
-    ("l4", "jacobi"),
-    ("l4", "polar"),
-    ("l4", "lbfgs"),
-    ("l1", "lbfgs"),
-    ("diagonal", "jacobi"),
-    ("diagonal", "lbfgs"),
-    ("energy", "alternating"),
-    ("energy", "lbfgs"),
-]
-
-
-def options(name, method="auto"):
-    return {"objective": name, "method": method, "rank": 2 if name == "energy" else None}
-
-
-def value(name, U, V, A, weights=None):
-    terms = FORMULAS[name](U.T @ A @ V).sum(axis=(1, 2))
-    return terms.sum() if weights is None else terms @ weights
 
 
 def assert_orthonormal(basis, tolerance=1e-13):

@@ -1,14 +1,18 @@
 """Duda's Common SVD (arXiv:2204.08242)."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from commonsvd.basis.energy import cut_to_share, with_energy, with_least_energy
 from commonsvd.basis.iterative import iterate, needs_iteration
-from commonsvd.basis.means import plain_mean
+from commonsvd.basis.means import in_double, plain_mean
 from commonsvd.basis.passes import accumulate
 from commonsvd.basis.power import choose_power
+from commonsvd.basis.precision import TooCoarse, trusted_count
 from commonsvd.basis.preparation import Preparation, prepare
 from commonsvd.basis.recipe import ArrayFunction, Rank, Recipe
 from commonsvd.basis.result import Basis
@@ -18,6 +22,7 @@ from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import Array
 
 
 def csvd(
@@ -40,7 +45,8 @@ def csvd(
         p: A power above zero; "auto"; or a function that takes one matrix's singular values and returns what stands
             in place of σ²ᵖ.
         q: The power of the weights.
-        rank: How many vectors to keep: a count, a pair (rows, columns), or a share of the energy such as 0.95.
+        rank: How many vectors to keep: a count, a pair (rows, columns), or a share such as 0.95 of the set's energy,
+            which the reconstruction then keeps.
         normalize: "rc", "margins", "correspondence", "unit", or a function of one matrix. It changes how the basis is
             learned, not what is transformed.
         center: Subtract the weighted mean matrix.
@@ -53,7 +59,7 @@ def csvd(
         >>> cs.csvd(A).left_values
         array([25.,  5.])
     """
-    return fit_basis(as_source(A).weighted(weights), Recipe(p, q, rank, normalize, center, whiten, symmetric))[0]
+    return fit_measured(as_source(A).weighted(weights), Recipe(p, q, rank, normalize, center, whiten, symmetric))[0]
 
 
 def mean_svd(A: Any, weights: Any = None, *, rank: Rank = None) -> Basis:
@@ -66,26 +72,83 @@ def mean_svd(A: Any, weights: Any = None, *, rank: Rank = None) -> Basis:
     """
     source, recipe = as_source(A).weighted(weights), Recipe(rank=rank)
     recipe.check(source.item_shape)
+    if recipe.share is not None:
+        source.require_repeatable("A share of the energy")
+    basis = _of_mean(source if source.repeatable else in_double(source), recipe, source.result([]))
+    if recipe.share is not None:
+        return cut_to_share(source, basis, recipe.share, False)
+    return with_energy(source, basis) if source.repeatable else basis
+
+
+def _of_mean(source: Source, recipe: Recipe, example: Array) -> Basis:
     if not (mean := plain_mean(source)).any():
         raise InputError(f"the mean of {source.name} is zero, so it defines no basis: use csvd")
     scatter = accumulate(as_source(mean[None]), recipe, Preparation())
-    return Solver(recipe, Preparation(), source.result([])).from_sums(scatter)
+    basis = Solver(recipe, Preparation(), example).from_sums(scatter)
+    assert basis.diagnosis is not None
+    singular_values = np.sqrt(basis.diagnosis.left.shares)  # nothing was squared in the data's precision
+    if source.dtype == np.float32 and trusted_count(singular_values, source.dtype) < min(basis.rank):
+        return _of_mean(in_double(source), recipe, example)
+    return basis
+
+
+def fit_measured(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
+    """`fit_basis`, with the share of the energy that the basis keeps."""
+    basis, sums = fit_basis(source, recipe)
+    return (with_energy(source, basis) if source.repeatable else basis), sums
 
 
 def fit_basis(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     """The basis, and the sums if later batches can be added to them."""
     recipe.check(source.item_shape)
+    if not source.repeatable:
+        preparation = prepare(source, recipe)
+        once = accumulate(source, recipe, preparation, with_plain=True)
+        return solve_sums(once, recipe, preparation, source.result([])), once
     if isinstance(recipe.p, str):
-        return choose_power(source, lambda p: fit_basis(source, replace(recipe, p=p))[0]), None
-    if needs_iteration(source, recipe):
-        return iterate(source, recipe), None
-    preparation = prepare(source, recipe)
-    scatter = accumulate(source, recipe, preparation)
-    final, preparation = about_final_centre(scatter, preparation)
-    second = (lambda: accumulate(source, recipe, preparation, break_ties=True)) if source.repeatable else None
+        basis, sums = choose_power(source, lambda p: _fit_checked(source, replace(recipe, p=p))[0]), None
+    else:
+        basis, sums = _fit_checked(source, recipe)
+    if recipe.share is not None:
+        basis = cut_to_share(source, basis, recipe.share, recipe.symmetric)
+    return basis, sums
+
+
+def solve_sums(sums: Scatter, recipe: Recipe, preparation: Preparation, example: Array) -> Basis:
+    """The basis of a set that cannot be read again."""
+    final, preparation = about_final_centre(sums, preparation)
+    with quiet_blas(max(len(sums.left), len(sums.right))):
+        basis = Solver(recipe, preparation, example).from_sums(final)
+    plain = final if recipe.sums_energy else final.plain
+    if plain is None and recipe.share is not None:
+        raise InputError(
+            f"rank is {recipe.share}, and earlier batches were summed without their energy: "
+            "pass a count or a pair, or call fit to start again"
+        )
+    return with_least_energy(basis, plain, recipe.share, recipe.symmetric)
+
+
+def _fit_checked(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
+    """In the data's precision, and again in float64 if the spectrum shows that to be too coarse."""
+    iterating = needs_iteration(source, recipe)
+    preparation = prepare(source, recipe, center_first=iterating and recipe.center)
+
+    def fit(preparation: Preparation) -> tuple[Basis, Scatter | None]:
+        return (iterate(source, recipe, preparation), None) if iterating else _by_sums(source, recipe, preparation)
+
+    with suppress(TooCoarse):
+        return fit(preparation)
+    return fit(replace(preparation, widen=True))
+
+
+def _by_sums(source: Source, recipe: Recipe, preparation: Preparation) -> tuple[Basis, Scatter | None]:
+    can_go_on = not recipe.second_pass
+    sums = accumulate(source, recipe, preparation, with_plain=can_go_on)
+    final, preparation = about_final_centre(sums, preparation)
+    again = partial(accumulate, source, recipe, preparation)
     with quiet_blas(max(source.item_shape)):
-        basis = Solver(recipe, preparation, source.result([])).from_sums(final, second)
-    return basis, None if recipe.second_pass else scatter
+        basis = Solver(recipe, preparation, source.result([])).from_sums(final, again)
+    return basis, sums if can_go_on else None
 
 
 def about_final_centre(scatter: Scatter, preparation: Preparation) -> tuple[Scatter, Preparation]:

@@ -1,6 +1,6 @@
 """What a fit found out about itself, and the summary that prints it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ class SideDiagnosis:
         rank: How many vectors were kept.
         ties: Ranges (start, stop) of kept vectors whose eigenvalues are equal.
         open_ties: Those parts of them that the second sum did not order, or could not be made to.
-        unresolved: How many of the kept vectors have eigenvalues below the rounding of the largest.
+        unresolved: How many of the kept vectors have eigenvalues that are rounding.
     """
 
     shares: np.ndarray
@@ -29,10 +29,10 @@ class SideDiagnosis:
     open_ties: list[tuple[int, int]]
     unresolved: int
 
-    @property
-    def energy(self) -> float:
-        """The share of the trace that the kept vectors hold."""
-        return min(1.0, float(self.shares[: self.rank].sum()))
+    def truncated(self, rank: int) -> "SideDiagnosis":
+        ties = [tie for tie in self.ties if tie[0] < rank]
+        open_ties = [tie for tie in self.open_ties if tie[0] < rank]
+        return SideDiagnosis(self.shares, rank, ties, open_ties, max(0, self.unresolved - (self.rank - rank)))
 
     @property
     def gaps(self) -> np.ndarray:
@@ -40,13 +40,16 @@ class SideDiagnosis:
         shares = self.shares[: self.rank - self.unresolved + 1]
         return 1 - shares[1:] / shares[:-1]
 
+    def describe_ties(self) -> str:
+        outcome = f"{_ranges(self.open_ties)} not resolved" if self.open_ties else "resolved by a second sum"
+        return f"vectors {_ranges(self.ties)}; {outcome}"
+
     def describe(self) -> dict[str, Any]:
-        facts: dict[str, Any] = {"energy_kept": self.energy}
+        facts: dict[str, Any] = {}
         if len(gaps := self.gaps):
             facts["gaps"] = gaps
         if self.ties:
-            outcome = f"{_ranges(self.open_ties)} not resolved" if self.open_ties else "resolved by a second sum"
-            facts["ties"] = f"vectors {_ranges(self.ties)}; {outcome}"
+            facts["ties"] = self.describe_ties()
         if self.unresolved:
             facts["unresolved"] = f"the last {self.unresolved} vectors: their eigenvalues are below rounding"
         return facts
@@ -67,6 +70,9 @@ class Diagnosis:
     left: SideDiagnosis
     right: SideDiagnosis
     dominant: dict[int, float]
+
+    def truncated(self, rows: int, columns: int) -> "Diagnosis":
+        return replace(self, left=self.left.truncated(rows), right=self.right.truncated(columns))
 
     def describe_dominant(self) -> str:
         named = ", ".join(f"{index} ({share:.0%})" for index, share in list(self.dominant.items())[:_NAMED])

@@ -1,19 +1,22 @@
 """The leading vectors of L and R for matrices so large that neither sum can be formed."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from commonsvd.basis.passes import Pass, plan
-from commonsvd.basis.preparation import prepare
+from commonsvd.basis.precision import TooCoarse, is_trusted, trusted_count
+from commonsvd.basis.preparation import Preparation
 from commonsvd.basis.recipe import Recipe, check_ranks
 from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter, as_scatter
 from commonsvd.basis.solution import Solver
 from commonsvd.basis.spectrum import Spectrum
 from commonsvd.engine.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
 from commonsvd.kernels.factors import DenseFactors
 from commonsvd.kernels.power_sums import Power, PowerSums, relative_roots, weighted_factors
 from commonsvd.kernels.products import squared_norms
@@ -32,7 +35,7 @@ def needs_iteration(source: Source, recipe: Recipe) -> bool:
     return large and source.repeatable and isinstance(rank, int) and 10 * rank < side
 
 
-def _weighted_rows(A: Array, logs: Array | None, p: Power) -> tuple[Array, Array, float]:
+def _weighted_rows(A: Array, logs: Array | None, p: Power, chunk: Chunk) -> tuple[Array, Array, float]:
     """For each side, rows F whose Fᵀ F is the chunk's part of that side's sum; and the sums' exponent."""
     logs = like(np.zeros(len(A)) if logs is None else logs, A, np.float64)
     if p == 1:
@@ -40,7 +43,7 @@ def _weighted_rows(A: Array, logs: Array | None, p: Power) -> tuple[Array, Array
         roots, exponent = relative_roots(logs + 2 * exponents)
         A = A * like(roots, A)[:, None, None]
         return A.mT, A, exponent
-    factors, roots, exponent = weighted_factors(A, logs, p, compiled=False)
+    factors, roots, exponent = weighted_factors(A, logs, p, False, numpy_dtype(chunk.values))
     assert isinstance(factors, DenseFactors)
     scale = like(roots.T, factors.left)[:, :, None]
     return factors.left * scale, factors.right * scale, exponent
@@ -55,7 +58,7 @@ class _Terms:
     def traces(self, chunk: Chunk) -> Scatter:
         """A scatter whose 1×1 sums are the trace."""
         A, logs = self.work.matrices(chunk)
-        rows, _, exponent = _weighted_rows(A, logs, self.work.recipe.power)
+        rows, _, exponent = _weighted_rows(A, logs, self.work.recipe.power, chunk)
         traces = squared_norms(rows)
         total = np.full((1, 1), float(traces.sum()))
         return as_scatter(PowerSums(total, total, traces, exponent), A, logs, chunk.start)
@@ -64,7 +67,7 @@ class _Terms:
         """The mean of these sides' sums times a block, in units of 2^exponent."""
 
         def part(chunk: Chunk) -> np.ndarray:
-            *both, own = _weighted_rows(*self.work.matrices(chunk), self.work.recipe.power)
+            *both, own = _weighted_rows(*self.work.matrices(chunk), self.work.recipe.power, chunk)
             flat = [both[side].reshape(-1, len(block)) for side in sides]
             product = to_numpy(sum(rows.T @ (rows @ like(block, rows)) for rows in flat)).astype(np.float64)
             return product * 2.0 ** (own - exponent) if product.any() else product
@@ -72,30 +75,61 @@ class _Terms:
         return source.reduce(part, operator.add, check=False) / len(sides)
 
 
-def iterate(source: Source, recipe: Recipe) -> Basis:
-    """Block Lanczos on each long side, with one pass over the set for each product."""
+def _leading(
+    apply: Callable[[Array], np.ndarray], size: int, rank: int, trace: float, tol: float, noise: float = 0.0
+) -> Spectrum:
     from commonsvd.linalg.lanczos import top_eigenpairs
 
-    preparation = prepare(source, recipe, center_first=recipe.center)
+    if size <= 10 * (rank + _BLOCK):
+        return Spectrum.of(apply(np.eye(size)))
+    pairs = top_eigenpairs(apply, size, rank + _EXTRA, tol=tol, block=_BLOCK, noise=noise)
+    return Spectrum(np.maximum(pairs.values, 0), pairs.vectors, trace)
+
+
+def _sharpen(spectrum: Spectrum, apply: Callable[[Array], np.ndarray], rank: int, tol: float) -> None:
+    """Find the faint pairs again with the large ones taken out of each block, so that their rounding is too."""
+    start = trusted_count(spectrum.values, np.dtype(np.float64))
+    if start >= rank:
+        return
+    known = spectrum.vectors[:, :start]
+
+    def outside(block: np.ndarray) -> np.ndarray:
+        for _ in range(2):  # once leaves the rounding of what it took out
+            block = block - known @ (known.T @ block)
+        return block
+
+    count = len(spectrum.values) - start
+    noise = spectrum.turning_error(start)
+    faint = _leading(lambda block: outside(apply(outside(block))), len(known), max(1, count - _EXTRA), 0.0, tol, noise)
+    # Those of eigenvalue zero may be any vectors, also the known ones.
+    vectors = np.linalg.qr(np.hstack([known, faint.vectors[:, :count]]))[0][:, start:]
+    spectrum.replace_faint(start, faint.values[:count], vectors)
+
+
+def iterate(source: Source, recipe: Recipe, preparation: Preparation) -> Basis:
+    """Block Lanczos on each long side, with one pass over the set for each product. It may raise `TooCoarse`."""
     solver = Solver(recipe, preparation, source.result([]))
     terms, probed = (_Terms(plan(source, recipe, preparation, break_ties=ties)[0]) for ties in (False, True))
     scatter = source.reduce(terms.traces, Scatter.__add__)
     solver.require_nonzero(scatter)
-    ranks = check_ranks(recipe.rank, source.item_shape)
+    ranks = solver.ranks(source.item_shape)
     if scatter.single is not None and not recipe.symmetric and max(ranks) <= min(source.item_shape):
         return solver.from_matrix(scatter, scatter.single, full=False)
     sides = [[0, 1]] if recipe.symmetric else [[0], [1]]
-
-    def spectrum(side: int) -> Spectrum:
-        def apply(block: Array) -> np.ndarray:
-            return terms.times(source, sides[side], block, scatter.exponent)
-
-        if (size := source.item_shape[side]) <= 10 * (ranks[side] + _BLOCK):
-            return Spectrum.of(apply(np.eye(size)))
-        pairs = top_eigenpairs(apply, size, ranks[side] + _EXTRA, tol=max(1e-12, 30 * solver.eps), block=_BLOCK)
-        return Spectrum(np.maximum(pairs.values, 0), pairs.vectors, scatter.trace)
+    products = [partial(terms.times, source, side, exponent=scatter.exponent) for side in sides]
+    tol = max(1e-12, 30 * float(np.finfo(solver.sum_dtype).eps))
+    spectra = [
+        _leading(apply, size, rank, scatter.trace, tol)
+        for apply, size, rank in zip(products, source.item_shape, ranks, strict=False)
+    ]
+    nonzero = solver.nonzero_ranks(scatter, source.item_shape)
+    if not is_trusted(spectra, nonzero, solver.sum_dtype):
+        if solver.sum_dtype != np.float64:
+            raise TooCoarse
+        for spectrum, apply, rank in zip(spectra, products, nonzero, strict=False):
+            _sharpen(spectrum, apply, rank, tol)
 
     def second(side: int, span: np.ndarray) -> np.ndarray:
         return span.T @ probed.times(source, sides[side], span, scatter.exponent)
 
-    return solver.from_spectra(scatter, list(map(spectrum, range(len(sides)))), second)
+    return solver.from_spectra(scatter, spectra, second)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.basis.preparation import prepare
+from commonsvd.basis.preparation import Preparation, prepare
 from commonsvd.basis.recipe import Recipe
 from commonsvd.basis.refined import RefinedBasis
 from commonsvd.basis.refinement import Search
+from commonsvd.basis.spectrum import nearest_axes
 from commonsvd.basis.starts import first_basis
 from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.checks import check_flag
@@ -31,12 +32,14 @@ def joint_diagonalize(
 ) -> RefinedBasis:
     """One orthogonal U that makes every Uᵀ C U as diagonal as it can be.
 
-    The result's `objective` is the energy left off the diagonal.
+    The result's `objective` is the energy left off the diagonal. Sources whose diagonal entries have one profile over
+    the set cannot be told apart: its summary and its `diagnosis` report them as ties.
 
     Args:
         C: Symmetric matrices, (K, n, n), in any form that `csvd` takes.
         weights: One weight of zero or more for each matrix.
-        whiten: First whiten by the weighted mean, which must be positive definite. `transform` then does so too.
+        whiten: First whiten by the weighted mean, and let `transform` do so too. If the mean is singular, as that of
+            average-referenced EEG is, U has only as many columns as its numerical rank.
         n_starts, tol, max_iter, random_state: As for `refine`.
 
     Example:
@@ -58,9 +61,17 @@ def joint_diagonalize(
     with quiet_blas(max(source.item_shape)):
         source.reduce(check, lambda *_: None, chunk_bytes=CHUNK_BYTES // 2, check=False)
         # From the identity, as the classical Jacobi method goes: where there are several optima, it finds that one.
-        start = first_basis(source, "identity", None, True)
-        start = replace(start, whitening=prepare(source, Recipe(whiten=whiten)).whitening)
+        preparation = prepare(source, Recipe(whiten=whiten))
+        start = first_basis(source, _axes(preparation), None, True)
+        start = replace(start, whitening=preparation.whitening)
         return search.run(source, start, "diagonal", True)
+
+
+def _axes(preparation: Preparation) -> Any:
+    """The identity; or, if the whitening has a smaller range, the vectors within it that are nearest the axes."""
+    if preparation.spans is None or (span := preparation.spans[0]).shape[1] == len(span):
+        return "identity"
+    return nearest_axes(span)
 
 
 def _require_symmetric(tolerance: float, chunk: Chunk) -> None:

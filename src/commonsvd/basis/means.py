@@ -1,6 +1,7 @@
 """Weighted means that merge, and stay exact under a large offset."""
 
 import math
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,11 +45,21 @@ def centred(A: Array, logs: np.ndarray | None) -> tuple[Mean, Array]:
     return Mean(to_numpy(A[first]).astype(np.float64) + to_numpy(shift), top + math.log2(total)), rest
 
 
+def in_double(source: Source) -> Source:
+    """The same data, read as float64."""
+    if source.dtype == np.float64:
+        return source
+    wide = copy(source)
+    wide.dtype, wide.copies = np.dtype(np.float64), True
+    return wide
+
+
 def weighted_mean(source: Source) -> np.ndarray:
+    """In float64, because what is left of the matrices may be far smaller than it."""
     from commonsvd.linalg.moments import source_mean
 
     relative = source if source.weights is None else source.weighted(source.weights / source.weights.max())
-    return source_mean(relative).mean.reshape(source.item_shape)
+    return source_mean(in_double(relative)).mean.reshape(source.item_shape)
 
 
 def plain_mean(source: Source) -> np.ndarray:

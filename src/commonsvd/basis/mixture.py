@@ -13,7 +13,7 @@ from commonsvd.basis.normalization import unit
 from commonsvd.basis.passes import products_compiled
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, like, namespace
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
 from commonsvd.kernels.products import squared_norms, two_sided
 from commonsvd.kernels.scaling import in_range
 
@@ -55,6 +55,7 @@ class Mixture:
         return source.map(partial(self._restore, labels, products_compiled(source)), self.scales.shape[1:])
 
     def _labels(self, A: Array, compiled: bool) -> Array:
+        A = A.detach() if is_tensor(A) else A  # a label has no gradient
         A, xp = A if in_range(A, squared_norms(A)) else unit(A), namespace(A)
         spreads = [spread_in(*basis, A, compiled) for basis in zip(self.U, self.V, self.scales, strict=True)]
         return xp.argmin(xp.stack(spreads), axis=0)

@@ -34,7 +34,7 @@ def _rc(A: Array, chunk: Chunk) -> Array:
 
 
 def _without_margins(A: Array, chunk: Chunk) -> Array:
-    xp, eps = namespace(A), float(np.finfo(numpy_dtype(A)).eps)
+    xp, eps = namespace(A), float(np.finfo(numpy_dtype(chunk.values)).eps)
     rows, columns = _margins(A)
     total, size = rows.sum(1)[:, 0], xp.abs(A).reshape(len(A), -1).sum(1)
     fault = "sums to zero, so its margins cannot be removed: use normalize='unit' or none"
@@ -77,12 +77,12 @@ def normalized(A: Array, chunk: Chunk, normalize: str | Callable[[Any], Any]) ->
         A = A * like(chunk.weights > 0, A)[:, None, None]
     if isinstance(normalize, str):
         return NORMALIZATIONS[normalize](A, chunk)
-    result = A * 1  # a copy, in case the function works in place
+    result = like(A, chunk.values) * 1  # in the data's dtype, and a copy in case the function works in place
     for k in np.flatnonzero(to_numpy(A.reshape(len(A), -1).any(1))):
         matrix = normalize(result[k])
         if (shape := tuple(getattr(matrix, "shape", ()))) != tuple(A.shape[1:]):
             raise InputError(f"normalize must return an array of the matrix's shape {tuple(A.shape[1:])}, not {shape}")
         working_dtype(numpy_dtype(matrix), "what normalize returns")
-        result[k] = like(matrix, A)
+        result[k] = like(matrix, result)
     require_finite(result, f"the normalised {chunk.name}", chunk.start)
-    return result
+    return like(result, A)

@@ -14,6 +14,7 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.kernels.arrays import Array, like, namespace
+from commonsvd.kernels.products import two_sided
 
 
 def fixed_direction(source: Source) -> np.ndarray:
@@ -34,6 +35,8 @@ class Pass:
     preparation: Preparation
     compiled: bool
     probe: np.ndarray | None = None
+    frame: tuple[np.ndarray, np.ndarray] | None = None  # the bases in which the sums are made
+    with_plain: bool = False
 
     def matrices(self, chunk: Chunk) -> tuple[Array, Array | None]:
         """The prepared matrices and log₂ of their weights."""
@@ -47,7 +50,14 @@ class Pass:
 
     def __call__(self, chunk: Chunk) -> Scatter:
         center = self.recipe.center and self.preparation.mean is None
-        return chunk_scatter(chunk, *self.matrices(chunk), self.recipe.power, self.compiled, center)
+        A, logs = self.matrices(chunk)
+        if self.frame is not None:
+            A = two_sided(self.frame[0], A, self.frame[1], compiled=self.compiled)
+        scatter = chunk_scatter(chunk, A, logs, self.recipe.power, self.compiled, center)
+        if not self.with_plain:
+            return scatter
+        A = replace(self.preparation, normalize=None)(chunk)
+        return replace(scatter, plain=chunk_scatter(chunk, A, log_weights(chunk), 1.0, self.compiled, center))
 
 
 def plan(source: Source, recipe: Recipe, preparation: Preparation, *, break_ties: bool = False) -> tuple[Pass, int]:
@@ -68,13 +78,25 @@ def plan(source: Source, recipe: Recipe, preparation: Preparation, *, break_ties
 
 
 def accumulate(
-    source: Source, recipe: Recipe, preparation: Preparation, *, break_ties: bool = False, compiled: bool = False
+    source: Source,
+    recipe: Recipe,
+    preparation: Preparation,
+    *,
+    break_ties: bool = False,
+    compiled: bool = False,
+    frame: tuple[np.ndarray, np.ndarray] | None = None,
+    with_plain: bool = False,
 ) -> Scatter:
-    """L and R of the prepared set, in one pass. `compiled` asks for the kernels even on a small set."""
+    """L and R of the prepared set, in one pass. `compiled` asks for the kernels even on a small set.
+
+    `with_plain` adds the sums that bound the energy kept, if the recipe asks for a share and its own cannot.
+    """
     n, m = source.item_shape
     sums_bytes = 8 * (n * n + m * m)
     remedy = "pass a rank as a count or a pair, on data that can be read more than once"
     require_memory(10 * sums_bytes, f"The full bases of {n}×{m} matrices", remedy)
     work, chunk_bytes = plan(source, recipe, preparation, break_ties=break_ties)
-    work, chunk_bytes = replace(work, compiled=work.compiled or compiled), max(chunk_bytes, sums_bytes // 2)
+    with_plain = with_plain and recipe.share is not None and not recipe.sums_energy
+    work = replace(work, compiled=work.compiled or compiled, frame=frame, with_plain=with_plain)
+    chunk_bytes = max(chunk_bytes, sums_bytes // 2)
     return source.reduce(work, Scatter.__add__, chunk_bytes=chunk_bytes, check=not preparation.is_nothing)

@@ -11,6 +11,7 @@ import numpy as np
 from commonsvd.basis.penalties import Penalty, Sums
 from commonsvd.basis.preparation import Preparation
 from commonsvd.basis.rotations import Point, Rotations
+from commonsvd.basis.spectrum import energy_along
 from commonsvd.engine.arrays import ArraySource
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Chunk, Source
@@ -32,10 +33,6 @@ class Evaluation:
 
     value = property(lambda self: self.sums.value)
     exact = property(lambda self: self.sums.exact)
-
-
-def energy_along(vectors: np.ndarray, scatter: np.ndarray) -> np.ndarray:
-    return np.maximum((vectors * (scatter @ vectors)).sum(axis=0), 0)
 
 
 def _on_chunk(function: Callable[[Array, Any], T], preparation: Preparation, top: float, chunk: Chunk) -> T | None:

@@ -54,6 +54,17 @@ class Recipe:
         return None
 
     @property
+    def share(self) -> float | None:
+        """The rank, if it is a share of the energy."""
+        is_share = isinstance(self.rank, Real) and not isinstance(self.rank, Integral)
+        return float(self.rank) if is_share else None  # type: ignore[arg-type]
+
+    @property
+    def sums_energy(self) -> bool:
+        """Whether the trace of L is the set's energy."""
+        return self.p == 1 and self.q == 1 and self.normalize is None
+
+    @property
     def power(self) -> Power:
         return _TermFunction(self.p) if callable(self.p) else float(self.p)
 

@@ -4,16 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commonsvd.basis.penalties import EnergyLost, OffDiagonal
-from commonsvd.basis.problem import Problem, energy_along
 from commonsvd.basis.result import Basis
-from commonsvd.basis.rotations import Point
-from commonsvd.basis.spectrum import Spectrum
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RefinedBasis(Basis):
     """A `Basis` that minimises an objective. `left_values` and `right_values` hold the energy along each vector.
+
+    Only a joint diagonalisation has a `diagnosis`, whose `left.ties` are the sources that it cannot tell apart.
 
     Attributes:
         objective_name: "l4", "l1", "diagonal", "energy" or "own".
@@ -41,31 +39,10 @@ class RefinedBasis(Basis):
         return len(self.history) - 1
 
     def describe(self) -> dict[str, str]:
-        return super().describe() | {
+        facts = self._facts(None)  # its values are no eigenvalues, so their gaps say nothing
+        if self.diagnosis and self.diagnosis.left.ties:
+            facts["ties"] = self.diagnosis.left.describe_ties()
+        return facts | {
             "objective": f"{self.objective_name}, from {self.history[0]:.6g} to {self.objective:.6g}",
             "stopped": f"{self.status}, after {self.n_iter} iterations ({self.method})",
         }
-
-
-def largest_first(problem: Problem, point: Point) -> Point:
-    """The vectors by falling energy, as far as the objective allows. Those it leaves free become principal axes."""
-    scatter, penalty = problem.side_scatter, problem.penalty
-    if isinstance(penalty, EnergyLost):
-        return _principal(point[0][:, : penalty.rank[0]], scatter[0]), _principal(
-            point[1][:, : penalty.rank[1]], scatter[1]
-        )
-    energies = [energy_along(vectors, matrix) for vectors, matrix in zip(point, scatter, strict=True)]
-    if not isinstance(penalty, OffDiagonal):
-        return point[0][:, np.argsort(-energies[0], kind="stable")], point[1][
-            :, np.argsort(-energies[1], kind="stable")
-        ]
-    count = min(problem.rotations.shape)
-    order = np.argsort(-energies[0][:count] - energies[1][:count], kind="stable")
-    U, V = (
-        np.hstack([X[:, order], _principal(X[:, count:], matrix)]) for X, matrix in zip(point, scatter, strict=True)
-    )
-    return U, V
-
-
-def _principal(span: np.ndarray, scatter: np.ndarray) -> np.ndarray:
-    return span @ Spectrum.of(span.T @ scatter @ span).vectors if span.shape[1] > 1 else span

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from commonsvd.basis.driver import Run, Steps, best_run
+from commonsvd.basis.finishing import Outcome, finish
 from commonsvd.basis.objectives import Objective, check_objective
-from commonsvd.basis.penalties import Quartic
-from commonsvd.basis.problem import Problem, energy_along
+from commonsvd.basis.penalties import EnergyLost, Quartic
+from commonsvd.basis.problem import Problem
 from commonsvd.basis.recipe import Rank
-from commonsvd.basis.reduction import can_hold, hold
-from commonsvd.basis.refined import RefinedBasis, largest_first
+from commonsvd.basis.reduction import Held, can_hold, hold
+from commonsvd.basis.refined import RefinedBasis
 from commonsvd.basis.result import Basis
 from commonsvd.basis.rotations import Point
 from commonsvd.basis.solvers.alternation import alternating_eigenvectors
@@ -24,14 +25,12 @@ from commonsvd.basis.solvers.jacobi import jacobi_sweeps
 from commonsvd.basis.solvers.polar import polar_steps
 from commonsvd.basis.solvers.quasi_newton import quasi_newton
 from commonsvd.basis.solvers.smoothing import sharpening_stages
-from commonsvd.basis.spectrum import with_stable_signs
 from commonsvd.basis.starts import first_basis, pose
 from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.checks import check_choice, check_count, check_positive, check_seed
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Source
 from commonsvd.errors import ConvergenceWarning, InputError
-from commonsvd.kernels.scaling import in_data_units
 
 _SOLVERS: dict[str, Callable[[Problem, Point], Steps]] = {
     "lbfgs": quasi_newton,
@@ -41,6 +40,7 @@ _SOLVERS: dict[str, Callable[[Problem, Point], Steps]] = {
 }
 METHODS = ("auto", "jacobi", *_SOLVERS)
 _SMALL = 1e6  # multiplications in one transform of the set, summed over the starts
+_FAINT_LOSS = 1e-6  # of the energy: the difference of two energies leaves ten digits of such a loss
 _CACHED = 160_000  # numbers: sweeps beat polar steps while the set stays in the cache
 
 
@@ -113,15 +113,14 @@ class Search:
         problem, point, spans = pose(source, first, objective, symmetric)
         method = _method(problem, self.method)
         tol = self.tol or max(problem.penalty.tol, problem.eps**1.4)
-        run = self._best(problem, point, method, tol)
+        held = hold(problem, point) if method == "jacobi" else None
+        run = self._best(problem, point, method, tol, held)
         status = "converged" if run.gain <= tol else "stalled" if run.stalled else "max_iter"
         if status != "converged":
-            if method == "polar":  # its values on the way may be upper bounds
-                run.history[-1] = min(run.history[-1], problem.evaluate(run.point).value)
             warnings.warn(_unfinished(run, tol), ConvergenceWarning, stacklevel=3)
-        return _result(source, first, problem, spans, run, method, status)
+        return finish(Outcome(problem, held, run, method, status), source, first, spans)
 
-    def _best(self, problem: Problem, point: Point, method: str, tol: float) -> Run:
+    def _best(self, problem: Problem, point: Point, method: str, tol: float, held: Held | None = None) -> Run:
         count = self.n_starts
         if count in (None, "auto"):
             count = _usual_starts(problem, method)
@@ -134,7 +133,7 @@ class Search:
         if count > 1:
             starts += problem.rotations.random(rng, count - len(starts), beside=point)
         if method == "jacobi":
-            solver: Any = partial(jacobi_sweeps, problem, hold(problem, point))
+            solver: Any = partial(jacobi_sweeps, problem, held or hold(problem, point))
         else:
             sharpened = method == "lbfgs" and problem.penalty.name == "l1"
             solver = partial(sharpening_stages if sharpened else _SOLVERS[method], problem)
@@ -152,15 +151,25 @@ def _usual_starts(problem: Problem, method: str) -> int:
 
 
 def _method(problem: Problem, asked: str) -> str:
-    """The solver. It depends on the problem's size alone, so that every back end takes the same path."""
+    """The solver. It depends on the problem alone, so that every back end takes the same path."""
     name = problem.penalty.name
     suitable = ["jacobi"] * can_hold(problem) + ["polar"] * (name == "l4")
     suitable += ["alternating"] * (name == "energy" and not problem.rotations.symmetric) + ["lbfgs", "gradient"]
     if asked == "auto":
+        if suitable[0] == "alternating" and _loses_little(problem):
+            return "lbfgs"
         return "polar" if name == "l4" and problem.count * math.prod(problem.rotations.shape) > _CACHED else suitable[0]
     if asked not in suitable:
         raise InputError(f"method {asked!r} does not suit this objective and set: choose one of {', '.join(suitable)}")
     return asked
+
+
+def _loses_little(problem: Problem) -> bool:
+    """Whether the energy beyond the rank is too faint for eigenvalues, which only know the energy kept."""
+    assert isinstance(problem.penalty, EnergyLost)
+    sides = zip(problem.side_scatter, problem.penalty.rank, strict=True)
+    lost = max(np.linalg.eigvalsh(scatter)[:-rank].sum() for scatter, rank in sides)
+    return bool(lost < _FAINT_LOSS * problem.energy)
 
 
 def _unfinished(run: Run, tol: float) -> str:
@@ -170,31 +179,3 @@ def _unfinished(run: Run, tol: float) -> str:
         return f"no step along the gradient lowered the objective {where}, and tol is {tol:g}: {remedy}"
     last = (run.history[-2] - run.history[-1]) / (abs(run.history[-1]) or 1)
     return f"not converged {where}: the last gained {last:.1e} of the objective, and tol is {tol:g}. Raise max_iter"
-
-
-def _result(
-    source: Source, first: Basis, problem: Problem, spans: Point | None, run: Run, method: str, status: str
-) -> RefinedBasis:
-    penalty, log_weight = problem.penalty, math.log2(problem.top_weight)
-    own = penalty.degree is None  # then the order and the signs may matter, so they are left alone
-    point = run.point if own else largest_first(problem, run.point)
-    U, V = point if spans is None else (spans[0] @ point[0], spans[1] @ point[1])
-    U, V = (U, V) if own else with_stable_signs(U, V)
-    history = np.array(run.history) - (problem.energy if penalty.name == "energy" else 0)
-    energies = map(energy_along, point, problem.side_scatter)
-    with np.errstate(over="ignore"):
-        left, right = (source.result(in_data_units(side, 2 * problem.exponent + log_weight)) for side in energies)
-    return RefinedBasis(
-        U=source.result(U.copy()),
-        V=source.result(V.copy()),
-        left_values=left,
-        right_values=right,
-        mean=first.mean,
-        whitening=first.whitening,
-        objective_name=penalty.name,
-        method=method,
-        history=history
-        if penalty.degree is None
-        else in_data_units(history, penalty.degree * problem.exponent + log_weight),
-        status=status,
-    )

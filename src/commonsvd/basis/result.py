@@ -32,7 +32,10 @@ class Basis:
         right_values: Those of R.
         mean: The matrix that is subtracted first, if the set was centred.
         whitening: The matrices that multiply from the left and the right, if the set was whitened.
-        diagnosis: Energy kept, gaps, ties and dominant matrices. Printing the basis shows them.
+        diagnosis: Gaps, ties and dominant matrices. Printing the basis shows them.
+        energy_kept: The share of the fitted set's energy, Σ w ‖A‖² once whitened and centred, that the reconstruction
+            keeps. None if it was not measured, which takes a second pass.
+        least_energy_kept: A lower bound on that share, if only a bound is known.
     """
 
     U: Array
@@ -42,6 +45,8 @@ class Basis:
     mean: np.ndarray | None = None
     whitening: Whitening | None = None
     diagnosis: Diagnosis | None = None
+    energy_kept: float | None = None
+    least_energy_kept: float | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -64,6 +69,8 @@ class Basis:
     def stream(self, A: Any, *, inverse: bool = False) -> Iterator[Array]:
         """The transform, or its inverse, a chunk at a time: for results that do not fit in memory."""
         source = as_source(A)
+        if source.needs_gradient:  # the graph holds all of it anyway
+            return iter([self._apply(source, inverse=inverse)])
         function = self._on_chunks(source, inverse)
         return for_user(source.stream(function, chunk_bytes=self._chunk_bytes(inverse), check=False))
 
@@ -117,11 +124,18 @@ class Basis:
 
     def describe(self) -> dict[str, Any]:
         """The facts of the summary, as numbers, vectors and text."""
+        return self._facts(self.diagnosis)
+
+    def _facts(self, diagnosis: Diagnosis | None) -> dict[str, Any]:
         facts: dict[str, Any] = {}
         if steps := [step for step, used in (("whitened", self.whitening), ("centred", self.mean)) if used is not None]:
             facts["prepared"] = " and ".join(steps)
-        if diagnosis := self.diagnosis:
+        if diagnosis:
             facts |= {"matrices": diagnosis.count, "p": diagnosis.p or "a function"}
+        if self.energy_kept is not None:
+            facts["energy_kept"] = self.energy_kept
+        elif self.least_energy_kept is not None:
+            facts["least_energy_kept"] = self.least_energy_kept
         for name in ("left", "right"):
             facts[f"{name}_values"] = to_numpy(getattr(self, f"{name}_values"))
             if diagnosis:

@@ -8,7 +8,7 @@ import numpy as np
 from commonsvd.basis.means import Mean, centred, log_weights
 from commonsvd.engine.source import Chunk
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, namespace, to_numpy
+from commonsvd.kernels.arrays import Array, namespace, numpy_dtype, to_numpy
 from commonsvd.kernels.power_sums import Power, PowerSums, power_sums
 from commonsvd.kernels.scaling import NotFiniteError
 
@@ -20,6 +20,7 @@ class Scatter:
     """L and R, in units of 2^exponent.
 
     With `pivot`, they are sums about that mean, which is weighted as they are, by w^q. `mean` is weighted by w.
+    `plain` holds the sums at p = q = 1 without a normalisation, if these are others and a share must be kept.
     """
 
     left: np.ndarray
@@ -30,6 +31,7 @@ class Scatter:
     single: np.ndarray | None = None  # the matrix itself, while there is only one
     pivot: Mean | None = None
     mean: Mean | None = None
+    plain: "Scatter | None" = None
 
     @property
     def trace(self) -> float:
@@ -42,7 +44,9 @@ class Scatter:
             if self.count and other.count:
                 weight = self.pivot.log_weight + other.pivot.log_weight - pivot.log_weight
                 total = total._plus(_of_difference(self.pivot.value - other.pivot.value, weight))
-            return replace(total, pivot=pivot, mean=self.mean + other.mean)
+            total = replace(total, pivot=pivot, mean=self.mean + other.mean)
+        if self.plain and other.plain:
+            total = replace(total, plain=self.plain + other.plain)
         return total
 
     def renumbered(self, start: int) -> "Scatter":
@@ -53,7 +57,7 @@ class Scatter:
         if self.pivot is None or self.mean is None:
             return self
         total = self._plus(_of_difference(self.pivot.value - self.mean.value, self.pivot.log_weight))
-        return replace(total, mean=self.mean)
+        return replace(total, mean=self.mean, plain=self.plain)
 
     def _plus(self, other: "Scatter") -> "Scatter":
         exponent = max(self.exponent, other.exponent)
@@ -69,8 +73,9 @@ def _of_difference(difference: np.ndarray, log_weight: float) -> Scatter:
     return replace(_of_matrices(difference[None], np.array([log_weight]), 1.0, False), count=0, heavy={}, single=None)
 
 
-def _of_matrices(A: Array, logs: Array | None, p: Power, compiled: bool, start: int = 0) -> Scatter:
-    return as_scatter(power_sums(A, logs, p, compiled), A, logs, start)
+def _of_matrices(A: Array, logs: Array | None, p: Power, compiled: bool, chunk: Chunk | None = None) -> Scatter:
+    stored, start = (None, 0) if chunk is None else (numpy_dtype(chunk.values), chunk.start)
+    return as_scatter(power_sums(A, logs, p, compiled, stored), A, logs, start)
 
 
 def as_scatter(sums: PowerSums, A: Array, logs: Array | None, start: int) -> Scatter:
@@ -86,12 +91,12 @@ def chunk_scatter(chunk: Chunk, A: Array, logs: Array | None, p: Power, compiled
     """The sums over `A`, the chunk's prepared values, with the weights 2^logs. The chunk need not have been checked."""
     try:
         if not center:
-            return _of_matrices(A, logs, p, compiled, chunk.start)
+            return _of_matrices(A, logs, p, compiled, chunk)
         with np.errstate(over="ignore", invalid="ignore"):
             pivot, rest = centred(A, logs)
             plain = log_weights(chunk)
             mean = pivot if plain is None or logs is None or np.array_equal(plain, logs) else centred(A, plain)[0]
-        return replace(_of_matrices(rest, logs, p, compiled, chunk.start), pivot=pivot, mean=mean, single=None)
+        return replace(_of_matrices(rest, logs, p, compiled, chunk), pivot=pivot, mean=mean, single=None)
     except NotFiniteError:
         chunk.require_finite()
         raise InputError(f"{chunk.name} overflows once it is centred or whitened: rescale it") from None

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from commonsvd.basis.common import fit_basis
+from commonsvd.basis.means import in_double
 from commonsvd.basis.objectives import Objective, OwnPenalty, named_penalty
 from commonsvd.basis.passes import accumulate
+from commonsvd.basis.precision import trusted_count
 from commonsvd.basis.preparation import Preparation
 from commonsvd.basis.problem import Problem
 from commonsvd.basis.recipe import Rank, Recipe, check_ranks
@@ -68,7 +70,7 @@ def pose(source: Source, first: Basis, objective: str | Objective, symmetric: bo
 
     A truncated start is turned within its span, except under "energy", whose whole purpose is to move the span.
     """
-    point, spans, factors = (first.U, first.V), None, first.whitening
+    given, point, spans, factors = source, (first.U, first.V), None, first.whitening
     if objective == "energy":
         if first.rank == first.shape:
             raise InputError(
@@ -84,9 +86,18 @@ def pose(source: Source, first: Basis, objective: str | Objective, symmetric: bo
     source, preparation = _read_once(source, Preparation(first.mean, factors), rotations.shape, whole)
     problem = _in_working_units(Problem(source, named_penalty("l4", (), first.rank), rotations, preparation))
     if isinstance(objective, str):
+        if source.dtype == np.float32 and _is_too_coarse(problem):
+            return pose(in_double(given), first, objective, symmetric)
         return problem.with_penalty(named_penalty(objective, rotations.shape, first.rank)), point, spans
     penalty = OwnPenalty(objective, 2.0**problem.exponent, source.result(np.empty(0)))
     return problem.with_penalty(penalty), point, spans
+
+
+def _is_too_coarse(problem: Problem) -> bool:
+    """Whether some direction is so faint that float32's rounding of the others would decide its vectors."""
+    spectra = [np.linalg.eigvalsh(side) for side in problem.side_scatter]
+    terms = problem.count * min(problem.rotations.shape)
+    return any(trusted_count(values, problem.source.dtype) < min(len(values), terms) for values in spectra)
 
 
 def _completed(vectors: np.ndarray) -> np.ndarray:

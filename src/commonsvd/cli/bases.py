@@ -26,7 +26,8 @@ def fit(
     p: Annotated[str, Option("--p", help="Power of each matrix's term, or auto.")] = "1",
     q: Annotated[float, Option("--q", help="Power of the weights.")] = 1.0,
     rank: Annotated[
-        str | None, Option("--rank", "-k", help="Vectors to keep: 5, a pair 5,3, or a share of the energy 0.9.")
+        str | None,
+        Option("--rank", "-k", help="Vectors to keep: 5, a pair 5,3, or enough to keep a share of the energy, 0.9."),
     ] = None,
     normalize: Annotated[str | None, Option(help="rc, margins, correspondence or unit.")] = None,
     center: Annotated[bool, Option("--center", help="Subtract the mean matrix.")] = False,

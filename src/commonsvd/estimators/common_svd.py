@@ -1,5 +1,6 @@
 """The common SVD as a scikit-learn transformer."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 from zlib import crc32
@@ -7,15 +8,14 @@ from zlib import crc32
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from commonsvd.basis.common import about_final_centre
+from commonsvd.basis.common import solve_sums
 from commonsvd.basis.fitting import fit_and_refine
 from commonsvd.basis.passes import accumulate
 from commonsvd.basis.preparation import Preparation, prepare
 from commonsvd.basis.recipe import ArrayFunction, Rank, Recipe
 from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter
-from commonsvd.basis.solution import Solver
-from commonsvd.basis.whitening import given_whitening
+from commonsvd.basis.whitening import given_roots
 from commonsvd.engine.checks import as_array
 from commonsvd.engine.labels import require_aligned
 from commonsvd.errors import InputError
@@ -77,7 +77,10 @@ class CommonSVD(SetTransformer, BaseEstimator):
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add a batch. The basis is that of all batches together, except that ties are reported and not resolved."""
+        """Add a batch. The basis is that of all batches together.
+
+        They are not read again, so ties are reported and not resolved, and the energy kept is known by a lower bound.
+        """
         require_aligned(sample_weight, "sample_weight", X, "X")
         source, recipe = self._read(X, reset=not hasattr(self, "sums_")), self._recipe()
         source = source.weighted(sample_weight, "sample_weight")
@@ -90,7 +93,8 @@ class CommonSVD(SetTransformer, BaseEstimator):
             raise InputError(f"this batch holds matrices of shape {source.item_shape}, and earlier ones had {shape}")
         self._require_same_options()
         seen = getattr(self, "n_samples_seen_", 0)
-        batch = accumulate(source, recipe, prepare(source, recipe)).renumbered(seen)
+        preparation = prepare(source, recipe, last_pass=True)
+        batch = accumulate(source, recipe, preparation, with_plain=True).renumbered(seen)
         self.sums_ = earlier + batch if earlier else batch
         self.summed_with_ = self._summing_options()  # after the work, because a function may keep a count or a cache
         self.n_samples_seen_ = seen + (source.length or 0)
@@ -104,8 +108,8 @@ class CommonSVD(SetTransformer, BaseEstimator):
         if getattr(self, "sums_", None) is None or self.sums_ is None:
             raise NotFittedError("this CommonSVD is not fitted: call fit first")
         shape = len(self.sums_.left), len(self.sums_.right)
-        sums, preparation = about_final_centre(self.sums_, Preparation(whitening=given_whitening(self.whiten, shape)))
-        return Solver(self._recipe(), preparation, self._example).from_sums(sums)
+        preparation = replace(Preparation.whitening_by(given_roots(self.whiten, shape)), widen=True)
+        return solve_sums(self.sums_, self._recipe(), preparation, self._example)
 
     def transform(self, X: Any) -> Array:
         """The coefficients of each matrix."""

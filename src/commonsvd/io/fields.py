@@ -115,6 +115,8 @@ _BASIS: dict[str, Form] = {
     "mean": NONE | Values("n", "m"),
     "whitening": NONE | Row(_summable("n", "n"), _summable("m", "m")),
     "diagnosis": NONE | Model("Diagnosis"),
+    "energy_kept": NONE | SHARE | ABSENT,
+    "least_energy_kept": NONE | SHARE | ABSENT,
 }
 _RANGES = Items(Row(Whole(), Whole()))
 
@@ -151,6 +153,7 @@ _BASES: dict[str, dict[str, Form]] = {
         "single": NONE | Values("n", "m"),
         "pivot": NONE | Model("Mean", n="n", m="m"),
         "mean": NONE | Model("Mean", n="n", m="m"),
+        "plain": NONE | Model("Scatter", n="n", m="m") | ABSENT,
     },
     "CommonSVD": {
         "rank": NONE | COUNT | number(TINIEST, 1) | PAIR,

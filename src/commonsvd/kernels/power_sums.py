@@ -5,7 +5,7 @@ Weights come as base-2 logarithms and the sums carry a base-2 exponent, so nothi
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,11 @@ from commonsvd.kernels.scaling import balance, in_range, safe_range
 # A power, or a function from singular values (rank, K) to the terms that replace σ^2p.
 Power: TypeAlias = float | Callable[[np.ndarray], np.ndarray]
 
+# Rounding leaves a singular value that should be zero below 2·eps·σ₁. It is known for rounding by the gap above it.
+_NOISE, _GAP = 2.0, 1e3
+_FAINT = 1e-4  # float32 leaves three digits of a singular value at this share of σ₁
+_FAINT_PART = 0.002  # random matrices have fewer such values than this, and so few have no effect on the sums
+
 
 class PowerSums(NamedTuple):
     left: np.ndarray
@@ -26,14 +31,14 @@ class PowerSums(NamedTuple):
     exponent: float  # all three are in units of 2^exponent
 
 
-def power_sums(A: Array, log_weights: Array | None, p: Power, compiled: bool) -> PowerSums:
-    """Raises `NotFiniteError` if A holds NaN or infinity."""
+def power_sums(A: Array, log_weights: Array | None, p: Power, compiled: bool, stored: Any = None) -> PowerSums:
+    """`stored` is the data's dtype, if A was widened. Raises `NotFiniteError` if A holds NaN or infinity."""
     if log_weights is not None:
         log_weights = like(log_weights, A, np.float64)
     if p == 0.5 and fused.prefers_polar(A):
         return _through_polar(A, log_weights)
     if p != 1:
-        factors, roots, exponent = weighted_factors(A, log_weights, p, compiled)
+        factors, roots, exponent = weighted_factors(A, log_weights, p, compiled, stored)
         return PowerSums(*factors.sums(roots), namespace(roots).einsum("ij,ij->j", roots, roots), exponent)
     sums, norms = _products(A, log_weights, compiled)
     if in_range(A, norms) and (log_weights is None or float(sums.traces.max()) > safe_range(A)[0]):
@@ -42,13 +47,38 @@ def power_sums(A: Array, log_weights: Array | None, p: Power, compiled: bool) ->
     return _products(A, 2 * exponents + (0 if log_weights is None else log_weights), compiled)[0]
 
 
-def weighted_factors(A: Array, log_weights: Array | None, p: Power, compiled: bool) -> tuple[Factors, Array, float]:
+def without_rounding(values: Array, side: int, p: Power, dtype: Any, stored: Any = None) -> Array:
+    """Singular values (rank, K), found in `dtype`, with zeros in place of those that are rounding."""
+    xp = namespace(values)
+    largest = xp.max(values, axis=0)
+    values = values * (values > side * float(np.finfo(dtype).eps) * largest)
+    if stored is None or stored == dtype or not _magnifies_rounding(p):
+        return values
+    noise = _NOISE * float(np.finfo(stored).eps) * largest
+    no_gap = xp.any((values > noise) & (values < _GAP * noise), axis=0)
+    return values * ((values > noise) | no_gap)
+
+
+def _magnifies_rounding(p: Power) -> bool:
+    return callable(p) or p < 0.5
+
+
+def _many_are_faint(values: Array) -> bool:
+    faint = values < _FAINT * namespace(values).max(values, axis=0)
+    return int(faint.sum()) > _FAINT_PART * math.prod(values.shape)
+
+
+def weighted_factors(
+    A: Array, log_weights: Array | None, p: Power, compiled: bool, stored: Any = None
+) -> tuple[Factors, Array, float]:
     """Each matrix's factors, the square roots of the weighted terms that go with them, and the terms' exponent."""
-    xp = namespace(A)
-    A, norms, exponents = _within_range(A)
-    factors = factorise(A, norms, 0.0 if callable(p) else p, compiled)
+    xp, dtype = namespace(A), numpy_dtype(A)
+    scaled, norms, exponents = _within_range(A)
+    factors = factorise(scaled, norms, 0.0 if callable(p) else p, compiled)
+    if dtype == np.float32 and _magnifies_rounding(p) and _many_are_faint(factors.values):
+        return weighted_factors(like(A, A, np.float64), log_weights, p, compiled, dtype)
     largest = xp.max(factors.values, axis=0)
-    values = factors.values * (factors.values > max(A.shape[1:]) * float(np.finfo(numpy_dtype(A)).eps) * largest)
+    values = without_rounding(factors.values, max(A.shape[1:]), p, dtype, stored)
     if callable(p):
         with np.errstate(over="ignore"):
             values = like(p(to_numpy(like(values, A, np.float64) * 2.0**exponents)), A, np.float64)

@@ -56,7 +56,9 @@ def spectra(basis: Basis, *, ax: Any = None) -> Figure:
         panel.plot(np.where(side > 0, side / side.sum(), np.nan), ".-", color=colour, label=name)
         if rank < len(side):
             panel.axvline(rank - 0.5, color=colour, linestyle=":")
-    panel.set(yscale="log", xlabel="vector", ylabel="share of the energy")
+    panel.set(yscale="log", xlabel="vector", ylabel="share of the sum")
+    if basis.energy_kept is not None and basis.rank != basis.shape:
+        panel.set_title(f"the reconstruction keeps {basis.energy_kept:.2%} of the energy", fontsize="medium")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.legend(frameon=False)
     return figure

@@ -10,8 +10,10 @@ import numpy as np
 from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.applications.search.index import Index, check_names, unit_rows
 from commonsvd.applications.search.pixels import prepared, shifters, suitable_shape
-from commonsvd.basis.common import csvd
+from commonsvd.basis.common import fit_basis
+from commonsvd.basis.recipe import Recipe
 from commonsvd.engine.checks import check_choice, check_count, is_dask
+from commonsvd.engine.inputs import as_source
 from commonsvd.engine.labels import require_aligned
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import InputError
@@ -89,7 +91,8 @@ class ImageSearch(Index):
 
     def _common_basis(self, stack: np.ndarray) -> tuple[np.ndarray, ...]:
         usual = min(_SIDES, stack.shape[1]), min(_SIDES, stack.shape[2])
-        basis = csvd(stack, rank=usual if self.n_components is None else _pair(self.n_components, "n_components"))
+        rank = usual if self.n_components is None else _pair(self.n_components, "n_components")
+        basis = fit_basis(as_source(stack), Recipe(rank=rank))[0]  # `csvd` would also measure the energy kept
         sides = (basis.U, basis.left_values), (basis.V, basis.right_values)
         # Directions in which no image varies are arbitrary.
         return tuple(vectors[:, values[: vectors.shape[1]] > 1e-6 * values[0]] for vectors, values in sides)
