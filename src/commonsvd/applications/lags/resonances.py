@@ -117,14 +117,16 @@ def _prominent(power: np.ndarray, freedom: float, least: float, level: float) ->
     """Tops that stand above the valleys on both sides by more than chance allows, under ever more smoothing."""
     last = len(power) - 1
     size = _GROWTH if last <= _SHORT else _GROWTH**2
-    while 4 * size <= last and power.max() > LEAST_RISE * power.min():
+    contrast = power.max() / power.min()
+    while 4 * size <= last and contrast > LEAST_RISE:
         # Means over runs of frequencies, of which the last is centred on half the sample rate.
         first = (last + size // 2 + 1) % size
         means = np.concatenate([power[first:], power[-2 : -2 - size // 2 : -1]]).reshape(-1, size).mean(axis=1)
         smoothed = freedom * max(1, size / _BANDWIDTH)
         pairs = (last / max(size, _BANDWIDTH)) ** 2
         rise = max(LEAST_RISE, chance_ratio(smoothed, smoothed, level / max(pairs, 1)))
-        for top, left, right, base in _tops(means, rise, least):
+        contrast = means.max() / means.min()  # which more smoothing only lowers
+        for top, left, right, base in _tops(means, rise, least) if contrast > rise else ():
             middle = first + size // 2
             yield middle + top * size, middle + left * size, middle + right * size + 1, base
         size *= _GROWTH
