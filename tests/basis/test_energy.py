@@ -66,7 +66,8 @@ def test_batches_that_were_summed_without_their_energy(rng):
     model = cs.CommonSVD(2, p=2).partial_fit(A)
     assert "energy" not in repr(model.basis_)
     with pytest.raises(cs.InputError, match="without their energy"):
-        model.set_params(rank=0.9).partial_fit(A).transform(A)
+        model.set_params(rank=0.9).partial_fit(A)
+    assert model.n_samples_seen_ == 20 and model.basis_.rank == (2, 2)
 
 
 def test_refinement_the_mean_the_command_and_the_figure(cli, rng):

@@ -119,13 +119,18 @@ def solve_sums(sums: Scatter, recipe: Recipe, preparation: Preparation, example:
     final, preparation = about_final_centre(sums, preparation)
     with quiet_blas(max(len(sums.left), len(sums.right))):
         basis = Solver(recipe, preparation, example).from_sums(final)
-    plain = final if recipe.sums_energy else final.plain
+    return with_least_energy(basis, energy_sums(final, recipe), recipe.share, recipe.symmetric)
+
+
+def energy_sums(sums: Scatter, recipe: Recipe) -> Scatter | None:
+    """L and R at p = q = 1, if these sums hold them. A rank that is a share cannot do without."""
+    plain = sums if recipe.sums_energy else sums.plain
     if plain is None and recipe.share is not None:
         raise InputError(
             f"rank is {recipe.share}, and earlier batches were summed without their energy: "
-            "pass a count or a pair, or call fit to start again"
+            "set rank to a count or a pair, or call fit to start again"
         )
-    return with_least_energy(basis, plain, recipe.share, recipe.symmetric)
+    return plain
 
 
 def _fit_checked(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:

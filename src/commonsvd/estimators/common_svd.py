@@ -8,7 +8,7 @@ from zlib import crc32
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from commonsvd.basis.common import solve_sums
+from commonsvd.basis.common import energy_sums, solve_sums
 from commonsvd.basis.fitting import fit_and_refine
 from commonsvd.basis.passes import accumulate
 from commonsvd.basis.preparation import Preparation, prepare
@@ -92,6 +92,8 @@ class CommonSVD(SetTransformer, BaseEstimator):
         if earlier and (shape := (len(earlier.left), len(earlier.right))) != source.item_shape:
             raise InputError(f"this batch holds matrices of shape {source.item_shape}, and earlier ones had {shape}")
         self._require_same_options()
+        if earlier:
+            energy_sums(earlier, recipe)  # refuses now, while the model is still whole
         seen = getattr(self, "n_samples_seen_", 0)
         preparation = prepare(source, recipe, last_pass=True)
         batch = accumulate(source, recipe, preparation, with_plain=True).renumbered(seen)
