@@ -50,11 +50,12 @@ def bounded_error(
         rest = measure_rest(source, landmarks, vectors, pairs.values, distances, draws)
         norm = min(norm, rest.norm)
         error = min(error, error_with(rest.along, norm))
-        if error > tol and size >= 1 and not is_refined:
+        can_double = size == 1 and error <= 2 * tol and 2 * draws <= affordable  # which costs less than iterating
+        if error > tol and size >= 1 and not (is_refined or can_double):
             at_best = error_with(rest.along, 0.0)
             is_refined = at_best < error / 2 and (at_best <= NEAR_MISS * tol or last_resort)
             if is_refined:
-                norm = min(norm, measure_rest_norm(source, landmarks, distances, draws))
+                norm = min(norm, measure_rest_norm(source, landmarks, distances, choice.SAMPLE_ROWS))
                 error = min(error, error_with(rest.along, norm))
     return error
 
