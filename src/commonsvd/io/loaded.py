@@ -17,13 +17,20 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 @dataclass
 class Loaded:
-    """An array from a file, with its names and with notes on what was chosen or set aside."""
+    """An array from a file, with its names and with notes on what was chosen or set aside.
+
+    Rows and columns are the last two axes, and a set's matrices the first; a vector has only rows. Names are text,
+    numbers or dates, and a title says what they name.
+    """
 
     values: Any
-    column_names: list[str] | None = None
-    row_names: list[str] | None = None
+    column_names: list[Any] | None = None
+    row_names: list[Any] | None = None
     row_title: str | None = None
     notes: list[str] = field(default_factory=list)
+    column_title: str | None = None
+    matrix_names: list[Any] | None = None
+    matrix_title: str | None = None
 
 
 class LazyArray:
