@@ -1,8 +1,9 @@
 """Rows in bands of like size, so that a few heavy ones, such as penalties, do not hide what the others say."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from commonsvd.linalg.lstsq.normal_equations import Factors, column_scales
 from commonsvd.linalg.lstsq.solution import LIKE_SIZES, spread
 
 _CANCELLED = 16  # roundings of an ordinary row, which is what cancellation may leave of one
+_MAX_SWEEPS = 16  # a full matrix needs two, and a rough answer serves for one with many zeros
 _BAND_BITS = 8  # mixing rows within a band costs the lightest of them at most so many bits
 
 
@@ -62,11 +64,15 @@ def best_bands(source: Source, factors: Factors, targets: np.ndarray, cutoff: fl
     """Bands that raise the rank or lower the condition number by much, or else a single one."""
     best = one_band(source, factors)
     rank, loss = _rank_and_loss(best, cutoff)
-    for scales in _column_units(source):
-        if rank == min(len(best.of_row), len(scales)) and loss < LIKE_SIZES:
+    uneven = False
+    for units in (_median_units, _given_units, _geometric_units):
+        if rank == min(len(best.of_row), len(best.scales)) and loss < LIKE_SIZES:
             break
-        if (bands := _banded(source, scales, targets)) is None:
+        if units is _geometric_units and not uneven:  # they take several passes
+            break
+        if (bands := _banded(source, units(source), targets)) is None:
             continue
+        uneven = True
         new_rank, new_loss = _rank_and_loss(bands, cutoff)
         if (new_rank, loss) > (rank, LIKE_SIZES * new_loss):
             best, rank, loss = bands, new_rank, new_loss
@@ -83,13 +89,34 @@ def _rank_and_loss(bands: Bands, cutoff: float) -> tuple[int, float]:
     return rank, loss
 
 
-def _column_units(source: Source) -> Iterator[np.ndarray]:
-    """Units in which a heavy row stands out: each column's median entry, then the user's own."""
+def _median_units(source: Source) -> np.ndarray:
+    """Scales by each column's median entry, which a few heavy rows do not move."""
     medians = source.reduce(lambda chunk: [_medians(to_numpy(chunk.values))], operator.add, check=False)
-    scales = unit_powers(_medians(np.array(medians, float)))
-    yield scales
-    if scales.max() > 2**_BAND_BITS * scales.min():
-        yield np.ones_like(scales)
+    return unit_powers(_medians(np.array(medians, float)))
+
+
+def _given_units(source: Source) -> np.ndarray:
+    return np.ones(source.item_shape[0])
+
+
+def _geometric_units(source: Source) -> np.ndarray:
+    """Scales that, with one for each row, bring the entries' exponents nearest to zero (Curtis and Reid)."""
+
+    def misfit(shifts: np.ndarray, chunk: Chunk) -> np.ndarray:
+        rows = to_numpy(chunk.values)
+        filled = rows != 0
+        exponents = (np.frexp(rows)[1] + shifts) * filled
+        of_rows = exponents.sum(axis=1, keepdims=True) / np.maximum(filled.sum(axis=1, keepdims=True), 1)
+        return np.stack([((exponents - of_rows) * filled).sum(axis=0), filled.sum(axis=0)])
+
+    shifts = np.zeros(source.item_shape[0])
+    for _ in range(_MAX_SWEEPS):
+        totals, counts = source.reduce(partial(misfit, shifts), operator.add, check=False)
+        step = totals / np.maximum(counts, 1)
+        shifts = shifts - step
+        if np.abs(step).max() < 0.5:
+            break
+    return np.exp2(np.clip(np.rint(shifts), -1000, 1000))
 
 
 def _medians(rows: np.ndarray) -> np.ndarray:

@@ -113,7 +113,7 @@ class _Lsmr:
         """Whether the rounds meet all equations that a random x meets, be it of one size as scaled or as given."""
         for units in (self.scales, np.ones_like(self.scales)):
             b = self.equations.times(units * np.random.default_rng(0).standard_normal(len(units)))
-            x = replace(self, rows_only=True)._rounds(b).x
+            x = self._rounds(b).x
             if worst_share(b - self.equations.times(x), self.equations.row_terms(units)) > _SEEN:
                 return False
         return True

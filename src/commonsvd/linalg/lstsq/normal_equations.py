@@ -158,7 +158,7 @@ def solve(source: Source, factors: Factors, targets: np.ndarray, dtype: np.dtype
         before = moved.max()
 
     least = np.sqrt(np.maximum(squares - moved**2, 0))
-    noise = _DOUBLED_ROUNDING * (np.linalg.norm(solution, axis=0) + factors.condition * np.sqrt(squares))
+    noise = _DOUBLED_ROUNDING * (column_lengths(solution) + factors.condition * np.sqrt(squares))
     error = reach * (factors.gain * moved + noise)
     certain = _is_certain(source, factors.scales, targets, solution, error / max(tol, CERTAIN))
     solution = rounded(solution, dtype)

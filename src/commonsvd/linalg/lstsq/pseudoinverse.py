@@ -36,11 +36,13 @@ def balanced_inverse(matrix: np.ndarray, cutoff: float) -> np.ndarray:
     """The pseudoinverse by the careful route of least squares."""
     if matrix.shape[0] < matrix.shape[1]:
         return adjoint(balanced_inverse(adjoint(matrix), cutoff))
-    rows, columns = (_is_negligible(np.abs(matrix).max(axis=axis), cutoff) for axis in (1, 0))
-    if rows.any() and columns.any():  # no change of units on one side explains it: the covariance of a constant, say
-        matrix = matrix * ~(rows[:, None] | columns)
+    if matrix.shape[0] == matrix.shape[1]:  # a variable that is rounding has such a row and column in a covariance
+        rounding = _is_rounding(np.abs(matrix).max(axis=0), cutoff) & _is_rounding(np.abs(matrix).max(axis=1), cutoff)
+        matrix = matrix * ~(rounding[:, None] | rounding)
     return direct_inverse(matrix, None, np.empty((len(matrix), 0)), None)
 
 
-def _is_negligible(sizes: np.ndarray, cutoff: float) -> np.ndarray:
-    return (sizes > 0) & (sizes < cutoff * np.quantile(sizes[sizes > 0], 0.5, method="higher"))
+def _is_rounding(sizes: np.ndarray, cutoff: float) -> np.ndarray:
+    """Ordinary rows are as small beside penalties, so it takes a size that is also tiny in itself."""
+    median = np.quantile(sizes[sizes > 0], 0.5, method="higher")
+    return sizes < min(cutoff * median, cutoff**0.5)
