@@ -188,6 +188,30 @@ def test_a_constraint_on_dependent_columns(rng, weight):
     assert_near(fit.x, x - null * (null @ x) / 4, 1e-10)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_rows_of_every_size_with_empty_cells(seed, monkeypatch):
+    monkeypatch.setattr(least_squares, "_DIRECT_WORK", 0)
+    rng = np.random.default_rng(seed)
+    weights, units = 10 ** rng.uniform(-20, 20, 8), 10 ** rng.uniform(-10, 10, 5)
+    A = (rng.normal(size=(8, 5)) * (rng.random((8, 5)) < 0.5) + np.eye(8, 5)) * weights[:, None] * units
+    b = rng.normal(size=8) * weights
+    for form in (A, sparse.csr_array(A)):
+        assert_near(cs.lstsq(form, b).x * units, exact(A, b) * units, 1e-8)
+
+
+@pytest.mark.parametrize("penalty", [1e10, 1e20, 1e30, 1e90])
+@pytest.mark.parametrize("held", [2, 8])
+@pytest.mark.parametrize("extra", [0, 6])
+def test_penalties_on_values_that_cannot_be_stored(rng, penalty, held, extra):
+    """No x meets the heavy rows exactly, and what is left of them outweighs the other rows."""
+    A, b = rng.normal(size=(10 + extra, 10)), rng.normal(size=10 + extra)
+    places = rng.permutation(10)[:held]
+    A[places, places], b[places] = penalty, b[places] * penalty
+    x = exact(A, b)
+    assert_allclose(cs.lstsq(A, b).x, x, rtol=1e-12)
+    assert_allclose(cs.pinv(A) @ b, x, rtol=1e-10)
+
+
 def test_a_class_with_huge_values_leaves_the_others_alone(rng):
     classes = np.arange(60) % 3
     A, b = np.c_[np.eye(3)[classes], rng.normal(size=60) * (classes > 0)], rng.normal(size=60)
@@ -288,6 +312,24 @@ def test_rounding_that_tells_classes_apart_adds_no_rank(rng):
     dummies = np.eye(4)[classes]
     for A in (np.c_[first, second, first + second], dummies - dummies.mean(axis=0)):
         assert_near(cs.lstsq(A, b).x, np.linalg.pinv(A, 1e-10) @ b, 1e-12)
+
+
+@pytest.mark.parametrize("width", [0.3, 0.05, None])
+def test_values_that_fall_into_rounding_with_no_gap(rng, width):
+    """Gaussian bumps, or monomials. The fit is no worse than that of a plain truncation."""
+    t = np.linspace(0, 1, 120)
+    A = np.exp(-((t[:, None] - t) ** 2) / width**2) if width else t[:, None] ** np.arange(30)
+    smooth = np.sin(5 * t)
+    noisy = smooth + rng.normal(size=120) / 100
+    with pytest.warns(cs.AccuracyWarning, match="only by rounding"):
+        rough = cs.lstsq(A, noisy)
+    for b, fit in ((smooth, cs.lstsq(A, smooth)), (noisy, rough)):
+        assert np.linalg.norm(b - A @ fit.x) < 1.02 * np.linalg.norm(b - A @ np.linalg.lstsq(A, b, 1e-13)[0])
+
+
+def test_the_pseudoinverse_does_not_invert_the_sine_of_pi():
+    A = np.sin(np.pi * np.outer(np.linspace(0, 1, 20), np.arange(1, 20)))
+    assert_near(cs.pinv(A), np.linalg.pinv(A, 1e-10), 1e-12)
 
 
 def test_a_given_cutoff_is_obeyed():

@@ -64,17 +64,15 @@ def best_bands(source: Source, factors: Factors, targets: np.ndarray, cutoff: fl
     """Bands that raise the rank or lower the condition number by much, or else a single one."""
     best = one_band(source, factors)
     rank, loss = _rank_and_loss(best, cutoff)
-    uneven = False
-    for units in (_median_units, _given_units, _geometric_units):
+    for units in (_geometric_units, _median_units, _given_units):
         if rank == min(len(best.of_row), len(best.scales)) and loss < LIKE_SIZES:
-            break
-        if units is _geometric_units and not uneven:  # they take several passes
             break
         if (bands := _banded(source, units(source), targets)) is None:
             continue
-        uneven = True
         new_rank, new_loss = _rank_and_loss(bands, cutoff)
-        if (new_rank, loss) > (rank, LIKE_SIZES * new_loss):
+        # Where values lead down to the cutoff with no gap, any scaling moves a few across it, to no purpose.
+        clear_rank = _rank_and_loss(bands, LIKE_SIZES * cutoff)[0]
+        if clear_rank > rank or (clear_rank == rank and loss > LIKE_SIZES * new_loss):
             best, rank, loss = bands, new_rank, new_loss
     return best
 

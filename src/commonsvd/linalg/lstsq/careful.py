@@ -13,6 +13,8 @@ from commonsvd.linalg.lstsq.normal_equations import CERTAIN, Corrected, rounded
 from commonsvd.linalg.lstsq.preconditioned import Preconditioner
 from commonsvd.linalg.lstsq.solution import Progress, column_lengths, with_floor, worst_share
 
+_HEAVY = 2.0**24  # times the lightest row. The rounding of lighter ones leaks less than a rounding into any other
+
 
 def solve_carefully(
     source: Source, preconditioner: Preconditioner, targets: np.ndarray, dtype: np.dtype, cutoff: float
@@ -24,10 +26,11 @@ def solve_carefully(
     if preconditioner.expand.shape[1] < len(solution):  # a dropped direction keeps its slope
         allowed = max(allowed, cutoff * len(solution))
     if preconditioner.expand.size:
-        solution = _settled(source, preconditioner, targets, solution, trim=False)
-        if _backward_error(source, bands, targets, solution, np.abs(solution)) > allowed:
-            solution = _settled(source, preconditioner, targets, solution, trim=True)
-    error = _backward_error(source, bands, targets, solution, with_floor(solution, bands.scales))
+        solution = _settled(source, preconditioner, targets, solution, None)
+        heavy, heaviest = _heavy_terms(source, bands, targets, solution)
+        if (heaviest > heavy).any():
+            solution = _settled(source, preconditioner, targets, solution, heavy)
+    error = _backward_error(source, bands, targets, solution)
     solution = rounded(solution, dtype)
     residual = source.reduce(
         lambda chunk: column_lengths(_residual(bands, targets, solution, chunk)[0]),
@@ -53,12 +56,23 @@ def invert_carefully(source: Source, preconditioner: Preconditioner) -> np.ndarr
     return preconditioner.bands.scales[:, None] * inverse
 
 
+def _heavy_terms(source: Source, bands: Bands, targets: np.ndarray, solution: np.ndarray) -> np.ndarray:
+    """For each side, the size of |S||x| + |b| from which a row's rounding can drown another row, and the largest."""
+
+    def extremes(chunk: Chunk) -> np.ndarray:
+        rows = np.abs(bands.rows(chunk))
+        terms = rows @ np.abs(solution) + np.abs(targets[chunk.start :][: len(rows)])
+        return np.stack([-terms.min(axis=0, initial=np.inf, where=terms > 0), terms.max(axis=0)])
+
+    return source.reduce(extremes, lambda a, b: np.maximum(a, b), check=False) * [[-_HEAVY], [1]]
+
+
 def _settled(
-    source: Source, preconditioner: Preconditioner, targets: np.ndarray, solution: np.ndarray, trim: bool
+    source: Source, preconditioner: Preconditioner, targets: np.ndarray, solution: np.ndarray, heavy: np.ndarray | None
 ) -> np.ndarray:
     progress = Progress()
     while True:
-        of_chunk = partial(_gradient, preconditioner, targets, solution, trim)
+        of_chunk = partial(_gradient, preconditioner, targets, solution, heavy)
         high, low = source.reduce(of_chunk, add_pairs, chunk_bytes=chunk_bytes(source), check=False)
         step = preconditioner.expand @ (preconditioner.project.T @ (high + low))
         solution = solution + step
@@ -73,22 +87,22 @@ def _residual(bands: Bands, targets: np.ndarray, solution: np.ndarray, chunk: Ch
 
 
 def _gradient(
-    preconditioner: Preconditioner, targets: np.ndarray, solution: np.ndarray, trim: bool, chunk: Chunk
+    preconditioner: Preconditioner, targets: np.ndarray, solution: np.ndarray, heavy: np.ndarray | None, chunk: Chunk
 ) -> Pair:
-    """Lᵀ(b − Sx). With `trim`, a row that is met to its own rounding counts as met, lest that drown lighter rows."""
+    """Lᵀ(b − Sx). A row with terms above `heavy` counts as met if it is so to its own rounding."""
     residual, residual_low = _residual(preconditioner.bands, targets, solution, chunk)
-    if trim:
-        unmet = np.abs(residual) > 2 * EPSILON * (np.abs(preconditioner.bands.rows(chunk)) @ np.abs(solution))
+    if heavy is not None:
+        terms = np.abs(preconditioner.bands.rows(chunk)) @ np.abs(solution)
+        unmet = (np.abs(residual) > 2 * EPSILON * terms) | (terms < heavy)
         residual, residual_low = residual * unmet, residual_low * unmet
     rows, rows_low = preconditioner.coordinates(chunk)
     high, low = balanced_product(rows.T, residual)
     return high, low + (rows.T @ residual_low + rows_low.T @ residual)
 
 
-def _backward_error(
-    source: Source, bands: Bands, targets: np.ndarray, solution: np.ndarray, sizes: np.ndarray
-) -> float:
-    """The largest entry of |Sᵀ(b − Sx)| as a share of |S|ᵀ(|S|·sizes + |b|)."""
+def _backward_error(source: Source, bands: Bands, targets: np.ndarray, solution: np.ndarray) -> float:
+    """The largest entry of |Sᵀ(b − Sx)| as a share of |S|ᵀ(|S||x| + |b|)."""
+    sizes = with_floor(solution, bands.scales)
 
     def sums(chunk: Chunk) -> np.ndarray:
         rows = bands.rows(chunk)

@@ -21,6 +21,7 @@ from commonsvd.linalg.lstsq.dependence import is_plainly_dependent
 from commonsvd.linalg.lstsq.doubled import balanced_product, difference
 from commonsvd.linalg.lstsq.normal_equations import (
     CERTAIN,
+    Corrected,
     Factors,
     column_scales,
     condition_number,
@@ -32,6 +33,7 @@ from commonsvd.linalg.lstsq.preconditioned import Preconditioner, precondition
 from commonsvd.linalg.lstsq.residues import Profile, find_residues, without_residues
 from commonsvd.linalg.lstsq.solution import CENTRE, LIKE_SIZES, Progress, Solution, column_lengths, spread
 
+_ROUNDINGS = 64  # of ‖b‖, by which two residuals may differ and still be the same
 _WELL_CONDITIONED = 1e5  # up to here the first factors correct every entry, and leave eleven digits of a null space
 
 
@@ -198,8 +200,7 @@ def _checked(
         usable &= preconditioner.expand.shape[1] == factors.rank and not preconditioner.undetermined
         usable &= len(preconditioner.bands.weights) == 1
     if usable and (quick := solve(source, factors, targets, dtype)).certain:
-        condition = partial(condition_number, factors.scales, factors.factor, factors.expand)
-        return Solution(quick.solution * factors.scales[:, None], quick.residual, factors.rank, condition)
+        return _as_solution(quick, factors)
 
     if usable and factors.condition < _WELL_CONDITIONED:
         preconditioner = Preconditioner.of_factors(source, factors)
@@ -211,8 +212,19 @@ def _checked(
         doubt = AccuracyWarning(f"the columns of A differ only by rounding, so a closer fit may exist: {CENTRE}")
     elif not certain:
         doubt = AccuracyWarning("x does not fit the smallest rows of A to their own precision: bring rows to one size")
+    truncated = rank < min(factors.factor.shape) and len(preconditioner.bands.weights) == 1
+    if truncated and factors.condition > _WELL_CONDITIONED:
+        # So near the cutoff, the rounding of x can cost more than further directions gain.
+        quick = solve(source, factors, targets, dtype)
+        if (residual > 1.01 * quick.residual + _ROUNDINGS * epsilon(dtype) * column_lengths(targets)).any():
+            return replace(_as_solution(quick, factors), doubt=doubt)
     condition = partial(condition_number, scales, factors.factor * (scales / factors.scales), preconditioner.expand)
     return Solution(solution * scales[:, None], residual, rank, condition, doubt=doubt)
+
+
+def _as_solution(quick: Corrected, factors: Factors) -> Solution:
+    condition = partial(condition_number, factors.scales, factors.factor, factors.expand)
+    return Solution(quick.solution * factors.scales[:, None], quick.residual, factors.rank, condition)
 
 
 def _preconditioner(

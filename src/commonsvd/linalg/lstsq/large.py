@@ -74,16 +74,23 @@ def _checked(equations: Equations, targets: np.ndarray, stopping: Stopping) -> S
         return _as_solution(equations, targets, run, stopping)
 
     if explicit and (x := lu_solution(equations, targets)) is not None:
-        errors = [equations.error(*pair, strict=False) for pair in zip(x.T, targets.T, strict=True)]
-        if max(errors) <= allowed_error(equations, tol):
+        if _passes(equations, x, targets, tol, strict=False):
             condition = partial(_condition, equations, run, x, targets)
-            return Solution(x, equations.residuals(x, targets), None, condition)
+            found = Solution(x, equations.residuals(x, targets), None, condition)
+            if _passes(equations, x, targets, tol, strict=True):
+                return found
+            return _filled_in(equations, targets) or found
     if not run.converged and steps < max_iter:
         run = iterate(equations, targets, tol, max_iter)
     found = _as_solution(equations, targets, run, stopping)
     if found.doubt is None and run.strictly and run.condition < _WORTH_FILLING_IN:
         return found
     return _filled_in(equations, targets) or found
+
+
+def _passes(equations: Equations, x: np.ndarray, targets: np.ndarray, tol: float, strict: bool) -> bool:
+    errors = [equations.error(solution, b, strict) for solution, b in zip(x.T, targets.T, strict=True)]
+    return max(errors) <= allowed_error(equations, tol)
 
 
 def _filled_in(equations: Equations, targets: np.ndarray) -> Solution | None:

@@ -53,7 +53,7 @@ def iterate(equations: Equations, targets: np.ndarray, tol: float, max_iter: int
     run = _shortest(lsmr, targets)
     if not (run.passed and run.converged):
         return run
-    return replace(run, passed=lsmr.heeds_every_row())
+    return replace(run, passed=lsmr.heeds_every_row(run.x.sum(axis=1), targets.sum(axis=1)))
 
 
 def _has_uneven_rows(equations: Equations) -> bool:
@@ -109,12 +109,14 @@ class _Lsmr:
         probe = self.scales * np.random.default_rng(0).standard_normal(len(self.scales))
         return probe, self.step(self.equations.times(probe))[0]
 
-    def heeds_every_row(self) -> bool:
-        """Whether the rounds meet all equations that a random x meets, be it of one size as scaled or as given."""
-        for units in (self.scales, np.ones_like(self.scales)):
-            b = self.equations.times(units * np.random.default_rng(0).standard_normal(len(units)))
-            x = self._rounds(b).x
-            if worst_share(b - self.equations.times(x), self.equations.row_terms(units)) > _SEEN:
+    def heeds_every_row(self, x: np.ndarray, b: np.ndarray) -> bool:
+        """Whether a random solution of x's size, as scaled and as given, is found again beside x's residual."""
+        residual = self.equations.unmet(x, b)
+        for scales in (self.scales, np.ones_like(self.scales)):
+            sizes = scales * (np.abs(x / scales).max() or 1)
+            probe = sizes * np.random.default_rng(0).standard_normal(len(sizes))
+            found = self._rounds(self.equations.times(probe) + residual).x
+            if worst_share(self.equations.times(found - probe), self.equations.row_terms(sizes)) > _SEEN:
                 return False
         return True
 

@@ -7,6 +7,7 @@ first directions span the heaviest band's rows, and that band is given exact zer
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from commonsvd.linalg.lstsq.solution import column_lengths
 _SURELY_REAL = 32
 _POSSIBLY_REAL = 2
 _EXACT = 1e-3  # what the doubled product leaves of an exact dependence is far less
+_CLOSE_FIT = 1e-7  # of ‖b‖. A smooth b keeps about the root of the cutoff in the directions that are dropped
 _NO_GAP = 256  # the next power's value can lie some way below where the last two point
 
 
@@ -94,22 +96,28 @@ def _determined_rank(values: np.ndarray, rank: int, rotated_targets: np.ndarray,
     rounding = epsilon(source.dtype) * math.sqrt(np.mean(values**2))
     rank = max(rank, int((values > _SURELY_REAL * rounding).sum()))
     possible = max(rank, int((values > _POSSIBLY_REAL * rounding).sum()))
-    noise = _SURELY_REAL * epsilon(source.dtype) * column_lengths(rotated_targets)
+    size = column_lengths(rotated_targets)
+    noise = _SURELY_REAL * epsilon(source.dtype) * size
 
-    def needs_more(rank: int, end: int) -> bool:
-        if rank == len(values) or (column_lengths(rotated_targets[rank:]) <= noise).all():
-            return False
-        # True dependence leaves a gap. Powers of a column far from zero lead down into rounding by even steps.
-        if rank > 1 and values[rank - 1] ** 2 / values[rank - 2] < _NO_GAP * rounding:
-            return True
+    def leads_down(rank: int) -> bool:
+        """True dependence leaves a gap. Powers of a column far from zero lead down into rounding by even steps."""
+        return rank > 1 and values[rank - 1] ** 2 / values[rank - 2] < _NO_GAP * rounding
+
+    def matters(rank: int, end: int) -> bool:
         gain, rest = column_lengths(rotated_targets[rank:end]) ** 2, column_lengths(rotated_targets[end:])
-        # Rounding can explain b too, by acting as an intercept or by telling classes apart. So there must be a cause.
-        return explains(gain, end - rank, rest, (source.length or 0) - end, noise) and has_far_column(source)
+        return explains(gain, end - rank, rest, (source.length or 0) - end, noise)
 
-    if possible > rank and needs_more(rank, possible):
+    # Rounding can explain b too, by acting as an intercept or by telling classes apart. So there must be a cause.
+    far = cache(partial(has_far_column, source))
+    if (column_lengths(rotated_targets[rank:]) <= noise).all():
+        return rank, False
+    if possible > rank and (leads_down(rank) or far()) and (possible == len(values) or matters(rank, possible)):
         rank = possible
-    inexact = max(rank, int((values > _EXACT * rounding).sum()))
-    return rank, needs_more(rank, inexact)
+    if rank == len(values):
+        return rank, False
+    if leads_down(rank):
+        return rank, bool((column_lengths(rotated_targets[rank:]) > _CLOSE_FIT * size).any())
+    return rank, matters(rank, max(rank, int((values > _EXACT * rounding).sum()))) and far()
 
 
 def _nested(by_band: list[np.ndarray], cutoff: float) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from commonsvd.linalg.dense import adjoint, double, epsilon
 from commonsvd.linalg.lstsq.direct import direct_inverse
-from commonsvd.linalg.lstsq.solution import LIKE_SIZES
+from commonsvd.linalg.lstsq.solution import LIKE_SIZES, column_lengths
 
 _ROUNDINGS = 256  # of each row's and column's own size, that a product of three matrices may be off
 
@@ -36,13 +36,24 @@ def balanced_inverse(matrix: np.ndarray, cutoff: float) -> np.ndarray:
     """The pseudoinverse by the careful route of least squares."""
     if matrix.shape[0] < matrix.shape[1]:
         return adjoint(balanced_inverse(adjoint(matrix), cutoff))
-    if matrix.shape[0] == matrix.shape[1]:  # a variable that is rounding has such a row and column in a covariance
-        rounding = _is_rounding(np.abs(matrix).max(axis=0), cutoff) & _is_rounding(np.abs(matrix).max(axis=1), cutoff)
-        matrix = matrix * ~(rounding[:, None] | rounding)
+    magnitudes = double(np.abs(matrix))
+    symmetric = len(matrix) == matrix.shape[1] and np.allclose(magnitudes, magnitudes.T, rtol=1e-3, atol=0)
+    least = 0 if symmetric else epsilon(matrix.dtype) ** 1.25  # a covariance holds the squares of roundings too
+    rows, columns = (_is_rounding(column_lengths(part), least, cutoff) for part in (magnitudes.T, magnitudes))
+    matrix = matrix * ~(rows[:, None] | columns)
     return direct_inverse(matrix, None, np.empty((len(matrix), 0)), None)
 
 
-def _is_rounding(sizes: np.ndarray, cutoff: float) -> np.ndarray:
-    """Ordinary rows are as small beside penalties, so it takes a size that is also tiny in itself."""
-    median = np.quantile(sizes[sizes > 0], 0.5, method="higher")
-    return sizes < min(cutoff * median, cutoff**0.5)
+def _is_rounding(sizes: np.ndarray, least: float, cutoff: float) -> np.ndarray:
+    """Which rows or columns are about one rounding of the others in size, as sin(kπ) is, with none in between.
+
+    Ordinary rows are as small beside penalties, so they must also be tiny in themselves.
+    """
+    tiny = sizes < cutoff**0.5
+    if tiny.all():
+        return ~tiny
+    usual = np.median(sizes[~tiny])
+    below = sizes < 4 * cutoff * usual  # the cutoff is a share of σ₁, which exceeds the usual size
+    if (tiny & ~below).any():
+        return np.zeros_like(tiny)
+    return tiny & below & (sizes > least * usual)
