@@ -70,33 +70,38 @@ def pinv(A: Any, *, rtol: float | None = None) -> Array:
     if isinstance(A, list | tuple) and needs_gradient(*A):
         A = import_module("torch").stack(A)
     if not needs_gradient(A):
-        return _inverse(A, rtol)[0]
+        return _inverse(A, rtol)
     from commonsvd.linalg.lstsq.gradients import tracked_inverse
 
-    return tracked_inverse(A, *_inverse(A.detach(), rtol))
+    return tracked_inverse(A, _inverse(A.detach(), rtol))
 
 
-def _inverse(A: Any, rtol: float | None) -> tuple[Array, np.ndarray]:
-    """The pseudoinverse and the rank of each matrix."""
+def _inverse(A: Any, rtol: float | None) -> Array:
     left, values, right = svd(A)
     shape = (left.shape[-2], right.shape[-1])
     cutoff = check_cutoff(rtol, shape, numpy_dtype(values))
     kept = beyond(values, cutoff)
     inverse = SVD(adjoint(right), kept / (values + ~kept), adjoint(left)).reconstruct()
-    doubtful = values[..., -1] < values[..., 0] / LIKE_SIZES
-    if not doubtful.any():
-        return inverse, np.array(min(shape) * bool(kept.all()))
-    ranks = np.array(to_numpy(kept.sum(-1))).reshape(-1)
     if rtol is not None:  # the user's cutoff is a share of the norm
-        return inverse, ranks
+        return inverse
+    sizes = to_numpy(values).reshape(-1, min(shape))
+    (doubtful,) = (sizes[:, -1] < sizes[:, 0] / LIKE_SIZES).nonzero()
+    if not len(doubtful):
+        return inverse
 
-    matrices = to_numpy(as_dense(open_matrix(A)[0])).reshape(-1, *shape)
+    matrices = _entries(A).reshape(-1, *shape)
     inverses = to_numpy(inverse).reshape(-1, *shape[::-1])
-    places = np.flatnonzero(to_numpy(doubtful))
-    for k in places[needs_balancing(matrices[places], inverses[places])]:
-        balanced = balanced_inverse(matrices[k], cutoff)
-        inverses[k], ranks[k] = balanced, round((balanced.T * matrices[k]).sum().real)  # the trace of a projection
-    return like(inverses.reshape(inverse.shape), inverse), ranks
+    chosen = matrices[doubtful].astype(inverses.dtype, copy=False)
+    for k in np.flatnonzero(needs_balancing(chosen, inverses[doubtful])):
+        inverses[doubtful[k]] = balanced_inverse(chosen[k], cutoff)
+    return like(inverses.reshape(inverse.shape), inverse)
+
+
+def _entries(A: Any) -> np.ndarray:
+    """A matrix or a stack that has been checked before, dense and on the host."""
+    if type(A) is np.ndarray or is_tensor(A):
+        return to_numpy(A)
+    return to_numpy(as_dense(open_matrix(A)[0]))
 
 
 def lstsq(A: Any, b: Any, *, rtol: float | None = None, tol: float = 1e-14, max_iter: int = 20_000) -> LeastSquares:
@@ -167,7 +172,7 @@ def _tracked(
 
     if found.rank is None:
         raise InputError("A is too large to fill in, which the gradient for b needs: pass b.detach()")
-    matrix = to_numpy(as_dense(open_matrix(A.detach() if is_tensor(A) else A)[0]))
+    matrix = _entries(A)
     used = ~np.isin(np.arange(len(x)), found.left_out)
     inverse = like(direct_inverse(matrix, rtol, targets, used), x, np.result_type(numpy_dtype(x), np.float64))
     if not is_tensor(A):

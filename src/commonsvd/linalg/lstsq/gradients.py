@@ -35,9 +35,11 @@ class _Pseudoinverse(torch.autograd.Function):
         return gradient.mH if wide else gradient, None, None
 
 
-def tracked_inverse(matrix: torch.Tensor, inverse: torch.Tensor, ranks: Any) -> torch.Tensor:
-    """`inverse`, the pseudoinverse of a matrix or a stack with these ranks, as a function of `matrix`."""
-    return _Pseudoinverse.apply(matrix.to(inverse.dtype), inverse, torch.as_tensor(ranks))
+def tracked_inverse(matrix: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
+    """`inverse`, the pseudoinverse of a matrix or a stack, as a function of `matrix`."""
+    matrix = matrix.to(inverse.dtype)
+    ranks = (inverse.mT * matrix.detach()).sum((-2, -1)).real.round()  # the trace of a projection
+    return _Pseudoinverse.apply(matrix, inverse, ranks)
 
 
 def tracked_solution(
@@ -46,7 +48,7 @@ def tracked_solution(
     """`x` and the residuals' `norms`, as functions of the matrix and of the columns `targets`."""
     matrix, targets = matrix.to(inverse), targets.to(inverse)
     with full_precision():
-        solution = _with_value(tracked_inverse(matrix, inverse, rank) @ targets, x)
+        solution = _with_value(tracked_inverse(matrix, inverse) @ targets, x)
         residual = torch.linalg.vector_norm(targets - matrix @ solution, dim=0)
     if rank == len(matrix):  # every equation is met, whatever A and b are
         residual = 0 * residual

@@ -73,13 +73,12 @@ def _checked(equations: Equations, targets: np.ndarray, stopping: Stopping) -> S
     if not run.converged and max_iter < _FIRST_STEPS:  # the user has asked for little work
         return _as_solution(equations, targets, run, stopping)
 
-    if explicit and (x := lu_solution(equations, targets)) is not None:
-        if _passes(equations, x, targets, tol, strict=False):
-            condition = partial(_condition, equations, run, x, targets)
-            found = Solution(x, equations.residuals(x, targets), None, condition)
-            if _passes(equations, x, targets, tol, strict=True):
-                return found
-            return _filled_in(equations, targets) or found
+    x = lu_solution(equations, targets) if explicit else None
+    if x is not None and _passes(equations, x, targets, tol, strict=False):
+        found = Solution(x, equations.residuals(x, targets), None, partial(_condition, equations, run, x, targets))
+        if _passes(equations, x, targets, tol, strict=True):
+            return found
+        return _filled_in(equations, targets) or found
     if not run.converged and steps < max_iter:
         run = iterate(equations, targets, tol, max_iter)
     found = _as_solution(equations, targets, run, stopping)
