@@ -22,6 +22,7 @@ class Projection:
     """All rows along the leading components in the landmarks' span, with what is known of the remainder."""
 
     pairs: Eigenpairs
+    coupling: np.ndarray  # bounds the Gram matrix of their residuals
     expansion: Expansion
     scores: np.ndarray
     rounding: np.ndarray  # of each eigenvalue, relative to it
@@ -36,7 +37,7 @@ def bounded_error(
     pairs, distances = projection.pairs, projection.distances
 
     def error_with(along: np.ndarray, norm: float) -> float:
-        errors = _shortfalls(pairs.values, pairs.residuals, projection.beyond, Rest(along, norm), count)
+        errors = _shortfalls(pairs.values, projection.coupling, projection.beyond, Rest(along, norm), count)
         return float((errors / pairs.values[:count] + projection.rounding[:count]).max())
 
     norm, is_refined = float(distances.sum()), False
@@ -60,7 +61,7 @@ def bounded_error(
     return error
 
 
-def _shortfalls(values: np.ndarray, residuals: np.ndarray, beyond: float, rest: Rest, count: int) -> np.ndarray:
+def _shortfalls(values: np.ndarray, coupling: np.ndarray, beyond: float, rest: Rest, count: int) -> np.ndarray:
     """By how much the first `count` eigenvalues of the kernel matrix can exceed these Ritz values of its projection.
 
     `beyond` bounds the projection's variance along directions orthogonal to theirs.
@@ -69,11 +70,11 @@ def _shortfalls(values: np.ndarray, residuals: np.ndarray, beyond: float, rest: 
     for index, value in enumerate(values[:count]):
         gap = value - beyond
         if gap <= 0:  # only Weyl's inequality is left
-            errors[index] = np.linalg.norm(residuals) - gap + rest.norm
+            errors[index] = math.sqrt(coupling.trace()) - gap + rest.norm
             continue
-        # The Schur complement of the directions beyond. Any Gram matrix is below its diagonal times its side.
-        raised = np.diag(values + len(values) * residuals * (residuals / gap))
-        errors[index] = np.sort(raised.diagonal())[-1 - index] - value + rest.norm
+        # The Schur complement of the directions beyond.
+        raised = np.diag(values) + coupling / gap
+        errors[index] = abs(np.linalg.eigvalsh(raised)[-1 - index] - value) + rest.norm
         if gap > rest.norm:
             raised += rest.along * (gap / (gap - rest.norm))
             errors[index] = min(errors[index], abs(np.linalg.eigvalsh(raised)[-1 - index] - value))

@@ -1,6 +1,7 @@
 """A few rows whose kernel functions nearly span those of all, and the passes that project the rows on them."""
 
 import operator
+from collections import deque
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from commonsvd.linalg.truncated import Stopping
 SAMPLE_ROWS = 20_000  # in the pool that landmarks are drawn from, and in a sample that measures their error
 _PIVOT_FLOOR = 1e-11  # of k(x, x): a row this near the span adds only rounding
 _SINGLE_LANDMARKS = 1000  # fewer are fast enough in double precision
+_KEPT_PASSES = 6  # an iteration from a sample's vectors seldom takes more
 _UNUSUAL = 10  # times the mean squared distance from the span; nearer rows are all alike worth a look
 _SURVEY_VALUES = 1 << 21  # features held at a time: enough rows to outweigh merging their scatter matrices
 
@@ -123,15 +125,26 @@ class Landmarks:
 
     def eigenpairs(
         self, source: Source, count: int, stopping: Stopping, start: np.ndarray | None, residual: float
-    ) -> Eigenpairs:
-        """To a relative `residual`. `start` may come from before landmarks were added."""
-        single = self.allows_single(stopping.tol)
-        start = None if start is None else padded(start, len(self.rows))
-        return top_eigenpairs(
-            lambda block: self.covariance_times(source, block, single), len(self.rows), min(count, len(self.rows)),
-            tol=residual, max_iter=stopping.max_iter, random_state=self.generator, start=start, warn=False,
-            pooled=True,
+    ) -> tuple[Eigenpairs, np.ndarray]:
+        """To a relative `residual`, with the residuals' Gram matrix. `start` may be from fewer landmarks."""
+        single, size = self.allows_single(stopping.tol), len(self.rows)
+        passes: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_KEPT_PASSES)
+
+        def times(block: np.ndarray) -> np.ndarray:
+            product = self.covariance_times(source, block, single)
+            passes.append((block.copy(), product.copy()))
+            return product
+
+        pairs = top_eigenpairs(
+            times, size, min(count, size), tol=residual, max_iter=stopping.max_iter, random_state=self.generator,
+            start=None if start is None else padded(start, size), warn=False, pooled=True,
         )  # fmt: skip
+        if start is None or pairs.n_iter > _KEPT_PASSES:  # any Gram matrix is below its diagonal times its side
+            return pairs, np.diag(len(pairs.values) * pairs.residuals**2)
+        # The vectors are combinations of the blocks, so their products are known without another pass.
+        blocks, products = (np.hstack(side) for side in zip(*passes, strict=True))
+        residuals = products @ np.linalg.lstsq(blocks, pairs.vectors)[0] - pairs.vectors * pairs.values
+        return pairs, residuals.T @ residuals
 
     def expansion(self, vectors: np.ndarray) -> Expansion:
         return Expansion(self.kernel, self.rows, self.whitening @ vectors, np.zeros(vectors.shape[1]))

@@ -27,8 +27,9 @@ from commonsvd.linalg.truncated import Stopping
 SURVEY_LANDMARKS = 400  # up to here one pass for the scatter matrix costs less than iterating
 _SURVEY_ROWS = 10  # with landmarks to the root of this times the rows, it costs as much as a pass over the tiles
 _TILE_PASSES = 6  # that the tiles usually need
-_ITERATION_SHARE = 0.1  # of the tolerance
+_ITERATION_SHARE = 0.15  # of the tolerance
 _TRIAL_SHARE = 0.7  # of the tolerance, for the sample's estimate; the check adds margins to it
+_LEEWAY = 1.3  # on that share, for which doubling the check's sample makes up
 _GUARD = 0.5  # components down to this share of the last wanted eigenvalue are carried along, to leave a gap
 _MOST_GUARDS = 64  # more would make a pass cost as much as the survey, which needs no gap
 _ROUNDS = 5  # each takes in the rows that the last one missed, and more than two are rare
@@ -107,18 +108,21 @@ class _Search:
         rows, weights = take_rows(self.source, chosen), 1 / chances[chosen]
         sample = as_source(rows, "X", 2).weighted(weights)
         start, guards, before = None, 6, math.inf
+        # With many rows the check can afford a larger sample, which inflates the error less.
+        leeway = _LEEWAY if len(self.sizes) > 10 * choice.SAMPLE_ROWS else 1
+        rough = math.sqrt(stopping.tol) / 10  # eigenvalues are off by the square of the residual
         while True:
             more = landmarks.grow(min(total, self.most))
             if not more and len(landmarks.rows) <= SURVEY_LANDMARKS:  # the survey will tell more, and sooner
                 return _Trial(Eigenpairs(np.zeros(1), None, np.zeros(1)), np.zeros(0), 0.0)
-            pairs = landmarks.eigenpairs(sample, count + guards, stopping, start, math.sqrt(stopping.tol) / 10)
+            pairs = landmarks.eigenpairs(sample, count + guards, stopping, start, rough)[0]
             while not self._has_gap(pairs.values) and guards < _MOST_GUARDS:
                 guards = min(3 * guards, _MOST_GUARDS)
-                pairs = landmarks.eigenpairs(sample, count + guards, stopping, None, math.sqrt(stopping.tol) / 10)
+                pairs = landmarks.eigenpairs(sample, count + guards, stopping, None, rough)[0]
             start, error = pairs.vectors, self._estimate(pairs, rows, weights, target)
             # An error that more landmarks do not lower comes from rows outside the pool, which only the check finds.
             has_stalled = NEAR_MISS * target < 0.7 * before < error
-            if error <= target or total >= self.most or not more or has_stalled:
+            if error <= leeway * target or total >= self.most or not more or has_stalled:
                 mean = landmarks.coordinates(rows, weights[:, None] / weights.sum())
                 return _Trial(pairs, mean, error)
             if math.isinf(before):
@@ -182,14 +186,14 @@ class _Search:
         pairs = Eigenpairs(values[:kept], vectors[:, :kept], np.zeros(kept))
         expansion, scores, rounding = self._scored(pairs, vectors[:, :1])
         beyond = float(values[kept:].max(initial=0))
-        return Projection(pairs, expansion, scores[:, :kept], rounding, distances, beyond)
+        return Projection(pairs, np.zeros((kept, kept)), expansion, scores[:, :kept], rounding, distances, beyond)
 
     def _iterated(self, trial: _Trial) -> Projection:
         """From the sample's eigenvectors. Whatever they miss stays in the rows' distances from the components."""
         guesses = trial.pairs.values
         kept = int(np.count_nonzero(guesses > _GUARD * guesses[self.count - 1]))
-        residual = math.sqrt(_ITERATION_SHARE * self.stopping.tol * (1 - _GUARD) / kept)
-        pairs = self.landmarks.eigenpairs(
+        residual = math.sqrt(_ITERATION_SHARE * self.stopping.tol * (1 - _GUARD))
+        pairs, coupling = self.landmarks.eigenpairs(
             self.source, kept, self.stopping, trial.pairs.vectors[:, : kept + 5], residual
         )
         expansion, scores, rounding = self._scored(pairs, trial.mean)
@@ -203,9 +207,10 @@ class _Search:
         draws = DEVIATIONS**2 * (distances.sum() / margin) * (max(next_value, 0) / margin + 1)
         beyond = float(distances.sum())
         if beyond > next_value + margin:
-            draws = min(max(draws, choice.SAMPLE_ROWS / 40), choice.SAMPLE_ROWS)
+            cheap = math.sqrt(len(distances) * len(self.landmarks.rows)) / 15  # a hundredth of the passes' cost
+            draws = min(max(draws, cheap), choice.SAMPLE_ROWS)
             beyond = measure_beyond(self.source, self.kernel, scores, distances, draws, self.generator)
-        return Projection(pairs, expansion, scores, rounding, distances, beyond)
+        return Projection(pairs, coupling, expansion, scores, rounding, distances, beyond)
 
     def _checked(self, projection: Projection) -> KernelComponents:
         """The wanted components, with their error."""
