@@ -16,6 +16,7 @@ from .basis.objectives import Objective as Objective
 from .basis.refined import RefinedBasis as RefinedBasis
 from .basis.refinement import refine as refine
 from .basis.result import Basis as Basis
+from .engine.labels import Labels as Labels
 from .engine.settings import settings as settings
 from .engine.streams import Chunks as Chunks
 from .errors import AccuracyWarning as AccuracyWarning

@@ -41,22 +41,6 @@ def test_other_weights_go_by_position(cli, rng, text):
     assert_allclose(report["left_values"], cs.csvd(A, [0, 0.5, 2.5]).left_values)
 
 
-def test_a_series_in_another_order_is_refused(model, rng):
-    texts, series = pd.Series(["cats chase", "dogs bark", "cats sleep"]), pd.Series(rng.normal(size=60), PAIRS.index)
-    for call in [
-        lambda: cs.MatrixCompletion().fit(PAIRS, STARS[::-1]),
-        lambda: model.score(PAIRS, STARS[::-1]),
-        lambda: model.fold_in(PAIRS, STARS[::-1]),
-        lambda: cs.LSA().fit(texts, names=texts[::-1]),
-        lambda: cs.LSA().fit(texts).add(texts, texts[::-1]),
-        lambda: cs.LagAnalysis().fit(series, series[::-1]),
-        lambda: cs.CommonSVD(shape=(1, 2)).fit(PAIRS, sample_weight=STARS[::-1]),
-    ]:
-        with pytest.raises(cs.InputError, match="in another order"):
-            call()
-    assert model.score(PAIRS[::-1], STARS[::-1]) == pytest.approx(model.score(PAIRS, STARS.reset_index(drop=True)))
-
-
 def test_users_and_items_are_found_by_name(model, tmp_path):
     cs.save(model, tmp_path / "m.npz")
     expected = model.predict(PAIRS.to_numpy())
@@ -76,22 +60,55 @@ def test_the_command_finds_them_by_name_too(cli):
     assert cli.json("ratings", "predict", "m.npz", "p.csv", "--columns", "what,who")["with_unseen_item"] == 24
 
 
-def test_matrices_with_their_rows_in_another_order(cli, rng):
-    C = pd.DataFrame(rng.normal(size=(9, 3)), columns=list("abc")).cov()
-    with pytest.raises(cs.InputError, match=r"A\[1\] has the rows of A\[0\] in another order"):
-        cs.csvd([C, C.iloc[::-1]])
-    C.to_csv("0.csv")
-    C.iloc[::-1, ::-1].to_csv("1.csv")
-    for option in [], ["--columns", "a,b,c"]:
-        assert "has the rows of 0.csv" in cli.error("fit", "0.csv", "1.csv", *option, "-o", "m.npz")
+def test_the_files_of_a_set_are_matched(cli, rng):
+    covariances = [pd.DataFrame(rng.normal(size=(9, 3)), columns=list("abc")).cov() for _ in range(2)]
+    expected = cs.csvd(np.array(covariances), symmetric=True)
+    covariances[0].iloc[[1, 2, 0]].to_csv("0.csv")
+    covariances[1].iloc[::-1, [1, 0, 2]].to_csv("1.csv")
+    cli.json("fit", "0.csv", "1.csv", "--symmetric", "-o", "m.npz")
+    assert_allclose(cs.load("m.npz").U, expected.U)
+    cli.json("apply", "m.npz", "1.csv", "-o", "c.npy")
+    assert_allclose(np.load("c.npy")[0], expected.transform(covariances[1].to_numpy()))
+    cli.json("fit", "0.csv", "1.csv", "--symmetric", "-o", "basis.csv")
+    assert pd.read_csv("basis.U.csv", index_col=0).index.tolist() == list("abc")
+
+    covariances[1].rename(columns={"c": "z"}).to_csv("1.csv")
+    for command in ["fit", "0.csv", "1.csv", "-o", "n.npz"], ["apply", "m.npz", "1.csv", "-o", "c.npy"]:
+        assert "has 'z' and lacks 'c'. Make them agree, or pass --by-position" in cli.error(*command)
+        cli.json(*command, "--by-position")
+    with pytest.raises(cs.InputError, match="by_position=True"):
+        cs.open_set(["0.csv", "1.csv"])
 
 
-@pytest.mark.parametrize("estimator", [cs.PCA(2), cs.KernelPCA(2), cs.CommonSVD(shape=(2, 2))], ids=repr)
-def test_integer_column_names_in_another_order(estimator, rng):
-    frame = pd.DataFrame(rng.normal(size=(9, 4)))
-    assert_allclose(estimator.fit(frame).transform(frame), estimator.transform(frame.to_numpy()))
-    with pytest.raises(cs.InputError, match="another order"):
-        estimator.transform(frame[[1, 0, 2, 3]])
+def test_files_that_are_read_again_stay_matched(rng, tmp_path, monkeypatch):
+    monkeypatch.setattr("commonsvd.io.sets._KEPT_BYTES", 0)
+    A = rng.normal(size=(3, 4, 2))
+    for k, matrix in enumerate(A):  # pieces of one long table: its index only counts
+        pd.DataFrame(matrix, range(4 * k, 4 * k + 4), ["x", "y"]).iloc[:, :: (-1) ** k].to_csv(tmp_path / f"{k}.csv")
+    assert_allclose(cs.open_set(tmp_path), A)
+
+
+def test_lstsq_matches_the_rows_of_two_files(cli, rng):
+    A = pd.DataFrame(rng.normal(size=(6, 2)), pd.Index([f"s{k}" for k in range(6)], name="sample"), ["a", "b"])
+    y = (A @ [2, 3]).rename("y")
+    A.to_csv("A.csv")
+    y[::-1].to_csv("y.csv")
+    assert_allclose(cli.json("lstsq", "A.csv", "y.csv")["x"], [2, 3])
+    A.drop("s1").to_csv("A.csv")
+    y.drop("s4").to_csv("y.csv")
+    assert "has 's1' and lacks 's4'" in cli.error("lstsq", "A.csv", "y.csv")
+    assert cli.json("lstsq", "A.csv", "y.csv", "--by-position")["residual"] > 0.1
+
+
+def test_apply_finds_numbers_as_names_in_a_file(cli, rng):
+    frame = pd.DataFrame(rng.normal(size=(9, 3)), columns=[400.0, 412.5, 425.0])
+    cs.save(model := cs.PCA(2).fit(frame), "m.npz")
+    frame.set_axis(["400", "412.50", "425"], axis=1).iloc[:, ::-1].assign(other=1).to_csv("t.csv", index=False)
+    assert "'other'" in cli.json("apply", "m.npz", "t.csv", "--header", "-o", "s.csv")["notes"][-1]
+    assert_allclose(scores := pd.read_csv("s.csv"), model.transform(frame))
+    scores.iloc[:, ::-1].to_csv("s.csv", index=False)
+    cli.json("apply", "m.npz", "s.csv", "--inverse", "-o", "back.npy")
+    assert_allclose(np.load("back.npy"), model.inverse_transform(model.transform(frame)))
 
 
 def test_a_column_of_dates_is_named():
@@ -115,15 +132,3 @@ def test_labels_name_the_rows_and_are_not_analysed(cli, rng):
     for b in ["--target", "c"], ["b.csv", "--columns", "a,b"]:
         assert_allclose(cli.json("lstsq", "t.csv", *b, "--labels", "code")["x"], np.linalg.lstsq(X[:, :2], X[:, 2])[0])
     assert "--labels" in cli.error("pca", "t.csv", "--labels", "absent")
-
-
-def test_weights_and_chunks_follow_the_labels(rng):
-    table = pd.DataFrame(rng.normal(size=(9, 4)), columns=list("abcd"))
-    weights, matrices = pd.Series(rng.random(9))[::-1], pd.Series(list(table.to_numpy().reshape(9, 2, 2)))
-    for call in (
-        lambda: cs.csvd(matrices, weights),
-        lambda: cs.CommonSVD(shape=(2, 2)).fit(table, sample_weight=weights),
-        lambda: cs.PCA().fit(iter([table, table[list("dcba")]])),
-    ):
-        with pytest.raises(cs.InputError, match="another order"):
-            call()

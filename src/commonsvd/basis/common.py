@@ -18,6 +18,7 @@ from commonsvd.basis.recipe import ArrayFunction, Rank, Recipe
 from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter
 from commonsvd.basis.solution import Solver
+from commonsvd.basis.whitening import matched_covariances
 from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Source
@@ -59,7 +60,9 @@ def csvd(
         >>> cs.csvd(A).left_values
         array([25.,  5.])
     """
-    return fit_measured(as_source(A).weighted(weights), Recipe(p, q, rank, normalize, center, whiten, symmetric))[0]
+    source = as_source(A, square=symmetric is True or whiten is True).weighted(weights)
+    whiten = matched_covariances(whiten, source.labels)
+    return fit_measured(source, Recipe(p, q, rank, normalize, center, whiten, symmetric))[0]
 
 
 def mean_svd(A: Any, weights: Any = None, *, rank: Rank = None) -> Basis:
@@ -75,6 +78,7 @@ def mean_svd(A: Any, weights: Any = None, *, rank: Rank = None) -> Basis:
     if recipe.share is not None:
         source.require_repeatable("A share of the energy")
     basis = _of_mean(source if source.repeatable else in_double(source), recipe, source.result([]))
+    basis = basis.with_labels(source.labels)
     if recipe.share is not None:
         return cut_to_share(source, basis, recipe.share, False)
     return with_energy(source, basis) if source.repeatable else basis
@@ -104,14 +108,14 @@ def fit_basis(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     if not source.repeatable:
         preparation = prepare(source, recipe)
         once = accumulate(source, recipe, preparation, with_plain=True)
-        return solve_sums(once, recipe, preparation, source.result([])), once
+        return solve_sums(once, recipe, preparation, source.result([])).with_labels(source.labels), once
     if isinstance(recipe.p, str):
         basis, sums = choose_power(source, lambda p: _fit_checked(source, replace(recipe, p=p))[0]), None
     else:
         basis, sums = _fit_checked(source, recipe)
     if recipe.share is not None:
         basis = cut_to_share(source, basis, recipe.share, recipe.symmetric)
-    return basis, sums
+    return basis.with_labels(source.labels), sums
 
 
 def solve_sums(sums: Scatter, recipe: Recipe, preparation: Preparation, example: Array) -> Basis:

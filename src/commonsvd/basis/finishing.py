@@ -71,7 +71,7 @@ def finish(outcome: Outcome, source: Source, first: Basis, spans: Point | None) 
         history=history,
         status=outcome.status,
     )
-    return with_energy(source, found)
+    return with_energy(source, found).with_labels(first.expected.axes).with_labels(source.labels)
 
 
 def _times(first: Point | None, second: Point) -> Point:

@@ -8,9 +8,8 @@ from commonsvd.basis.objectives import check_objective
 from commonsvd.basis.problem import Problem
 from commonsvd.basis.recipe import Rank
 from commonsvd.basis.rotations import Point
-from commonsvd.basis.starts import first_basis, pose
+from commonsvd.basis.starts import first_basis, pose, source_for
 from commonsvd.engine.checks import check_seed
-from commonsvd.engine.inputs import as_source
 
 _DIRECTIONS = 4
 _STEPS = (1e-5, 1e-3, 1e-7)  # curvature spoils a long step and rounding a short one, so the best counts
@@ -45,7 +44,7 @@ def check_gradient(
         >>> cs.check_gradient(A, cs.Objective(np.cosh, np.tanh)) < 1e-6
         False
     """
-    source, rng = as_source(A).weighted(weights), check_seed(random_state)
+    source, rng = source_for(A, start, symmetric).weighted(weights), check_seed(random_state)
     source.require_repeatable("A gradient check")
     source.dtype = np.dtype(np.float64)
     first = first_basis(source, "identity" if start is None else start, rank, symmetric)

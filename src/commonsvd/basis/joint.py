@@ -49,7 +49,7 @@ def joint_diagonalize(
         array([[1., 3.],
                [6., 4.]])
     """
-    source = as_source(C, "C").weighted(weights)
+    source = as_source(C, "C", square=True).weighted(weights)
     search = Search("auto", n_starts, tol, max_iter, random_state)
     if source.item_shape[0] != source.item_shape[1]:
         raise InputError(

@@ -25,10 +25,9 @@ from commonsvd.basis.solvers.jacobi import jacobi_sweeps
 from commonsvd.basis.solvers.polar import polar_steps
 from commonsvd.basis.solvers.quasi_newton import quasi_newton
 from commonsvd.basis.solvers.smoothing import sharpening_stages
-from commonsvd.basis.starts import first_basis, pose
+from commonsvd.basis.starts import first_basis, pose, source_for
 from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.checks import check_choice, check_count, check_positive, check_seed
-from commonsvd.engine.inputs import as_source
 from commonsvd.engine.source import Source
 from commonsvd.errors import ConvergenceWarning, InputError
 
@@ -85,7 +84,7 @@ def refine(
         >>> round(basis.objective, 6), basis.converged
         (-32.0, True)
     """
-    source = as_source(A).weighted(weights)
+    source = source_for(A, start, symmetric).weighted(weights)
     search = Search(method, 1 if n_starts is None and start is not None else n_starts, tol, max_iter, random_state)
     objective = check_objective(objective)
     source.require_repeatable("Refinement")

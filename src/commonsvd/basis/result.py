@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +13,10 @@ from commonsvd.basis.passes import products_compiled
 from commonsvd.basis.whitening import Whitening
 from commonsvd.engine.checks import as_array, is_sparse
 from commonsvd.engine.containers import unwrapped
+from commonsvd.engine.frames import as_frame
 from commonsvd.engine.inputs import as_source, is_one_item, is_small_array
+from commonsvd.engine.labels import Axes, Labels
+from commonsvd.engine.matching import NOTHING, Expected, matched
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.engine.threads import for_user
 from commonsvd.errors import InputError
@@ -36,6 +39,8 @@ class Basis:
         energy_kept: The share of the fitted set's energy, Σ w ‖A‖² once whitened and centred, that the reconstruction
             keeps. None if it was not measured, which takes a second pass.
         least_energy_kept: A lower bound on that share, if only a bound is known.
+        row_labels: The `Labels` of the matrices' rows, and so of U's, if the set had any.
+        column_labels: Those of their columns, and of V's rows.
     """
 
     U: Array
@@ -47,6 +52,8 @@ class Basis:
     diagnosis: Diagnosis | None = None
     energy_kept: float | None = None
     least_energy_kept: float | None = None
+    row_labels: Labels | None = None
+    column_labels: Labels | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -58,6 +65,23 @@ class Basis:
         """The shape of their coefficients."""
         return self.U.shape[1], self.V.shape[1]
 
+    @property
+    def expected(self) -> Expected:
+        return Expected((self.row_labels, self.column_labels), "the basis")
+
+    def with_labels(self, axes: Axes) -> Self:
+        """With the labels of a set's last two axes, where it has none yet."""
+        if len(axes) < 2:
+            return self
+        rows, columns = (
+            own or (given and given.frozen()) for own, given in zip(self.expected.axes, axes[-2:], strict=True)
+        )
+        return replace(self, row_labels=rows, column_labels=columns)
+
+    def to_pandas(self) -> tuple[Any, Any]:
+        """U and V as DataFrames, with the labels of the matrices' rows and columns."""
+        return as_frame(self.U, self.row_labels), as_frame(self.V, self.column_labels)
+
     def transform(self, A: Any) -> Array:
         """The coefficients of a set, or of one matrix. A Dask array stays lazy, and a tensor stays on its device."""
         return self._apply(A, inverse=False)
@@ -68,7 +92,7 @@ class Basis:
 
     def stream(self, A: Any, *, inverse: bool = False) -> Iterator[Array]:
         """The transform, or its inverse, a chunk at a time: for results that do not fit in memory."""
-        source = as_source(A)
+        source = as_source(A, expected=NOTHING if inverse else self.expected)
         if source.needs_gradient:  # the graph holds all of it anyway
             return iter([self._apply(source, inverse=inverse)])
         function = self._on_chunks(source, inverse)
@@ -111,11 +135,12 @@ class Basis:
             A = as_array(data, "C" if inverse else "A", (2, 3))
             U, V = like(self.U, A), like(self.V, A)
             return U @ A @ V.T if inverse else U.T @ A @ V
-        data = unwrapped(data, "C" if inverse else "A")
-        one = is_one_item(data, 2)
+        name, expected = ("C", NOTHING) if inverse else ("A", self.expected)
+        one = is_one_item(unwrapped(data, name), 2)
         if one:
+            data = unwrapped(matched(data, name, expected), name)
             data = data[None] if hasattr(data, "reshape") and not is_sparse(data) else [data]
-        source = as_source(data, "C" if inverse else "A")
+        source = as_source(data, name, expected=NOTHING if one else expected)
         shape = self.shape if inverse else self.rank
         result = source.map(
             self._on_chunks(source, inverse), shape, chunk_bytes=self._chunk_bytes(inverse), check=False

@@ -18,7 +18,8 @@ from commonsvd.basis.result import Basis
 from commonsvd.basis.rotations import Point, Rotations, nearest_orthogonal
 from commonsvd.engine.arrays import ArraySource
 from commonsvd.engine.checks import as_array, is_dask
-from commonsvd.engine.inputs import is_one_item
+from commonsvd.engine.inputs import as_source, is_one_item
+from commonsvd.engine.matching import NOTHING, aligned
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.settings import current
 from commonsvd.engine.source import Source
@@ -27,6 +28,12 @@ from commonsvd.kernels.arrays import is_tensor
 
 _KEPT_BYTES = 256 << 20  # a set up to this size is read and prepared only once
 _ORTHONORMAL = 1e-3
+
+
+def source_for(A: Any, start: Any, symmetric: bool) -> Source:
+    """The set, in the order of a start that has labels."""
+    basis = getattr(start, "basis_", start)
+    return as_source(A, expected=basis.expected if isinstance(basis, Basis) else NOTHING, square=symmetric is True)
 
 
 def first_basis(source: Source, start: Any, rank: Rank, symmetric: bool) -> Basis:
@@ -44,6 +51,8 @@ def first_basis(source: Source, start: Any, rank: Rank, symmetric: bool) -> Basi
     if not isinstance(start, Basis):
         pair = isinstance(start, tuple | list) and len(start) == 2 and is_one_item(start[0], 2)
         U, V = start if pair else (start, start)
+        rows, columns = source.labels[1:] or (None, None)
+        U, V = aligned(U, "the start's U", rows, source.name), aligned(V, "the start's V", columns, source.name)
         start = Basis(U=U, V=V, left_values=None, right_values=None)
     U, V = _orthonormal(start.U, "U", source.item_shape[0]), _orthonormal(start.V, "V", source.item_shape[1])
     if isinstance((counts := check_ranks(rank, (U.shape[1], V.shape[1]), symmetric))[0], float):

@@ -8,6 +8,8 @@ import numpy as np
 
 from commonsvd.basis.rotations import nearest_orthogonal
 from commonsvd.engine.checks import as_array
+from commonsvd.engine.labels import Axes, Labels
+from commonsvd.engine.matching import Expected, matched, with_rows_as_columns
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like
 from commonsvd.linalg.dense import safe_svd
@@ -64,6 +66,18 @@ def _above_rounding(shares: np.ndarray, is_single: Callable[[], bool]) -> np.nda
     if shares[kept][0] <= _SINGLE_ROUNDING and is_single():
         return kept & (shares > _SINGLE_ROUNDING)
     return kept
+
+
+def matched_covariances(whiten: Any, axes: Axes) -> Any:
+    """A pair (row covariance, column covariance) in the order of a set's last two axes; anything else as it is."""
+    if not isinstance(whiten, tuple | list) or len(whiten) != 2 or len(axes) < 2:
+        return whiten
+    sides = [labels and Labels(labels.values, None, labels.counted_from) for labels in axes[-2:]]
+    names = "whiten[0]", "whiten[1]"
+    return tuple(
+        matched(with_rows_as_columns(matrix, name), name, Expected((side, side), "the set"))
+        for matrix, name, side in zip(whiten, names, sides, strict=True)
+    )
 
 
 def given_roots(whiten: Any, shape: tuple[int, ...]) -> list[InverseRoot]:

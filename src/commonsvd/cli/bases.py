@@ -1,12 +1,13 @@
 """`commonsvd fit`, `apply` and `info`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from commonsvd.cli.command import command, group, source_of
-from commonsvd.cli.options import Axis, Blocks, Device, Output, Plot, Scheduler, parse_blocks, parse_rank
+from commonsvd.cli.options import Axis, Blocks, ByPosition, Device, Output, Plot, Scheduler, parse_blocks, parse_rank
 from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report, files_written
 from commonsvd.errors import InputError
@@ -39,6 +40,7 @@ def fit(
     ] = None,
     blocks: Blocks = None,
     axis: Axis = None,
+    by_position: ByPosition = False,
     plot: Plot = None,
     device: Device = "cpu",
     scheduler: Scheduler = None,
@@ -50,16 +52,18 @@ def fit(
     import commonsvd as cs
     from commonsvd.basis.fitting import fit_and_refine
     from commonsvd.basis.recipe import Recipe
+    from commonsvd.engine.matching import with_rows_as_columns
     from commonsvd.io.weights import read_weights
 
     recipe = Recipe(_parse_power(p), q, parse_rank(rank), normalize, center, whiten, symmetric)
-    matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), **reading)
-    source = source_of(matrices, matrices.title, scheduler)
+    matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), by_position=by_position, **reading)
+    ordered = with_rows_as_columns(matrices, matrices.title) if symmetric or whiten else matrices
+    source = source_of(ordered, matrices.title, scheduler)
     source = source.weighted(weights and read_weights(weights, matrices), str(weights))
     with matrices.naming_files():
         basis = fit_and_refine(source, recipe, refine)[0]
     written = _write_basis(basis, output, [*data, *filter(None, [weights])])
-    _draw(plot, basis, matrices)
+    _draw(plot, basis, ordered)
     dominant = basis.diagnosis.dominant if basis.diagnosis else {}
     rows = [{"dominant_matrix": matrices.name(index), "share": share} for index, share in dominant.items()]
     return {**written, **_facts(basis), "dominant": rows or None, "notes": matrices.notes or None}
@@ -75,6 +79,7 @@ def apply(
     inverse: Annotated[bool, Option("--inverse", help="Turn coefficients or scores back into data.")] = False,
     blocks: Blocks = None,
     axis: Axis = None,
+    by_position: ByPosition = False,
     plot: Plot = None,
     device: Device = "cpu",
     scheduler: Scheduler = None,
@@ -84,6 +89,8 @@ def apply(
     A set's output to .npy or .h5 is streamed; .csv has a row for each matrix.
     """
     import commonsvd as cs
+    from commonsvd.engine.matching import matched
+    from commonsvd.io.names import position_remedy
     from commonsvd.io.writing import check_output, write_set
 
     if type(fitted := cs.load(model)).__name__ in ("PCA", "KernelPCA"):
@@ -91,16 +98,18 @@ def apply(
 
         if len(data) > 1 or blocks or plot or axis is not None:
             raise InputError(f"{model} projects the rows of one file or folder, without --blocks, --axis or --plot")
-        return project(fitted, data[0], output, reading, inverse, scheduler)
+        return project(fitted, data[0], output, reading, inverse, by_position, scheduler)
     if (basis := _basis_of(fitted)) is None:
         raise InputError(f"{model} does not hold a basis or a PCA: make one with commonsvd fit, or pca --model")
     check_output(output, "chunks")
-    matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), **reading)
+    matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), by_position=by_position, **reading)
     values = _as_matrices(matrices, basis.rank if inverse else basis.shape)
+    expected = replace(basis.expected, owner=str(model), remedy=position_remedy())
+    ordered = values if inverse else matched(values, matrices.title, expected)
     with matrices.naming_files():
-        chunks = basis.stream(source_of(values, matrices.title, scheduler), inverse=inverse)
+        chunks = basis.stream(source_of(ordered, matrices.title, scheduler), inverse=inverse)
         shape = write_set(output, chunks, matrices.name if values is matrices else str)
-    _draw(plot, basis, None if inverse else values)
+    _draw(plot, basis, None if inverse else ordered)
     return {"output": output, "shape": shape, "notes": matrices.notes or None}
 
 
@@ -128,7 +137,9 @@ def _write_basis(basis: Any, output: Path, inputs: list[Path]) -> Report:
     arrays = {name: getattr(basis, name) for name in ("U", "V", "left_values", "right_values", "mean")}
     arrays |= zip(("left_whitening", "right_whitening"), basis.whitening or (), strict=False)
     present = {name: array for name, array in arrays.items() if array is not None}
-    files = write_arrays(output, present, inputs=inputs)
+    rows, columns = (labels and list(labels) for labels in basis.expected.axes)
+    names = {"row_names": {"U": rows, "V": columns, "mean": rows}, "column_names": {"mean": columns}}
+    files = write_arrays(output, present, inputs=inputs, **names)
     return {"output": files_written(files), "arrays": files}
 
 

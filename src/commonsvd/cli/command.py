@@ -68,12 +68,16 @@ def command(app: typer.Typer, name: str | None = None) -> Callable[[Callable[...
     return register
 
 
-def source_of(values: Any, name: str, scheduler: str | None) -> Any:
-    """Data from files as a source, which the cluster's workers read for themselves if there is one."""
+def source_of(data: Any, name: str, scheduler: str | None) -> Any:
+    """Data from files as a source with their labels. A cluster's workers read it for themselves."""
     from commonsvd.engine.cluster import on_workers
+    from commonsvd.engine.containers import labels_of, unwrapped
     from commonsvd.engine.inputs import as_source
 
-    return as_source(on_workers(values) if scheduler else values, name, len(values.shape))
+    values = unwrapped(data, name)
+    source = as_source(on_workers(values) if scheduler else values, name, len(values.shape))
+    source.labels = labels_of(data)
+    return source
 
 
 def _absolute(option: Any) -> Any:

@@ -43,11 +43,15 @@ def picture_report(picture: np.ndarray, factors: SVD, output: Path | None) -> Re
     }
 
 
+def score_names(count: int) -> list[str]:
+    return [f"PC{k + 1}" for k in range(count)]
+
+
 def write_scores(output: Path | None, scores: Any, others: dict[str, Any], loaded: Loaded) -> None:
     """The scores alone, or with the other arrays where the format holds several."""
     if output is None:
         return
-    names = [f"PC{k + 1}" for k in range(scores.shape[1])]
+    names = score_names(scores.shape[1])
     if output.suffix.lower() in (".npz", ".mat", ".h5", ".hdf5"):
         columns = {"scores": names, "components": loaded.column_names if "components" in others else None}
         write_arrays(output, {"scores": scores, **others}, column_names=columns, row_names={"scores": loaded.row_names})

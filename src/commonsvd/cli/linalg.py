@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from commonsvd.cli.command import command, group
-from commonsvd.cli.options import Device, OptionalOutput, Plot, SavedModel, Scheduler, Seed, parse_rank
+from commonsvd.cli.options import ByPosition, Device, OptionalOutput, Plot, SavedModel, Scheduler, Seed, parse_rank
 from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report, files_written
 from commonsvd.errors import InputError
@@ -178,6 +178,7 @@ def lstsq(
     rhs: Annotated[Path | None, Argument(help="The right-hand sides b, if they are in a file of their own.")] = None,
     target: Annotated[str | None, Option(help="Where b is in DATA: columns, by name or number, or a variable.")] = None,
     intercept: Annotated[bool, Option("--intercept", help="Add a column of ones to A.")] = False,
+    by_position: ByPosition = False,
     output: OptionalOutput = None,
 ) -> Report:
     """Solve Ax ≈ b by least squares, and write x."""
@@ -187,7 +188,7 @@ def lstsq(
 
     if output:
         check_output(output)
-    matrix, targets = read_problem(data, rhs, target, intercept, reading)
+    matrix, targets = read_problem(data, rhs, target, intercept, by_position, reading)
     fit = cs.lstsq(matrix.values, targets.values)
     terms, names = matrix.column_names, targets.column_names
     if output:

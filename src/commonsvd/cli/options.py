@@ -27,6 +27,7 @@ Encoding = Annotated[str | None, Option(help="Encoding of a text file. Found fro
 Missing = Annotated[str | None, Option(help="A value that marks a gap in a table, such as -200.")]
 Skip = Annotated[int | None, Option(help="Lines above a table to leave out. Found from the file by default.")]
 Blocks = Annotated[str | None, Option(metavar="SIZE", help="Cut images or matrices into blocks: 8, or 8x16.")]
+ByPosition = Annotated[bool, Option("--by-position", help="Pair rows and columns by position, whatever their names.")]
 Device = Annotated[str, Option(help="cpu, or cuda to stream the data through a GPU.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")]
 Seed = Annotated[int, Option(help="Seed of the random numbers.")]

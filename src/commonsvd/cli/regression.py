@@ -9,15 +9,17 @@ import numpy as np
 
 from commonsvd.cli.reading import Reading
 from commonsvd.engine.checks import as_array, is_sparse
-from commonsvd.engine.labels import require_same_order
+from commonsvd.engine.containers import unwrapped
+from commonsvd.engine.matching import aligned, first_axis
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import array_shapes, open_array, open_beside, select
 from commonsvd.io.loaded import Loaded, listing
+from commonsvd.io.names import labelled, position_remedy
 from commonsvd.linalg.sparse import as_csr
 
 
 def read_problem(
-    data: Path, rhs: Path | None, target: str | None, intercept: bool, reading: Reading
+    data: Path, rhs: Path | None, target: str | None, intercept: bool, by_position: bool, reading: Reading
 ) -> tuple[Loaded, Loaded]:
     """A and b, both as matrices."""
     if (rhs is None) == (target is None):
@@ -32,13 +34,18 @@ def read_problem(
             raise InputError(f"--target takes every column of {data}: leave some for A")
     rows, values = matrix.values.shape[0], targets.values
     values = values.toarray() if is_sparse(values) else values
-    targets.values = values.T if len(values) == 1 and values.shape[1] == rows else values  # MATLAB's row vectors
+    targets.values = values
+    if len(values) == 1 and values.shape[1] == rows > 1:  # MATLAB's row vectors
+        targets = Loaded(values.T, targets.row_names, targets.column_names, notes=targets.notes)
+    if not by_position and rhs is not None:
+        given = labelled(targets)
+        targets.values = unwrapped(
+            aligned(given, str(rhs), first_axis(labelled(matrix)), str(data), position_remedy()), "b"
+        )
     if len(targets.values) != rows:
         raise InputError(
             f"{data} has {rows} rows but {rhs or target} has {len(values)}: give one value of b for each row"
         )
-    refusal = f"{rhs or target} has the row labels of {data} in another order: sort both the same way"
-    require_same_order(targets.row_names, matrix.row_names, refusal)
     if intercept:
         join: Any = import_module("scipy.sparse").hstack if is_sparse(matrix.values) else np.hstack
         matrix.values = join([np.ones((rows, 1), matrix.values.dtype), matrix.values])

@@ -8,15 +8,18 @@ import numpy as np
 
 import commonsvd as cs
 from commonsvd.cli.command import source_of
-from commonsvd.cli.components import write_scores
+from commonsvd.cli.components import score_names, write_scores
 from commonsvd.cli.options import check_model_path
 from commonsvd.cli.reading import Reading
 from commonsvd.cli.report import Report
 from commonsvd.engine.checks import is_sparse, working_dtype
+from commonsvd.engine.containers import labels_of
+from commonsvd.engine.labels import Labels, Refusal, labels_from_file, order_of
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import is_zarr, open_array
 from commonsvd.io.images import describe_image, is_image, list_files
 from commonsvd.io.loaded import Loaded, listing
+from commonsvd.io.names import labelled
 from commonsvd.io.sets import open_set, refuse_for_images
 from commonsvd.io.writing import check_output, write_array
 from commonsvd.linalg.sparse import as_csr
@@ -68,39 +71,57 @@ def check_savable(path: Path | None, standardize: bool) -> None:
 
 def save_with_names(path: Path | None, model: Any, loaded: Loaded) -> None:
     if path:
-        if loaded.column_names:
-            model.feature_names_in_ = np.array(loaded.column_names, object)
+        from commonsvd.estimators.fitted_labels import remember_labels
+
+        remember_labels(model, labels_of(labelled(loaded))[1:], reset=True)
         cs.save(model, path)
 
 
-def project(model: Any, data: Path, output: Path, reading: Reading, inverse: bool, scheduler: str | None) -> Report:
+def project(
+    model: Any, data: Path, output: Path, reading: Reading, inverse: bool, by_position: bool, scheduler: str | None
+) -> Report:
     """Write the scores of new rows under a saved PCA or kernel PCA, or with `inverse` the rows with these scores."""
-    fitted = list(vars(model).pop("feature_names_in_", ()))  # they are matched here, since arrays have none
+    from commonsvd.estimators.fitted_labels import fitted_labels, remember_labels
+
+    (fitted,) = fitted_labels(model) or (None,)
+    remember_labels(model, (), reset=True)  # they are matched here, where further columns can be set aside
     if inverse and getattr(model, "preimage_", True) is None:
         raise InputError("this kernel PCA learned no pre-images: fit it in Python with fit_inverse_transform=True")
     width = model.n_components_ if inverse else model.n_features_in_
     loaded = _open_samples(data, output, reading, width)
-    if fitted and loaded.column_names and not inverse:
-        _match_columns(loaded, fitted, data, renamed=reading["columns"] is not None)
+    if inverse:
+        _choose_columns(loaded, _own_scores(loaded, width), data, renamed=False)
+    elif not by_position:
+        _choose_columns(loaded, fitted, data, renamed=reading["columns"] is not None)
     if loaded.values.shape[1] != width:
         raise InputError(f"{data} has {loaded.values.shape[1]} columns and the model takes {width}: give --columns")
     result = (model.inverse_transform if inverse else model.transform)(as_rows(loaded.values, data, scheduler))
     if inverse:
-        write_array(output, result, column_names=fitted or None, row_names=loaded.row_names, row_title=loaded.row_title)
+        names = list(fitted) if fitted and fitted.counted_from is None else None
+        write_array(output, result, column_names=names, row_names=loaded.row_names, row_title=loaded.row_title)
     else:
         write_scores(output, result, {}, loaded)
     return {"output": output, "shape": result.shape, "notes": loaded.notes or None}
 
 
-def _match_columns(loaded: Loaded, fitted: list[str], data: Path, renamed: bool) -> None:
-    places = {name: index for index, name in enumerate(loaded.column_names or ())}
-    if not (lacking := [name for name in fitted if name not in places]):
-        if list(places) != fitted:
-            loaded.values = loaded.values[:][:, [places[name] for name in fitted]]
-        if unused := sorted(places.keys() - set(fitted)):
-            loaded.notes.append(f"set aside as not in the model: column {listing(list(map(repr, unused)))}")
-    elif not renamed:
-        raise InputError(
-            f"{data} lacks the fitted column {listing(list(map(repr, lacking)))}: "
-            f"add it, or list with --columns those that stand for {listing(fitted)}"
-        )
+def _own_scores(loaded: Loaded, count: int) -> Labels | None:
+    """The names under which the commands write scores, if the file uses them."""
+    names = score_names(count)
+    return None if set(names).isdisjoint(loaded.column_names or ()) else Labels(names)
+
+
+def _choose_columns(loaded: Loaded, fitted: Labels | None, data: Path, renamed: bool) -> None:
+    """Those with the fitted labels, in that order. Columns that the user has listed may stand for them instead."""
+    given = labels_from_file(loaded.column_names, loaded.column_title)
+    refusal = Refusal(str(data), "columns", "the model", "list with --columns those that stand for the model's")
+    try:
+        order = order_of(given, fitted, refusal, spare=True)
+    except InputError:
+        if renamed:
+            return
+        raise
+    if given and order is not None:
+        values = loaded.values.tocsr() if is_sparse(loaded.values) else loaded.values[:]
+        loaded.values = values[:, order]
+        if unused := [repr(given[place]) for place in np.setdiff1d(range(len(given)), order)]:
+            loaded.notes.append(f"set aside as not in the model: column {listing(unused)}")

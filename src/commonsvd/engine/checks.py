@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.containers import unwrapped
-from commonsvd.engine.labels import require_same_labels
+from commonsvd.engine.matching import matched_items
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, to_numpy
 
@@ -64,7 +64,7 @@ def as_numbers(data: Any, name: str, start: int = 0, depth: int = 0) -> np.ndarr
         where = position(name, np.argwhere(data.mask)[0], start)
         raise InputError(f"{where} is masked: fill the gaps first, for example with commonsvd.complete")
     if isinstance(data, list | tuple) and _holds_special_arrays(data):
-        require_same_labels(data, name)
+        data = matched_items(data, name)
         data = [as_numbers(item, f"{name}[{start + k}]", depth=depth + 1) for k, item in enumerate(data)]
     require_dense(data, name)
     try:

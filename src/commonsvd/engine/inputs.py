@@ -8,7 +8,8 @@ import numpy as np
 
 from commonsvd.engine.arrays import ArraySource, MatrixList, one_of_each
 from commonsvd.engine.checks import as_numbers, check_shape, is_dask, require_dense, working_dtype
-from commonsvd.engine.containers import unwrapped
+from commonsvd.engine.containers import labels_of, unwrapped
+from commonsvd.engine.matching import NOTHING, Expected, matched, with_rows_as_columns
 from commonsvd.engine.settings import current
 from commonsvd.engine.source import Source
 from commonsvd.engine.streams import Chunks, StreamSource
@@ -16,17 +17,36 @@ from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import is_tensor, numpy_dtype
 
 
-def as_source(data: Any, name: str = "A", ndim: int = 3, *, allow_complex: bool = False) -> Source:
-    """A source of `ndim`-dimensional data. Its shape and dtype are checked now, its values as they are read."""
+def as_source(
+    data: Any,
+    name: str = "A",
+    ndim: int = 3,
+    *,
+    allow_complex: bool = False,
+    expected: Expected = NOTHING,
+    square: bool = False,
+) -> Source:
+    """A source of `ndim`-dimensional data. Its shape and dtype are checked now, its values as they are read.
+
+    Labelled items are put in the `expected` order. With `square`, so are their rows in that of their columns.
+    """
     if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike):
         raise InputError(f"{name} is a path: open it first with commonsvd.open_set or commonsvd.read")
-    data = unwrapped(data, name)
-    require_dense(data, name)
     if isinstance(data, Chunks | Iterator):
-        return StreamSource(data, name, ndim, allow_complex)
-    template, given = None, data
+        return StreamSource(data, name, ndim, allow_complex, expected, square)
+    data = matched(data, name, expected)
+    data = with_rows_as_columns(data, name) if square else data
+    source = _array_source(unwrapped(data, name), name, ndim, allow_complex)
+    if not isinstance(getattr(source, "data", None), MatrixList):
+        source.labels = labels_of(data)
+    return source
+
+
+def _array_source(data: Any, name: str, ndim: int, allow_complex: bool) -> Source:
+    require_dense(data, name)
+    template = None
     if isinstance(data, list | tuple) and len(data) and _holds_arrays(data):
         template = data[0].new_empty(0) if is_tensor(data[0]) else None
         data = MatrixList(data, name)
@@ -39,7 +59,6 @@ def as_source(data: Any, name: str = "A", ndim: int = 3, *, allow_complex: bool 
 
         return DaskSource(data, name, dtype)
     source = ArraySource(data, name, dtype)
-    source.labelled = given
     if template is not None:
         source.template = template
     return source

@@ -13,7 +13,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from commonsvd.engine.checks import as_numbers, check_weights, require_finite
-from commonsvd.engine.labels import require_aligned
+from commonsvd.engine.labels import Axes, Labels
+from commonsvd.engine.matching import aligned
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.progress import progress
 from commonsvd.engine.settings import current
@@ -51,7 +52,7 @@ class Source(ABC):
     copies = True  # whether making a chunk allocates memory
     weights: np.ndarray | None = None
     any_layout = False
-    labelled: Any = None  # the caller's data, whose row labels the weights must follow
+    labels: Axes = ()  # of the items, and then of each of their axes
     offset = 0  # where this source begins within a larger one, for positions in messages
     template: Array = None  # an empty tensor, if results are to be tensors
 
@@ -80,12 +81,16 @@ class Source(ABC):
         """The number of values; infinite if that is unknown."""
         return math.inf if self.length is None else self.length * math.prod(self.item_shape)
 
+    @property
+    def item_names(self) -> Labels | None:
+        """The labels of a table's rows, or of a set's matrices."""
+        return self.labels[0] if self.labels else None
+
     def weighted(self, weights: Any, name: str = "weights") -> Self:
         """The same data with a checked weight for each item. With None, it keeps any that it has."""
         other = copy(self)
         if weights is not None:
-            require_aligned(weights, name, self.labelled, self.name)
-            other.weights = check_weights(weights, self.length, name)
+            other.weights = check_weights(aligned(weights, name, self.item_names, self.name), self.length, name)
         return other
 
     def widened(self) -> Self:

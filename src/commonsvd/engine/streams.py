@@ -6,10 +6,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 from commonsvd.engine.checks import as_numbers, check_shape, working_dtype
-from commonsvd.engine.labels import require_same_order
+from commonsvd.engine.containers import labels_of
+from commonsvd.engine.labels import Labels, Refusal, order_of
+from commonsvd.engine.matching import Expected, first_axis, matched, with_rows_as_columns
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import is_tensor, needs_gradient, numpy_dtype
@@ -52,18 +54,29 @@ def _under_callers_settings(open_chunks: Callable[[], Iterable[Any]]) -> Iterato
 class StreamSource(Source):
     """An iterator of chunks, which can be read once, or `Chunks`."""
 
-    def __init__(self, data: Chunks | Iterable[Any], name: str, ndim: int, allow_complex: bool) -> None:
+    def __init__(
+        self, data: Chunks | Iterable[Any], name: str, ndim: int, allow_complex: bool, expected: Expected, square: bool
+    ) -> None:
         self.name, self.ndim, self.allow_complex = name, ndim, allow_complex
+        self.expected, self.square = expected, square
+        self.weight_labels: Labels | None = None
         self.reopen = data.open if isinstance(data, Chunks) else None
         self.repeatable = self.reopen is not None
         chunks = self._arrays(data.open if isinstance(data, Chunks) else partial(iter, data))
-        if (first := next(chunks, None)) is None:
+        first, first_names = next(chunks, (None, None))
+        if first is None:
             raise InputError(f"{name} is empty: it yielded no data. An iterator can be read only once")
         dtype = working_dtype(numpy_dtype(first), name, allow_complex=allow_complex)
         super().__init__(name, data.length if isinstance(data, Chunks) else None, tuple(first.shape[1:]), dtype)
         self.template = first.new_empty(0) if is_tensor(first) else None
-        self.unread = [chain([first], chunks)]  # shared with weighted copies
+        self.unread = [chain([(first, first_names)], chunks)]  # shared with weighted copies
         self.tracked = needs_gradient(first)
+        self.labels = (None, *self.expected.axes) if any(self.expected.axes) else ()
+
+    def weighted(self, weights: Any, name: str = "weights") -> Self:
+        other = super().weighted(weights, name)
+        other.weight_labels = self.weight_labels if weights is None else first_axis(weights)
+        return other
 
     @property
     def needs_gradient(self) -> bool:
@@ -75,8 +88,9 @@ class StreamSource(Source):
         chunks = self.unread.pop() if self.unread or self.reopen is None else self._arrays(self.reopen)
         expected = self.length if self.weights is None else len(self.weights)
         done = 0
-        for chunk in chunks:
+        for chunk, names in chunks:
             self._check(chunk, done)
+            self._require_weights_in_order(names, done)
             if expected is not None and done + len(chunk) > expected:
                 raise InputError(self._miscount("more than", expected))
             for start in range(0, len(chunk), count):
@@ -93,19 +107,31 @@ class StreamSource(Source):
         remedy = "every pass must yield the same data" if self.weights is None else "pass one weight for each item"
         return f"{self.name} yielded {found} the {expected} expected: {remedy}"
 
-    def _arrays(self, open_chunks: Callable[[], Any]) -> Iterator[Any]:
-        done, names = 0, None
+    def _arrays(self, open_chunks: Callable[[], Any]) -> Iterator[tuple[Any, Labels | None]]:
+        """Each chunk in the order of the first that has labels, with the labels of its items."""
+        done = 0
         for chunk in _under_callers_settings(open_chunks):
-            columns = getattr(chunk, "columns", None)
-            names = columns if names is None else names
-            require_same_order(columns, names, f"{self.name}[{done}] has the first chunk's columns in another order")
+            chunk = matched(chunk, f"{self.name}[{done}]", self.expected)
+            chunk = with_rows_as_columns(chunk, self.name) if self.square else chunk
+            labels = labels_of(chunk)
+            if not any(self.expected.axes):
+                self.expected = Expected(labels[1 - self.ndim :], f"{self.name}[{done}]")
             array = chunk if is_tensor(chunk) else as_numbers(chunk, self.name, done)
             if array.ndim == self.ndim - 1:
                 array = array[None]
             if array.ndim == 0 or len(array):
                 check_shape(tuple(array.shape), self.ndim, f"a chunk of {self.name}")
                 done += len(array)
-                yield array
+                yield array, labels[0] if len(labels) == self.ndim else None
+
+    def _require_weights_in_order(self, names: Labels | None, start: int) -> None:
+        """Weights cannot be matched to items that have not come yet. Each chunk may count its own from 0."""
+        if self.weight_labels is None or names is None or names.counted_from is not None:
+            return
+        own = self.weight_labels
+        part = Labels(own[start : start + len(names)], own.title, own.counted_from)
+        if order_of(part, names, Refusal("the weights", "rows", f"the chunk at {self.name}[{start}]")) is not None:
+            raise InputError(f"the weights are in another order than the items of {self.name}: reorder them")
 
     def _check(self, chunk: Any, start: int) -> None:
         where = f"{self.name}[{start}]"

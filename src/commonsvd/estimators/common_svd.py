@@ -15,11 +15,11 @@ from commonsvd.basis.preparation import Preparation, prepare
 from commonsvd.basis.recipe import ArrayFunction, Rank, Recipe
 from commonsvd.basis.result import Basis
 from commonsvd.basis.scatter import Scatter
-from commonsvd.basis.whitening import given_roots
+from commonsvd.basis.whitening import given_roots, matched_covariances
 from commonsvd.engine.checks import as_array
-from commonsvd.engine.labels import require_aligned
 from commonsvd.errors import InputError
 from commonsvd.estimators.fingerprints import are_different, fingerprint
+from commonsvd.estimators.fitted_labels import fitted_labels, in_output_order
 from commonsvd.estimators.sets import SetTransformer, as_set
 from commonsvd.kernels.arrays import Array
 
@@ -37,6 +37,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     Attributes:
         basis_: The fitted `Basis`. `U_`, `V_`, `left_values_` and `right_values_` are its attributes.
+        axis_labels_: The `Labels` of the matrices' rows and columns, or of a table's columns, if they had any.
         n_samples_seen_: The number of matrices so far.
 
     Example:
@@ -46,7 +47,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
         (100, 6)
     """
 
-    _stored = ("basis_", "n_samples_seen_", "sums_", "summed_with_")
+    _stored = ("basis_", "n_samples_seen_", "sums_", "summed_with_", "axis_labels_")
     _fit_only = ("p", "normalize", "whiten", "refine")
 
     def __init__(
@@ -69,8 +70,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the basis of a set, forgetting earlier batches."""
-        require_aligned(sample_weight, "sample_weight", X, "X")
-        source = self._read(X, reset=True).weighted(sample_weight, "sample_weight")
+        source = self._read(X, self.shape, reset=True).weighted(sample_weight, "sample_weight")
         self.basis_, self.sums_ = fit_and_refine(source, self._recipe(), self.refine)
         self.summed_with_ = self._summing_options()
         self.n_samples_seen_ = source.length or 0
@@ -81,8 +81,8 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
         They are not read again, so ties are reported and not resolved, and the energy kept is known by a lower bound.
         """
-        require_aligned(sample_weight, "sample_weight", X, "X")
-        source, recipe = self._read(X, reset=not hasattr(self, "sums_")), self._recipe()
+        source = self._read(X, self.shape, reset=not hasattr(self, "sums_"), adding=True)
+        recipe = self._recipe()
         source = source.weighted(sample_weight, "sample_weight")
         recipe.check(source.item_shape)
         earlier: Scatter | None = getattr(self, "sums_", None)
@@ -110,20 +110,25 @@ class CommonSVD(SetTransformer, BaseEstimator):
         if getattr(self, "sums_", None) is None or self.sums_ is None:
             raise NotFittedError("this CommonSVD is not fitted: call fit first")
         shape = len(self.sums_.left), len(self.sums_.right)
-        preparation = replace(Preparation.whitening_by(given_roots(self.whiten, shape)), widen=True)
-        return solve_sums(self.sums_, self._recipe(), preparation, self._example)
+        recipe = self._recipe()
+        preparation = replace(Preparation.whitening_by(given_roots(recipe.whiten, shape)), widen=True)
+        return solve_sums(self.sums_, recipe, preparation, self._example).with_labels(fitted_labels(self))
 
     def transform(self, X: Any) -> Array:
         """The coefficients of each matrix."""
-        return self._as_output(self.basis_.transform(self._read(X, reset=False)))
+        return self._as_output(self.basis_.transform(self._read(X, self.shape, reset=False)))
 
     def inverse_transform(self, X: Any) -> Array:
         """The matrices with these coefficients: rows if the input is a table."""
-        return self._as_input(self.basis_.inverse_transform(as_set(X, self.basis_.rank)))
+        return self._as_input(self.basis_.inverse_transform(as_set(in_output_order(X, self), self.basis_.rank)))
 
     @property
     def _coefficient_shape(self) -> tuple[int, int]:
         return self.basis_.rank
+
+    @property
+    def _is_square(self) -> bool:
+        return self.symmetric is True or self.whiten is True
 
     U_ = property(lambda self: self.basis_.U)
     V_ = property(lambda self: self.basis_.V)
@@ -131,7 +136,8 @@ class CommonSVD(SetTransformer, BaseEstimator):
     right_values_ = property(lambda self: self.basis_.right_values)
 
     def _recipe(self) -> Recipe:
-        return Recipe(self.p, self.q, self.rank, self.normalize, self.center, self.whiten, self.symmetric)
+        whiten = matched_covariances(self.whiten, fitted_labels(self))
+        return Recipe(self.p, self.q, self.rank, self.normalize, self.center, whiten, self.symmetric)
 
     def _summing_options(self) -> dict[str, Any]:
         """The options that all batches must share, in a form that a file can keep."""

@@ -55,7 +55,7 @@ class KernelPCA(TableTransformer):
         array([1.589, 0.398])
     """
 
-    _stored = ("result_", "preimage_", "_example")
+    _stored = ("result_", "preimage_", "_example", "axis_labels_")
     _fit_only = ("random_state",)
 
     def __init__(

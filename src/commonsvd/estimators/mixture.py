@@ -10,7 +10,9 @@ from commonsvd.basis.clustering import fit_mixture
 from commonsvd.basis.mixture import Mixture
 from commonsvd.engine.checks import as_array, is_dask
 from commonsvd.engine.inputs import as_source, is_one_item
+from commonsvd.engine.matching import aligned
 from commonsvd.errors import InputError
+from commonsvd.estimators.fitted_labels import in_output_order
 from commonsvd.estimators.sets import SetTransformer, as_set
 from commonsvd.kernels.arrays import Array, to_numpy
 
@@ -45,7 +47,7 @@ class BasisMixture(SetTransformer, ClusterMixin, BaseEstimator):
         array([30, 20])
     """
 
-    _stored = ("U_", "V_", "scales_", "labels_", "n_iter_")
+    _stored = ("U_", "V_", "scales_", "labels_", "n_iter_", "axis_labels_")
     _fit_only = ("random_state",)
 
     def __init__(
@@ -64,7 +66,7 @@ class BasisMixture(SetTransformer, ClusterMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the bases, and label every matrix."""
-        source = as_set(X, self.shape).weighted(sample_weight, "sample_weight")
+        source = self._read(X, self.shape, reset=True).weighted(sample_weight, "sample_weight")
         found, self.n_iter_ = fit_mixture(
             source, self.n_bases, self.max_samples, self.tol, self.max_iter, self.random_state
         )
@@ -76,24 +78,25 @@ class BasisMixture(SetTransformer, ClusterMixin, BaseEstimator):
     def predict(self, X: Any) -> Array:
         """The cluster of each matrix. A zero matrix goes to the first."""
         mixture = self._mixture()
-        return mixture.labels(as_set(X, self.scales_.shape[1:]))
+        return mixture.labels(self._read(X, self.scales_.shape[1:], reset=False))
 
     def transform(self, X: Any) -> Array:
         """The coefficients of each matrix in its own basis."""
         mixture = self._mixture()
-        return mixture.transform(as_set(X, self.scales_.shape[1:]), spread=self.flatten)
+        return mixture.transform(self._read(X, self.scales_.shape[1:], reset=False), spread=self.flatten)
 
     def inverse_transform(self, X: Any, labels: Any = None) -> Array:
         """The matrices with these coefficients. Coefficients (K, n, m) need the `labels` that `predict` gave."""
         mixture = self._mixture()
         count, n, m = mixture.scales.shape
         if is_one_item(X, 2) and np.shape(X)[1] == count * n * m:
-            return self._as_input(mixture.restore(as_source(X, "X", 2), None))
+            return self._as_input(mixture.restore(as_source(in_output_order(X, self), "X", 2), None))
         if labels is None:
             raise InputError(
                 f"X does not hold rows of {count * n * m} coefficients, so pass the labels from predict too"
             )
-        source, labels = as_set(X, (n, m)), as_array(labels, "labels", 1)
+        source = as_set(X, (n, m))
+        labels = as_array(aligned(labels, "labels", source.item_names, "X"), "labels", 1)
         if len(labels) != (source.length or len(labels)) or not np.isin(labels, np.arange(count)).all():
             raise InputError(
                 f"labels must hold a whole number from 0 to {count - 1} for each of {source.length} matrices"

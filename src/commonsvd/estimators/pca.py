@@ -9,9 +9,12 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from commonsvd.engine.checks import check_choice, check_flag
+from commonsvd.engine.frames import as_frame
+from commonsvd.engine.labels import Labels
 from commonsvd.engine.source import Source
 from commonsvd.errors import AccuracyWarning, InputError
 from commonsvd.estimators.edits import with_edits
+from commonsvd.estimators.fitted_labels import fitted_labels
 from commonsvd.estimators.tables import TableTransformer
 from commonsvd.kernels.arrays import Array, like, numpy_dtype
 from commonsvd.linalg import gaussian
@@ -43,6 +46,7 @@ class PCA(TableTransformer):
         components_, explained_variance_, explained_variance_ratio_, singular_values_, mean_, noise_variance_,
             n_components_, n_samples_, n_features_in_, feature_names_in_: As in scikit-learn. Changes to
             `components_`, `mean_`, `explained_variance_` and `noise_variance_` are used and saved.
+        axis_labels_: A tuple with the `Labels` of the fitted columns, of any type, if they had any.
         rank_: How many of the components have variance beyond rounding.
         residual_: A bound on the relative error of the singular values.
         ties_: Ranges (start, stop) of components with equal variances, whose axes are an arbitrary basis of their
@@ -54,7 +58,7 @@ class PCA(TableTransformer):
         array([[10.]])
     """
 
-    _stored = ("principal_",)
+    _stored = ("principal_", "axis_labels_")
     _fit_only = ("random_state",)
 
     def __init__(
@@ -98,7 +102,7 @@ class PCA(TableTransformer):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch of any size. The result is that of `fit` on all batches together."""
         fitted = self.__sklearn_is_fitted__()
-        rows = self._rows(X, reset=not fitted)
+        rows = self._rows(X, reset=not fitted, adding=True)
         source = rows if isinstance(rows, Source) else sparse_source(rows, "X")
         if (wanted := self._wanted()) is not None:
             check_rank(wanted, self.n_features_in_, "n_components")
@@ -166,6 +170,10 @@ class PCA(TableTransformer):
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
         return float(self.score_samples(X).mean())
+
+    def to_pandas(self) -> Any:
+        """`components_` as a DataFrame, with the labels of the fitted columns."""
+        return as_frame(self.principal_.axes, Labels(self.get_feature_names_out()), *fitted_labels(self))
 
     def get_covariance(self) -> Array:
         """The covariance matrix of probabilistic PCA."""

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import TransformerMixin
-from sklearn.utils.validation import validate_data
 
 from commonsvd.engine.checks import as_numbers, check_count, is_dask
-from commonsvd.engine.containers import unwrapped
+from commonsvd.engine.containers import labels_of, unwrapped
 from commonsvd.engine.inputs import as_source, is_one_item
-from commonsvd.engine.labels import track_columns
+from commonsvd.engine.matching import NOTHING, Expected, first_axis, matched
 from commonsvd.engine.source import Source
 from commonsvd.errors import InputError
+from commonsvd.estimators.fitted_labels import FITTED, fitted_labels, remember_labels
 from commonsvd.kernels.arrays import Array, is_tensor
 
 
-def as_set(X: Any, shape: tuple[int, int] | None) -> Source:
+def as_set(X: Any, shape: tuple[int, int] | None, expected: Expected = NOTHING, square: bool = False) -> Source:
     """A set (K, n, m) as it is, or a table with a flattened matrix of `shape` in each row."""
-    X = unwrapped(X, "X")
-    if not is_one_item(X, 2):
-        return as_source(X, "X")
+    if not is_table(X):
+        return as_source(X, "X", expected=expected if len(expected.axes) == 2 else NOTHING, square=square)
+    rows, X = first_axis(X), unwrapped(X, "X")
     table = X if is_tensor(X) or is_dask(X) else as_numbers(X, "X")
     if shape is None:
         raise InputError(f"X is a table of shape {tuple(table.shape)}: pass a set (K, n, m), or give shape=(n, m)")
@@ -31,8 +31,12 @@ def as_set(X: Any, shape: tuple[int, int] | None) -> Source:
     ):
         raise InputError(f"X has {table.shape[1]} features, which do not make a matrix of shape {shape}")
     source = as_source(table.reshape(table.shape[0], *shape), "X")
-    source.labelled = X
+    source.labels = (rows, None, None)
     return source
+
+
+def is_table(X: Any) -> bool:
+    return is_one_item(unwrapped(X, "X"), 2)
 
 
 class SetTransformer(TransformerMixin):
@@ -45,6 +49,11 @@ class SetTransformer(TransformerMixin):
     def _coefficient_shape(self) -> tuple[int, int]:
         raise NotImplementedError
 
+    @property
+    def _is_square(self) -> bool:
+        """Whether the matrices' rows and columns are the same things."""
+        return False
+
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Array:
         """`fit`, then `transform`."""
         if isinstance(X, Iterator):
@@ -56,16 +65,18 @@ class SetTransformer(TransformerMixin):
         prefix = type(self).__name__.lower()
         return np.array([f"{prefix}{i}_{j}" for i, j in np.ndindex(self._coefficient_shape)], dtype=object)
 
-    def _read(self, X: Any, *, reset: bool) -> Source:
-        """The set in X. A data frame's column names are remembered, or checked against those remembered."""
-        if hasattr(X, "columns"):
-            validate_data(self, X, reset=reset, skip_check_array=True)
-        elif reset:
-            for name in ("feature_names_in_", "n_features_in_"):
-                self.__dict__.pop(name, None)
-        track_columns(self, X, reset=reset)
-        source = as_set(X, self.shape)
-        if reset and is_one_item(X, 2):
+    def _read(self, X: Any, shape: Any, *, reset: bool, adding: bool = False) -> Source:
+        """The set in X. Its labels are remembered, or it is put in the order of those remembered."""
+        expected = NOTHING if reset else Expected(fitted_labels(self), FITTED)
+        table = is_table(X)
+        if table and len(expected.axes) == 1:
+            X = matched(X, "X", expected)
+        source = as_set(X, shape, expected, self._is_square)
+        if reset or adding:
+            remember_labels(self, labels_of(X)[1:] if table else source.labels[1:], reset=reset)
+        if reset:
+            self.__dict__.pop("n_features_in_", None)
+        if reset and table:
             self.n_features_in_ = math.prod(source.item_shape)
         return source
 

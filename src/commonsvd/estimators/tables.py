@@ -1,16 +1,19 @@
 """What estimators over the rows of a table share: their input, and their columns' names."""
 
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import validate_data
 
 from commonsvd.engine.checks import is_sparse, require_finite
-from commonsvd.engine.containers import unwrapped
+from commonsvd.engine.containers import labels_of, unwrapped
 from commonsvd.engine.inputs import as_source
-from commonsvd.engine.labels import track_columns
+from commonsvd.engine.matching import NOTHING, Expected, matched
 from commonsvd.engine.source import Source
+from commonsvd.engine.streams import Chunks
 from commonsvd.errors import InputError
+from commonsvd.estimators.fitted_labels import FITTED, fitted_labels, in_output_order, remember_labels
 from commonsvd.linalg.lanczos import MAX_ITER
 from commonsvd.linalg.operators import in_memory
 from commonsvd.linalg.sparse import as_csr
@@ -20,34 +23,40 @@ from commonsvd.linalg.truncated import Stopping
 class TableTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """For estimators with the parameters `tol`, `max_iter` and `random_state`."""
 
+    n_features_in_: int
     tol: float
     max_iter: int | None
     random_state: Any
 
-    def _rows(self, X: Any, *, reset: bool) -> Source | Any:
-        """A source or a checked CSR matrix. The columns are remembered, or compared with those remembered."""
-        X = unwrapped(X, "X")
-        if (shape := tuple(getattr(X, "shape", ())))[1:] == (0,):
+    def _rows(self, X: Any, *, reset: bool, adding: bool = False) -> Source | Any:
+        """A source or a checked CSR matrix. The columns are remembered, or put in the order of those remembered."""
+        expected = NOTHING if reset else Expected(fitted_labels(self), FITTED)
+        X = matched(X, "X", expected)
+        values = unwrapped(X, "X")
+        if (shape := tuple(getattr(values, "shape", ())))[1:] == (0,):
             raise InputError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required: add a column")
-        rows = as_csr(X, "X") if is_sparse(X) else as_source(X, "X", 2)
+        if is_sparse(values):
+            rows, labels = as_csr(values, "X"), labels_of(X)
+        else:
+            rows = as_source(X, "X", 2, expected=expected if isinstance(X, Chunks | Iterator) else NOTHING)
+            labels = rows.labels
         width = rows.item_shape[0] if isinstance(rows, Source) else rows.shape[1]
-        if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
-            try:
-                validate_data(self, X, reset=reset, skip_check_array=True)
-            except (TypeError, ValueError) as error:
-                raise InputError(str(error)) from error
-        track_columns(self, X, reset=reset)
+        if reset or (adding and width == self.n_features_in_):
+            remember_labels(self, labels[1:], reset=reset)
+        elif hasattr(self, "feature_names_in_") and not labels and not isinstance(X, Source):
+            message = f"X does not have valid feature names, but {type(self).__name__} was fitted with feature names"
+            warnings.warn(message, UserWarning, stacklevel=3)
         if reset:
             self.n_features_in_ = width
         elif width != self.n_features_in_:
             if isinstance(rows, Source) and (values := in_memory(rows)) is not None:
                 require_finite(values, "X")  # scikit-learn reports this fault first
-            name, expected = type(self).__name__, self.n_features_in_
-            raise InputError(f"X has {width} features, but {name} is expecting {expected} features as input")
+            name, count = type(self).__name__, self.n_features_in_
+            raise InputError(f"X has {width} features, but {name} is expecting {count} features as input")
         return rows
 
     def _scores(self, X: Any) -> Source:
-        scores = as_source(X, "X", 2)
+        scores = as_source(in_output_order(X, self), "X", 2)
         if (width := scores.item_shape[0]) != self._n_features_out:
             raise InputError(
                 f"X has {width} columns: pass scores, one column for each of {self._n_features_out} components"

@@ -22,6 +22,7 @@ CLASSES = {
     "RefinedBasis": "basis.refined",
     "Basis": "basis.result",
     "Scatter": "basis.scatter",
+    "Labels": "engine.labels",
     "CommonSVD": "estimators.common_svd",
     "KernelPCA": "estimators.kernel_pca",
     "BasisMixture": "estimators.mixture",

@@ -4,6 +4,7 @@ A parameter that only `fit` reads needs no form, since `fit` checks it. `io/rela
 """
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from commonsvd.io.forms import (
     bind,
     choice,
     number,
+    require,
 )
 from commonsvd.io.relations import RELATIONS
 
@@ -68,9 +70,24 @@ class _Absent:
     """In place of a field that the file lacks."""
 
 
+def _is_hashable(value: Any) -> bool:
+    return all(map(_is_hashable, value)) if isinstance(value, tuple) else isinstance(value, Hashable)
+
+
+class _Names(Form):
+    """An array of labels of any type."""
+
+    def suits(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray) and value.ndim == 1
+
+    def check_contents(self, value: Any, where: str, sizes: Sizes) -> None:
+        bind(sizes, "labels", len(value), where)
+        require(value.dtype != object or all(map(_is_hashable, value)), f"{where} holds what cannot be a label")
+
+
 ABSENT = Plain(lambda value: isinstance(value, _Absent))
 COUNT = Whole(1)
-LABEL = TEXT  # of a row, a column or a document
+LABEL = Plain(_is_hashable)  # of a row or a column
 POSITIVE = Plain(lambda value: type(value) in (int, float) and 0 < value <= LARGEST)
 SHARE = number(0, 1.001)
 SWITCH = Plain(lambda value: not isinstance(value, np.ndarray) or value.size == 1)  # whatever `if` takes
@@ -98,12 +115,17 @@ def _summable(*axes: Axis) -> Form:
     return Values(*axes, low=-LARGEST / 16, high=LARGEST / 16)
 
 
+def _labels(axis: Axis) -> Form:
+    return NONE | Model("Labels", labels=axis)
+
+
 def _columns(axis: Axis, optional: bool = False) -> dict[str, Form]:
     """What scikit-learn remembers of a table."""
     count = Whole(1, axis)
     return {
         "n_features_in_": count | ABSENT if optional else count,
-        "feature_names_in_": Items(LABEL, axis, (np.ndarray,)) | ABSENT,
+        "feature_names_in_": Items(TEXT, axis, (np.ndarray,)) | ABSENT,
+        "axis_labels_": Row(_labels(axis)) | Row(_labels("n"), _labels("m")) | ABSENT,
     }
 
 
@@ -117,10 +139,13 @@ _BASIS: dict[str, Form] = {
     "diagnosis": NONE | Model("Diagnosis"),
     "energy_kept": NONE | SHARE | ABSENT,
     "least_energy_kept": NONE | SHARE | ABSENT,
+    "row_labels": _labels("n") | ABSENT,
+    "column_labels": _labels("m") | ABSENT,
 }
 _RANGES = Items(Row(Whole(), Whole()))
 
 _BASES: dict[str, dict[str, Form]] = {
+    "Labels": {"values": _Names(), "title": LABEL, "counted_from": NONE | Whole(-(2**63))},
     "Basis": _BASIS,
     "RefinedBasis": {
         **_BASIS,
@@ -177,6 +202,7 @@ _BASES: dict[str, dict[str, Form]] = {
         "V_": _unit("bases", "m", "m"),
         "scales_": Values("bases", "n", "m", low=1e-30, high=1e30),
         "labels_": Values(None, low=0, dtypes=INDICES),
+        **_columns("columns", optional=True),
         "n_iter_": Whole(),
     },
 }
@@ -245,7 +271,7 @@ _COMPONENTS: dict[str, dict[str, Form]] = {
 }
 
 _WEIGHTING = choice("log-entropy", "tf-idf", "count", "binary")
-_NAMES = NONE | Items(LABEL, "items")
+_NAMES = NONE | Items(TEXT, "items")
 
 _SEARCH: dict[str, dict[str, Form]] = {
     "Documents": {
@@ -307,7 +333,7 @@ _RATINGS: dict[str, dict[str, Form]] = {
         "ranking_": Model("Ranking"),
         "n_iter_": Whole(),
         "n_repeats_": Whole(),
-        "feature_names_in_": Items(LABEL, 2, (np.ndarray,)) | ABSENT,
+        "feature_names_in_": Items(TEXT, 2, (np.ndarray,)) | ABSENT,
     },
 }
 

@@ -6,6 +6,7 @@ says what each field may hold, and which may be absent.
 """
 
 import dataclasses
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
@@ -15,6 +16,7 @@ from commonsvd.engine.checks import is_sparse
 from commonsvd.errors import InputError
 from commonsvd.io.classes import CLASSES
 from commonsvd.io.fields import check_model, may_be_absent
+from commonsvd.io.label_types import Typed, plain_label, typed_label
 from commonsvd.kernels.arrays import is_tensor, to_numpy
 
 _COLUMNS = ("n_features_in_", "feature_names_in_")  # scikit-learn sets these only for some inputs
@@ -64,10 +66,24 @@ def _encode_model(model: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
                 continue
             raise InputError(f"this {name} is not fitted: call fit before saving it")
         value = getattr(model, field)
+        if name == "Labels":
+            value = _storable_labels(value)
         if field in getattr(model, "_fit_only", ()) and not _is_plain(value):
             value = f"<{getattr(value, '__name__', type(value).__name__)}>"
         fields[field] = _encode(value, arrays, f"{name}.{field}")
     return {"class": name, "fields": fields}
+
+
+def _storable_labels(value: Any) -> Any:
+    """A field of `Labels`: the names, their title or their first number."""
+    if not isinstance(value, np.ndarray):
+        return plain_label(value)
+    return value if value.dtype.kind in "biufcSUmM" else _objects(map(plain_label, value), len(value))
+
+
+def _objects(items: Iterable[Any], count: int) -> np.ndarray:
+    """Unlike `numpy.array`, this leaves tuples whole."""
+    return np.fromiter(items, object, count)
 
 
 def _is_plain(value: Any) -> bool:
@@ -79,6 +95,8 @@ def _is_plain(value: Any) -> bool:
 
 
 def _encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
+    if isinstance(value, Typed):
+        return {"label": [value.kind, _encode(value.parts, arrays, where)]}
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
@@ -110,7 +128,9 @@ def _decode(node: Any, arrays: list[np.ndarray]) -> Any:
         case {"array": int(index)}:
             return arrays[index]
         case {"objects": list(items)}:
-            return np.array(_decode(items, arrays), dtype=object)
+            return _objects(_decode(items, arrays), len(items))
+        case {"label": [str(kind), parts]}:
+            return typed_label(kind, _decode(parts, arrays))
         case {"tuple": list(items)}:
             return tuple(_decode(items, arrays))
         case {"dict": list(pairs)}:

@@ -14,13 +14,16 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import check_count
-from commonsvd.engine.labels import require_same_order
+from commonsvd.engine.containers import labels_of, unwrapped
+from commonsvd.engine.labels import Axes
+from commonsvd.engine.matching import NOTHING, Expected, matched
 from commonsvd.engine.threads import ordered_map
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import CONTAINERS, is_zarr, open_array
 from commonsvd.io.decoders import ImageInfo
 from commonsvd.io.images import as_paths, describe_image, is_image, list_files, read_frames
-from commonsvd.io.loaded import FilePath, LazyArray, Loaded, dimensions, listing
+from commonsvd.io.loaded import FilePath, LazyArray, dimensions, listing
+from commonsvd.io.names import labelled, position_remedy
 from commonsvd.io.text import ending
 from commonsvd.io.wording import option
 
@@ -41,6 +44,7 @@ class _Part:
     image: bool = False
     first: int | None = None  # the position of its first matrix in the file, if that holds several
     columns: list[str] | None = None
+    labels: Axes = ()
 
 
 class MatrixSet(LazyArray):
@@ -53,6 +57,7 @@ class MatrixSet(LazyArray):
         title = str(parts[0].path) + (" and the other inputs" if parts[-1].path != parts[0].path else "")
         shape = (self._starts[-1], *(blocks or parts[0].shape[1:]))
         super().__init__(title, shape, np.result_type(*{part.dtype for part in parts}), self._read)
+        self.axis_labels = () if blocks else _joined_labels(parts)
         if len(parts) == 1 and not blocks and not parts[0].image:
             self.chunks = getattr(self._load(0), "chunks", None)
 
@@ -64,6 +69,8 @@ class MatrixSet(LazyArray):
         index = bisect_right(self._starts, position) - 1
         part = self.parts[index]
         matrix, block = divmod(position - self._starts[index], math.prod(self._grid(part)))
+        if len(self.parts) == 1 and self.axis_labels and (names := self.axis_labels[0]):
+            return str(names[position])
         where = "" if part.first is None else f"[{part.first + matrix}]"
         return f"{part.path}{where}" + (f" block {block}" if self.blocks else "")
 
@@ -110,12 +117,19 @@ class MatrixSet(LazyArray):
         return tiles[start % across :][: stop - start]
 
 
+def _joined_labels(parts: list[_Part]) -> Axes:
+    """Those of the first file that has any. Only a set in one file has names for its matrices."""
+    labels = next((part.labels for part in parts if any(part.labels[1:])), parts[0].labels)
+    return labels if len(parts) == 1 or not labels else (None, *labels[1:])
+
+
 def open_set(
     paths: FilePath | Iterable[FilePath],
     *,
     key: str | None = None,
     axis: int | None = None,
     blocks: int | tuple[int, int] | None = None,
+    by_position: bool = False,
     **options: Any,
 ) -> MatrixSet:
     """Open files and folders as one set of matrices, which every method reads in bounded memory.
@@ -125,6 +139,7 @@ def open_set(
         key: The variable or dataset, where a file holds several sets.
         axis: The axis that counts the matrices in an array file.
         blocks: Cut each matrix into blocks of this side, or of (rows, columns). Edges that fill no block are left out.
+        by_position: Ignore the names of rows and columns. Otherwise each file is put in the order of the first.
         **options: Those of `read_table`, for matrices that are stored as tables.
 
     Returns:
@@ -138,7 +153,7 @@ def open_set(
     """
     notes: list[str] = []
     files = [file for path in as_paths(paths) for file in _files(path, notes)]
-    parts = list(_parts(files, notes, {"key": key, "axis": axis, **options}))
+    parts = list(_parts(files, notes, {"key": key, "axis": axis, **options}, by_position or blocks is not None))
     if not parts:
         raise InputError("the set is empty: give at least one file or folder")
     if all(part.image for part in parts):
@@ -174,10 +189,10 @@ def _files(path: Path, notes: list[str]) -> list[Path]:
     return chosen
 
 
-def _parts(files: list[Path], notes: list[str], options: dict[str, Any]) -> Iterator[_Part]:
+def _parts(files: list[Path], notes: list[str], options: dict[str, Any], by_position: bool) -> Iterator[_Part]:
     kept, transparent = 0, []
     remarks: dict[str, list[Path]] = {}
-    first_named: dict[str, tuple[Path, list[str]]] = {}
+    expected = NOTHING
     for path in files:
         if is_image(path):
             info = describe_image(path)
@@ -185,41 +200,34 @@ def _parts(files: list[Path], notes: list[str], options: dict[str, Any]) -> Iter
             yield from _image_parts(info)
             continue
         loaded = open_array(path, ndim=3, lazy=True, gaps=False, **options)
-        values = loaded.values
+        named = loaded.values if by_position else matched(labelled(loaded), str(path), expected)
+        values, labels = unwrapped(named, str(path)), labels_of(named)
         if 0 in values.shape:
             raise InputError(f"{path} is empty ({dimensions(values.shape)}): leave it out")
-        _require_one_order(loaded, path, first_named)
         for note in loaded.notes:
             remarks.setdefault(note, []).append(path)
         kept += getattr(values, "nbytes", _KEPT_BYTES)  # one that is read on demand may hold a file open
-        load = partial(_same, values) if kept <= _KEPT_BYTES or len(files) == 1 else partial(_reopen, path, options)
-        yield _Part(path, values.shape, values.dtype, load, False, 0 if len(values) > 1 else None, loaded.column_names)
+        load = (
+            partial(_same, values)
+            if kept <= _KEPT_BYTES or len(files) == 1
+            else partial(_reopen, path, options, expected)
+        )
+        first = 0 if len(values) > 1 else None
+        yield _Part(path, values.shape, values.dtype, load, False, first, loaded.column_names, labels)
+        if not any(expected.axes):
+            expected = Expected(labels[1:], str(path), position_remedy())
     if transparent:
         remarks["transparent parts are laid over white"] = transparent
     notes += [note if len(files) == 1 else f"{listing(where, 2)}: {note}" for note, where in remarks.items()]
-
-
-def _require_one_order(loaded: Loaded, path: Path, first_named: dict[str, tuple[Path, list[str]]]) -> None:
-    """Rows come first, because --columns would put only half of a covariance matrix in order."""
-    for what, names, remedy in (
-        ("rows", loaded.row_names, "save the files with their rows and columns in one order"),
-        (
-            "columns",
-            loaded.column_names,
-            f"name them in {option('columns')} or, if the rows have that order too, sort both",
-        ),
-    ):
-        if names and len(set(names)) == len(names):  # labels that repeat are groups, not names
-            first_path, first = first_named.setdefault(what, (path, names))
-            require_same_order(names, first, f"{path} has the {what} of {first_path} in another order: {remedy}")
 
 
 def _same(values: Any) -> Any:
     return values
 
 
-def _reopen(path: Path, options: dict[str, Any]) -> Any:
-    return open_array(path, ndim=3, lazy=True, **options).values
+def _reopen(path: Path, options: dict[str, Any], expected: Expected) -> Any:
+    loaded = open_array(path, ndim=3, lazy=True, **options)
+    return unwrapped(matched(labelled(loaded), str(path), expected), str(path))
 
 
 def _image_parts(info: ImageInfo) -> Iterator[_Part]:

@@ -5,8 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from commonsvd.engine.containers import Labelled, unwrapped
+from commonsvd.engine.labels import labels_from_file
+from commonsvd.engine.matching import aligned, first_axis
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import is_table, open_beside
+from commonsvd.io.names import position_remedy
 from commonsvd.io.sets import MatrixSet
 
 
@@ -16,6 +20,9 @@ def read_weights(path: Path, matrices: MatrixSet) -> Any:
     values = loaded.values.reshape(-1) if 1 in loaded.values.shape else loaded.values
     if not loaded.row_names or len(loaded.row_names) != len(values):
         return values
+    if own := first_axis(matrices):
+        rows = labels_from_file(loaded.row_names, loaded.row_title)
+        return unwrapped(aligned(Labelled(values, (rows,)), str(path), own, matrices.title, position_remedy()), "")
     columns = [loaded.row_names]
     if is_table(path):  # the files need not be its first column of labels
         from commonsvd.io.tables import read_table

@@ -8,7 +8,7 @@ import numpy as np
 
 from commonsvd.engine.arrays import MatrixList
 from commonsvd.engine.checks import as_array, as_numbers, check_choice, check_positive, is_sparse
-from commonsvd.engine.containers import unwrapped
+from commonsvd.engine.containers import labels_of, unwrapped
 from commonsvd.engine.inputs import as_source, is_small_array
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.source import Source
@@ -71,6 +71,8 @@ def svd(
         raise InputError("the long form cannot be truncated: leave out rank or full_matrices")
     matrix, stacked = open_matrix(A)
     result = _factors(matrix, stacked, _checked_rank(rank, matrix), full_matrices, stopping)
+    if len(labels := getattr(matrix, "labels", ()) or labels_of(A)) >= 2:
+        result = replace(result, row_labels=labels[-2], column_labels=labels[-1])
     if (tracked := _tracked(matrix, stacked)) is None:
         return result
     from commonsvd.linalg.svd_gradient import with_gradient
@@ -205,7 +207,8 @@ def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
         source.length = source.reduce(lambda chunk: len(chunk.values), int.__add__)
     if not stacked and in_memory(source) is None and is_worth_loading(source) and not source.needs_gradient:
         loaded = as_source(source.load(), source.name, 2, allow_complex=True)
-        loaded.template, source = source.template, loaded
+        loaded.template, loaded.labels = source.template, source.labels
+        source = loaded
     return source, stacked
 
 

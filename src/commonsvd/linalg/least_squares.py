@@ -11,8 +11,11 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import as_array, working_dtype
+from commonsvd.engine.containers import labels_of
+from commonsvd.engine.frames import as_frame
 from commonsvd.engine.inputs import as_source, is_small_array
-from commonsvd.engine.labels import require_aligned
+from commonsvd.engine.labels import Labels
+from commonsvd.engine.matching import aligned
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, needs_gradient, numpy_dtype, to_numpy
 from commonsvd.linalg.decomposition import as_dense, check_cutoff, matrix_shape, open_matrix, svd
@@ -41,6 +44,8 @@ class LeastSquares:
             problem was not filled in.
         left_out: The columns that are zero or hold only rounding, and whose coefficients are therefore 0: their
             labels in a data frame, and otherwise their positions.
+        terms: The `Labels` of A's columns, if it had any.
+        targets: Those of b's.
     """
 
     x: Array
@@ -48,6 +53,12 @@ class LeastSquares:
     rank: int | None
     left_out: tuple[Any, ...]
     _condition: Callable[[], float] = field(repr=False)
+    terms: Labels | None = field(default=None, repr=False)
+    targets: Labels | None = field(default=None, repr=False)
+
+    def to_pandas(self) -> Any:
+        """`x` as a Series or a DataFrame, with the labels of the columns of A and of b."""
+        return as_frame(self.x, self.terms, self.targets)
 
     @cached_property
     def condition(self) -> float:
@@ -121,7 +132,8 @@ def lstsq(A: Any, b: Any, *, rtol: float | None = None, tol: float = 1e-14, max_
     >>> fit.x, fit.rank
     (array([1., 2.]), 2)
     """
-    require_aligned(b, "b", A, "A")
+    rows, terms = (None, None, *labels_of(A))[-2:]
+    b = aligned(b, "b", rows, "A")
     targets = as_array(b, "b", (1, 2), allow_complex=True)
     columns = double(targets.reshape(len(targets), -1))
     scales = column_scales(columns)
@@ -135,10 +147,9 @@ def lstsq(A: Any, b: Any, *, rtol: float | None = None, tol: float = 1e-14, max_
     if targets.ndim == 1:
         x, residual = x[:, 0], residual[0]
     left_out = found.left_out
-    if left_out and hasattr(A, "columns"):
-        labels = list(A.columns)
-        left_out = tuple(labels[column] for column in left_out)
-    return LeastSquares(x, residual, found.rank, left_out, found.condition)
+    if terms:
+        left_out = tuple(terms[column] for column in left_out)
+    return LeastSquares(x, residual, found.rank, left_out, found.condition, terms, next(iter(labels_of(b)[1:]), None))
 
 
 def _solved(

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.frames import as_frame
+from commonsvd.engine.labels import Labels
 from commonsvd.engine.memory import require_memory
+from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import EPSILON, beyond, epsilon, rank_cutoff
 from commonsvd.linalg.operators import exact_products
@@ -24,6 +27,8 @@ class SVD:
             leaves out values beyond the numerical rank.
         n_iter: Products with a block of vectors.
         converged: False if `max_iter` ended the iteration.
+        row_labels: The `Labels` of the matrix's rows, and so of U's, if it had any.
+        column_labels: Those of its columns, and of Vh's.
     """
 
     U: Array
@@ -32,6 +37,8 @@ class SVD:
     _iteration_error: float = 0.0
     n_iter: int = 0
     converged: bool = True
+    row_labels: Labels | None = None
+    column_labels: Labels | None = None
 
     @property
     def residual(self) -> float:
@@ -66,6 +73,12 @@ class SVD:
     def numerical_rank(self) -> np.ndarray:
         """How many of these singular values are more than rounding, for each matrix."""
         return beyond(to_numpy(self.S), self._cutoff).sum(-1)
+
+    def to_pandas(self) -> tuple[Any, Any, Any]:
+        """U, S and Vh as a DataFrame, a Series and a DataFrame, with the labels of the matrix."""
+        if self.S.ndim > 1:
+            raise InputError("these are the factors of a stack, which make no table: factorise one matrix of it")
+        return as_frame(self.U, self.row_labels), as_frame(self.S, None), as_frame(self.Vh, None, self.column_labels)
 
     def terms(self) -> Iterator[Array]:
         """The rank-one matrices σ u vᴴ, largest first, one at a time."""

@@ -8,14 +8,18 @@ from matplotlib.ticker import MaxNLocator
 
 from commonsvd.basis.result import Basis
 from commonsvd.engine.checks import as_array, check_count
+from commonsvd.engine.containers import unwrapped
+from commonsvd.engine.matching import matched
 from commonsvd.kernels.arrays import to_numpy
 from commonsvd.plot.canvas import canvas
+from commonsvd.plot.labelled import mark_labels, places_of
 
 _LEFT, _RIGHT, _REFERENCE = "tab:blue", "tab:green", "tab:orange"
+_TICKS = 8
 
 
 def basis(basis: Basis, count: int = 8, *, reference: Any = None, label: str = "reference", ax: Any = None) -> Figure:
-    """The first `count` vectors of U (top row) and V (bottom row) as curves.
+    """The first `count` vectors of U (top row) and V (bottom row) as curves, over the labels of the set if it had any.
 
     Args:
         basis: What to draw. Here and in the other figures, a fitted `CommonSVD` will do.
@@ -28,15 +32,19 @@ def basis(basis: Basis, count: int = 8, *, reference: Any = None, label: str = "
     count = min(check_count(count, "count"), max(basis.rank))
     label = label.replace("$", r"\$")
     figure, axes = canvas(ax, 2, count, (1.4 * count + 1, 3))
-    for row, (name, vectors, colour) in zip(axes, (("u", basis.U, _LEFT), ("v", basis.V, _RIGHT)), strict=True):
-        vectors = to_numpy(vectors)[:, :count]
+    sides = ("u", basis.U, basis.row_labels, _LEFT), ("v", basis.V, basis.column_labels, _RIGHT)
+    for row, (name, vectors, labels, colour) in zip(axes, sides, strict=True):
+        places = places_of(labels, len(vectors))
+        order = np.argsort(places, kind="stable")
+        places, vectors = places[order], to_numpy(vectors)[order, :count]
         for index, (panel, vector) in enumerate(zip(row, vectors.T, strict=False)):
             if reference is not None and len(reference) == len(vector) and index < len(reference[0]):
-                other = to_numpy(reference)[:, index]
-                panel.plot(other * np.copysign(1, other @ vector), color=_REFERENCE, linewidth=3.5, label=label)
+                other = to_numpy(reference)[order, index]
+                panel.plot(places, other * np.copysign(1, other @ vector), color=_REFERENCE, linewidth=3.5, label=label)
             panel.axhline(0, color="0.85", linewidth=0.8, zorder=0)
-            panel.plot(vector, color=colour, marker="." if len(vector) <= 32 else None, linewidth=1.2)
+            panel.plot(places, vector, color=colour, marker="." if len(vector) <= 32 else None, linewidth=1.2)
             panel.set(title=f"${name}_{{{index}}}$", xticks=[], yticks=[])
+            mark_labels(panel, labels, _TICKS)
             panel.set_ylim(np.array([-1.15, 1.15]) * np.abs(vectors).max())
         for panel in row[vectors.shape[1] :]:
             panel.set_axis_off()
@@ -67,6 +75,7 @@ def spectra(basis: Basis, *, ax: Any = None) -> Figure:
 def matrices(basis: Basis, A: Any, count: int = 6, *, ax: Any = None) -> Figure:
     """`count` matrices from across a set (top row) and their coefficients (bottom row). `ax` is 2×count axes."""
     basis = getattr(basis, "basis_", basis)
+    A = unwrapped(matched(A, "A", basis.expected), "A")
     chosen = np.unique(np.linspace(0, len(A) - 1, check_count(count, "count")).astype(int)).tolist()
     before = as_array([to_numpy(A[index : index + 1])[0] for index in chosen], "A", 3)
     figure, axes = canvas(ax, 2, len(chosen), (1.5 * len(chosen) + 0.5, 3.3))
@@ -95,5 +104,5 @@ def overview(fitted: Basis, A: Any = None, *, reference: Any = None, label: str 
         return figure
     left, right = bottom.subfigures(1, 2, width_ratios=[1, 2.2])
     spectra(fitted, ax=left.subplots())
-    matrices(fitted, A, ax=right.subplots(2, min(6, len(A))))
+    matrices(fitted, A, ax=right.subplots(2, min(6, len(unwrapped(A, "A")))))
     return figure

@@ -9,8 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from commonsvd.engine.checks import as_array, check_count
+from commonsvd.engine.containers import labels_of
+from commonsvd.engine.labels import Labels
+from commonsvd.engine.matching import aligned, first_axis
 from commonsvd.errors import InputError
 from commonsvd.plot.canvas import canvas
+from commonsvd.plot.labelled import mark_labels, places_of
 
 _MOST_POINTS = 50_000
 _MOST_GROUPS = 10
@@ -71,6 +75,7 @@ def scores(
 
     >>> figure = scores([[1.0, 0.5], [-1.0, 0.2], [0.0, -0.7]], ["a", "b", "a"])
     """
+    labels = aligned(labels, "labels", first_axis(values), "values")
     values = as_array(values, "values", 2)
     if labels is not None and len(labels) != len(values):
         raise InputError(f"there are {len(labels)} labels for {len(values)} rows: pass one for each")
@@ -101,12 +106,20 @@ def _draw_points(axes: Any, points: np.ndarray, labels: np.ndarray | None) -> No
             axes.annotate(label[:30], point, xytext=(3, 3), textcoords="offset points", fontsize=8, parse_math=False)
 
 
+def _column_labels(model: Any) -> Labels | None:
+    if hasattr(model, "fit"):
+        from commonsvd.estimators.fitted_labels import fitted_labels
+
+        return next(iter(fitted_labels(model)), None)
+    return getattr(model, "column_labels", None) or next(iter(labels_of(model)[1:]), None)
+
+
 def loadings(model: Any, names: Sequence[Any] | None = None, *, count: int = 3, ax: Any = None) -> Figure:
     """The weight of each column in the leading components.
 
     Args:
         model: A fitted `PCA`, a result of `svd`, or a matrix with an axis in each row.
-        names: The columns' names. By default, those of the data frame that the model was fitted on.
+        names: The columns' names. By default, the labels of the data that the model was fitted on.
         count: The most components to draw.
         ax: Axes to draw on.
 
@@ -114,21 +127,23 @@ def loadings(model: Any, names: Sequence[Any] | None = None, *, count: int = 3, 
     """
     given = _part(model, "components_", "axes", "Vh")
     rows = as_array(model if given is None else given, "model", 2)[: check_count(count, "count")]
-    names, width = _part(model, "feature_names_in_") if names is None else names, rows.shape[1]
+    names, width = _column_labels(model) if names is None else Labels(list(names)), rows.shape[1]
     if names is not None and len(names) != width:
         raise InputError(f"there are {len(names)} names for {width} columns: pass one for each")
     figure, ((axes,),) = canvas(ax)
-    places = np.arange(1, width + 1)
+    places = np.arange(1, width + 1) if width <= _MOST_NAMES else places_of(names, width, first=1)
+    order = np.argsort(places, kind="stable")
     for k, row in enumerate(rows):
         if width <= _MOST_NAMES:
             axes.barh(places + 0.8 * ((k + 0.5) / len(rows) - 0.5), row, 0.8 / len(rows), label=f"component {k + 1}")
         else:
-            axes.plot(places, row, linewidth=0.8, label=f"component {k + 1}")
+            axes.plot(places[order], row[order], linewidth=0.8, label=f"component {k + 1}")
     if width <= _MOST_NAMES:
         axes.set_yticks(places, [str(name)[:30] for name in (places if names is None else names)], parse_math=False)
         axes.set(xlabel="loading", ylim=(width + 0.6, 0.4))
         axes.axvline(0, color="black", linewidth=0.6)
     else:
         axes.set(xlabel="column", ylabel="loading")
+        mark_labels(axes, names, _MOST_NAMES, first=1)
     axes.legend(fontsize=8, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return figure

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from commonsvd.engine.checks import as_array, is_sparse
-from commonsvd.engine.labels import require_aligned
+from commonsvd.engine.matching import aligned, first_axis
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import to_numpy
 
@@ -128,7 +128,7 @@ def check_ratings(pairs: Any, ratings: Any, names: Any = None) -> tuple[tuple[An
         raise InputError(
             'ratings is missing: pass one for each row of pairs, as in (frame[["user", "item"]], frame["rating"])'
         )
-    require_aligned(ratings, "ratings", pairs, "pairs")
+    ratings = aligned(ratings, "ratings", first_axis(pairs), "pairs")
     columns, values = id_columns(pairs, names), as_array(ratings, "ratings", 1)
     if len(values) != len(columns[0]):
         raise InputError(f"ratings has {len(values)} entries for {len(columns[0])} pairs: pass one for each")

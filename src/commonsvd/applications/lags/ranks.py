@@ -7,7 +7,7 @@ import numpy as np
 
 from commonsvd.applications.lags.times import FILL_THE_GAP, require_even_times
 from commonsvd.engine.checks import as_numbers, check_shape, require_finite, working_dtype
-from commonsvd.engine.labels import require_aligned
+from commonsvd.engine.matching import aligned, first_axis
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.threads import ordered_map, parallel_map
 from commonsvd.errors import InputError
@@ -33,7 +33,7 @@ def as_series(data: Any, name: str) -> np.ndarray:
 
 def check_pair(x: Any, y: Any) -> list[np.ndarray]:
     """One series, or two of the same length."""
-    require_aligned(y, "y", x, "x")
+    y = aligned(y, "y", first_axis(x), "x")
     series = [as_series(x, "x")] if y is None else [as_series(x, "x"), as_series(y, "y")]
     if len(series[0]) != len(series[-1]):
         raise InputError(f"x has {len(series[0])} samples and y has {len(series[-1])}: cut them to the same times")

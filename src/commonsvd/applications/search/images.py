@@ -14,7 +14,7 @@ from commonsvd.basis.common import fit_basis
 from commonsvd.basis.recipe import Recipe
 from commonsvd.engine.checks import check_choice, check_count, is_dask
 from commonsvd.engine.inputs import as_source
-from commonsvd.engine.labels import require_aligned
+from commonsvd.engine.matching import aligned, first_axis
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import InputError
 from commonsvd.linalg.decomposition import svd
@@ -69,7 +69,7 @@ class ImageSearch(Index):
         """Learn the basis from `images`, one array (K, height, width) or a list of any sizes, and index them."""
         check_choice(self.method, "method", ("common", "eigenimages"))
         self._shifts()
-        require_aligned(names, "names", images, "images")
+        names = aligned(names, "names", first_axis(images), "images")
         if len(size := tuple(getattr(images, "shape", ()))) == 3 and size[2] in (3, 4) and size[1] > 4:
             raise InputError(f"images has shape {size}, that of one colour picture: pass a list of several images")
         images = _as_images(images)

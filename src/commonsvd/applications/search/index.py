@@ -9,7 +9,7 @@ import numpy as np
 from commonsvd.applications.estimator import Estimator, check_is_fitted
 from commonsvd.applications.search.clusters import cluster_vectors
 from commonsvd.engine.checks import check_count
-from commonsvd.engine.labels import require_aligned
+from commonsvd.engine.matching import aligned, first_axis
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import AccuracyWarning, InputError
 
@@ -140,7 +140,7 @@ class Index(Estimator):
     def add(self, items: Any, names: Iterable[Any] | None = None) -> Self:
         """Append items, placed in the coordinates that `fit` learned. Not to be called while other threads search."""
         check_is_fitted(self)
-        require_aligned(names, "names", items, "items")
+        names = aligned(names, "names", first_axis(items), "items")
         items = self._take(items)
         names, before = check_names(names, len(items)), len(self.vectors_)
         require_memory(4 * (before + len(items)) * self.vectors_.shape[1], "The larger index")

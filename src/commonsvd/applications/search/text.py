@@ -16,7 +16,7 @@ from commonsvd.applications.search.latent import LatentSpace
 from commonsvd.applications.search.vocabulary import Vocabulary
 from commonsvd.applications.search.weights import WEIGHTINGS, bm25, term_weights
 from commonsvd.engine.checks import check_choice, check_count
-from commonsvd.engine.labels import require_aligned
+from commonsvd.engine.matching import aligned, first_axis
 from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
 from commonsvd.linalg.sparse import entry_rows
@@ -83,7 +83,7 @@ class LSA(Index):
         self._checked_blend()
         if isinstance(texts, str):
             raise InputError("texts is one string: pass a list with a string for each document")
-        require_aligned(names, "names", texts, "texts")
+        names = aligned(names, "names", first_axis(texts), "texts")
         documents = Documents.of(check_texts(texts))
         names = check_names(names, len(documents))
         vocabulary, counts = Vocabulary.learn(documents, self.language, self.stem, self.stop_words)

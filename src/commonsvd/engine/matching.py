@@ -1,0 +1,77 @@
+"""Putting one labelled input into the order of another, wherever two meet."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from commonsvd.engine.containers import first_labelled, holds_containers, labels_of, taken, with_dimensions
+from commonsvd.engine.labels import Axes, Labels, Refusal, order_of
+
+_WORDS = ("matrices", "rows", "columns")
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The labels that the last axes of some data must have, and for messages, whose they are."""
+
+    axes: Axes = ()
+    owner: str = ""
+    remedy: str = Refusal.remedy
+
+
+NOTHING = Expected()
+
+
+def matched(data: Any, name: str, expected: Expected) -> Any:
+    """`data` with its last axes in the expected order."""
+    if not any(expected.axes):
+        return data
+    if holds_containers(data):
+        items = data.copy()
+        for place, item in enumerate(matched(list(data), name, expected)):
+            items.iat[place] = item
+        return items
+    if isinstance(data, list | tuple):
+        if first_labelled(data) is None:
+            return data
+        return [matched(item, f"{name}[{place}]", expected) for place, item in enumerate(data)]
+    data = with_dimensions(data, [labels and labels.title for labels in expected.axes])
+    given = labels_of(data)
+    for back in range(1, min(len(given), len(expected.axes)) + 1):
+        ours, theirs = given[-back], expected.axes[-back]
+        if back == 2 and _are_windows(ours, theirs):
+            continue
+        what = _WORDS[-back] if len(given) > 1 and back <= len(_WORDS) else "entries"
+        if (order := order_of(ours, theirs, Refusal(name, what, expected.owner, expected.remedy))) is not None:
+            data = taken(data, order, len(given) - back)
+    return data
+
+
+def matched_items(items: list[Any] | tuple[Any, ...], name: str) -> Any:
+    """The items of a list, each in the order of the first that has labels."""
+    if (first := first_labelled(items)) is None:
+        return items
+    return matched(items, name, Expected(labels_of(items[first]), f"{name}[{first}]"))
+
+
+def aligned(values: Any, name: str, rows: Labels | None, other: str, remedy: str = Refusal.remedy) -> Any:
+    """`values`, which has something for each row or matrix of `other`, in the order of those."""
+    order = order_of(first_axis(values), rows, Refusal(name, "rows", other, remedy)) if rows else None
+    return values if order is None else taken(values, order, 0)
+
+
+def first_axis(data: Any) -> Labels | None:
+    """The labels of the rows of a table, or of the matrices of a set."""
+    return None if isinstance(data, list | tuple) else next(iter(labels_of(data)), None)
+
+
+def with_rows_as_columns(data: Any, name: str) -> Any:
+    """Square matrices whose rows and columns have the same labels, with both in one order."""
+    given = labels_of(data)
+    if len(given) < 2 or not given[-2] or not given[-1] or set(given[-2]) != set(given[-1]):
+        return data
+    return matched(data, name, Expected((Labels(given[-1].values, given[-2].title), given[-1]), "its columns"))
+
+
+def _are_windows(first: Labels | None, second: Labels | None) -> bool:
+    """Whether the rows of two matrices only count, as those of pieces cut from one long table do."""
+    return bool(first and second and first.counted_from is not None and second.counted_from is not None)
