@@ -1,12 +1,14 @@
 """Everything that can be asked of a stored model, given inputs that suit the model as it was loaded."""
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 
 import commonsvd as cs
 
 TEXTS = ["The cat chases mice.", "Banks lend money to Zoë.", "nothing known"]
 PAIRS = [(user, item) for user in "abcde" for item in range(4)]
+FRAME = pd.DataFrame(np.tri(3, 2), pd.date_range("2024-01-01", periods=3), [("a", 1), pd.Period("2024-05")])
 
 # What the files of earlier releases do not hold.
 FITS = {
@@ -14,6 +16,8 @@ FITS = {
     "batches with a share": lambda rng: cs.CommonSVD(0.7, p=2).partial_fit(rng.normal(size=(9, 4, 3))),
     "tied sources": lambda rng: cs.joint_diagonalize(rng.random((9, 1, 2))[:, :, [0, 0, 1]] * np.eye(3)),
     "whitened basis": lambda rng: cs.csvd(rng.normal(size=(9, 4, 3)), whiten=(np.eye(4), 2 * np.eye(3)), center=True),
+    "labelled basis": lambda rng: cs.CommonSVD().fit([FRAME]),
+    "labelled PCA": lambda rng: cs.PCA(1).fit(FRAME),
     "whitened PCA": lambda rng: cs.PCA(2, whiten=True).fit(rng.normal(size=(9, 4)).astype(np.float32)),
     "polynomial": lambda rng: cs.KernelPCA(2, "poly").fit(csr_array(rng.random((9, 3)))),
     "cosine features": lambda rng: cs.KernelPCA(2, "cosine").fit(rng.random((60, 3))),
