@@ -47,7 +47,7 @@ def fit(
 ) -> Report:
     """Learn a common basis for a set of matrices, images or image blocks.
 
-    The output is a model file. One that ends in .mat, .h5, .npy or .csv gets plain arrays instead, for other programs.
+    The output is a model file. One that ends in .mat, .h5, .nc, .npy or .csv gets plain arrays, for other programs.
     """
     import commonsvd as cs
     from commonsvd.basis.fitting import fit_and_refine
@@ -86,7 +86,7 @@ def apply(
 ) -> Report:
     """Write the coefficients of a set in a fitted basis, or the scores of rows under a saved PCA or kernel PCA.
 
-    A set's output to .npy or .h5 is streamed; .csv has a row for each matrix.
+    A set's output to .npy, .h5 or .nc is streamed; .csv has a row for each matrix.
     """
     import commonsvd as cs
     from commonsvd.engine.matching import matched
@@ -131,7 +131,7 @@ def _write_basis(basis: Any, output: Path, inputs: list[Path]) -> Report:
     import commonsvd as cs
     from commonsvd.io.writing import write_arrays
 
-    if output.suffix.lower() not in (".mat", ".h5", ".hdf5", ".npy", ".csv", ".tsv"):
+    if output.suffix.lower() not in (".mat", ".h5", ".hdf5", ".nc", ".npy", ".csv", ".tsv"):
         cs.save(basis, output)
         return {"output": output, "model": output}
     arrays = {name: getattr(basis, name) for name in ("U", "V", "left_values", "right_values", "mean")}

@@ -9,7 +9,7 @@ import commonsvd as cs
 from commonsvd.cli.reading import Reading
 from commonsvd.cli.report import Report
 from commonsvd.io.loaded import Loaded
-from commonsvd.io.writing import write_array, write_arrays
+from commonsvd.io.writing import ARCHIVE_ENDINGS, write_array, write_arrays
 from commonsvd.linalg.result import SVD
 
 
@@ -19,7 +19,7 @@ def picture_matrix(path: Path, reading: Reading) -> tuple[np.ndarray, Loaded]:
     from commonsvd.io.sets import refuse_for_images
 
     refuse_for_images(reading, path)
-    picture = read_image(path, colour=True)
+    picture = read_image(path, colour=True, channel=reading["key"])
     return picture, Loaded(picture.reshape(len(picture), -1))
 
 
@@ -52,7 +52,7 @@ def write_scores(output: Path | None, scores: Any, others: dict[str, Any], loade
     if output is None:
         return
     names = score_names(scores.shape[1])
-    if output.suffix.lower() in (".npz", ".mat", ".h5", ".hdf5"):
+    if output.suffix.lower() in ARCHIVE_ENDINGS:
         columns = {"scores": names, "components": loaded.column_names if "components" in others else None}
         write_arrays(output, {"scores": scores, **others}, column_names=columns, row_names={"scores": loaded.row_names})
     else:

@@ -86,7 +86,7 @@ def pca(
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> Report:
-    """Find principal components, and write the scores. An .npz, .mat or .h5 output also gets the axes."""
+    """Find principal components, and write the scores. An .npz, .mat, .h5 or .nc output also gets the axes."""
     import commonsvd as cs
     from commonsvd.cli.components import draw_components, write_scores
     from commonsvd.cli.samples import check_savable, read_samples, save_with_names

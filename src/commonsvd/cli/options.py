@@ -8,12 +8,26 @@ from typer import Option
 
 from commonsvd.errors import InputError
 
-_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".npy", ".mat", ".h5", ".png", ".jpg", ".pdf", ".svg")
+_OTHER_FORMATS = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".xlsx",
+    ".json",
+    ".npy",
+    ".mat",
+    ".h5",
+    ".nc",
+    ".png",
+    ".jpg",
+    ".pdf",
+    ".svg",
+)
 
 Output = Annotated[Path, Option("--output", "-o", help="File to write.")]
 OptionalOutput = Annotated[Path | None, Option("--output", "-o", help="File to write.")]
 Plot = Annotated[Path | None, Option(help="Draw a figure to this file (.png, .jpg, .pdf or .svg).")]
-Key = Annotated[str | None, Option(help="Variable, dataset or sheet to read, where a file holds several.")]
+Key = Annotated[str | None, Option(help="Variable, dataset, sheet or channel to read, where a file holds several.")]
 Axis = Annotated[int | None, Option(help="Axis that counts the matrices: 0 is the first, -1 the last.")]
 Columns = Annotated[str | None, Option(help="Columns of a table to use: names or numbers from 1, with commas.")]
 Labels = Annotated[

@@ -16,7 +16,7 @@ from commonsvd.engine.checks import is_sparse, working_dtype
 from commonsvd.engine.containers import labels_of
 from commonsvd.engine.labels import Labels, Refusal, labels_from_file, order_of
 from commonsvd.errors import InputError
-from commonsvd.io.arrays import is_zarr, open_array
+from commonsvd.io.arrays import is_container, open_array
 from commonsvd.io.images import describe_image, is_image, list_files
 from commonsvd.io.loaded import Loaded, listing
 from commonsvd.io.names import labelled
@@ -42,15 +42,15 @@ def as_rows(values: Any, data: Path, scheduler: str | None) -> Any:
 def _open_samples(data: Path, output: Path | None, reading: Reading, width: int | None = None) -> Loaded:
     """A matrix, or a row for each image: in a folder, on the pages of a file, or alone if it has `width` pixels."""
     if is_image(data) and not data.is_dir():
-        as_images = len(pages := describe_image(data).pages) > 1 or math.prod(pages[0]) == width
+        as_images = len(pages := describe_image(data, reading["key"]).pages) > 1 or math.prod(pages[0]) == width
     else:
-        as_images = data.is_dir() and not is_zarr(data) and any(map(is_image, list_files(data)))
+        as_images = data.is_dir() and not is_container(data) and any(map(is_image, list_files(data)))
     if not as_images:
         return open_matrix(data, output, reading)
     if output:
         check_output(output)
     refuse_for_images(reading, data)
-    images = open_set(data)
+    images = open_set(data, key=reading["key"])
     names = list(map(images.name, range(len(images))))
     notes = [*images.notes, "each {}×{} image is one row".format(*images.shape[1:])]
     return Loaded(images[:].reshape(len(images), -1), None, names, "image", notes)

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,13 @@ import numpy as np
 
 from commonsvd.engine.memory import format_bytes
 from commonsvd.errors import InputError
+from commonsvd.io.packing import Packing
+from commonsvd.io.tiff_metadata import channels, holds_measurements, tiff_packing
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".tif": "TIFF", ".tiff": "TIFF", ".gif": "GIF"}
 FORMATS |= {".jfif": "JPEG", ".bmp": "BMP", ".webp": "WEBP"} | dict.fromkeys((".pgm", ".ppm", ".pbm", ".pnm"), "PPM")
 
-_ORIENTATION, _BITS, _SUBFILE = 274, 258, 254  # TIFF and EXIF tags
+_ORIENTATION, _BITS, _SUBFILE, _PHOTOMETRIC = 274, 258, 254, 262  # TIFF and EXIF tags
 # Pillow keeps the high bytes of 16-bit colour. Decoding again with these layouts gives the low bytes.
 _LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
 
@@ -27,15 +29,39 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())  # damage is rep
 class ImageInfo:
     path: Path
     pages: list[tuple[int, int]]  # height and width, upright
-    dtype: np.dtype
+    stored: np.dtype
     transparent: bool
     frames: list[int]  # where the pages are in the file, which may also hold thumbnails
     plain_tiff: bool = False
+    measured: bool = False  # its palette, or its white for zero, is only for display
+    packing: Packing | None = None
+    channels: dict[str, list[int]] = field(default_factory=dict)  # the frames of each, if there are several
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.packing.dtype if self.packing else self.stored
+
+    @property
+    def notes(self) -> list[str]:
+        return ["transparent parts are laid over white"] * self.transparent
 
 
 def describe(path: Path) -> ImageInfo:
-    if FORMATS.get(path.suffix.lower()) == "TIFF" and (info := _describe_tiff(path)):
-        return info
+    with path.open("rb") as handle:
+        is_tiff = FORMATS.get(path.suffix.lower()) == "TIFF" and handle.read(2) in (b"II", b"MM")
+    if not is_tiff:
+        return _describe_picture(path)
+    from tifffile import TiffFile
+
+    with TiffFile(path, _multifile=False) as file:  # the other files of an OME series are inputs of their own
+        info = _describe_tiff(file, path) or _describe_picture(path)
+        info.measured = holds_measurements(file)
+        info.packing = tiff_packing(file, path)
+        info.channels = channels(file)
+    return info
+
+
+def _describe_picture(path: Path) -> ImageInfo:
     pages, dtypes, transparent = {}, set(), False
     with _open(path) as image:
         for frame in range(1 if image.format == "MPO" else getattr(image, "n_frames", 1)):  # MPO adds previews
@@ -54,36 +80,39 @@ def _one_depth(dtypes: set[Any], path: Path) -> np.dtype:
     return dtypes.pop()
 
 
-def _describe_tiff(path: Path) -> ImageInfo | None:
-    """tifffile reads every depth. Palettes, turned pages and some compressions are left to Pillow."""
-    from tifffile import TIFF, TiffFile
-
-    with path.open("rb") as handle:
-        if handle.read(2) not in (b"II", b"MM"):
-            return None
-    with TiffFile(path) as file:
-        pages = {frame: page for frame, page in enumerate(file.pages) if not (frame and page.is_reduced)}
-        file.filehandle.seek(file.pages.next_page_offset)
-        if not pages or any(file.filehandle.read(file.tiff.offsetsize)):  # tifffile stops at a broken link, and goes on
-            raise ValueError(f"the list of pages breaks off after {len(pages)}")
-        if (declared := (file.imagej_metadata or {}).get("images", 0)) > len(pages) * pages[0].samplesperpixel:
-            raise InputError(f"{path} declares {declared} pages but lists {len(pages)}: save it again, as BigTIFF")
-        folded = any(series.get("truncated") for series in file.shaped_metadata or ())
-        if folded or any(page.imagedepth > 1 or _has_grey_planes(page) for page in pages.values()):
-            raise InputError(f"{path} holds several planes in one page: save it with a page for each, or as .npy")
-        for page in pages.values():
-            alpha = tuple(page.extrasamples) == (2,)
-            plain = (page.photometric, page.samplesperpixel - alpha) in ((1, 1), (2, 3))
-            readable = page.compression in TIFF.DECOMPRESSORS and page.predictor != 3
-            if not (plain and readable and page.bitspersample % 8 == 0 and page.tags.valueof(_ORIENTATION, 1) == 1):
-                return None
+def _describe_tiff(file: Any, path: Path) -> ImageInfo | None:
+    """tifffile reads every depth. The palettes of pictures, turned pages and some compressions are left to Pillow."""
+    pages = {frame: page for frame, page in enumerate(file.pages) if not (frame and page.is_reduced)}
+    file.filehandle.seek(file.pages.next_page_offset)
+    if not pages or any(file.filehandle.read(file.tiff.offsetsize)):  # tifffile stops at a broken link, and goes on
+        raise ValueError(f"the list of pages breaks off after {len(pages)}")
+    if (declared := (file.imagej_metadata or {}).get("images", 0)) > len(pages) * pages[0].samplesperpixel:
+        raise InputError(f"{path} declares {declared} pages but lists {len(pages)}: save it again, as BigTIFF")
+    folded = any(series.get("truncated") for series in file.shaped_metadata or ())
+    if folded or any(page.imagedepth > 1 or _has_planes(page) for page in pages.values()):
+        raise InputError(f"{path} holds several planes in one page: save it with a page for each, or as .npy")
+    measured = holds_measurements(file)
+    if not all(_is_plain(page, measured) for page in pages.values()):
+        return None
     sizes = [(page.imagelength, page.imagewidth) for page in pages.values()]
     dtype = _one_depth({page.dtype for page in pages.values()}, path)
     return ImageInfo(path, sizes, dtype, any(page.extrasamples for page in pages.values()), list(pages), True)
 
 
-def _has_grey_planes(page: Any) -> bool:
-    return page.photometric in (0, 1) and page.samplesperpixel > 1 and not any(page.extrasamples)
+def _has_planes(page: Any) -> bool:
+    """Whether there are samples that are neither colour nor transparency, as the bands of a satellite's picture."""
+    colours = {0: 1, 1: 1, 2: 3}.get(page.photometric, page.samplesperpixel)
+    return page.samplesperpixel > colours + any(page.extrasamples)
+
+
+def _is_plain(page: Any, measured: bool) -> bool:
+    from tifffile import TIFF
+
+    alpha = tuple(page.extrasamples) == (2,)
+    form = (page.photometric, page.samplesperpixel - alpha)  # 0 and 1 are grey, 2 is RGB and 3 a palette
+    as_stored = form in ((1, 1), (2, 3)) or (measured and form in ((0, 1), (3, 1)))
+    readable = page.compression in TIFF.DECOMPRESSORS and page.predictor != 3
+    return as_stored and readable and page.bitspersample % 8 == 0 and page.tags.valueof(_ORIENTATION, 1) == 1
 
 
 @contextmanager
@@ -129,6 +158,11 @@ def _dtype(image: Any, path: Path) -> np.dtype:
 
 def decode(info: ImageInfo, frames: Sequence[int], colour: bool) -> Iterator[np.ndarray]:
     """Upright pages: (height, width), or with 2 to 4 channels last, of which the second or the fourth is alpha."""
+    for pixels in _stored_pixels(info, frames, colour):
+        yield info.packing.unpack(pixels) if info.packing else pixels
+
+
+def _stored_pixels(info: ImageInfo, frames: Sequence[int], colour: bool) -> Iterator[np.ndarray]:
     if info.plain_tiff:
         from tifffile import TiffFile
 
@@ -141,8 +175,20 @@ def decode(info: ImageInfo, frames: Sequence[int], colour: bool) -> Iterator[np.
     with _open(info.path) as image:
         for frame in frames:
             image.seek(frame)
-            pixels = _pixels(image, colour) if info.dtype == np.uint8 else _deep_pixels(image, info, frame)
-            yield pixels.astype(info.dtype, copy=False)
+            if image.format == "PPM" and image.mode not in ("1", "F"):
+                image.tile = list(map(_unstretched, image.tile))
+            pixels = _pixels(image, colour, info) if info.stored == np.uint8 else _deep_pixels(image, info, frame)
+            yield pixels.astype(info.stored, copy=False)
+
+
+def _unstretched(tile: Any) -> Any:
+    """Pillow stretches the values of a PGM or PPM file from its declared maximum to that of their type."""
+    if tile.codec_name == "raw":
+        return tile
+    mode, maximum = tile.args
+    if tile.codec_name == "ppm":  # binary
+        return tile._replace(codec_name="raw", args="I;16B" if maximum > 255 else mode)
+    return tile._replace(args=(mode, 65535 if maximum > 255 else 255))
 
 
 def _upright(image: Any) -> Any:
@@ -151,9 +197,18 @@ def _upright(image: Any) -> Any:
     return ImageOps.exif_transpose(image) if image.getexif().get(_ORIENTATION, 1) != 1 else image
 
 
-def _pixels(image: Any, colour: bool) -> np.ndarray:
+def _white_is_zero(image: Any) -> bool:
+    return image.format == "TIFF" and image.tag_v2.get(_PHOTOMETRIC) == 0
+
+
+def _pixels(image: Any, colour: bool, info: ImageInfo) -> np.ndarray:
+    white_is_zero = _white_is_zero(image)
     image.load()
     image = _upright(image)
+    if info.measured and image.mode == "P":
+        return np.array(image)
+    if info.measured and image.mode == "L" and white_is_zero:
+        return ~np.array(image)  # Pillow has inverted it
     grey = image.mode in ("1", "L", "LA")
     if image.has_transparency_data:
         pixels = np.array(image.convert("LA" if grey else "RGBA"))
@@ -176,7 +231,7 @@ def _deep_pixels(image: Any, info: ImageInfo, frame: int) -> np.ndarray:
             low = np.array(_upright(again))
         pixels, low = (low[..., ::2], low[..., 1::2]) if layout == "LA;16B" else (pixels, low)
         pixels = pixels.astype(np.uint16) << 8 | low
-    if image.format == "TIFF" and image.tag_v2.get(262) == 0 and info.dtype == np.uint16:  # zero is white
+    if _white_is_zero(image) and info.stored == np.uint16 and not info.measured:
         pixels = ~pixels
     if (key := image.info.get("transparency")) is not None:  # one value stands for "transparent"
         pixels = np.dstack([pixels, np.where((np.atleast_3d(pixels) == key).all(axis=2), 0, 65535)])

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ import numpy as np
 from commonsvd.errors import InputError
 from commonsvd.io.atomic import replacing
 from commonsvd.io.decoders import FORMATS, ImageInfo, decode, describe
-from commonsvd.io.loaded import FilePath, refusing, require_array
+from commonsvd.io.loaded import FilePath, listing, refusing, require_array
+from commonsvd.io.wording import option
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
 
@@ -55,12 +57,27 @@ def list_images(paths: FilePath | Iterable[FilePath]) -> list[Path]:
     return found
 
 
-def describe_image(path: FilePath) -> ImageInfo:
-    """The sizes and the depth of an image file's pages, from its header."""
+def describe_image(path: FilePath, channel: str | None = None) -> ImageInfo:
+    """The sizes and the depth of an image file's pages, from its header. Of several channels, one must be chosen."""
     with refusing(path):
         info = describe(Path(path))
+        if info.channels or channel is not None:
+            info = _one_channel(info, channel)
     require_array(path, max(info.pages, key=lambda page: page[0] * page[1]), info.dtype, 4)
     return info
+
+
+def _one_channel(info: ImageInfo, channel: str | None) -> ImageInfo:
+    if not info.channels:
+        raise InputError(f"{option('key')} does not apply to images such as {info.path}: leave it out")
+    numbered = {str(number): frames for number, frames in enumerate(info.channels.values(), 1)}
+    if (frames := (numbered | info.channels).get(str(channel))) is None:
+        raise InputError(
+            f"{info.path} holds {len(numbered)} channels: save each by itself, "
+            f"or choose one with {option('key')}: {listing(list(info.channels))}"
+        )
+    sizes = dict(zip(info.frames, info.pages, strict=True))
+    return replace(info, pages=[sizes[frame] for frame in frames], frames=frames)
 
 
 def read_pages(path: FilePath, *, colour: bool = False, background: float = 1.0) -> list[np.ndarray]:
@@ -70,15 +87,18 @@ def read_pages(path: FilePath, *, colour: bool = False, background: float = 1.0)
     return read_frames(info, info.frames, colour, background)
 
 
-def read_image(path: FilePath, *, colour: bool = False, background: float = 1.0) -> np.ndarray:
+def read_image(
+    path: FilePath, *, colour: bool = False, background: float = 1.0, channel: str | None = None
+) -> np.ndarray:
     """One upright picture at the depth that it is stored with.
 
     Args:
         path: The file.
         colour: Give (height, width, 3) if the file has colour. Otherwise colour becomes luma.
         background: What shows through transparent parts, from 0 (black) to 1 (white).
+        channel: Its name, or its number from 1, in a file that has pages for several.
     """
-    if len((info := describe_image(path)).pages) > 1:
+    if len((info := describe_image(path, channel)).pages) > 1:
         raise InputError(f"{path} has {len(info.pages)} pages, but one picture is needed: save the page by itself")
     return read_frames(info, info.frames, colour, background)[0]
 

@@ -19,7 +19,7 @@ from commonsvd.engine.labels import Axes
 from commonsvd.engine.matching import NOTHING, Expected, matched
 from commonsvd.engine.threads import ordered_map
 from commonsvd.errors import InputError
-from commonsvd.io.arrays import CONTAINERS, is_zarr, open_array
+from commonsvd.io.arrays import CONTAINERS, is_container, open_array
 from commonsvd.io.decoders import ImageInfo
 from commonsvd.io.images import as_paths, describe_image, is_image, list_files, read_frames
 from commonsvd.io.loaded import FilePath, LazyArray, dimensions, listing
@@ -136,7 +136,7 @@ def open_set(
 
     Args:
         paths: Array files, images and folders, one or several. Colour images are read as luma.
-        key: The variable or dataset, where a file holds several sets.
+        key: The variable, dataset or channel, where a file holds several sets.
         axis: The axis that counts the matrices in an array file.
         blocks: Cut each matrix into blocks of this side, or of (rows, columns). Edges that fill no block are left out.
         by_position: Ignore the names of rows and columns. Otherwise each file is put in the order of the first.
@@ -157,7 +157,7 @@ def open_set(
     if not parts:
         raise InputError("the set is empty: give at least one file or folder")
     if all(part.image for part in parts):
-        refuse_for_images({"axis": axis or None, "key": key, **options}, parts[0].path)
+        refuse_for_images({"axis": axis or None, **options}, parts[0].path)
     _require_alike([part for part in parts if part.image], lambda part: part.dtype, "convert them to one depth")
     if blocks is None:
         _require_alike(
@@ -171,13 +171,13 @@ def open_set(
 
 def refuse_for_images(options: dict[str, Any], path: Path) -> None:
     for name, value in options.items():
-        if value is not None:
+        if value is not None and name != "key":  # which chooses a channel
             raise InputError(f"{option(name)} does not apply to images such as {path}: leave it out")
 
 
 def _files(path: Path, notes: list[str]) -> list[Path]:
     """A folder gives its images or, if it has none, its array files or, failing those, its text files."""
-    if not path.is_dir() or is_zarr(path):
+    if not path.is_dir() or is_container(path):
         return [path]
     files = list_files(path)
     chosen = list(filter(is_image, files)) or [file for file in files if ending(file) in _MATRIX_ENDINGS]
@@ -191,11 +191,12 @@ def _files(path: Path, notes: list[str]) -> list[Path]:
 
 def _parts(files: list[Path], notes: list[str], options: dict[str, Any], by_position: bool) -> Iterator[_Part]:
     kept, transparent = 0, []
+    channel = options["key"] if all(map(is_image, files)) else None
     remarks: dict[str, list[Path]] = {}
     expected = NOTHING
     for path in files:
         if is_image(path):
-            info = describe_image(path)
+            info = describe_image(path, channel)
             transparent += [path] * info.transparent
             yield from _image_parts(info)
             continue

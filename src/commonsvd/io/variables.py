@@ -1,22 +1,36 @@
-"""The arrays in .npy, .npz, HDF5 and Zarr files, listed without reading them."""
+"""The arrays of a file, listed without reading them."""
 
 import math
-import os
-import weakref
-import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from pathlib import Path
-from typing import IO, Any
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.memory import format_bytes
-from commonsvd.errors import InputError
-from commonsvd.io.loaded import dimensions, require_array
+from commonsvd.io.loaded import require_array
+from commonsvd.io.packing import Packing
 
 _BEST_PACKING = 2000  # real data does not shrink further; an array that was declared and never written does
+AXIS_KINDS = {1: ("row",), 2: ("row", "column"), 3: ("matrix", "row", "column")}  # by the number of axes
+
+
+class Role(IntEnum):
+    """Without a key, the choice is among the variables of the highest role."""
+
+    AUXILIARY = 0  # coordinates, names, parts of another variable, and its second names
+    DATA = 1
+    MAIN = 2
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str | None = None
+    names: Callable[[], list[Any] | None] | None = None
+
+    def read_names(self) -> list[Any] | None:
+        return self.names() if self.names else None
 
 
 @dataclass
@@ -24,10 +38,15 @@ class Variable:
     shape: tuple[int, ...]
     dtype: np.dtype
     load: Callable[[], Any]
-    read: Callable[[int, int, int], np.ndarray] | None = None  # (axis, start, stop), if it can stay on disk
+    read: Callable[[tuple[slice, ...]], np.ndarray] | None = None  # takes a slice of each axis, if it can stay on disk
     chunks: tuple[int, ...] | None = None
     sparse: bool = False
     set_axis: int | None = 0  # None where the format has no custom
+    axes: tuple[Axis, ...] = ()  # one for each, or none
+    nesting: tuple[int, ...] = ()  # the axes from outermost to innermost, if the format says what they mean
+    role: Role = Role.DATA
+    fault: str | None = None  # why it cannot be read
+    notes: list[str] = field(default_factory=list)
 
     @property
     def size(self) -> int:
@@ -38,96 +57,55 @@ def in_memory(array: Any, **fields: Any) -> Variable:
     return Variable(array.shape, array.dtype, lambda: array, sparse=not isinstance(array, np.ndarray), **fields)
 
 
-def along(axis: int, start: int, stop: int) -> tuple[slice, ...]:
-    return (*[slice(None)] * axis, slice(start, stop))
+def on_disk(shape: Any, dtype: Any, fetch: Callable[[Any], Any], stored_bytes: int, chunks: Any = None) -> Variable:
+    """`fetch` takes a tuple of slices, or `...` for everything."""
+    variable = Variable(tuple(shape), np.dtype(dtype), partial(fetch, ...), chunks=chunks)
+    if variable.size <= _BEST_PACKING * stored_bytes:
+        variable.read = fetch
+    return variable
 
 
-def _npy_header(file: IO[bytes], length: int, title: object) -> tuple[tuple[int, ...], bool, np.dtype]:
-    formats = np.lib.format
-    read = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
-    shape, fortran, dtype = read(file)
-    if not dtype.hasobject and (size := math.prod(shape) * dtype.itemsize) > length - file.tell():
-        raise InputError(
-            f"{title} declares {dimensions(shape)} values, which would need {format_bytes(size)}, but holds only "
-            f"{format_bytes(length)}: it is cut short or damaged, so copy or save it again"
-        )
-    return shape, fortran, dtype
+def unreadable(fault: str, **fields: Any) -> Variable:
+    """It is listed all the same, so that another array is not taken in its place. Its shape is not known."""
+    return in_memory(np.empty(()), fault=fault, **fields)
 
 
-def npy_variables(path: Path) -> dict[str, Variable]:
-    with path.open("rb") as file:
-        shape, fortran, dtype = _npy_header(file, path.stat().st_size, path)
-        read = _NpyReader(path.resolve(), shape, dtype, None if fortran else file.tell())
-    return {"": Variable(shape, dtype, partial(np.load, path), read)}
+def unpacked(variable: Variable, packing: Packing | None) -> Variable:
+    if packing is None:
+        return variable
+    read = variable.read and partial(_read_unpacked, packing, variable.read)
+    return replace(variable, dtype=packing.dtype, load=lambda: packing.unpack(variable.load(), whole=True), read=read)
 
 
-class _NpyReader:
-    """Positional reads, which take no address space and leave no pages resident.
-
-    All threads share one open file, because the system reads ahead only within one.
-    """
-
-    def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype, offset: int | None) -> None:
-        self.path, self.shape, self.dtype, self.offset = path, shape, dtype, offset
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _NpyReader, (self.path, self.shape, self.dtype, self.offset)
-
-    def __call__(self, axis: int, start: int, stop: int) -> np.ndarray:
-        if axis or self.offset is None or not hasattr(os, "preadv"):
-            return np.array(np.load(self.path, mmap_mode="r")[along(axis, start, stop)])
-        values = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        rest, at = values.reshape(-1).view(np.uint8), self.offset + start * values[:1].nbytes
-        while len(rest):
-            if not (count := os.preadv(self._descriptor, [rest[: 1 << 30].data], at)):
-                raise EOFError("it became shorter while it was read")
-            rest, at = rest[count:], at + count
-        return values
-
-    @cached_property
-    def _descriptor(self) -> int:
-        descriptor = os.open(self.path, os.O_RDONLY)
-        weakref.finalize(self, os.close, descriptor)
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_SEQUENTIAL)
-        return descriptor
+def _read_unpacked(packing: Packing, read: Callable[[Any], np.ndarray], index: Any) -> np.ndarray:
+    return packing.unpack(read(index))
 
 
-def npz_variables(path: Path) -> dict[str, Variable]:
-    found = {}
-    opened = cache(partial(np.load, path))  # once for all members; it closes when they are dropped
-    with zipfile.ZipFile(path) as archive:
-        if "manifest.json" in archive.namelist():
-            raise InputError(f"{path} is a saved model, not data: open it with commonsvd.load or commonsvd info")
-        for member in archive.infolist():
-            if member.filename.endswith(".npy"):
-                name = member.filename.removesuffix(".npy")
-                with archive.open(member) as file:
-                    shape, _, dtype = _npy_header(file, member.file_size, f"{name} in {path}")
-                found[name] = Variable(shape, dtype, partial(_load_member, opened, name))
-    if {"format", "shape", "data"} <= found.keys() and found["format"].dtype.kind in "SU":
-        return {"": _sparse_npz(path, found)}
-    return found
+def with_stored_names(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """Give each array the names that our own writer stores beside it."""
+    for name, variable in variables.items():
+        kinds = AXIS_KINDS.get(len(variable.shape), ())
+        axes = list(variable.axes) or [Axis()] * len(kinds)
+        for axis, kind in enumerate(kinds):
+            names = variables.get(f"{name}_{kind}_names")
+            if names and not names.fault and math.prod(names.shape) == variable.shape[axis]:
+                names.role = Role.AUXILIARY
+                axes[axis] = Axis(axes[axis].title, partial(_load_names, names))
+                variable.axes = tuple(axes)
+    return variables
 
 
-def stacked(variables: dict[str, Variable]) -> dict[str, Variable]:
-    """Like matrices without names, as `numpy.savez(path, *matrices)` stores them, as one set."""
-    parts = [variables[name] for k in range(len(variables)) if (name := f"arr_{k}") in variables]
-    forms = {(part.shape, part.dtype) for part in parts}
-    if len(parts) < max(2, len(variables)) or len(forms) > 1 or len(parts[0].shape) != 2:
-        return variables
-    return {"": Variable((len(parts), *parts[0].shape), parts[0].dtype, lambda: np.stack([p.load() for p in parts]))}
+def _load_names(variable: Variable) -> list[Any]:
+    return as_names(variable.load())
 
 
-def _load_member(opened: Callable[[], Any], name: str) -> np.ndarray:
-    return opened()[name]
-
-
-def _sparse_npz(path: Path, parts: dict[str, Variable]) -> Variable:
-    from scipy.sparse import load_npz
-
-    require_array(path, [sum(part.size for part in parts.values())], np.uint8, 2)
-    return in_memory(checked_sparse(load_npz(path), path))
+def as_names(values: np.ndarray) -> list[Any]:
+    """Stored labels as text, numbers or datetimes."""
+    if values.dtype.kind in "Mm":
+        values = values.astype(f"{values.dtype.kind}8[us]")  # finer ones would become integers
+    if values.dtype.kind == "f" and values.dtype.itemsize < 8:
+        return list(values.ravel())  # a Python float would print 0.1 as 0.10000000149
+    return [name.decode(errors="replace") if isinstance(name, bytes) else name for name in values.ravel().tolist()]
 
 
 def checked_sparse(matrix: Any, title: object) -> Any:
@@ -138,44 +116,3 @@ def checked_sparse(matrix: Any, title: object) -> Any:
     if hasattr(matrix, "check_format"):
         matrix.check_format(full_check=True)
     return csr_array(matrix)
-
-
-def hdf5_variables(path: Path) -> dict[str, Variable]:
-    import h5py
-
-    found = {}
-
-    def visit(name: str, node: Any) -> None:
-        if isinstance(node, h5py.Dataset) and node.shape is not None:
-            found[name] = on_disk(node, partial(read_hdf5, path.resolve(), name), path.stat().st_size)
-
-    with h5py.File(path, "r") as file:
-        file.visititems(visit)
-    return found
-
-
-def read_hdf5(path: Path, name: str, index: Any) -> np.ndarray:
-    import h5py
-
-    with h5py.File(path, "r") as file:  # opened for each read, so that the array can be pickled and survives a fork
-        return np.asarray(file[name][index])
-
-
-def zarr_variables(path: Path) -> dict[str, Variable]:
-    import zarr
-
-    root = zarr.open(path.resolve(), mode="r")
-    nodes = [("", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
-    stored = sum(file.stat().st_size for file in path.rglob("*"))
-    return {name: on_disk(node, node.__getitem__, stored) for name, node in nodes if isinstance(node, zarr.Array)}
-
-
-def on_disk(node: Any, fetch: Callable[[Any], Any], stored_bytes: int) -> Variable:
-    variable = Variable(tuple(node.shape), np.dtype(node.dtype), partial(fetch, ...), chunks=node.chunks)
-    if variable.size <= _BEST_PACKING * stored_bytes:
-        variable.read = partial(_read_run, fetch)
-    return variable
-
-
-def _read_run(fetch: Callable[[Any], Any], axis: int, start: int, stop: int) -> np.ndarray:
-    return fetch(along(axis, start, stop))

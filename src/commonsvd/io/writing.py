@@ -3,8 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from io import FileIO
+from contextlib import ExitStack
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
@@ -15,15 +14,17 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.errors import InputError
 from commonsvd.io.arrow import without_pandas
 from commonsvd.io.atomic import check_writable, replacing
+from commonsvd.io.hdf5_output import stream_hdf5, stream_netcdf, write_hdf5, write_netcdf
 from commonsvd.io.loaded import FilePath, dimensions
 from commonsvd.io.matlab import OUR_HEADER
+from commonsvd.io.naming import Naming, are_numbers
+from commonsvd.io.science import science_module
 from commonsvd.kernels.arrays import to_numpy
-
-Names = Sequence[Any] | None
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _HDF5 = (".h5", ".hdf5")
-_ARRAY_ENDINGS = (".npy", ".npz", ".mat", *_HDF5, *_SEPARATORS)
+ARCHIVE_ENDINGS = (".npz", ".mat", *_HDF5, ".nc")  # these hold several arrays
+_ARRAY_ENDINGS = (".npy", *ARCHIVE_ENDINGS, *_SEPARATORS)
 _TABLE_ENDINGS = (*_SEPARATORS, ".parquet", ".jsonl")
 _MAT_LIMIT = 2**31  # bytes in one variable of a version 5 file
 
@@ -35,44 +36,34 @@ def check_output(path: FilePath, kind: str = "array") -> str:
     endings = {"table": _TABLE_ENDINGS, "table or array": either}.get(kind, _ARRAY_ENDINGS)
     if (suffix := Path(path).suffix.lower()) not in endings:
         raise InputError(f"cannot write {path}: end the name with one of {', '.join(endings)}")
+    if suffix == ".nc":
+        science_module("h5netcdf", path)
     return suffix
 
 
-def write_array(
-    path: FilePath,
-    values: Any,
-    *,
-    column_names: Names = None,
-    row_names: Names = None,
-    row_title: str | None = None,
-    name: str = "data",
-) -> None:
-    """Write one array. Text, .mat, .npz and HDF5 files keep the names; .npy has no place for them."""
+def write_array(path: FilePath, values: Any, *, name: str = "data", **names: Any) -> None:
+    """Write one array. `names` are the fields of `Naming`. Every format keeps them but .npy, which has no place."""
     suffix = check_output(path)
     with replacing(path) as temporary:
-        if suffix == ".npy" or suffix in _SEPARATORS:
-            _write_single(temporary, path, to_numpy(values), column_names, row_names, row_title)
+        if suffix in ARCHIVE_ENDINGS:
+            _write_archive(temporary, path, {name: values}, {name: Naming(**names)})
         else:
-            _write_archive(temporary, path, {name: values}, {name: column_names}, {name: row_names})
+            _write_single(temporary, path, to_numpy(values), Naming(**names))
 
 
 def write_arrays(
-    path: FilePath,
-    arrays: Mapping[str, Any],
-    *,
-    column_names: Mapping[str, Names] | None = None,
-    row_names: Mapping[str, Names] | None = None,
-    inputs: Iterable[FilePath] = (),
+    path: FilePath, arrays: Mapping[str, Any], *, inputs: Iterable[FilePath] = (), **names: Mapping[str, Any] | None
 ) -> list[Path]:
     """Write several arrays to one archive or, for .npy and text, to out.U.csv and so on. Returns the files.
 
-    None of them may be among `inputs`.
+    None of them may be among `inputs`. `names` are the fields of `Naming`, each with a value for some of the arrays:
+    `row_names={"U": ...}, row_title={"U": ...}`.
     """
     suffix, path = check_output(path), Path(path)
-    columns, rows = column_names or {}, row_names or {}
-    if suffix != ".npy" and suffix not in _SEPARATORS:
+    namings = {name: Naming(**{field: given.get(name) for field, given in names.items() if given}) for name in arrays}
+    if suffix in ARCHIVE_ENDINGS:
         with replacing(path) as temporary:
-            _write_archive(temporary, path, arrays, columns, rows)
+            _write_archive(temporary, path, arrays, namings)
         return [path]
     targets = {name: path.with_suffix(f".{name}{path.suffix}") for name in arrays}
     for given in inputs:
@@ -81,11 +72,11 @@ def write_arrays(
     with ExitStack() as stack:  # none is renamed until all are written
         for name, target in targets.items():
             temporary = stack.enter_context(replacing(target))
-            _write_single(temporary, target, to_numpy(arrays[name]), columns.get(name), rows.get(name), None)
+            _write_single(temporary, target, to_numpy(arrays[name]), namings[name])
     return list(targets.values())
 
 
-def _write_single(file: Path, path: FilePath, values: np.ndarray, columns: Names, rows: Names, title: Any) -> None:
+def _write_single(file: Path, path: FilePath, values: np.ndarray, naming: Naming) -> None:
     if file.suffix.lower() == ".npy":
         _stream_npy(file, np.atleast_1d(values), iter(()))
         return
@@ -98,8 +89,11 @@ def _write_single(file: Path, path: FilePath, values: np.ndarray, columns: Names
     blocks: list[Any] = [
         matrix.astype(np.uint8 if matrix.dtype == bool else matrix.dtype.newbyteorder("="), copy=False)
     ]
+    columns, rows, title = naming.names("column"), naming.names("row"), naming.title("row")
+    if rows is None and columns and are_numbers(columns):
+        rows = list(range(len(matrix)))  # for the sake of the corner
     if rows is not None:
-        if 2 * sum(map(is_plain_number, rows)) >= len(rows):
+        if 2 * sum(map(is_plain_number, rows)) >= len(rows) or (columns and are_numbers(columns)):
             title = ""  # an empty corner keeps these labels from being read back as data
         blocks.insert(0, Labels(np.arange(len(rows)), rows))
         columns = [title or "", *(columns or (f"column {k + 1}" for k in range(matrix.shape[1])))]
@@ -107,24 +101,20 @@ def _write_single(file: Path, path: FilePath, values: np.ndarray, columns: Names
         write_text_table(file, columns, blocks, _SEPARATORS[file.suffix.lower()])
 
 
-def _write_archive(
-    file: Path, path: FilePath, arrays: Mapping[str, Any], columns: Mapping[str, Names], rows: Mapping[str, Names]
-) -> None:
+def _write_archive(file: Path, path: FilePath, arrays: Mapping[str, Any], namings: Mapping[str, Naming]) -> None:
     numbers: dict[str, Any] = {name: to_numpy(values) for name, values in arrays.items()}
-    labels: dict[str, Any] = {
-        f"{name}_{kind}_names": np.array(list(map(str, names)), object)
-        for kind, given in (("column", columns), ("row", rows))
-        for name, names in given.items()
-        if names is not None
-    }
-    if file.suffix.lower() == ".npz":
+    if (suffix := file.suffix.lower()) == ".nc":
+        write_netcdf(file, path, numbers, namings)
+        return
+    labels: dict[str, Any] = {key: names for name in arrays for key, names in namings[name].beside(name).items()}
+    if suffix == ".npz":
+        texts: dict[str, Any] = {key: names.astype(str) for key, names in labels.items() if names.dtype == object}
         with file.open("w+b") as stream:
-            np.savez(stream, **(numbers | {name: names.astype(str) for name, names in labels.items()}))
-    elif file.suffix.lower() == ".mat":
+            np.savez(stream, **(numbers | labels | texts))
+    elif suffix == ".mat":
         _write_mat(file, path, numbers | labels)
     else:
-        with _new_hdf5(file) as (archive, _):
-            archive.update(numbers | labels)
+        write_hdf5(file, numbers | labels)
 
 
 def _write_mat(file: Path, path: FilePath, arrays: dict[str, np.ndarray]) -> None:
@@ -181,33 +171,38 @@ def _labels(column: Any) -> Any:
     return Labels(codes + 1, ["", *distinct])  # a gap has the code −1
 
 
-def write_chunks(path: FilePath, chunks: Iterable[Any]) -> tuple[int, ...]:
-    """Join chunks along their first axis into one file, and return its shape. .npy and HDF5 take bounded memory."""
+def write_chunks(path: FilePath, chunks: Iterable[Any], **names: Any) -> tuple[int, ...]:
+    """Join chunks along their first axis, and return the shape. .npy, HDF5 and NetCDF take bounded memory."""
     suffix, arrays = check_output(path), map(to_numpy, chunks)
     if not (head := list(islice(arrays, 1))):
         raise InputError(f"there is nothing to write to {path}: the input is empty")
     first = head[0]
     rest = (_like_first(array, first) for array in arrays)
-    if suffix != ".npy" and suffix not in _HDF5:
+    if suffix not in (".npy", ".nc", *_HDF5):
         whole = _gather(path, first, rest)
-        write_array(path, whole)
+        write_array(path, whole, **names)
         return whole.shape
     with replacing(path) as temporary:
-        return (_stream_npy if suffix == ".npy" else _stream_hdf5)(temporary, first, rest)
+        if suffix == ".npy":
+            return _stream_npy(temporary, first, rest)
+        if suffix == ".nc":
+            return stream_netcdf(temporary, path, first, rest, Naming(**names))
+        return stream_hdf5(temporary, first, rest, Naming(**names))
 
 
 def entry_names(shape: Sequence[int]) -> list[str]:
     return [f"entry_{i}_{j}" for i, j in np.ndindex(*shape)]
 
 
-def write_set(path: FilePath, chunks: Iterator[Any], name: Callable[[int], str]) -> tuple[int, ...]:
-    """`write_chunks` for a set. Text gets a row for each matrix, labelled by `name` of its position."""
+def write_set(path: FilePath, chunks: Iterator[Any], name: Callable[[int], str], **names: Any) -> tuple[int, ...]:
+    """`write_chunks` for a set. Text gets a row for each matrix, labelled by its name, or by `name(position)`."""
     if check_output(path) not in _SEPARATORS:
-        return write_chunks(path, chunks)
+        return write_chunks(path, chunks, **names)
     arrays = map(to_numpy, chunks)
     whole = _gather(path, next(arrays), arrays)
-    rows = list(map(name, range(len(whole))))
-    write_array(path, whole.reshape(len(whole), -1), column_names=entry_names(whole.shape[1:]), row_names=rows)
+    naming = Naming(**names)
+    rows = {"row_names": naming.names("matrix") or list(map(name, range(len(whole)))), "row_title": naming.matrix_title}
+    write_array(path, whole.reshape(len(whole), -1), column_names=entry_names(whole.shape[1:]), **rows)
     return whole.shape
 
 
@@ -242,53 +237,3 @@ def _stream_npy(file: Path, first: np.ndarray, rest: Iterator[np.ndarray]) -> tu
         stream.seek(0)
         np.lib.format.write_array_header_1_0(stream, header)
     return header["shape"]
-
-
-def _stream_hdf5(file: Path, first: np.ndarray, rest: Iterator[np.ndarray]) -> tuple[int, ...]:
-    item = first.shape[1:]
-    run = max(1, min(len(first), (1 << 20) // max(1, first[:1].nbytes)))
-    with _new_hdf5(file) as (archive, stream):
-        data = archive.create_dataset("data", (0, *item), first.dtype, maxshape=(None, *item), chunks=(run, *item))
-        for array in chain([first], rest):
-            data.resize(len(data) + len(array), axis=0)
-            data[len(data) - len(array) :] = array
-            stream.check()
-        return data.shape
-
-
-class _PatientFile(FileIO):
-    """Keeps a failure for later, because the HDF5 library ends the process if a write fails while it closes."""
-
-    failure: BaseException | None = None
-
-    def write(self, content: Any) -> int:
-        rest = whole = memoryview(content).cast("B")
-        try:
-            while rest and self.failure is None:
-                rest = rest[super().write(rest) :]
-        except (OSError, KeyboardInterrupt) as error:
-            self.failure = error
-        return len(whole)
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self.failure = error
-            return 0
-
-    def check(self) -> None:
-        if self.failure is not None:
-            raise self.failure
-
-
-@contextmanager
-def _new_hdf5(file: Path) -> Iterator[tuple[Any, _PatientFile]]:
-    import h5py
-
-    with _PatientFile(file, "w+") as stream:
-        try:
-            with h5py.File(stream, "w") as archive:
-                yield archive, stream
-        finally:
-            stream.check()
