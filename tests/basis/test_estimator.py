@@ -57,8 +57,7 @@ def test_round_trip_and_names(rng):
     coefficients = model.fit_transform(table)
     assert list(coefficients.columns[:2]) == ["commonsvd0_0", "commonsvd0_1"]
     assert_allclose(model.inverse_transform(coefficients), table)
-    with pytest.raises(ValueError, match="same order"):
-        model.transform(table[list("bacdef")])
+    assert_allclose(model.transform(table[list("bacdef")]), coefficients)
     assert cs.CommonSVD(2, flatten=False).fit_transform(rng.normal(size=(5, 3, 3))).shape == (5, 2, 2)
 
 

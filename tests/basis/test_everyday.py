@@ -27,7 +27,7 @@ def test_a_column_of_matrices_is_a_set():
     ("data", "message"),
     [
         ([A[0], np.ma.masked_equal(A[1], A[1, 2, 3])], r"A\[1\]\[2, 3\] is masked"),
-        ([FRAMES[0], FRAMES[1][list("dcba")]], r"A\[1\] has the columns of A\[0\] in another order"),
+        ([FRAMES[0], FRAMES[1].rename(columns=str.upper)], r"the columns of A\[1\] are not those of"),
         ([FRAMES[0], FRAMES[1].astype("Float64").mask(A[1] == A[1, 2, 3])], r"A\[1, 2, 3\] is NaN"),
         ([csr_array(A[0])], r"A\[0\] is sparse"),
         (dict(enumerate(A)), "A is a dict"),
@@ -117,7 +117,7 @@ def test_sets_as_unnamed_members_and_as_text_files(cli):
 def test_tables_of_a_set_keep_one_order_of_columns(cli):
     FRAMES[0].to_csv("a.csv", index=False)
     FRAMES[1][list("dcba")].to_csv("b.csv", index=False)
-    assert "b.csv has the columns of a.csv" in cli.error("fit", "a.csv", "b.csv", "-o", "model.npz")
+    assert_allclose(cs.open_set(["a.csv", "b.csv"]), A[:2])
     assert_allclose(cs.open_set(["a.csv", "b.csv"], columns="a,b,c,d"), A[:2])
 
 

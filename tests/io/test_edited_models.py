@@ -37,6 +37,9 @@ def array_edits(array):
             yield f"shape {shape}", np.resize(array, shape)
     yield from {"flat": array.ravel(), "nested": array[None], "scalar": np.zeros((), array.dtype)}.items()
     yield from {"transposed": array.T, "reversed": array[::-1], "by columns": np.asfortranarray(array)}.items()
+    if array.dtype.kind == "M":
+        yield "a date is missing", with_entry(array, 0, np.datetime64("NaT", "s"))
+        return
     yield from {"zero": np.zeros_like(array), "negated": -array}.items()
     for dtype in ("f2", "f4", "f8", "c16", "i1", "i8", "u8", "?", "U3", array.dtype.newbyteorder()):
         yield f"dtype {dtype}", array.astype(dtype)

@@ -103,10 +103,10 @@ def test_messages_name_what_the_command_takes(cli, table):
     assert "complex.npy" in cli.error("pca", "complex.npy")
 
 
-def test_lstsq_refuses_files_whose_rows_are_in_different_orders(cli):
+def test_lstsq_matches_files_whose_rows_are_in_different_orders(cli):
     Path("A.csv").write_text("id,a\nfirst,1\nsecond,2\nthird,4\n")
     Path("b.csv").write_text("id,b\nthird,8\nsecond,4\nfirst,2\n")
-    assert "in another order" in cli.error("lstsq", "A.csv", "b.csv")
+    assert_allclose(cli.json("lstsq", "A.csv", "b.csv")["x"], [2])
 
 
 @pytest.mark.parametrize("name", ["Ab.mat", "Ab.npz"])
@@ -132,7 +132,7 @@ def test_a_saved_model_projects_new_rows_by_name(cli, table, method):
     else:
         assert "pre-images" in cli.error("apply", "m.npz", "p.csv", "--inverse", "-o", "back.npy")
     new.drop(columns="a").to_csv("new.csv", index=False)
-    assert "lacks the fitted column 'a'" in cli.error("apply", "m.npz", "new.csv", "-o", "p.csv")
+    assert "lacks 'a'" in cli.error("apply", "m.npz", "new.csv", "-o", "p.csv")
     assert "--standardize" in cli.error(*method, "t.csv", "--standardize", "--model", "m.npz")
     assert "--output and --model" in cli.error(*method, "t.csv", "-o", "m.npz", "--model", "m.npz")
     cli.json(*method, "t.csv", "-o", "s.npz")

@@ -145,8 +145,7 @@ def test_data_frame_names(X):
     scores = model.fit_transform(frame)
     assert list(model.feature_names_in_) == list("abc")
     assert (list(scores.columns), scores.index[0]) == (["pca0", "pca1"], 5)
-    with pytest.raises(cs.InputError, match="same order"):
-        model.transform(frame[list("cba")])
+    pd.testing.assert_frame_equal(model.transform(frame[list("cba")]), scores)
 
 
 def test_refusals(X):
@@ -174,8 +173,6 @@ def test_faces(data):
 def test_mistakes_are_named(X):
     with pytest.raises(cs.InputError, match="whiten is 'no'"):
         cs.PCA(whiten="no").fit(X)
-    with pytest.raises(cs.InputError, match="string names"):
-        cs.PCA().fit(pd.DataFrame(X, columns=[0, "b", "c"]))
     with pytest.raises(ValueError, match="not fitted"):
         cs.plot.scree(cs.PCA())
 

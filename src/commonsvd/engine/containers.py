@@ -10,6 +10,8 @@ import numpy as np
 from commonsvd.engine.labels import Axes, Labels
 from commonsvd.errors import InputError
 
+_DEEPEST = 3  # lists within lists that are searched for labels; a list may hold itself
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -51,17 +53,17 @@ def _matrix_of(table: Any, name: str) -> Any:
     return matrix.to_memory() if hasattr(matrix, "to_memory") else matrix  # a sparse matrix in a file
 
 
-def labels_of(data: Any) -> Axes:
+def labels_of(data: Any, depth: int = 0) -> Axes:
     """The labels of each axis. Those of a list's or a Series' items are the first labelled item's."""
     if type(data) is np.ndarray:
         return ()
     if isinstance(data, list | tuple):
-        inner = labels_of(data[place]) if (place := first_labelled(data)) is not None else ()
+        inner = labels_of(data[place], depth + 1) if (place := first_labelled(data, depth)) is not None else ()
         return (None, *inner) if inner else ()
     if _is_instance(data, "pandas", "DataFrame"):
         return _of_index(data.index), _of_index(data.columns)
     if _is_instance(data, "pandas", "Series"):
-        return _of_index(data.index), *(labels_of(list(data))[1:] if holds_containers(data) else ())
+        return _of_index(data.index), *(labels_of(list(data), depth)[1:] if holds_containers(data) else ())
     if _is_instance(data, "xarray", "DataArray"):
         return tuple(_of_dimension(data, dimension) for dimension in data.dims)
     if _is_instance(data, "anndata", "AnnData"):
@@ -72,11 +74,11 @@ def labels_of(data: Any) -> Axes:
     return getattr(data, "axis_labels", ())
 
 
-def first_labelled(items: list[Any] | tuple[Any, ...]) -> int | None:
+def first_labelled(items: list[Any] | tuple[Any, ...], depth: int = 0) -> int | None:
     """The position of the first item that is a container with labels."""
-    if not items or np.isscalar(items[0]) or set(map(type, items)) <= {list, tuple, np.ndarray}:
+    if depth > _DEEPEST or not items or np.isscalar(items[0]) or set(map(type, items)) <= {list, tuple, np.ndarray}:
         return None
-    return next((place for place, item in enumerate(items) if labels_of(item)), None)
+    return next((place for place, item in enumerate(items) if labels_of(item, depth + 1)), None)
 
 
 def holds_containers(data: Any) -> bool:

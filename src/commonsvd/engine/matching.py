@@ -21,19 +21,19 @@ class Expected:
 NOTHING = Expected()
 
 
-def matched(data: Any, name: str, expected: Expected) -> Any:
+def matched(data: Any, name: str, expected: Expected, depth: int = 0) -> Any:
     """`data` with its last axes in the expected order."""
     if not any(expected.axes):
         return data
     if holds_containers(data):
         items = data.copy()
-        for place, item in enumerate(matched(list(data), name, expected)):
+        for place, item in enumerate(matched(list(data), name, expected, depth)):
             items.iat[place] = item
         return items
     if isinstance(data, list | tuple):
-        if first_labelled(data) is None:
+        if first_labelled(data, depth) is None:
             return data
-        return [matched(item, f"{name}[{place}]", expected) for place, item in enumerate(data)]
+        return [matched(item, f"{name}[{place}]", expected, depth + 1) for place, item in enumerate(data)]
     data = with_dimensions(data, [labels and labels.title for labels in expected.axes])
     given = labels_of(data)
     for back in range(1, min(len(given), len(expected.axes)) + 1):

@@ -58,7 +58,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:  # noqa: PTH123
         try:
             with zipfile.ZipFile(file) as archive:
-                require_memory(_unpacked_size(archive, os.fstat(file.fileno()).st_size), f"Loading {path}")
+                _check_size(archive, os.fstat(file.fileno()).st_size, path)
                 manifest = _read_manifest(archive, path)
                 arrays = _UsedOnce(_read_array(archive, index) for index in range(manifest["arrays"]))
                 return decode_model(manifest["model"], arrays)
@@ -69,11 +69,11 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise InputError(f"{path} is damaged or is not a model file ({cause}): restore it or fit again") from error
 
 
-def _unpacked_size(archive: zipfile.ZipFile, file_size: int) -> int:
+def _check_size(archive: zipfile.ZipFile, file_size: int, path: str | os.PathLike[str]) -> None:
     size = sum(member.file_size for member in archive.infolist())
+    require_memory(size, f"Loading {path}")
     if size > _HARMLESS + _MOST_PACKING * file_size:
         raise ValueError(f"it declares {size:,} bytes and has {file_size:,}")
-    return size
 
 
 class _UsedOnce(list[np.ndarray]):
