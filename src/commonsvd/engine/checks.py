@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.containers import unwrapped
+from commonsvd.engine.containers import is_pandas, unwrapped
 from commonsvd.engine.matching import matched_items
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, to_numpy
@@ -68,7 +68,7 @@ def as_numbers(data: Any, name: str, start: int = 0, depth: int = 0) -> np.ndarr
         data = [as_numbers(item, f"{name}[{start + k}]", depth=depth + 1) for k, item in enumerate(data)]
     require_dense(data, name)
     try:
-        array = to_numpy(data)
+        array = data.to_numpy() if is_pandas(data) else to_numpy(data)  # NumPy's way takes ten times as long
     except (TypeError, ValueError) as error:
         if isinstance(data, Sequence):
             raise InputError(raggedness(data, name, depth)) from error

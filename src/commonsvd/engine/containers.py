@@ -53,6 +53,10 @@ def _matrix_of(table: Any, name: str) -> Any:
     return matrix.to_memory() if hasattr(matrix, "to_memory") else matrix  # a sparse matrix in a file
 
 
+def is_pandas(data: object) -> bool:
+    return _is_instance(data, "pandas", "DataFrame", "Series")
+
+
 def labels_of(data: Any, depth: int = 0) -> Axes:
     """The labels of each axis. Those of a list's or a Series' items are the first labelled item's."""
     if type(data) is np.ndarray:
@@ -90,7 +94,7 @@ def holds_containers(data: Any) -> bool:
 def taken(data: Any, order: np.ndarray, axis: int) -> Any:
     """A labelled container with one axis in another order. What is on disk or on a cluster stays there."""
     index = (slice(None),) * axis + (order,)
-    if _is_instance(data, "pandas", "DataFrame", "Series"):
+    if is_pandas(data):
         return data.take(order, axis=axis)
     if _is_instance(data, "xarray", "DataArray"):
         return data[index]

@@ -119,8 +119,6 @@ def _are_equal(first: Any, second: Any) -> bool:
     """Quickly, for the usual case. False may be wrong."""
     if first is second:
         return True
-    if len(first) != len(second):
-        return False
     if hasattr(first, "equals") and hasattr(second, "equals"):
         return bool(first.equals(second))
     return isinstance(first, np.ndarray | list) and type(first) is type(second) and _plain(first) == _plain(second)

@@ -11,7 +11,7 @@ from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
 from commonsvd.kernels.products import gram
-from commonsvd.linalg.dense import compressed, double, largest
+from commonsvd.linalg.dense import compressed, double
 from commonsvd.linalg.streamed import flat_rows
 
 _NEAR_ZERO = 10  # a mean whose square is within this many variances costs a digit at most, and is not subtracted
@@ -92,7 +92,7 @@ def _anchor(rows: Array, weights: np.ndarray | None) -> tuple[int, float]:
     """The row from which the others are measured, and a row's usual size. An outlier would round them all away."""
     heavy = np.arange(len(rows)) if weights is None else np.flatnonzero(weights >= weights.max() / 2)
     chosen = heavy[:: -(-len(heavy) // _SAMPLE)]
-    sizes = np.array([largest(rows[int(row)]) for row in chosen])
+    sizes = np.abs(to_numpy(rows[chosen.tolist()])).max(axis=1)
     return int(chosen[np.argmin(sizes)]), usual_size(sizes)
 
 
