@@ -195,7 +195,7 @@ def test_an_npy_file_needs_no_table_library(tmp_path):
     path = save(tmp_path / "a.npy", A=np.ones((2, 2, 2)))
     code = "import sys, commonsvd as cs; cs.open_set(sys.argv[1])[:]; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True).stdout
-    assert not {"pandas", "pyarrow", "scipy", "h5py", "PIL"} & set(modules.split())
+    assert not {"pandas", "pyarrow", "scipy", "h5py", "PIL", "xarray", "commonsvd.io.hdf5"} & set(modules.split())
 
 
 def test_real_files(data):

@@ -98,8 +98,8 @@ from commonsvd.io.images import write_image
 from commonsvd.io.writing import write_array, write_chunks
 values = np.random.default_rng(0).normal(size=(200, 200))
 model = cs.csvd(values[None])
-writes = {f"a.{ending}": lambda path: write_array(path, values) for ending in ("npy", "npz", "mat", "h5", "csv")}
-writes |= {f"b.{ending}": lambda path: write_chunks(path, [values] * 9) for ending in ("npy", "h5")}
+writes = {f"a.{ending}": lambda path: write_array(path, values) for ending in ("npy", "npz", "mat", "h5", "nc", "csv")}
+writes |= {f"b.{ending}": lambda path: write_chunks(path, [values] * 9) for ending in ("npy", "h5", "nc")}
 writes |= {f"a.{ending}": lambda path: write_image(path, values.view(np.uint8)) for ending in ("png", "tif")}
 writes["model.npz"] = lambda path: cs.save(model, path)
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
@@ -117,7 +117,7 @@ for name, write in writes.items():
 def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path):
     done = subprocess.run([sys.executable, "-B", "-c", FULL_DISK], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert len(names := done.stdout.split()) == 10
+    assert len(names := done.stdout.split()) == 12
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(names, "earlier")
 
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,19 @@ from commonsvd.engine.checks import is_sparse
 from commonsvd.errors import InputError
 from commonsvd.io.arranging import arranged, group_axes
 from commonsvd.io.choosing import choose, rank, set_axis
-from commonsvd.io.hdf5 import HDF5_ENDINGS, hdf5_variables
 from commonsvd.io.images import describe_image, is_image, read_frames
 from commonsvd.io.loaded import FilePath, Loaded, dimensions, refusing, require_array
-from commonsvd.io.market import read_market
-from commonsvd.io.matlab import mat_variables
-from commonsvd.io.netcdf import NETCDF_ENDINGS, netcdf_variables
-from commonsvd.io.nifti import nifti_variables
-from commonsvd.io.numpy_files import npy_variables, npz_variables, stacked
-from commonsvd.io.single_cell import tenx_files, tenx_folder_variables
+from commonsvd.io.numpy_files import stacked
 from commonsvd.io.sound import SOUND_ENDINGS, read_sound
 from commonsvd.io.text import ending
 from commonsvd.io.variables import Role, Variable, with_stored_names
 from commonsvd.io.wording import option
-from commonsvd.io.zarr_stores import is_zarr, zarr_variables
 
-CONTAINERS = {".npy": npy_variables, ".npz": npz_variables, ".mat": mat_variables, ".nii": nifti_variables}
-CONTAINERS |= dict.fromkeys(HDF5_ENDINGS, hdf5_variables) | dict.fromkeys(NETCDF_ENDINGS, netcdf_variables)
+# The module and the function that list a file's variables. They are imported on use, so that commands start quickly.
+CONTAINERS = {".npy": "numpy_files:npy_variables", ".npz": "numpy_files:npz_variables"}
+CONTAINERS |= {".mat": "matlab:mat_variables", ".nii": "nifti:nifti_variables"}
+CONTAINERS |= dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5", ".h5ad"), "hdf5:hdf5_variables")
+CONTAINERS |= dict.fromkeys((".nc", ".nc4", ".cdf"), "netcdf:netcdf_variables")
 _OPTIONS = ("key", "columns", "header", "separator", "decimal", "encoding", "missing", "skip", "labels")
 _STREAM_ABOVE = 64 << 20  # bytes
 
@@ -76,15 +73,17 @@ def open_array(
     path, wanted = Path(path), {ndim} if isinstance(ndim, int) else set(ndim or ())
     options = {name: value for name, value in options.items() if value is not None}
     path.stat()  # one error for a missing file, whatever its format
-    if variables := _container(path):
+    if reader := _container(path):
         with refusing(path):
             lazy = lazy and not {"columns", "missing", "labels"} & options.keys()
-            loaded = _open_variable(path, with_stored_names(variables(path)), options.get("key"), axis, wanted, lazy)
+            loaded = _open_variable(path, _variables(reader, path), options.get("key"), axis, wanted, lazy)
     elif axis:
         raise InputError(f"{option('axis')} applies to array files, such as .npy and HDF5, not to {path}: leave it out")
     elif path.is_dir() or is_image(path):
         loaded = _open_images(path, options.get("key"), wanted, lazy)
     elif ending(path) in (".mtx", ".mm"):
+        from commonsvd.io.market import read_market
+
         with refusing(path):
             loaded = Loaded(read_market(path, options.get("encoding")))
     elif ending(path) in SOUND_ENDINGS:
@@ -108,10 +107,18 @@ def open_beside(path: FilePath, length: int, **options: Any) -> Loaded:
         return open_values(header=True) if len(loaded.values) == length + 1 else loaded
 
 
-def _container(path: Path) -> Any:
+def _container(path: Path) -> str | None:
     if not path.is_dir():
         return CONTAINERS.get(ending(path))
-    return zarr_variables if is_zarr(path) else tenx_folder_variables if tenx_files(path) else None
+    if any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):
+        return "zarr_stores:zarr_variables"
+    from commonsvd.io.single_cell import tenx_files
+
+    return "single_cell:tenx_folder_variables" if tenx_files(path) else None
+
+
+def _variables(reader: str, path: Path) -> dict[str, Variable]:
+    return with_stored_names(resolve_name(f"commonsvd.io.{reader}")(path))
 
 
 def is_container(path: Path) -> bool:
@@ -126,7 +133,7 @@ def is_table(path: Path) -> bool:
 def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     """The arrays of numbers in a file that has variables, by name."""
     with refusing(path):
-        found = with_stored_names(variables(path)) if (variables := _container(path)) else {}
+        found = _variables(reader, path) if (reader := _container(path)) else {}
     return {name: v.shape for name, v in found.items() if v.dtype.kind in "biufc" and v.role > Role.AUXILIARY}
 
 

@@ -23,7 +23,7 @@ def choose(path: Path, variables: dict[str, Variable], key: str | None, wanted: 
     within = numeric if key is None or "" in numeric else _under(key, numeric)
     role = max((variable.role for variable in within.values()), default=None)
     fitting = [name for name, variable in within.items() if variable.role == role]
-    if len(fitting) > 1:
+    if len(fitting) > 1 and (key is not None or role != Role.AUXILIARY):
         ranks = wanted or {max(rank(within[name].shape) for name in fitting)}
         fitting = [name for name in fitting if _fits(within[name], ranks)]
     if fault := next(filter(None, (within[name].fault for name in fitting)), None):

@@ -105,6 +105,7 @@ def _as_dates(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
         import xarray
 
         times = xarray.Dataset({"times": ("axis", values, {"units": units, "calendar": calendar})})
-        dates = xarray.decode_cf(times)["times"].to_numpy()
+        coder = xarray.coders.CFDatetimeCoder(time_unit="us")  # nanoseconds reach back only to 1678
+        dates = xarray.decode_cf(times, decode_times=coder)["times"].to_numpy()
         return dates.astype(str) if dates.dtype == object else dates  # 30 February is no date to Python
     return values

@@ -8,20 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.errors import InputError
 from commonsvd.io.conventions import Stored, as_declared, known_attributes
 from commonsvd.io.hdf5_parts import joined_parts, missing_part
-from commonsvd.io.packing import as_text
+from commonsvd.io.packing import as_text, has_spare_value
 from commonsvd.io.single_cell import anndata_variables, is_anndata
 from commonsvd.io.variables import Role, Variable, on_disk, unreadable
 
-HDF5_ENDINGS = (".h5", ".hdf5", ".hdf", ".he5", ".h5ad")
-
+_HDF4 = b"\x0e\x03\x13\x01"
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 def hdf5_variables(path: Path) -> dict[str, Variable]:
     import h5py
 
+    with path.open("rb") as stream:
+        if stream.read(len(_HDF4)) == _HDF4:
+            raise InputError(f"{path} is HDF4, which is not read: convert it to HDF5 or NetCDF")
     opened = partial(h5py.File, path.resolve(), "r")
     with opened() as file:
         first_names = {file["/"]: ""}
@@ -43,7 +46,12 @@ def read_hdf5(path: Path, name: str, index: Any) -> np.ndarray:
     import h5py
 
     with h5py.File(path, "r") as file:  # opened for each read, so that the array can be pickled and survives a fork
-        return np.asarray(file[name][index])
+        node = file[name]
+        if node.dtype.itemsize == 1 and (stored := node.id.get_type()).get_class() == h5py.h5t.BITFIELD:
+            flags = np.empty(node.shape, np.uint8)  # PyTables' booleans, which h5py cannot convert
+            node.id.read(h5py.h5s.ALL, h5py.h5s.ALL, flags, stored)
+            return flags[index]
+        return np.asarray(node[index])
 
 
 def _walk(root: Any, first_names: dict[Any, str]) -> Iterator[tuple[str, Any]]:
@@ -87,7 +95,7 @@ def _stored(path: Path, name: str, node: Any, first_names: dict[Any, str]) -> St
     dimensions: tuple[str | None, ...] = ()
     if "DIMENSION_LIST" in node.attrs or "DIMENSION_LABELS" in node.attrs:
         dimensions = tuple(_dimension(axis, first_names) for axis in node.dims)
-    fill = node.fillvalue if node.dtype.kind in "iuf" else None
+    fill = node.fillvalue if has_spare_value(node.dtype) else None  # h5py cannot give that of every type
     return Stored(variable, known_attributes(node.attrs), dimensions, fill)
 
 

@@ -79,8 +79,8 @@ def joined_parts(path: Path, name: str, group: Any, found: dict[str, Variable]) 
     prefix = f"{name}/" if name else ""
     parts = {key.removeprefix(prefix): part for key, part in found.items() if key.startswith(prefix)}
     title = f"{name} in {path}" if name else str(path)
-    if kind == "frame" and {"axis0", "axis1"} <= parts.keys():
-        whole = _frame(group, parts)
+    if kind == "frame" and all(axis in parts and parts[axis].dtype != object for axis in ("axis0", "axis1")):
+        whole = _frame(title, group, parts)
     elif kind:
         whole = unreadable(f"{title} is a pandas {kind} in a layout that is not read: save it with to_parquet")
     elif {"barcodes", "shape"} <= parts.keys():
@@ -90,7 +90,7 @@ def joined_parts(path: Path, name: str, group: Any, found: dict[str, Variable]) 
     return {prefix + key: replace(part, role=Role.AUXILIARY) for key, part in parts.items()} | {name or "/": whole}
 
 
-def _frame(group: Any, parts: dict[str, Variable]) -> Variable:
+def _frame(title: str, group: Any, parts: dict[str, Variable]) -> Variable:
     """pandas keeps a block of columns for each type. Its own reader is not used, because that unpickles."""
     columns = _index(group, parts, "axis0")
     places = {column: place for place, column in enumerate(columns)}
@@ -99,9 +99,11 @@ def _frame(group: Any, parts: dict[str, Variable]) -> Variable:
         name = f"block{number}_values"
         if name in parts and parts[name].dtype.kind in "biufc" and "value_type" not in group[name].attrs:  # no dates
             blocks.append((parts[name], [places[item] for item in _index(group, parts, f"block{number}_items")]))
+    if not blocks:
+        return unreadable(f"{title} is a pandas frame without numbers: check the file")
     numeric = sorted(place for _, taken in blocks for place in taken)
     rows = _index(group, parts, "axis1")
-    dtype = np.result_type(*(block.dtype for block, _ in blocks)) if blocks else np.dtype(object)
+    dtype = np.result_type(*(block.dtype for block, _ in blocks))
     axes = (Axis(None, rows.copy), Axis(None, [columns[place] for place in numeric].copy))
     others = [repr(column) for column in np.delete(np.array(columns, object), numeric)]
     notes = [f"set aside as not numbers: column {listing(others)}"] * bool(others)

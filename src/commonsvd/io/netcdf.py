@@ -1,7 +1,6 @@
 """NetCDF files, through xarray."""
 
 import warnings
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,6 @@ from commonsvd.errors import InputError
 from commonsvd.io.conventions import Stored, as_declared, known_attributes
 from commonsvd.io.science import science_module
 from commonsvd.io.variables import Variable, on_disk
-
-NETCDF_ENDINGS = (".nc", ".nc4", ".cdf")
 
 # The format's own codes for an entry that was never written. Bytes have none.
 _DEFAULT_FILLS = {"i2": -32767, "u2": 65535, "i4": -(2**31) + 1, "u4": 2**32 - 1, "i8": -(2**63) + 2, "u8": 2**64 - 2}
@@ -51,6 +48,8 @@ def _stored(dataset: Any, name: str, node: Any, file_size: int) -> Stored:
     if (fill := _DEFAULT_FILLS.get(node.dtype.str[1:])) is not None:
         attributes.setdefault("fillvalue", float(fill) if node.dtype.kind == "f" else fill)
     dimensions = tuple(None if title.startswith("phony_dim_") else title for title in node.dims)
+    if len(set(node.dims)) < node.ndim:  # xarray would warn at every slice
+        node.dims = tuple(f"{title}_{axis}" for axis, title in enumerate(node.dims))
     return Stored(variable, attributes, dimensions)
 
 
@@ -60,5 +59,4 @@ def _fetch(dataset: Any, name: str, index: Any) -> np.ndarray:
     if index is ...:
         with dataset:
             return node.to_numpy()
-    with warnings.catch_warnings(action="ignore") if len(set(node.dims)) < node.ndim else nullcontext():
-        return node[index].to_numpy()
+    return node[index].to_numpy()

@@ -56,15 +56,14 @@ class Packing:
         return values
 
 
-def declared_packing(attributes: Mapping[str, Any], dtype: Any, title: object) -> Packing | None:
+def declared_packing(attributes: Mapping[str, Any], dtype: np.dtype, title: object) -> Packing | None:
     """What attributes in the manner of the CF conventions declare; None if the numbers mean themselves.
 
     The keys are `plain_name`s.
     """
-    dtype = np.dtype(dtype).newbyteorder("=")
     if dtype.kind not in "iufc" or not attributes:
         return None
-    stored = dtype
+    stored = dtype = dtype.newbyteorder("=")
     if dtype.kind == "i" and as_text(attributes.get("unsigned", "")).lower() == "true":
         stored = np.dtype(f"u{dtype.itemsize}")  # classic NetCDF has only signed integers
     scale = _one_number(attributes.get("scalefactor", 1), "scale", title)
@@ -78,12 +77,14 @@ def declared_packing(attributes: Mapping[str, Any], dtype: Any, title: object) -
     return None if packing == Packing(dtype) else packing
 
 
-def is_gap_code(fill: Any, dtype: np.dtype) -> bool:
-    """Whether the value that HDF5 or Zarr gives to unwritten entries stands for a gap.
+def has_spare_value(dtype: np.dtype) -> bool:
+    """Bytes have none to stand for a gap, unless they declare one. NetCDF holds the same."""
+    return dtype.kind in "iuf" and dtype.itemsize > 1
 
-    0 and 1 are how `zeros` and `ones` are stored. Bytes have no value to spare, as NetCDF also holds.
-    """
-    return dtype.kind in "iuf" and dtype.itemsize > 1 and fill is not None and fill not in (0, 1) and fill == fill
+
+def is_gap_code(fill: Any, dtype: np.dtype) -> bool:
+    """Whether the value that HDF5 or Zarr gives to unwritten entries means a gap. `zeros` and `ones` use 0 and 1."""
+    return has_spare_value(dtype) and fill is not None and fill not in (0, 1) and not np.isnan(fill)
 
 
 def as_text(value: Any) -> str:

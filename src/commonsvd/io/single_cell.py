@@ -1,5 +1,6 @@
 """Counts of genes in cells, from AnnData and 10x Genomics files. Cells are the rows."""
 
+import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -90,8 +91,9 @@ def tenx_variable(title: str, parts: dict[str, Variable]) -> Variable:
 
 def tenx_files(folder: Path) -> list[Path]:
     """The matrix, features and barcodes of a 10x folder, perhaps compressed or with a prefix; else nothing."""
-    names = {file.name.lower().removesuffix(".gz"): file for file in sorted(folder.iterdir(), reverse=True)}
-    found = [[file for name, file in names.items() if name.endswith(ends) and name[0] != "."] for ends in _TENX_FILES]
+    listed = sorted(os.listdir(folder))  # noqa: PTH208  (a folder may hold a million images)
+    names = {name.lower().removesuffix(".gz"): name for name in listed if not name.startswith(".")}
+    found = [[folder / names[name] for name in names if name.endswith(endings)] for endings in _TENX_FILES]
     if not found[0] or not (found[1] or found[2]):
         return []
     for endings, files in zip(_TENX_FILES, found, strict=True):

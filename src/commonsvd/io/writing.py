@@ -16,7 +16,6 @@ from commonsvd.io.arrow import without_pandas
 from commonsvd.io.atomic import check_writable, replacing
 from commonsvd.io.hdf5_output import stream_hdf5, stream_netcdf, write_hdf5, write_netcdf
 from commonsvd.io.loaded import FilePath, dimensions
-from commonsvd.io.matlab import OUR_HEADER
 from commonsvd.io.naming import Naming, are_numbers
 from commonsvd.io.science import science_module
 from commonsvd.kernels.arrays import to_numpy
@@ -119,6 +118,8 @@ def _write_archive(file: Path, path: FilePath, arrays: Mapping[str, Any], naming
 
 def _write_mat(file: Path, path: FilePath, arrays: dict[str, np.ndarray]) -> None:
     from scipy.io import savemat
+
+    from commonsvd.io.matlab import OUR_HEADER
 
     if any(array.nbytes >= _MAT_LIMIT for array in arrays.values()):
         raise InputError(f"{path} cannot hold an array of 2 GB or more: end the name with .h5 or .npy")

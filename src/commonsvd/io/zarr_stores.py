@@ -12,10 +12,6 @@ from commonsvd.io.single_cell import anndata_variables, is_anndata
 from commonsvd.io.variables import Variable, on_disk
 
 
-def is_zarr(path: Path) -> bool:
-    return path.is_dir() and any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
-
-
 def zarr_variables(path: Path) -> dict[str, Variable]:
     import zarr
 
