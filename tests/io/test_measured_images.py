@@ -37,6 +37,7 @@ def test_channels_are_not_frames(cli, rng, axes, kind):
     second = stack.take(1, axes.index("C")).reshape(-1, 5, 6)
     assert_array_equal(cs.read("a.tif", key="2"), second)
     assert_array_equal(cs.open_set(".", key="GFP" if named else 2)[:], second)
+    assert_array_equal(cs.read("a.tif", key="all"), stack.reshape(-1, 5, 6))
     for command in (["pca"], ["svd"], ["fit", "-o", "m.npz"]):
         assert ("--key: DAPI, GFP" if named else "--key: 1, 2") in cli.error(*command, "a.tif")
     assert cli.json("pca", "a.tif", "--key", "2")["shape"] == [len(second), 30]

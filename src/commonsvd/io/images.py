@@ -71,10 +71,10 @@ def _one_channel(info: ImageInfo, channel: str | None) -> ImageInfo:
     if not info.channels:
         raise InputError(f"{option('key')} does not apply to images such as {info.path}: leave it out")
     numbered = {str(number): frames for number, frames in enumerate(info.channels.values(), 1)}
-    if (frames := (numbered | info.channels).get(str(channel))) is None:
+    if (frames := ({"all": info.frames} | numbered | info.channels).get(str(channel))) is None:
         raise InputError(
             f"{info.path} holds {len(numbered)} channels: save each by itself, "
-            f"or choose one with {option('key')}: {listing(list(info.channels))}"
+            f"or choose one with {option('key')}: {listing(list(info.channels))} (or all, for every page)"
         )
     sizes = dict(zip(info.frames, info.pages, strict=True))
     return replace(info, pages=[sizes[frame] for frame in frames], frames=frames)
@@ -96,7 +96,7 @@ def read_image(
         path: The file.
         colour: Give (height, width, 3) if the file has colour. Otherwise colour becomes luma.
         background: What shows through transparent parts, from 0 (black) to 1 (white).
-        channel: Its name, or its number from 1, in a file that has pages for several.
+        channel: Its name, its number from 1, or "all", in a file that has pages for several.
     """
     if len((info := describe_image(path, channel)).pages) > 1:
         raise InputError(f"{path} has {len(info.pages)} pages, but one picture is needed: save the page by itself")

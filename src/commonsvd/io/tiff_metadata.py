@@ -27,6 +27,8 @@ def channels(file: Any) -> dict[str, list[int]]:
         return {}
     found: dict[int, list[int]] = {}
     for series in file.series:
+        if series.keyframe.is_reduced:  # thumbnails
+            continue
         paged = series.axes.removesuffix("S").removesuffix("YX")
         count = series.shape[paged.index("C")] if "C" in paged else 1
         period = int(np.prod(series.shape[paged.index("C") + 1 : len(paged)])) if "C" in paged else 1
