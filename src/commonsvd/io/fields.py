@@ -278,7 +278,12 @@ _SEARCH: dict[str, dict[str, Form]] = {
         "content": Values("bytes", dtypes=(np.uint8,)),
         "bounds": Values("items+1", low=0, dtypes=INDICES),
     },
-    "Analyzer": {"stemmer": NONE | TEXT, "stop_words": Items(TEXT)},
+    "Analyzer": {
+        "stemmer": NONE | TEXT,
+        "stop_words": Items(TEXT),
+        "version": Whole(1) | ABSENT,
+        "script_stemmers": Lookup(TEXT, NONE | TEXT) | ABSENT,
+    },
     "Vocabulary": {"analyzer": Model("Analyzer"), "terms": Items(TEXT, "terms"), "words": Items(TEXT, "terms")},
     "LatentSpace": {
         "weighting": _WEIGHTING,

@@ -125,7 +125,11 @@ def _documents(documents: Any, sizes: Sizes) -> None:
 def _analyzer(analyzer: Any, sizes: Sizes) -> None:
     import Stemmer
 
-    require(analyzer.stemmer in (None, *Stemmer.algorithms()), f"there is no stemmer {analyzer.stemmer!r:.40}")
+    from commonsvd.applications.search.spelling import VERSION
+
+    require(analyzer.version <= VERSION, "its words are spelled by the rules of a newer release")
+    for stemmer in (analyzer.stemmer, *analyzer.script_stemmers.values()):
+        require(stemmer in (None, *Stemmer.algorithms()), f"there is no stemmer {stemmer!r:.40}")
 
 
 def _lsa(index: Any, sizes: Sizes) -> None:

@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array, vstack
 
 from commonsvd.applications.search.documents import Documents
-from commonsvd.applications.search.words import split_words
+from commonsvd.applications.search.spelling import spaced_words
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.threads import ordered_map, parallel_map
 
-_CUT = bytes(c if c > 127 or chr(c).isalnum() or c == ord("'") else 32 for c in range(256)).lower()
+_CUT = bytes(c if c > 127 or chr(c).isalnum() or c in b"'+#" else 32 for c in range(256)).lower()
 _BATCH = 4 << 20  # bytes
 
 
@@ -41,10 +41,19 @@ def _cut(content: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return np.from_dlpack(coded.indices), np.from_dlpack(lists.offsets), coded.dictionary.to_pylist()
 
 
-class WordCounts:
-    """The `words` of some texts, with their `totals`."""
+def _spaced(pieces: list[str], version: int) -> list[str]:
+    """The words of each piece as one string, because a list for each would keep the garbage collector busy."""
+    places = [place for place, piece in enumerate(pieces) if not (piece.isascii() and piece.isalnum())]
+    spaced = list(pieces)
+    for place, words in zip(places, spaced_words([pieces[place] for place in places], version), strict=True):
+        spaced[place] = words
+    return spaced
 
-    def __init__(self, texts: Documents) -> None:
+
+class WordCounts:
+    """The `words` of some texts, with their `totals`, in one `version` of the spelling."""
+
+    def __init__(self, texts: Documents, version: int) -> None:
         require_memory(6 * len(texts.content), "Counting the words", "index a part of the texts")
         inner = np.searchsorted(texts.bounds, np.arange(_BATCH, len(texts.content), _BATCH))
         runs = (texts.bounds[start : stop + 1] for start, stop in pairwise(sorted({0, *inner.tolist(), len(texts)})))
@@ -54,8 +63,7 @@ class WordCounts:
             for codes, bounds, distinct in ordered_map(lambda run: _cut(texts.content, run), runs)
         ]
         words: dict[str, int] = defaultdict(count().__next__)
-        # Strings, because a list for each piece would keep the garbage collector busy.
-        spaced = [piece if piece.isascii() and piece.isalnum() else " ".join(split_words(piece)) for piece in pieces]
+        spaced = _spaced(list(pieces), version)
         self.spelling = _numbered(" ".join(spaced).split(), words)  # the words of each piece in turn
         self.bounds = np.cumsum([0, *(text.count(" ") + 1 if text else 0 for text in spaced)])
         self.words = list(words)

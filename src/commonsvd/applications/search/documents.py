@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.applications.search.words import Analyzer, split_words
+from commonsvd.applications.search.spelling import fold, split_words
+from commonsvd.applications.search.words import Analyzer
 from commonsvd.errors import InputError
 
 _SNIPPET = 160  # characters
 _LEAD = 40  # of them, before the match
 _STEM = 4  # a stem's first letters are nearly always those of its words
+_PREFIX = 6  # the most letters that stemming takes from the front of a word
+_WORD = 60  # characters; no word is longer
 
 
 def check_texts(texts: Any) -> list[str]:
@@ -55,8 +58,10 @@ class Documents:
 
 def snippet(text: str, terms: list[str], analyzer: Analyzer) -> str:
     """The passage around the first of `terms` that the text holds, or else its opening."""
-    lowered = text.lower().replace("i\u0307", "i")  # the one letter that grows, and would shift the positions
-    found = next((place for term in terms if (place := _find(lowered, term, analyzer)) >= 0), 0)
+    folded = fold(text, analyzer.version)
+    found = next((place for term in terms if (place := _find(folded, term, analyzer)) >= 0), 0)
+    if found and len(folded) != len(text):
+        found = _unfolded(found, text, analyzer.version)
     start = 0 if found < _LEAD else max(text.find(" ", found - _LEAD, found) + 1, found - _LEAD)
     words = text[start : start + 4 * _SNIPPET].split()
     passage = " ".join(words)
@@ -65,10 +70,27 @@ def snippet(text: str, terms: list[str], analyzer: Analyzer) -> str:
     return "…" + passage if text[:start].strip() else passage
 
 
+def _unfolded(place: int, text: str, version: int) -> int:
+    """Where a place of the folded text is in the text itself, by bisection."""
+    start, stop = 0, len(text)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        length = len(fold(text[start:middle], version))
+        if place < length:
+            stop = middle
+        else:
+            start, place = middle, place - length
+    return start
+
+
 def _find(text: str, term: str, analyzer: Analyzer) -> int:
     place = -1
     while (place := text.find(term[:_STEM], place + 1)) >= 0:
         inside = place and term.isascii() and text[place - 1].isascii() and text[place - 1].isalnum()
-        if not inside and term in analyzer.terms(split_words(text[place : place + 60].split()[0])):
+        if inside:
+            continue
+        rest = text[place : place + _WORD].split()[0]
+        prefix = text[max(place - _PREFIX, 0) : place + 1].split()[-1][:-1]
+        if term in analyzer.terms(split_words(f"{rest} {prefix}{rest}", analyzer.version)):
             break
     return place

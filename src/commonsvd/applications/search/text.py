@@ -38,7 +38,7 @@ class LSA(Index):
         center: Subtract the mean document first.
         blend: BM25's share of the score, from 0 to 1; more for a query that the components hardly reach. Above 0,
             BM25's best matches also steer the query's vector.
-        language: A Snowball language such as "german", None for no language, or "auto".
+        language: A Snowball language such as "german", None for no language, or "auto" for one in each script.
         stem: Reduce words to their stems.
         stop_words: Drop the language's function words; or a list of your own.
         min_documents: Leave words that fewer documents hold out of the SVD. BM25 still finds them.

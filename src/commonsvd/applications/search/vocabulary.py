@@ -9,7 +9,8 @@ from scipy.sparse import csr_array
 
 from commonsvd.applications.search.counting import WordCounts
 from commonsvd.applications.search.documents import Documents
-from commonsvd.applications.search.words import Analyzer, choose_language
+from commonsvd.applications.search.spelling import VERSION
+from commonsvd.applications.search.words import Analyzer
 from commonsvd.errors import InputError
 
 
@@ -26,9 +27,9 @@ class Vocabulary:
         cls, texts: Documents, language: str | None, stem: bool, stop_words: bool | Iterable[str]
     ) -> tuple["Vocabulary", csr_array]:
         """The vocabulary of `texts`, and their counts in it."""
-        found = WordCounts(texts)
+        found = WordCounts(texts, VERSION)
         totals = found.totals()
-        analyzer = Analyzer.of(choose_language(language, found.words, totals), stem, stop_words)
+        analyzer = Analyzer.learn(found.words, totals, language, stem, stop_words)
         vocabulary, counts = cls(analyzer, [], [])._extended(found, totals)
         if not vocabulary.terms:
             raise InputError("the texts hold no words other than stop words: check them, or keep the stop words")
@@ -36,12 +37,12 @@ class Vocabulary:
 
     def grown(self, texts: Documents) -> tuple["Vocabulary", csr_array]:
         """With the new terms of `texts` at its end, and their counts in it."""
-        found = WordCounts(texts)
+        found = WordCounts(texts, self.analyzer.version)
         return self._extended(found, found.totals())
 
     def count(self, texts: Documents) -> csr_array:
         """Counts of the known terms, a row for each text."""
-        found = WordCounts(texts)
+        found = WordCounts(texts, self.analyzer.version)
         return self._merged(found, self.analyzer.terms(found.words))
 
     @cached_property

@@ -1,73 +1,89 @@
-"""What counts as a word, and which words count as one term."""
+"""Which words count as one term."""
 
-import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import regex
 import Stemmer
 
-from commonsvd.applications.search.stop_words import STOP_WORDS
+from commonsvd.applications.search.languages import by_script, detect_languages, stop_words_of
+from commonsvd.applications.search.spelling import VERSION, split_words
 from commonsvd.engine.checks import check_choice
 from commonsvd.errors import InputError
 
-# Scripts that do not set their words apart. Their letters and pairs of letters stand in for words.
-_SCRIPTS = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_UNSPACED = rf"[[{_SCRIPTS}]&&[\p{{Lo}}\p{{Lm}}\p{{Nl}}]]"
-_LETTER = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}]"
-_WORD = regex.compile(rf"(?V1)(?:({_UNSPACED}\p{{M}}*))+|{_LETTER}[{_LETTER}\p{{M}}]*")
-_SILENT = regex.compile(r"[\u00ad\u200c\u200d\u2060\p{Variation_Selector}]|(?<=\w)['’](?:s|t|d|m|re|ve|ll)\b")
-
-
-def _fold(text: str) -> str:
-    """One spelling for forms that differ in case, width or composition."""
-    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).replace("i\u0307", "i")
-
-
-def split_words(text: str) -> list[str]:
-    words = []
-    for match in _WORD.finditer(_SILENT.sub("", _fold(text))):
-        letters = match.captures(1)
-        words += [*letters, *map(str.__add__, letters, letters[1:])] if letters else [match[0]]
-    return words
-
-
-def choose_language(language: str | None, words: list[str], totals: np.ndarray) -> str | None:
-    """For "auto": English, unless another language's function words are clearly the commoner in the corpus."""
-    if check_choice(language, "language", ["auto", None, *Stemmer.algorithms()]) != "auto":
-        return language
-    common = {words[i]: float(totals[i]) for i in np.flatnonzero(totals >= totals.sum() / 2000)}
-    seen = {name: [common[word] for word in _stop_words(name) if word in common] for name in STOP_WORDS}
-    best = max(seen, key=lambda name: sum(seen[name]))
-    clear = len(seen[best]) >= 3 and sum(seen[best]) > max(1.5 * sum(seen["english"]), 0.1 * totals.sum())
-    return best if clear else "english"
-
-
-def _stop_words(language: str | None) -> list[str]:
-    return sorted(set(_fold(STOP_WORDS.get(language or "", "")).split()))
+# Light stemming. Snowball cuts an Arabic word differently with and without its article, so that the two do not match.
+_ARABIC_PREFIXES = regex.compile(
+    r"""(?x)
+    ^ (?:
+        ف? (?:[بك]?ال|لل) (?=..)  # the article, with a preposition that joins it
+        | و (?=...)  # "and"
+    )+
+    """
+)
+# Those of adjectives, duals and plurals, and then that of the feminine or of a pronoun.
+_ARABIC_ENDING = regex.compile(r"(?<=..)(?:ي|ات|ان|ون|ين){0,3}(?:ها|هم|ه)?$")
 
 
 @dataclass(frozen=True)
 class Analyzer:
-    """The rules that turn words into terms. An index keeps its own, so later changes to the lists cannot affect it."""
+    """The rules that turn words into terms. An index keeps its own, so later changes to the rules cannot affect it.
+
+    `stemmer` serves the words of any script that `script_stemmers` does not list. `version` is that of the spelling.
+    """
 
     stemmer: str | None
     stop_words: list[str]
+    version: int = 1
+    script_stemmers: dict[str, str | None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, language: str | None, stem: bool, stop_words: bool | Iterable[str]) -> "Analyzer":
-        if isinstance(stop_words, str):
-            raise InputError(f"stop_words is {stop_words!r}: pass True, False or a list, and name the language apart")
-        if not isinstance(stop_words, Iterable):
-            stops = _stop_words(language if stop_words else None)
-        else:
-            stops = sorted(set(split_words(" ".join(stop_words))))
-        return cls(language if stem else None, stops)
+    def learn(
+        cls, words: list[str], totals: np.ndarray, language: str | None, stem: bool, stop_words: bool | Iterable[str]
+    ) -> "Analyzer":
+        """For a corpus in which each of the `words` occurs `totals` times."""
+        algorithms = Stemmer.algorithms()
+        check_choice(language, "language", ["auto", None, *algorithms])
+        detected = detect_languages(words, totals) if language == "auto" else {}
+        languages = [*detected.values()] or [language]
+        stops = _chosen_stop_words(stop_words, languages)
+        if not stem:
+            return cls(None, stops, VERSION)
+        stemmers = {script: name if name in algorithms else None for script, name in detected.items()}
+        return cls(next(iter(stemmers.values()), language), stops, VERSION, stemmers)
+
+    @cached_property
+    def _stops(self) -> frozenset[str]:
+        return frozenset(self.stop_words)
 
     def terms(self, words: list[str]) -> list[str | None]:
         """Each word's stem, or None for a stop word."""
+        stems = np.array(words, object)
+        for script, places in by_script(words).items():
+            stemmer = self.script_stemmers.get(script, self.stemmer)
+            stems[places] = self._stems(stems[places].tolist(), stemmer)
+        stops = self._stops
+        return [None if word in stops else stem or word for word, stem in zip(words, stems.tolist(), strict=True)]
+
+    def _stems(self, words: list[str], stemmer: str | None) -> list[str]:
+        if stemmer is None:
+            return words
+        if stemmer == "arabic" and self.version > 1:
+            return [_arabic_stem(word) for word in words]
         # A stemmer must not be shared between threads, and a new one costs little.
-        stems = Stemmer.Stemmer(self.stemmer, 0).stemWords(words) if self.stemmer else words
-        stops = set(self.stop_words)
-        return [None if word in stops else stem or word for word, stem in zip(words, stems, strict=True)]
+        return Stemmer.Stemmer(stemmer, 0).stemWords(words)
+
+
+def _arabic_stem(word: str) -> str:
+    return _ARABIC_ENDING.sub("", _ARABIC_PREFIXES.sub("", word))
+
+
+def _chosen_stop_words(stop_words: bool | Iterable[str], languages: Iterable[str | None]) -> list[str]:
+    if isinstance(stop_words, str):
+        raise InputError(f"stop_words is {stop_words!r}: pass True, False or a list, and name the language apart")
+    if isinstance(stop_words, Iterable):
+        return sorted(set(split_words(" ".join(stop_words))))
+    if not stop_words:
+        return []
+    return sorted({word for language in languages for word in stop_words_of(language)})
