@@ -157,7 +157,7 @@ def test_sound_has_one_scale(tmp_path, rng, name, depth):
     samples = rng.integers(-128, 128, (50, 2)) / 128
     soundfile.write(tmp_path / name, samples, 8000, depth)
     np.testing.assert_array_equal(cs.read(tmp_path / name), samples)
-    with pytest.raises(cs.InputError, match=r"2 series.*--columns"):
+    with pytest.raises(cs.InputError, match=r"2 series.*`columns=`"):
         read_signal(tmp_path / name)
     signal = read_signal(tmp_path / name, columns="2")
     assert (signal.rate, signal.values.tolist()) == (8000, samples[:, 1].tolist())
@@ -166,7 +166,7 @@ def test_sound_has_one_scale(tmp_path, rng, name, depth):
 def test_signals_from_tables_and_arrays(tmp_path):
     (tmp_path / "a.csv").write_text("t,x\n0,5\n1,6\n")
     assert read_signal(tmp_path / "a.csv", columns="x").values.tolist() == [5, 6]
-    with pytest.raises(cs.InputError, match="--columns: t, x"):
+    with pytest.raises(cs.InputError, match="`columns=`: t, x"):
         read_signal(tmp_path / "a.csv")
     assert read_signal(save(tmp_path / "v5.mat", x=np.arange(3), rpm=7)).values.tolist() == [0, 1, 2]
 

@@ -20,6 +20,9 @@ def lags(
     signal: Annotated[Path, Argument(help="A series: .mat, .wav, .csv, .npy and the like.")],
     reading: Reading,
     rate: Annotated[float | None, Option(help="Samples a second. A sound file gives its own.")] = None,
+    times: Annotated[
+        str | None, Option(help="Column or variable of the file's times, or none. Found by its values by default.")
+    ] = None,
     second: Annotated[Path | None, Option(help="File of a second series, taken at the later time.")] = None,
     second_key: Annotated[str | None, Option(help="Variable of the second series.")] = None,
     second_column: Annotated[str | None, Option(help="Column or channel of the second series.")] = None,
@@ -39,12 +42,14 @@ def lags(
     from commonsvd.io.signals import read_signal
 
     highest = float("inf") if max_frequency is None else check_positive(max_frequency, "--max-frequency")
+    if rate is not None:
+        check_positive(rate, "--rate")
     markers = dict(map(_parse_marker, mark or []))
     check_model_path(output)
-    signals = [read_signal(signal, rate, **reading)]
+    signals = [read_signal(signal, rate, times=times, **reading)]
     if second or second_key or second_column:
         choice = {"key": second_key or reading.get("key"), "columns": second_column or reading.get("columns")}
-        signals.append(read_signal(second or signal, rate, **{**reading, **choice}))
+        signals.append(read_signal(second or signal, rate, times=times, **{**reading, **choice}))
     rates = {one.rate for one in signals if one.rate}
     if len(rates) > 1:
         raise InputError(f"{signal} and {second} have different sample rates: resample one of them")

@@ -7,6 +7,7 @@ import numpy as np
 
 from commonsvd.applications.estimator import Estimator, check_is_fitted
 from commonsvd.applications.lags.bands import chance_bands, tabulate, variance_inflation
+from commonsvd.applications.lags.clocks import check_indexes
 from commonsvd.applications.lags.coefficients import MAX_DEGREE, check_lag, lagged_means
 from commonsvd.applications.lags.lines import even_share, parity
 from commonsvd.applications.lags.ranks import RankFunctions, check_pair
@@ -84,6 +85,7 @@ class LagAnalysis(Estimator):
         series = check_pair(x, y)
         length = len(series[0])
         degree, max_lag = self._check_options(length)
+        check_indexes(x, y, float(self.sample_rate))
         functions = parallel_map(lambda one: RankFunctions.of(one, degree).orthonormal(), series)
         own = [lagged_means(one, one, max_lag) for one in functions]
         coefficients = own[0] if y is None else lagged_means(functions[0], functions[1], max_lag)

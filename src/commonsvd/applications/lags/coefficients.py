@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.applications.lags.clocks import check_indexes
 from commonsvd.applications.lags.ranks import RankFunctions, check_pair
 from commonsvd.engine.checks import check_count, working_dtype
 from commonsvd.engine.memory import require_memory
@@ -43,6 +44,7 @@ def lag_coefficients(x: Any, y: Any = None, *, max_lag: int, degree: int = 10) -
     ((31, 10, 10), 10)
     """
     series = check_pair(x, y)
+    check_indexes(x, y)
     degree = check_count(degree, "degree", most=MAX_DEGREE)
     max_lag = check_lag(max_lag, len(series[0]), degree)
     functions = parallel_map(lambda one: RankFunctions.of(one, degree), series)

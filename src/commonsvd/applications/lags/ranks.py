@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.applications.lags.times import FILL_THE_GAP, require_even_times
+from commonsvd.applications.lags.times import FILL_THE_GAP
 from commonsvd.engine.checks import as_numbers, check_shape, require_finite, working_dtype
 from commonsvd.engine.matching import aligned, first_axis
 from commonsvd.engine.memory import require_memory
@@ -25,7 +25,6 @@ def as_series(data: Any, name: str) -> np.ndarray:
     working_dtype(series.dtype, name)
     if series.dtype.kind == "f":
         require_finite(series, name, remedy=FILL_THE_GAP)
-    require_even_times(data, name)
     if series.min() == series.max():
         raise InputError(f"{name} is constant (every sample is {series[0]}): pass a series that varies")
     return series

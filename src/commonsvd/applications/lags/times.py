@@ -1,10 +1,6 @@
 """Whether the samples of a series are evenly spaced."""
 
-from typing import Any
-
 import numpy as np
-
-from commonsvd.errors import InputError
 
 FILL_THE_GAP = "fill it in, for example by interpolation, or analyse a stretch without gaps"
 _RARE = 2000  # one odd step in this many, such as a change of the clocks, moves no line
@@ -32,17 +28,3 @@ def counts_of_dates(dates: np.ndarray) -> list[np.ndarray]:
     if not np.isnat(days).any() and np.is_busday(days).all() and np.diff(days).all():
         readings.append(np.busday_count(days[0], days))
     return readings
-
-
-def require_even_times(data: Any, name: str) -> None:
-    """For pandas data with times as its index."""
-    index: Any = getattr(data, "index", None)
-    if getattr(index, "asi8", None) is None or (index.freq is not None and index.dtype.kind in "mM"):
-        return
-    dated = counts_of_dates(index.tz_localize(None).to_numpy()) if index.dtype.kind == "M" and not index.hasnans else []
-    if None not in (rows := [first_uneven(times) for times in (index.asi8, *dated)]):
-        row = max(filter(None, rows))
-        raise InputError(
-            f"{name} is not evenly spaced in time ({index[row]} follows {index[row - 1]}): pass "
-            f"{name}.resample(step).mean().interpolate(), or {name}.to_numpy() to take the samples as even"
-        )
