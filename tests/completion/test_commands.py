@@ -106,10 +106,8 @@ def test_times_counters_and_grids_are_not_taken_for_ratings(cli):
     rows = [(k, user, item, 10**9 + k, rating) for k, (user, item, rating) in enumerate(ROWS)]
     report = cli.json("ratings", "fit", write("a.csv", rows, ("id", "who", "what", "timestamp", "how")), "-o", "m.npz")
     assert report["columns"] == {"user": "who", "item": "what", "rating": "how"}
-    write("b.csv", [row[1:4] for row in rows], ("userId", "movieId", "timestamp"))
     write("c.csv", [(user, 1, 2, 3, 4, 5) for user in USERS], ("user", *"ABCDE"))
-    for name in "b.csv", "c.csv":
-        assert "--columns" in cli.error("ratings", "fit", name, "-o", "m.npz")
+    assert "--columns" in cli.error("ratings", "fit", "c.csv", "-o", "m.npz")
 
 
 def test_complete_writes_the_form_that_it_read(cli):

@@ -33,10 +33,34 @@ def _in_order(pairs: Any) -> Any:
     return pairs.set_axis([0, 1], axis=1)
 
 
+def _has_one_rating(model: Any) -> bool:
+    return bool(model.scaling_.low == model.scaling_.high)
+
+
+def _notes_on(model: Any) -> list[str]:
+    if not _has_one_rating(model):
+        return []
+    return ["the model was fitted to events or equal ratings: its predictions say nothing, but its lists do"]
+
+
+def _values(ratings: Any, event: float) -> Any:
+    import numpy as np
+
+    return np.full(len(ratings.pairs), event) if ratings.values is None else ratings.values
+
+
+def _fold_in(model: Any, ratings: Any, path: Path) -> None:
+    if ratings.values is None and not _has_one_rating(model):
+        raise InputError(f"{path} has no ratings, and the model was fitted to ratings: add a column of them")
+    model.fold_in(_in_order(ratings.pairs), _values(ratings, model.scaling_.low))
+
+
 @command(app)
 @reading_options()
 def fit(
-    data: Annotated[Path, Argument(help="A table of user, item and rating. --columns gives them in that order.")],
+    data: Annotated[
+        Path, Argument(help="A table of user, item and, unless it lists events, rating. --columns gives them in order.")
+    ],
     output: Output,
     reading: Reading,
     method: Annotated[str, Option(help="bayes, svd (fill and truncate) or gradient.")] = "bayes",
@@ -47,22 +71,29 @@ def fit(
     validate: Annotated[bool, Option(help="Measure the error on a held-out tenth, which takes a second fit.")] = True,
     seed: Seed = 0,
 ) -> Report:
-    """Fit a model to ratings. The file that it writes holds every user's ratings."""
+    """Fit a model to ratings, or to events such as clicks. The file that it writes holds every user's ratings."""
     from commonsvd.applications.completion.ratings import MatrixCompletion
     from commonsvd.io.models import save
     from commonsvd.io.ratings import read_ratings
 
     check_model_path(output)
-    pairs, ratings, name = read_ratings(data, **reading)
-    columns, notes = dict(zip(("user", "item", "rating"), (*pairs.columns, name), strict=True)), pairs.attrs["notes"]
-    pairs = pairs if pairs.attrs["header"] else _in_order(pairs)
-    model = MatrixCompletion(rank, method=method, max_iter=max_iter, random_state=seed).fit(pairs, ratings)
+    ratings = read_ratings(data, **reading)
+    columns, dropped, notes = ratings.columns, ratings.dropped, list(ratings.pairs.attrs["notes"])
+    pairs = ratings.pairs if ratings.pairs.attrs["header"] else _in_order(ratings.pairs)
+    events = ratings.values is None
+    model = MatrixCompletion(rank, method=method, max_iter=max_iter, random_state=seed)
+    with warnings.catch_warnings():
+        if events:
+            notes.append("no column holds ratings, so the rows are fitted as events, for `ratings recommend`")
+            warnings.filterwarnings("ignore", ".* repeat a pair")  # as events do; the report counts them
+        model.fit(pairs, _values(ratings, 1.0))
     del pairs, ratings
-    errors = model.held_out_errors() if validate and model.history_.nnz > 1 else {}
+    errors = model.held_out_errors() if validate and not events and model.history_.nnz > 1 else {}
     save(model, output)
     return {
         "columns": columns,
         "ratings": model.history_.nnz,
+        "dropped_as_missing": None if reading["missing"] is None else dropped,
         "repeats": model.n_repeats_,
         "users": len(model.users_),
         "items": len(model.items_),
@@ -110,13 +141,13 @@ def predict(
         "with_unseen_user": table["unseen_user"].sum(),
         "with_unseen_item": table["unseen_item"].sum(),
         "output": output,
-        "notes": asked.attrs.get("notes") or None,
+        "notes": [*asked.attrs.get("notes", ()), *_notes_on(fitted)] or None,
         "predictions": None if output else table.to_dict("records"),
     }
 
 
 @command(app)
-@reading_options("header", "separator", "decimal", "encoding")
+@reading_options("header", "separator", "decimal", "encoding", "missing")
 def recommend(
     model: Model,
     user: Annotated[str, Argument(help="The user's id. An unseen user gets the most rated items.")],
@@ -135,8 +166,8 @@ def recommend(
         from commonsvd.io.ratings import read_ratings, read_titles
         from commonsvd.io.writing import write_table
     if fold_in:
-        pairs, ratings, name = read_ratings(fold_in, _names(fitted), **reading)
-        fitted.fold_in(_in_order(pairs), ratings)
+        ratings = read_ratings(fold_in, _names(fitted), **reading)
+        _fold_in(fitted, ratings, fold_in)
     with warnings.catch_warnings(action="ignore", category=AccuracyWarning):  # the report says it
         items, predicted, std = fitted.recommend(user, top, return_ratings=True)
     table = {"item": items}
@@ -148,8 +179,10 @@ def recommend(
         write_table(output, table)
     return {
         "user": user,
-        "fold_in_columns": fold_in and dict(zip(("user", "item", "rating"), (*pairs.columns, name), strict=True)),
+        "fold_in_columns": fold_in and ratings.columns,
+        "dropped_as_missing": ratings.dropped if fold_in and reading["missing"] is not None else None,
         "ranked_by": "taste" if fitted.knows_user(user) else "popularity, because the user is unseen",
         "output": output,
+        "notes": _notes_on(fitted) or None,
         "items": [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],
     }

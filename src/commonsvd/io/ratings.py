@@ -1,7 +1,7 @@
-"""Tables of ratings, of pairs to predict, and of titles."""
+"""Tables of ratings or events, of pairs to predict, and of titles."""
 
-import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,94 +9,95 @@ from pandas import DataFrame
 
 from commonsvd.applications.completion.observations import id_key
 from commonsvd.errors import InputError
-from commonsvd.io.loaded import FilePath, listing
+from commonsvd.io.loaded import FilePath
+from commonsvd.io.rating_columns import find_roles, roles_in_order
 from commonsvd.io.tables import numeric_column, place, read_table
-
-_USUAL_NAMES = {
-    "user": r"(user|customer|member|reviewer|reader|person|u)(id|name)?",
-    "item": r"(item|movie|film|product|book|song|track|article|game|i)(id)?|isbn|asin|sku",
-    "rating": r"(user|book|movie|star)?(rating|score|star|grade)s?",
-    "title": r"(item|movie|film|product|book)?(title|name)",
-}
-_TIMES = r"\w*(timestamp|date)|time|ts|when"
-_COUNTERS = ("id", "index", "row", "ratingid", "reviewid")
+from commonsvd.io.wording import option
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+@dataclass
+class Ratings:
+    """The (user, item) ids as they are written, and their ratings, of which events have none.
 
+    `columns` gives each role's column, and `dropped` the number of rows that were marked as unrated.
+    """
 
-def _by_name(plain: dict[str, str], roles: tuple[str, ...], fitted: Sequence[str]) -> dict[str, list[str]]:
-    """For each role, the columns with the name that it was fitted with, or else with a usual one."""
-    known = {role: _plain(name) for role, name in zip(roles, fitted, strict=False) if not name.isdecimal()}
-    known = known if len(set(known.values())) == len(known) else {}
-    free = [name for name in plain if plain[name] not in known.values()]
-    return {
-        role: [name for name in plain if plain[name] == known.get(role)]
-        or [name for name in free if re.fullmatch(_USUAL_NAMES[role], plain[name])]
-        for role in roles
-    }
+    pairs: DataFrame
+    values: np.ndarray | None
+    columns: dict[str, str]
+    dropped: int = 0
 
 
 def _choose(
     frame: DataFrame, roles: tuple[str, ...], path: FilePath, by_position: bool, fitted: Sequence[str]
 ) -> DataFrame:
-    """A column for each role: the one with its name, or else the first that is no time and no counter."""
-    if frame.shape[1] < len(roles) or (by_position and frame.shape[1] > len(roles)):
-        raise InputError(
-            f"{path} gives {frame.shape[1]} column(s), {listing(list(frame.columns))[:200]}, for {len(roles)} roles: "
-            f"name those of the {' and the '.join(roles)} with --columns, or give --separator"
-        )
-    if frame.shape[1] > len(roles) and frame.columns[0] in ("column 1", "Unnamed: 0"):
-        frame = frame.iloc[:, 1:]  # the row numbers that pandas and R write
-    plain = {} if by_position else {name: _plain(name) for name in frame.columns}
-    named = _by_name(plain, roles, fitted)
-    others = [name for name in frame.columns if not any(name in names[:1] for names in named.values())]
-    others = [name for name in others if not re.fullmatch(_TIMES, plain.get(name, ""))]
-    spare = len(others) - sum(not names for names in named.values())
-    if spare > 0 and "rating" in roles and plain.get(others[0]) in _COUNTERS and frame[others[0]].is_unique:
-        others.pop(0)
-    if spare < 0 or (spare > 2 and not named.get("rating", True)):
-        raise InputError(
-            f"{path} has the columns {listing(list(frame.columns))[:200]}, and their roles are unclear: name the "
-            f"{' and the '.join(roles)} with --columns (a grid of ratings is for commonsvd complete)"
-        )
-    chosen = frame[[names[0] if names else others.pop(0) for names in named.values()]]
-    for role, name in zip(roles, chosen.columns, strict=True):
-        if role in ("user", "item") and (empty := np.flatnonzero(chosen[name] == "")).size:
+    chosen = roles_in_order(frame, roles, path) if by_position else find_roles(frame, roles, path, fitted)
+    for role, name in chosen.items():
+        if role in ("user", "item") and (empty := np.flatnonzero(frame[name] == "")).size:
             raise InputError(
                 f"{path}, {place(frame, int(empty[0]))}: the {role} id is empty: give it, or remove the row"
             )
-    return chosen
+    return frame[list(chosen.values())]
 
 
-def _read_ids(
-    path: FilePath, roles: tuple[str, ...], is_id: Callable[[Any], bool], fitted: Sequence[str], **options: Any
+def _read(
+    path: FilePath, roles: tuple[str, ...], is_id: Callable[[Any], bool] | None, fitted: Sequence[str], **options: Any
 ) -> DataFrame:
-    """With no numbers in a table, its first row passes for names, unless those are ids that the model knows."""
+    """With no numbers in a table, its first row passes for names, unless those are ids: known ones, or ones below."""
     frame = read_table(path, text=True, **options)
-    if options.get("header") is None and frame.attrs["header"] and any(map(is_id, filter(None, frame.columns[:2]))):
-        frame = read_table(path, text=True, **{**options, "header": False})
+    if options.get("header") is None and frame.attrs["header"]:
+        first = list(filter(None, frame.columns[:2]))
+        if any(map(is_id, first)) if is_id else _begins_with_event(frame, first):
+            frame = read_table(path, text=True, **{**options, "header": False})
     return _choose(frame, roles, path, bool(options.get("columns")), fitted)
 
 
-def read_ratings(path: FilePath, fitted: Sequence[str] = (), **options: Any) -> tuple[DataFrame, np.ndarray, str]:
-    """The (user, item) ids as they are written, the ratings, and the name of the ratings' column."""
-    frame = read_table(path, text=True, **options)
-    frame = _choose(frame, ("user", "item", "rating"), path, bool(options.get("columns")), fitted)
-    values = numeric_column(frame, frame.columns[2])
-    if (bad := np.flatnonzero(~np.isfinite(values))).size:
-        what = "missing" if np.isnan(values[bad[0]]) else "infinite"
-        raise InputError(f"{path}, {place(frame, int(bad[0]))}: the rating is {what}: give it, or remove the row")
-    return frame.iloc[:, :2], values, frame.columns[2]
+def _begins_with_event(frame: DataFrame, first: list[str]) -> bool:
+    """A name that recurs in its column is an id, unless the whole row of names is repeated there."""
+    recurring = [frame[name] == name for name in first]
+    return len(recurring) == 2 and bool((recurring[0] != recurring[1]).any())
+
+
+def read_ratings(path: FilePath, fitted: Sequence[str] = (), **options: Any) -> Ratings:
+    """With the option `missing`, rows without a rating are dropped. Otherwise they are refused."""
+    roles = ("user", "item", "rating")
+    frame = _read(path, roles, None, fitted, **options)
+    columns, pairs = dict(zip(roles, frame.columns, strict=False)), frame.iloc[:, :2]
+    if "rating" not in columns:
+        return Ratings(pairs, None, columns)
+    values = _rating_values(frame, columns["rating"])
+    unrated = np.isnan(values)
+    faulty = ~np.isfinite(values) if options.get("missing") is None else np.isinf(values)
+    for row in np.flatnonzero(faulty)[:1].tolist():
+        fault = (
+            f"missing: give it, drop such rows with {option('missing', 'NA')}" if unrated[row] else "infinite: fix it"
+        )
+        raise InputError(f"{path}, {place(frame, row)}: the rating is {fault}, or remove the row")
+    if unrated.all():
+        raise InputError(f"{path}: every rating is marked as missing: check {option('missing')}")
+    if unrated.any():
+        pairs, values = pairs[~unrated], values[~unrated]
+    return Ratings(pairs, values, columns, int(unrated.sum()))
+
+
+def _rating_values(frame: DataFrame, name: str) -> np.ndarray:
+    try:
+        return numeric_column(frame, name)
+    except InputError as error:
+        if frame[name].str.contains(r"\d").any():
+            raise
+        raise InputError(
+            f"{frame.attrs['path']}: column {name!r} holds words, not ratings: name the user, the item and the rating "
+            f"with {option('columns')}, or only the first two to fit events"
+        ) from error
 
 
 def read_pairs(path: FilePath, is_id: Callable[[Any], bool], fitted: Sequence[str], **options: Any) -> DataFrame:
     """`fitted` are the names that the model's user and item columns had."""
-    return _read_ids(path, ("user", "item"), is_id, fitted, **options)
+    return _read(path, ("user", "item"), is_id, fitted, **options)
 
 
 def read_titles(path: FilePath, is_id: Callable[[Any], bool], fitted: Sequence[str], **options: Any) -> dict[str, str]:
     """Titles by the `id_key` of their items."""
-    frame = _read_ids(path, ("item", "title"), is_id, fitted[1:], **options)
+    frame = _read(path, ("item", "title"), is_id, fitted[1:], **options)
     return dict(zip(map(id_key, frame.iloc[:, 0]), frame.iloc[:, 1], strict=True))
