@@ -72,7 +72,7 @@ def labels_of(data: Any, depth: int = 0) -> Axes:
         return tuple(_of_dimension(data, dimension) for dimension in data.dims)
     if _is_instance(data, "anndata", "AnnData"):
         return _of_cell_names(data.obs_names), _of_cell_names(data.var_names)
-    if (frame := _other_frame(data)) is not None:
+    if (frame := other_frame(data)) is not None:
         index = sys.modules["narwhals"].maybe_get_index(frame)
         return None if index is None else Labels(index.to_numpy(), index.name), Labels(frame.collect_schema().names())
     return getattr(data, "axis_labels", ())
@@ -98,7 +98,7 @@ def taken(data: Any, order: np.ndarray, axis: int) -> Any:
         return data.take(order, axis=axis)
     if _is_instance(data, "xarray", "DataArray"):
         return data[index]
-    if (frame := _other_frame(data)) is not None:
+    if (frame := other_frame(data)) is not None:
         names = frame.collect_schema().names()
         return (frame.select([names[place] for place in order]) if axis else frame[order]).to_native()
     values, labels = unwrapped(data, "the input"), list(labels_of(data))
@@ -157,7 +157,7 @@ def _of_cell_names(names: Any) -> Labels:
     return Labels(names, names.name, 0 if counts else None)
 
 
-def _other_frame(data: Any) -> Any:
+def other_frame(data: Any) -> Any:
     """A frame of polars, Arrow, Dask or the like, through the interface that narwhals gives to them all."""
     if not hasattr(type(data), "columns"):
         return None

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from commonsvd.applications.completion.frames import as_pandas
 from commonsvd.engine.checks import as_array, is_sparse
 from commonsvd.engine.matching import aligned, first_axis
 from commonsvd.errors import InputError
@@ -69,6 +70,7 @@ def id_columns(pairs: Any, names: Any = None) -> tuple[Any, Any]:
     """The users and the items, each in its own dtype, so that no id is rounded to suit the other column."""
     import pandas as pd
 
+    pairs = as_pandas(pairs)
     if isinstance(pairs, pd.DataFrame) and names is not None:
         pairs = _by_name(pairs, *names)
     elif isinstance(pairs, np.ma.MaskedArray):

@@ -9,10 +9,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from commonsvd.applications.completion import factors, observations, textbook
+from commonsvd.applications.completion.frames import as_pandas
 from commonsvd.applications.completion.gibbs import sample_factors
 from commonsvd.applications.completion.observations import Ids, check_ratings, id_columns, last_ratings
 from commonsvd.applications.completion.ranking import Ranking, fit_ranking
-from commonsvd.applications.completion.scaling import Scaling, find_scaling
+from commonsvd.applications.completion.scaling import Scaling, find_scaling, within_range
 from commonsvd.applications.estimator import Estimator, check_is_fitted
 from commonsvd.applications.search.index import best_first
 from commonsvd.engine.blas import single_blas
@@ -79,6 +80,7 @@ class MatrixCompletion(Estimator):
             ratings: N numbers.
         """
         check_choice(self.method, "method", METHODS)
+        pairs = as_pandas(pairs)
         columns, values = check_ratings(pairs, ratings)
         require_memory(_BYTES_PER_RATING * len(values), "Fitting these ratings", "use a sample of the users")
         (users, rows), (items, places) = (Ids(np.empty(0), side).extended(columns[side]) for side in (0, 1))
@@ -177,7 +179,9 @@ class MatrixCompletion(Estimator):
     def _std(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         users, items = self.user_side_, self.item_side_
         variance = users.noise[rows] * items.noise[columns] + users.doubt[rows] + items.doubt[columns]
-        return (np.sqrt(variance, dtype=np.float64) * self.scaling_.spread).astype(self.history_.dtype)
+        with np.errstate(over="ignore"):
+            std = np.sqrt(variance, dtype=np.float64) * self.scaling_.spread
+        return within_range(std, self.history_.dtype).astype(self.history_.dtype)
 
     def knows_user(self, user: Any) -> bool:
         """Whether the model has ratings by this user."""
@@ -268,7 +272,8 @@ class MatrixCompletion(Estimator):
         errors, unit = {}, float(self.scaling_.spread) or 1.0
         for name, (left, right) in {"model": (users.vectors, items.vectors), "biases": biases}.items():
             standard = factors.predict(left, right, entry_rows(hidden), hidden.indices)
-            errors[name] = unit * math.sqrt(np.mean(((scaling.restore(standard, clip=True) - hidden.data) / unit) ** 2))
+            misses = (scaling.restore(standard, clip=True) / 2 - hidden.data / 2) / (unit / 2)  # halves cannot overflow
+            errors[name] = unit * math.sqrt(np.mean(misses**2))
         return errors
 
     def score(self, pairs: Any, ratings: Any) -> float:

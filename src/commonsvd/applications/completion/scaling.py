@@ -24,8 +24,15 @@ class Scaling:
     def restore(self, standard: np.ndarray, *, clip: bool = False) -> np.ndarray:
         if clip:
             standard = np.clip(standard, *self.standardise(np.array([self.low, self.high])), dtype=np.float64)
-        values = 2 * (np.multiply(standard, self.spread / 2, dtype=np.float64) + self.center / 2)
-        return np.clip(values, self.low, self.high) if clip else values
+        with np.errstate(over="ignore"):  # only where the value itself is beyond float64, and is cut back below
+            values = 2 * (np.multiply(standard, self.spread / 2, dtype=np.float64) + self.center / 2)
+        return np.clip(values, self.low, self.high) if clip else within_range(values, np.float64)
+
+
+def within_range(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """With the largest number of `dtype` in place of any beyond it."""
+    largest = float(np.finfo(dtype).max)
+    return np.clip(values, -largest, largest)
 
 
 def without_gaps(values: np.ndarray) -> np.ndarray:

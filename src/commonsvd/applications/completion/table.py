@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from commonsvd.applications.completion import frames
+from commonsvd.applications.completion.scaling import within_range
 from commonsvd.applications.completion.table_model import fit_table
 from commonsvd.applications.completion.table_outliers import fit_without_outliers
 from commonsvd.applications.completion.table_rank import Choice, choose_and_fit, is_barely_determined
@@ -79,7 +81,8 @@ def complete(
     `AccuracyWarning`. Another tells when the fills are expected to be poor.
 
     Args:
-        M: A matrix whose gaps are NaN or masked. A data frame keeps its labels, and its columns of text.
+        M: A matrix whose gaps are NaN, null or masked. A data frame of any library comes back as one, with its labels
+            and its columns of text. A DataArray keeps its coordinates.
         rank: The number of factors besides the column means. By default it is chosen on held-out cells.
         tol: Stop when an iteration moves the values by less than this share of the noise.
         max_iter: The most iterations.
@@ -102,9 +105,19 @@ def fill_quietly(
 ) -> tuple[Any, CompletionReport]:
     """`complete` without its warnings."""
     options = rank, check_positive(tol, "tol"), check_count(max_iter, "max_iter"), check_seed(random_state)
-    if hasattr(M, "select_dtypes"):
+    if frames.is_pandas_frame(M):
         return _fill_frame(M, *options)
+    if (frame := frames.collected(M)) is not None:
+        numbers = frames.numbers_as_pandas(frame)
+        filled, report = _fill_frame(numbers, *options)
+        return frames.with_columns(frame, filled.loc[:, numbers.isna().any()], M), report
+    if hasattr(M, "coords") and hasattr(M, "dims") and getattr(M, "ndim", 0) == 2:  # xarray's DataArray
+        labelled = M.to_pandas()
+        filled, report = _fill(labelled, labelled, *options)
+        return M.copy(data=filled), report
     values = np.where(np.ma.getmaskarray(M), np.nan, M.data) if is_masked_array(M) else M
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        values = frames.with_nan_gaps(values)
     filled, report = _fill(values, None, *options)
     return like(filled, M, filled.dtype) if is_tensor(M) else filled, report
 
@@ -128,16 +141,15 @@ def warn_of_doubts(report: CompletionReport, max_iter: int, places: Sequence[str
 
 def _fill_frame(frame: Any, *options: Any) -> tuple[Any, CompletionReport]:
     result = frame.infer_objects().copy()
-    places = [place for place, dtype in enumerate(result.dtypes) if dtype.kind in "biufc"]
+    places, numbers = frames.numeric_columns(result)
     if not places:
         raise InputError("M has no column of numbers: convert them first, for example with pandas.to_numeric")
-    numbers = result.iloc[:, places]
     filled, report = _fill(numbers, numbers, *options)
     gapped = numbers.isna().to_numpy().any(axis=0)
     single = np.array([dtype == np.float32 for dtype in numbers.dtypes])
     for dtype, chosen in ((np.float32, gapped & single), (np.float64, gapped & ~single)):
         if chosen.any():  # in one step, because pandas walks all the columns to replace any
-            result.isetitem(np.compress(chosen, places), filled[:, chosen].astype(dtype))
+            result.isetitem(np.compress(chosen, places), within_range(filled[:, chosen], dtype).astype(dtype))
     return result, report
 
 
@@ -167,7 +179,7 @@ def _fill(
     if model.choice:
         standard[:, model.varying] = model.choice.fit.values
     fitted = model.scaling.restore(standard)
-    np.copyto(filled, fitted, where=gaps, casting="same_kind")
+    np.copyto(filled, within_range(fitted, filled.dtype), where=gaps, casting="same_kind")
     if not model.choice:
         return filled, CompletionReport(int(gaps.sum()), 0, {})
     fit, errors, error = model.choice

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.applications.search.index import as_list
 from commonsvd.applications.search.spelling import fold, split_words
 from commonsvd.applications.search.words import Analyzer
 from commonsvd.errors import InputError
@@ -21,9 +22,10 @@ _WORD = 60  # characters; no word is longer
 def check_texts(texts: Any) -> list[str]:
     if isinstance(texts, str):
         return [texts]
-    if isinstance(texts, bytes | os.PathLike | Mapping) or not isinstance(texts, Iterable) or hasattr(texts, "columns"):
+    is_frame = hasattr(type(texts), "columns")
+    if is_frame or isinstance(texts, bytes | os.PathLike | Mapping) or not isinstance(texts, Iterable):
         raise InputError(f"texts is a {type(texts).__name__}: pass a list of strings, or one column of a table")
-    checked = list(texts)
+    checked = as_list(texts)
     if not checked:
         raise InputError("texts is empty: pass at least one string")
     for position, text in enumerate(checked):

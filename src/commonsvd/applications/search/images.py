@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from commonsvd.applications.estimator import check_is_fitted
-from commonsvd.applications.search.index import Index, check_names, unit_rows
+from commonsvd.applications.search.index import Index, as_list, check_names, unit_rows
 from commonsvd.applications.search.pixels import prepared, shifters, suitable_shape
 from commonsvd.basis.common import fit_basis
 from commonsvd.basis.recipe import Recipe
@@ -151,12 +151,12 @@ class ImageSearch(Index):
 
 
 def _as_images(items: Any) -> Sequence[Any]:
-    if isinstance(items, str | os.PathLike) or getattr(items, "ndim", 3) == 2:
+    if isinstance(items, str | os.PathLike) or len(getattr(items, "shape", ())) == 2:
         return [items]
     if is_dask(items):
         items = np.asarray(items)
     elif not isinstance(items, Sequence) and getattr(items, "ndim", 1) == 1:
-        items = list(items) if isinstance(items, Iterable) else [items]
+        items = as_list(items) if isinstance(items, Iterable) else [items]
     if not len(items):
         raise InputError("images is empty: pass at least one")
     return items

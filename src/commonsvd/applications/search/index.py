@@ -52,10 +52,18 @@ def best_first(scores: np.ndarray, k: int, above: float) -> list[int]:
     return found[np.argsort(-scores[found], kind="stable")[:k]].tolist()
 
 
+def as_list(items: Iterable[Any]) -> list[Any]:
+    """Python's own values. Other libraries' columns would give theirs in wrappers."""
+    for method in ("to_pylist", "to_list"):
+        if hasattr(items, method):
+            return getattr(items, method)()
+    return list(items.to_numpy() if hasattr(items, "coords") and hasattr(items, "to_numpy") else items)
+
+
 def check_names(names: Iterable[Any] | None, count: int) -> list[str] | None:
     if names is None:
         return None
-    checked = [names] if isinstance(names, str) else list(map(str, names))
+    checked = [names] if isinstance(names, str) else list(map(str, as_list(names)))
     if len(checked) != count:
         raise InputError(f"names has {len(checked)} entries for {count} items: pass one for each")
     return checked

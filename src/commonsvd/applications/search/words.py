@@ -46,8 +46,7 @@ class Analyzer:
         algorithms = Stemmer.algorithms()
         check_choice(language, "language", ["auto", None, *algorithms])
         detected = detect_languages(words, totals) if language == "auto" else {}
-        languages = [*detected.values()] or [language]
-        stops = _chosen_stop_words(stop_words, languages)
+        stops = _chosen_stop_words(stop_words, detected.values() if detected else [language])
         if not stem:
             return cls(None, stops, VERSION)
         stemmers = {script: name if name in algorithms else None for script, name in detected.items()}
