@@ -34,25 +34,26 @@ def make_index(
     from commonsvd.applications.search.pixels import common_shape
     from commonsvd.io.figures import write_figure
     from commonsvd.io.image_files import ImageFiles
+    from commonsvd.io.image_updates import stamps_of, update_images
     from commonsvd.io.models import load_as
 
     check_model_path(output)
     files = ImageFiles(sources)
     if add:
         index = load_as(output, cs.ImageSearch)
-        files.names = [files.names[k] for k in shared.unindexed(index.names_ or [], files.names)]
-        if files:
-            index.add(files, files.names)
+        changes = update_images(index, files, sources)
     else:
         size = parse_rank(shape, "--shape") if shape else common_shape(files.shapes)
         index = cs.ImageSearch(parse_rank(rank), method=method, shape=size, shift=shift)  # type: ignore[arg-type]
-        index.fit(files, names=files.names)
+        stamps = stamps_of(files.names)
+        index.fit(files, names=files.names).sources_ = stamps
     cs.save(index, output)
     if plot:
         write_figure(plot, cs.plot.eigenimages(index))
     return {
         "images": len(index.vectors_),
-        "added": len(files) if add else None,
+        "added": changes.added if add else None,
+        "removed": changes.removed if add else None,
         "compared_at": "{}×{}".format(*index.shape_),
         "method": index.method,
         "coefficients": index.vectors_.shape[1],

@@ -8,18 +8,15 @@ from typer import Argument, Option
 from commonsvd.cli.report import Report
 
 IndexFile = Annotated[Path, Argument(metavar="INDEX", help="The file that `index` wrote.")]
-Add = Annotated[bool, Option("--add", help="Add what is new to the index at --output, which keeps its own settings.")]
+Add = Annotated[
+    bool,
+    Option("--add", help="Update the index at --output with new, changed and deleted files. It keeps its settings."),
+]
 Top = Annotated[int, Option("--top", "-k", min=1, help="The most hits to list.")]
 Clusters = Annotated[int, Option("--clusters", "-n", help="How many clusters.")]
 Method = Annotated[str, Option(help="auto, kmeans or ward.")]
 Metric = Annotated[str, Option(help="cosine or spearman.")]
 Labels = Annotated[Path | None, Option("--output", "-o", help="Write each item's cluster to this table.")]
-
-
-def unindexed(indexed: list[Any], offered: list[Any]) -> list[int]:
-    """Positions of the items that the index lacks, so that adding a folder again does not double it."""
-    known = set(indexed)
-    return [position for position, item in enumerate(offered) if item not in known]
 
 
 def cluster_report(index: Any, labels: Any, output: Path | None, **columns: list[Any]) -> Report:

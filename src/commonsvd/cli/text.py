@@ -1,8 +1,7 @@
 """`commonsvd text`."""
 
-import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -22,7 +21,7 @@ Column = Annotated[
 @command(app, "index")
 @reading_options("key", "header", "separator", "encoding", "skip")
 def make_index(
-    sources: Annotated[list[Path], Argument(help="Text files, folders of them, JSON Lines files or tables.")],
+    sources: Annotated[list[Path], Argument(help="Text files, mail, folders of them, JSON Lines files or tables.")],
     output: Output,
     reading: Reading,
     column: Column = None,
@@ -45,22 +44,25 @@ def make_index(
     import commonsvd as cs
     from commonsvd.io.corpora import read_corpus
     from commonsvd.io.models import load_as
+    from commonsvd.io.text_updates import record_sources, update_index
+    from commonsvd.io.updates import real_paths
 
     check_model_path(output)
-    corpus = read_corpus(sources, column=column, names=names, lines=lines, **reading)
+    corpus = read_corpus(sources, column=column, names=names, lines=lines, may_be_empty=add, **reading)
     if add:
         index = load_as(output, cs.LSA)
-        if new := _new_documents(index, corpus.names, corpus.texts):
-            index.add([corpus.texts[k] for k in new], [corpus.names[k] for k in new])
+        changes = update_index(index, corpus, sources, output)
     else:
         words = {"language": None if language == "none" else language.lower(), "stem": stem, "stop_words": stop_words}
         index = cs.LSA(rank, weighting=weighting, center=center, blend=blend, min_documents=min_documents, **words)  # type: ignore[arg-type]
         index.fit(corpus.texts, names=corpus.names)
+        record_sources(index, real_paths(corpus.files), output)
     cs.save(index, output)
     shown = zip(index.singular_values_, index.topics()[:topics], strict=False)
     return {
         "documents": len(index.vectors_),
-        "added": len(new) if add else None,
+        "added": changes.added if add else None,
+        "removed": changes.removed if add else None,
         "without_words": len(index.wordless_) or None,
         "terms": len(index.vocabulary_.terms),
         "stemmer": index.vocabulary_.analyzer.stemmer,
@@ -68,18 +70,6 @@ def make_index(
         "notes": corpus.notes or None,
         "topics": [{"topic": k, "singular_value": value, "words": row} for k, (value, row) in enumerate(shown, 1)],
     }
-
-
-def _new_documents(index: Any, names: list[str], texts: list[str]) -> list[int]:
-    """A table's rows may share a name, so a repeat is the same text under the same name, or a path that ends in it."""
-    known = {
-        (tuple(part for part in Path(os.path.normpath(index.name(k))).parts if part != ".."), index.documents_[k])
-        for k in range(len(index.documents_))
-    }
-    paths = (Path(os.path.abspath(name)).parts for name in names)  # noqa: PTH100  (links keep their names)
-    return [
-        k for k, parts in enumerate(paths) if all((parts[at:], texts[k]) not in known for at in range(len(parts) + 1))
-    ]
 
 
 @command(app)

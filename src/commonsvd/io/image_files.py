@@ -38,14 +38,15 @@ class ImageFiles(Sequence[np.ndarray]):
         return self._pages(info.path)[info.frames.index(frame)]
 
 
-def _locate(name: str) -> tuple[Path, int]:
+def locate(name: str) -> tuple[Path, int]:
+    """The file and the page behind one of `ImageFiles.names`."""
     path, mark, page = name.rpartition("#")
     return (Path(path), int(page) - 1) if mark and page.isdecimal() else (Path(name), 0)
 
 
 def read_preview(name: str) -> np.ndarray:
     """A small copy of the image behind one of `ImageFiles.names`, in colour if it has any."""
-    path, page = _locate(name)
+    path, page = locate(name)
     if not path.is_file():
         raise InputError(f"the indexed image {name} is not there to be drawn: index the files again, or drop --plot")
     image = read_pages(path, colour=True)[page]

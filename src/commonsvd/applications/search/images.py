@@ -49,7 +49,7 @@ class ImageSearch(Index):
     7
     """
 
-    _stored = ("vectors_", "names_", "shape_", "factors_", "offset_")
+    _stored = ("vectors_", "names_", "sources_", "shape_", "factors_", "offset_")
     _blank = "is the mean image"
 
     def __init__(
@@ -86,6 +86,7 @@ class ImageSearch(Index):
             raise InputError("the images are all alike apart from brightness: pass at least two that differ")
         self.factors_ = self._common_basis(stack) if self.method == "common" else self._eigenimages(stack)
         self.shape_, self.names_, self.offset_ = shape, names, self._project(mean[None])[0]
+        self.sources_ = None
         self.vectors_ = unit_rows(self._project(stack), _NOISE)
         return self
 

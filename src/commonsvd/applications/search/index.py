@@ -74,6 +74,7 @@ class Index(Estimator):
 
     vectors_: np.ndarray
     names_: list[str] | None
+    sources_: list[str] | None = None  # by which the commands know each item's file again; "" for none
     _blank = ""  # why a query cannot be compared with anything
 
     def _take(self, items: Any) -> Sequence[Any]:
@@ -156,4 +157,6 @@ class Index(Estimator):
         if names or self.names_:
             added = names or map(str, range(before, len(self.vectors_)))
             self.names_ = [*(self.names_ or map(str, range(before))), *added]
+        if self.sources_:
+            self.sources_ = self.sources_ + [""] * len(items)
         return self

@@ -52,7 +52,7 @@ class LSA(Index):
     'Banks lend money.'
     """
 
-    _stored = ("vectors_", "names_", "documents_", "vocabulary_", "postings_", "space_")
+    _stored = ("vectors_", "names_", "sources_", "documents_", "vocabulary_", "postings_", "space_")
     _blank = "has no word that the index knows (stop words are not indexed)"
 
     def __init__(
@@ -91,6 +91,7 @@ class LSA(Index):
         weights = term_weights(postings, self.weighting, self.min_documents)
         self.space_ = LatentSpace.learn(postings.T.tocsr(), weights, self.weighting, self.n_components, self.center)
         self.names_, self.documents_, self.vocabulary_ = names, documents, vocabulary
+        self.sources_ = None
         self.vectors_ = self.space_.directions(counts)[0]
         self._set_postings(postings)
         return self
