@@ -12,6 +12,8 @@ TIMES = {
     "milliseconds": 1_700_000_000_000 + 999 * CELLS,
     "elapsed": 37 * np.arange(200),
     "packed": 20240101 + CELLS % 28,
+    "serial": 45_292 + CELLS / 4,
+    "worded": pd.to_datetime(CELLS, unit="D").strftime("%d %b %Y"),
     "written": pd.to_datetime(CELLS, unit="h").strftime("%Y-%m-%dT%H:%M:%S"),
 }
 

@@ -66,6 +66,7 @@ def test_faulty_messages_keep_their_words(cli):
         "Äpfel": "Content-Type: text/plain; charset=unknown-8bit\n\nÄpfel".encode(),
         "Öfen": "Content-Type: text/plain; charset=us-ascii\nFrom: =?x?Q?a?= <<@\n\nÖfen".encode(),
         "boundless": b"Content-Type: multipart/mixed; boundary=x\n\nboundless",
+        "spaced": b"Content-Transfer-Encoding: BASE64 \n\nc3BhY2Vk",
         "headless": b"A headless text.",
     }
     for word, content in faulty.items():

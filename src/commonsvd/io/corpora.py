@@ -54,11 +54,12 @@ def read_corpus(
     """
     corpus = Corpus()
     for given in paths:
-        for path in _files_in(given, bool(column), corpus, may_be_empty) if given.is_dir() else [given]:
-            if column or (ending(path) in TABLE_ENDINGS and not lines):
+        files = _files_in(given, bool(column), corpus, may_be_empty) if given.is_dir() else {given: ending(given)}
+        for path, kind in files.items():
+            if column or (kind in TABLE_ENDINGS and not lines):
                 _read_rows(path, column, names, options, corpus)
             else:
-                _read_texts(path, lines, options.get("encoding"), corpus)
+                _read_texts(path, kind, lines, options.get("encoding"), corpus)
             corpus.read.append(str(path))
             corpus.files += [str(path)] * (len(corpus.texts) - len(corpus.files))
     if not corpus.texts and not may_be_empty:
@@ -68,16 +69,18 @@ def read_corpus(
     return corpus
 
 
-def _files_in(folder: Path, tables: bool, corpus: Corpus, may_be_empty: bool) -> list[Path]:
-    visible = list_files(folder)
+def _files_in(folder: Path, tables: bool, corpus: Corpus, may_be_empty: bool) -> dict[Path, str]:
+    """The files to read, with their endings."""
+    visible = [(path, ending(path)) for path in list_files(folder)]
     endings = TABLE_ENDINGS if tables else TEXT_ENDINGS
-    wanted = [
-        path
-        for path in visible
-        if ending(path).rstrip(".0123456789") in endings or (not tables and is_in_maildir(path))
-    ]
-    if others := sorted({ending(path) for path in set(visible).difference(wanted)}):
-        skipped = f"{len(visible) - len(wanted)} files ({', '.join(others)}) in {folder} were left out"
+    wanted, others = {}, set()
+    for path, kind in visible:
+        if kind.rstrip(".0123456789") in endings or (not tables and is_in_maildir(path)):
+            wanted[path] = kind
+        else:
+            others.add(kind)
+    if others:
+        skipped = f"{len(visible) - len(wanted)} files ({', '.join(sorted(others))}) in {folder} were left out"
         if not wanted and not may_be_empty:
             raise InputError(
                 f"{skipped}, and none is left: name the files themselves, or give {option('column')} for tables"
@@ -86,8 +89,8 @@ def _files_in(folder: Path, tables: bool, corpus: Corpus, may_be_empty: bool) ->
     return wanted
 
 
-def _read_texts(path: Path, lines: bool, encoding: str | None, corpus: Corpus) -> None:
-    for name, text in _documents_in(path, encoding):
+def _read_texts(path: Path, kind: str, lines: bool, encoding: str | None, corpus: Corpus) -> None:
+    for name, text in _documents_in(path, kind, encoding):
         if not lines:
             corpus.append(text, name)
             continue
@@ -96,12 +99,11 @@ def _read_texts(path: Path, lines: bool, encoding: str | None, corpus: Corpus) -
                 corpus.append(line, f"{name} line {number}")
 
 
-def _documents_in(path: Path, encoding: str | None) -> list[tuple[str, str]]:
+def _documents_in(path: Path, kind: str, encoding: str | None) -> list[tuple[str, str]]:
     """Names and texts. Mail is known by its headers, whatever its file is called."""
-    kind = ending(path)
     if kind in _PLAIN:  # read only once, as they seldom hold mail
         text = read_text(path, encoding)
-        if not looks_like_mail(text[:HEAD].encode(errors="replace")):
+        if "From" not in text[:HEAD] or not looks_like_mail(text[:HEAD].encode(errors="replace")):
             return [(str(path), text)]
     content = read_bytes(path).removeprefix(BOM_UTF8)
     if kind not in MAIL_ENDINGS and not looks_like_mail(content[:HEAD]):

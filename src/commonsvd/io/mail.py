@@ -69,6 +69,8 @@ def _part_texts(part: Message, encoding: str | None) -> Iterator[str]:
     """Text parts and forwarded messages, and the names of attachments."""
     if name := part.get_filename():
         yield _decoded_header(name, encoding)
+    if transfer := part.get("content-transfer-encoding"):  # Python leaves "base64 " undecoded
+        part.replace_header("content-transfer-encoding", str(transfer).strip(" \t\r\n;"))
     payload: Any = part.get_payload() if part.is_multipart() else part.get_payload(decode=True)
     if not part.is_multipart():
         if part.get_content_maintype() in ("text", "multipart"):  # the second has lost its boundaries

@@ -17,11 +17,13 @@ _USUAL_NAMES = {
     "rating": r"(user|book|movie|star)?(rating|score|star|grade)s?",
     "title": r"(item|movie|film|product|book)?(title|name)",
 }
-_TIME_NAME = re.compile(r"\w*(timestamp|date|datetime)(ms|utc)?|time|ts|when")
+_TIME_NAME = re.compile(r"\w*(timestamp|date|datetime)(ms|utc)?|(unix\w*|event)?time|ts|when|(created|rated)(at|on)")
+_MONTH_AND_YEAR = re.compile(r"(?i)[\w, -]{0,15}\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d{4}")
 _ID_NAME = re.compile(r".*([ _-](id|ID)|[a-z]I[dD]|:token)")
 _COUNTERS = ("id", "index", "row", "ratingid", "reviewid")
 _DECLARED_TYPE = re.compile(r":(token|float)(_seq)?$")  # of RecBole's files
 _UNIX_TIMES = (3e8, 4.1e9)  # seconds, from 1979 to 2100
+_SERIAL_DAYS = (33_000, 55_000)  # of spreadsheets, from 1990 to 2050
 _PACKED_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}"
 _SAMPLE = 1000  # cells, which show what a column holds
 _FEWEST = 10  # cells; fewer are often in order by chance
@@ -43,19 +45,20 @@ def _sample(column: Series) -> Series:
 def _is_dated(column: Series) -> bool:
     """Whether a column's name, or the way its cells are written, says that it holds times."""
     cells = _sample(column)
-    written = len(cells) > 0 and all(DATE.match(cell) or TIME_OF_DAY.match(cell) for cell in cells)
+    forms = DATE, TIME_OF_DAY, _MONTH_AND_YEAR
+    written = len(cells) > 0 and all(any(form.match(cell) for form in forms) for cell in cells)
     return written or _TIME_NAME.fullmatch(_plain(str(column.name))) is not None
 
 
 def _counts_time(column: Series) -> bool:
-    """Whether numbers are Unix times, dates such as 20240131, or a count that rises down the file. Ids may be too."""
+    """Whether numbers are Unix times, dates such as 45322 or 20240131, or a count that rises down the file."""
     cells = _sample(column)
     values = to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     values = values[values != 0]  # which stands for an unknown time
     if not len(values) or not np.isfinite(values).all():
         return False
-    low, high = _UNIX_TIMES
-    if any(low * ticks <= values.min() and values.max() <= high * ticks for ticks in (1, 1e3, 1e6, 1e9)):
+    spans = [_SERIAL_DAYS, *np.outer([1, 1e3, 1e6, 1e9], _UNIX_TIMES)]
+    if any(low <= values.min() and values.max() <= high for low, high in spans):
         return True
     steps = np.diff(values)
     rising = len(values) >= _FEWEST and (steps >= 0).all() and np.mean(steps > 0) > 0.5 and not (values % 1).any()

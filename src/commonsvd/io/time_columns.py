@@ -46,7 +46,7 @@ def clocks_of_arrays(
     for name, title, values in vectors:
         if values.dtype.kind not in "iuf" or np.array_equal(values, series):
             continue
-        if reading := reading_of_numbers(values.astype(np.float64), name, leading=chosen):
+        if reading := reading_of_numbers(values, name, leading=chosen):
             place: Callable[[int], str] = partial("{}, position {}".format, title)
             clocks.append(Clock([reading], chosen or is_time_name(name), title, place, values.item))
     return clocks

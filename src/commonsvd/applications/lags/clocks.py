@@ -24,6 +24,7 @@ _UNIT_NAMES = {
 _USUAL_UNITS = (1, 1e-3, 1e-6, 1e-9, _DAY)  # the last is that of spreadsheets
 _TIME_NAME = re.compile(r"(t|ts|time|time_?stamp|seconds?|secs?|ms|elapsed|year)([\W_].*)?", re.IGNORECASE)
 _FEWEST = 8  # samples; fewer are often in order by chance
+_PROBES = 1000  # samples
 _DRIFT = 0.01  # of a clock against its nominal rate. 1,000 and 1,024 must differ by more
 _COARSEST = 0.25  # the rounding of times, as a share of their span
 _PAUSE = 10  # steps; a rare one this long says nothing of the rate
@@ -97,20 +98,27 @@ def reading_of_numbers(values: np.ndarray, name: str, leading: bool) -> Reading 
 
     Those of the `leading` column, or of one with a name such as "time", need only be in order.
     """
-    steps = np.diff(values.astype(np.float64))
-    if not np.isfinite(steps).all() or not steps.any():
-        return None
-    steps *= np.sign(steps.sum())
-    if -steps[steps < 0].sum() >= 0.01 * steps.sum():  # a few stamps may be swapped
+    # A sample rules out the other channels of a recording at little cost.
+    if _forward_steps(values[:: 1 + len(values) // _PROBES]) is None or (steps := _forward_steps(values)) is None:
         return None
     if not is_time_name(name):
         moving = np.mean(steps > 0)  # a trial number or a setting mostly stays
         if len(values) < _FEWEST or moving < 0.5 or not (leading or _is_steady(steps)):
             return None
+    values = values.astype(np.float64)
     if unit := _unit_in(name):
         return Reading(values, (unit,))
     counts_rows = np.median(steps) == 1 and values[0] < 1e8 and not (steps % 1).any()  # larger ones are Unix times
     return Reading(values, () if counts_rows else _USUAL_UNITS)
+
+
+def _forward_steps(values: np.ndarray) -> np.ndarray | None:
+    """The steps of values that run one way, taken as positive. A few stamps may be swapped."""
+    if not np.isfinite(values).all():
+        return None
+    steps = np.diff(values.astype(np.float64))
+    steps *= np.sign(steps.sum())
+    return steps if -steps[steps < 0].sum() < 0.01 * steps.sum() else None
 
 
 def _is_steady(steps: np.ndarray) -> bool:
