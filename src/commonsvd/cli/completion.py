@@ -1,7 +1,7 @@
 """commonsvd complete."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -11,13 +11,6 @@ from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report
 
 app = group()
-
-
-def _place(frame: Any, row: int) -> str:
-    """Where a row is in its file. An array has no frame, and its rows count from 0."""
-    from commonsvd.io.tables import place
-
-    return f"row {row}" if frame is None else place(frame, row)
 
 
 @command(app)
@@ -43,7 +36,7 @@ def complete(
 
     table = read_gapped(data, output, **reading)
     filled, report = fill_quietly(table.numbers, rank, max_iter=max_iter, random_state=seed)
-    outliers = [{"place": _place(table.whole, cell.row), **cell._asdict()} for cell in report.outliers]
+    outliers = [{"place": table.place(cell.row), **cell._asdict()} for cell in report.outliers]
     warn_of_doubts(report, max_iter, [f"{cell['place']}, column {cell['column']!r}" for cell in outliers])
     if output:
         table.write(output, filled)

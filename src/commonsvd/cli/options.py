@@ -40,6 +40,10 @@ Decimal = Annotated[str | None, Option(help="A table's decimal mark, '.' or ','.
 Encoding = Annotated[str | None, Option(help="Encoding of a text file. Found from the file by default.")]
 Missing = Annotated[str | None, Option(help="A value that marks a gap in a table, such as -200.")]
 Skip = Annotated[int | None, Option(help="Lines above a table to leave out. Found from the file by default.")]
+Summaries = Annotated[
+    bool | None,
+    Option("--summaries/--no-summaries", help="Read last rows that are sums, means or the like as data, or drop them."),
+]
 Blocks = Annotated[str | None, Option(metavar="SIZE", help="Cut images or matrices into blocks: 8, or 8x16.")]
 ByPosition = Annotated[bool, Option("--by-position", help="Pair rows and columns by position, whatever their names.")]
 Device = Annotated[str, Option(help="cpu, or cuda to stream the data through a GPU.")]

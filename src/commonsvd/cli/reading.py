@@ -19,6 +19,7 @@ _OPTIONS = {
     "encoding": options.Encoding,
     "missing": options.Missing,
     "skip": options.Skip,
+    "summaries": options.Summaries,
 }
 
 

@@ -2,7 +2,10 @@
 
 import json
 import math
+import re
 from typing import Any, TypeAlias
+
+from commonsvd.io.escaping import escape_controls
 
 # Values are numbers, text, vectors, or tables as lists of rows, each row a dict.
 Report: TypeAlias = dict[str, Any]
@@ -30,7 +33,7 @@ def _plain(value: Any) -> Any:
 
 def printable(text: str) -> str:
     """One line in which users' text cannot steer the terminal."""
-    return "".join(" " if ord(c) < 32 or 127 <= ord(c) < 160 else c for c in text)
+    return escape_controls(re.sub(r"[\0-\x1f\x7f-\x9f\u2028\u2029]", " ", text))
 
 
 def _cell(value: Any) -> str:

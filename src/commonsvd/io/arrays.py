@@ -26,7 +26,7 @@ CONTAINERS = {".npy": "numpy_files:npy_variables", ".npz": "numpy_files:npz_vari
 CONTAINERS |= {".mat": "matlab:mat_variables", ".nii": "nifti:nifti_variables"}
 CONTAINERS |= dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5", ".h5ad"), "hdf5:hdf5_variables")
 CONTAINERS |= dict.fromkeys((".nc", ".nc4", ".cdf"), "netcdf:netcdf_variables")
-_OPTIONS = ("key", "columns", "header", "separator", "decimal", "encoding", "missing", "skip", "labels")
+_OPTIONS = ("key", "columns", "header", "separator", "decimal", "encoding", "missing", "skip", "labels", "summaries")
 _STREAM_ABOVE = 64 << 20  # bytes
 
 

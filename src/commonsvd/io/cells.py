@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,12 @@ _EITHER = re.compile("|".join(_NUMBER.values()))
 # Amounts such as (1.5), 1.5-, $1.50 and 15%: not read, but a column of them is no column of labels either.
 _DECORATED = r"^[-+(<>~]?[$€£¥]? ?-?\p{Nd}[\p{Nd}.,． ]*[-)%$€£¥]?$"
 _MEASURE = re.compile(r"[-+]?\d+([.,]\d+)? ?([^\d\s.,]{1,6})")
+# The symbols of the SI and their like, alone, as a power or as a ratio; or anything in brackets.
+_SYMBOL = r"(?:[pnµμumcdkMGh]?(?:m|s|g|V|A|Hz|N|Pa|W|J|K|L|mol|Ω|bar|rad)|min|h|sec|deg[CF]?|dB|rpm|pp[mb]|°[CF]?|%)"
+_UNIT = re.compile(rf"[(\[].*[)\]]|(?:1/)?{_SYMBOL}(?:\^?-?[123²³])?(?:[/·* ]{_SYMBOL}(?:\^?-?[123²³])?)*")
 
 
+@lru_cache(4096)  # the top rows are judged several times
 def is_number(cell: str) -> bool:
     return _EITHER.match(cell) is not None
 
@@ -37,6 +42,19 @@ def is_word(cell: str) -> bool:
     return cell.lower() not in GAPS and not is_number(cell)
 
 
+def is_unit(cell: str) -> bool:
+    return _UNIT.fullmatch(cell) is not None
+
+
+def kind_of(cell: str) -> str:
+    """What the cells of a column have in common: "gap", "word", "digits" (numbers, dates, codes) or a first mark."""
+    if cell.lower() in GAPS:
+        return "gap"
+    if cell[0].isdigit() or is_number(cell):
+        return "digits"
+    return "word" if cell[0].isalpha() else cell[0]
+
+
 def is_text(column: Any) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
@@ -44,6 +62,19 @@ def is_text(column: Any) -> bool:
 def is_numeric(column: Any) -> bool:
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return any(kind(column.type) for kind in kinds)
+
+
+def may_hold(column: Any, characters: str) -> bool:
+    """Whether some cell of text may have one of these. A search of the raw bytes is many times as fast as Arrow's."""
+    parts = (chunk.buffers()[-1] for chunk in getattr(column, "chunks", [column]))
+    contents = (part.to_pybytes() for part in parts if part is not None)
+    firsts = {character.encode()[0] for character in characters}  # one byte is found fastest
+    return any(byte in content for content in contents for byte in firsts)
+
+
+def trimmed(column: Any) -> Any:
+    spaced = is_text(column) and may_hold(column, " \t\r\n\u00a0\u2009\u202f\u3000")
+    return pc.utf8_trim_whitespace(column) if spaced else column
 
 
 def flags(condition: Any) -> np.ndarray:
@@ -67,6 +98,8 @@ def as_truths(column: Any) -> Any:
 
 def decimal_marks(column: Any) -> str:
     """The marks that some cell can only be read with; or "?." or "?," if there is nothing but the like of 1,234."""
+    if not may_hold(column, ".,"):
+        return ""
     marked = column.filter(pc.or_(pc.match_substring(column, "."), pc.match_substring(column, ",")))
     for mark in ".,":  # most columns show their mark at once, and hold no other
         alone = len(marked) > _FEW and not pc.any(pc.match_substring(marked, ".,".replace(mark, ""))).as_py()
@@ -110,6 +143,16 @@ def _plain(numbers: Any, mark: str) -> Any:
     for written, plain in ((",", "."), ("−", "-"), ("D", "e"), ("d", "e")):
         numbers = pc.replace_substring(numbers, written, plain)
     return numbers
+
+
+def only_labels(column: Any) -> bool:
+    """Whether cells from all over a long column are words, which spares trying each of them as a number."""
+    if len(column) < 20 * _FEW:
+        return False
+    sample = column.take(np.sort(np.random.default_rng(0).integers(len(column), size=_FEW)))
+    values, words = to_numbers(sample, ".")
+    worded = words.mean() > 0.9 and not any(map(is_number, filter(None, sample.to_pylist())))
+    return bool(worded) and not meant_as_numbers(sample, values, words)
 
 
 def meant_as_numbers(column: Any, values: np.ndarray, words: np.ndarray) -> bool:

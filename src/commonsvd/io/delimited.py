@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from mmap import mmap
 from typing import Any, TypeAlias
 
@@ -16,9 +16,9 @@ import pyarrow.csv
 
 from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
-from commonsvd.io.cells import decimal_marks, is_number, is_word
-from commonsvd.io.layout import Grid, Layout, Row, describe_rows, find_layout, top_rows
-from commonsvd.io.loaded import FilePath, require_array
+from commonsvd.io.cells import blank, decimal_marks, is_number, is_word, kind_of
+from commonsvd.io.layout import Grid, Layout, Row, describe_rows, find_layout, top_rows, with_content
+from commonsvd.io.loaded import FilePath, listing, require_array
 from commonsvd.io.text import line_runs, map_utf8
 from commonsvd.io.wording import option
 
@@ -31,6 +31,8 @@ _LITERAL = "\x1e"  # takes the place of a separator of several characters; such 
 _SMALL = 1 << 16  # bytes; below this, Arrow's reader saves nothing
 _PIECE = 2 << 20
 _BATCH_CELLS = 500_000
+_MOST_SKIPPED = 1000  # lines that are searched for names
+_MOST_REMARKS = 1 << 14  # bytes below the data that leave the fast reader in use
 
 csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))  # a cell may hold a whole document
 
@@ -53,15 +55,31 @@ def read_delimited(
     if separator in '"\r\n':
         raise InputError(f"{option('separator')} is {separator!r}: give a character such as ';', or 'tab' or 'space'")
     top = top_rows(_rows(content, separator, skip))
-    layout = find_layout(top, header, str(path), spaced=separator == " ")
+    # The skipped lines may hold the names. Each is split alone, as it may be skipped for a stray quotation mark.
+    lines = enumerate(islice(_lines(content, 0), min(skip, _MOST_SKIPPED)), 1)
+    skipped = with_content(Row(line, next(_rows(text.encode(), separator, 0)).cells) for line, text in lines)
+    last = next(_lines(content, top[-1].line - 1)).strip() if top else ""
+    quoted = last.startswith('"') and not last.endswith('"')
+    layout = find_layout(top, header, str(path), skipped=list(skipped), spaced=separator == " ", quoted=quoted)
     grid = None
     if len(content) > _SMALL:
         rows = content[: 1 << 20].count(b"\n") * max(1, len(content) >> 20)  # an estimate
         require_array(path, (rows, len(layout.numeric)), np.float64, 2)
         grid = _read_regular(content, separator, layout, *_plan(top, layout, separator, decimal, keep_text))
     grid = grid or _read_any(content, separator, layout, path)
+    if layout.names and len(layout.names) > layout.width:
+        _drop_spare_names(grid, layout.names)
     grid.points_in_doubt, grid.separator = separator == ";", separator
     return grid
+
+
+def _drop_spare_names(grid: Grid, names: list[str]) -> None:
+    """The last names may be those of settings, or of a column for remarks that no row has."""
+    while len(grid.columns) > 1 and blank(grid.columns[-1]).all():
+        grid.columns.pop()
+    grid.names = names[: len(grid.columns)]
+    if spare := list(filter(None, names[len(grid.columns) :])):
+        grid.notes.append(f"set aside as names with no column: {listing(spare)}")
 
 
 def _lines(content: Content, skip: int) -> Iterator[str]:
@@ -153,6 +171,8 @@ def _read_regular(content: Content, separator: str, layout: Layout, numeric: lis
     """Arrow's fast reader, on our own pool, for a file with one whole row on each line."""
     start = next(islice(_LINE.finditer(content), layout.first_line - 1, None)).start(1)
     runs = line_runs(content, start, max(_PIECE, layout.width << 12))
+    remarks = _last_remarks(content, separator, runs[-1])
+    runs[-1] = slice(runs[-1].start, runs[-1].stop - len(remarks))
     point = mark or (_UNUSED if separator == ";" else ".")  # a mark that is in doubt is judged later, from the text
     for attempt in [numeric, []] if numeric else [[]]:  # one "NA" or typo, and the numbers are read as text
         types = dict.fromkeys(map(str, range(layout.width)), pa.string()) | dict.fromkeys(
@@ -160,10 +180,22 @@ def _read_regular(content: Content, separator: str, layout: Layout, numeric: lis
         )
         with suppress(pa.ArrowException):
             table = pa.concat_tables(parallel_map(partial(_parse, content, separator, types, point), runs))
-            return Grid(
-                layout.names, table.columns, layout.first_line + np.arange(len(table)), layout.notes, "line", mark
-            )
+            lines = layout.first_line + np.arange(len(table))
+            aside = [Row(lines[-1] + row.line, row.cells) for row in top_rows(_rows(remarks, separator, 0))]
+            return Grid(layout.names, table.columns, lines, layout.notes + _note_remarks(aside), "line", mark)
     return None
+
+
+def _last_remarks(content: Content, separator: str, run: slice) -> bytes:
+    """The last lines, if each is one cell of words. The fast reader would give up the whole file for them."""
+    lines = content[max(run.start, run.stop - _MOST_REMARKS) : run.stop].splitlines(keepends=True)[1:]
+    remarks = list(takewhile(lambda line: separator.encode() not in line and b'"' not in line, reversed(lines)))
+    words = [line.decode().strip() for line in remarks if line.strip()]
+    return b"".join(reversed(remarks)) if words and len(remarks) < len(lines) and all(map(is_word, words)) else b""
+
+
+def _note_remarks(aside: list[Row]) -> list[str]:
+    return [f"set aside as remarks: {describe_rows(aside)}"] if aside else []
 
 
 def _parse(content: Content, separator: str, types: dict[str, Any], point: str, run: slice) -> Any:
@@ -185,30 +217,31 @@ def _parse(content: Content, separator: str, types: dict[str, Any], point: str, 
 def _read_any(content: Content, separator: str, layout: Layout, path: FilePath) -> Grid:
     """Row by row: for cells of several lines, aligned columns, comments, and to find the line that is at fault."""
     aside: list[Row] = []
-    rows = _whole_rows(_rows(content, separator, layout.first_line - 1, path), layout.width, aside, path)
+    rows = _whole_rows(_rows(content, separator, layout.first_line - 1, path), layout, aside, path)
     parts, lines = [], []
     while batch := list(islice(rows, 1 + _BATCH_CELLS // layout.width)):
         parts.append([pa.array(column, pa.string()) for column in zip(*(row.cells for row in batch), strict=True)])
         lines.append(np.array([row.line for row in batch]))
     if not parts:
         raise InputError(f"{path} has no data rows: check the file, and {option('skip')}")
-    notes = layout.notes + ([f"set aside as remarks: {describe_rows(aside)}"] if aside else [])
     columns = [pa.chunked_array(column) for column in zip(*parts, strict=True)]
-    return Grid(layout.names, columns, np.concatenate(lines), notes, "line")
+    return Grid(layout.names, columns, np.concatenate(lines), layout.notes + _note_remarks(aside), "line")
 
 
-def _whole_rows(rows: Iterator[Row], width: int, aside: list[Row], path: FilePath) -> Iterator[Row]:
-    """Rows of `width` cells. Comments, and remarks below the table, go to `aside`; any other misfit is an error."""
+def _whole_rows(rows: Iterator[Row], layout: Layout, aside: list[Row], path: FilePath) -> Iterator[Row]:
+    """Rows of one length. Comments, and remarks below the table, go to `aside`; any other misfit is an error."""
+    width, named = layout.width, max(layout.width, len(layout.names or ()))
+    numbered = 0 in layout.numeric
     remark = None
     for row in rows:
         cells = row.cells
         if not any(map(str.strip, cells)):
-            yield Row(row.line, [""] * width)
-        elif len(cells) >= width and not any(map(str.strip, cells[width:])) and remark is None:
-            yield Row(row.line, cells[:width])
+            yield Row(row.line, [""] * named)
+        elif len(cells) >= width and not any(map(str.strip, cells[named:])) and remark is None:
+            yield row if len(cells) == named else Row(row.line, (cells + [""] * named)[:named])
         elif cells[0].startswith("#") and len(cells) != width:
             aside.append(row)
-        elif len(cells) != width and is_word(cells[0].strip()) and not any(is_number(c.strip()) for c in cells):
+        elif _is_remark(cells, width, numbered):
             remark = remark or row
             aside.append(row)
         else:
@@ -217,3 +250,11 @@ def _whole_rows(rows: Iterator[Row], width: int, aside: list[Row], path: FilePat
                 f"{path}, line {line}: {len(cells)} cell(s) where other rows have {width}: "
                 f"correct the line, or give {option('separator')} or {option('skip')}"
             )
+
+
+def _is_remark(cells: list[str], width: int, numbered: bool) -> bool:
+    """Whether a row is of words; or, below rows that open with a number, whether it opens with a word."""
+    first = cells[0].strip()
+    if numbered and kind_of(first) not in ("digits", "gap"):
+        return True
+    return len(cells) != width and is_word(first) and not any(is_number(cell.strip()) for cell in cells)

@@ -1,68 +1,99 @@
 """A table or a matrix whose gaps are to be filled, and writing it back with everything else in place."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas import DataFrame, concat
 
 from commonsvd.engine.checks import is_sparse
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import CONTAINERS, is_table, open_array
-from commonsvd.io.grids import choose_columns, choose_label
+from commonsvd.io.atomic import replacing
+from commonsvd.io.cells import blank, is_numeric, is_text
 from commonsvd.io.loaded import Loaded, listing
-from commonsvd.io.tables import place, read_table
+from commonsvd.io.tables import Table, as_matrix, open_table
 from commonsvd.io.writing import check_output, write_array, write_table
 
 
 @dataclass
 class Gapped:
-    """`numbers` is what to fill. For a table it is some columns of `whole`; else it is the values of `loaded`."""
+    """`numbers` is what to fill. For a table it is a frame of some columns; else it is the values of `loaded`."""
 
     numbers: Any
     notes: list[str]
     loaded: Loaded
-    whole: DataFrame | None = None
+    table: Table | None = None
+
+    def place(self, row: int) -> str:
+        """Where a row is in its file. Those of an array count from 0."""
+        return f"row {row}" if self.table is None else f"{self.table.grid.unit} {self.table.grid.lines[row]}"
 
     def write(self, path: Path, filled: Any) -> None:
-        if self.whole is not None and _takes_tables(path):
-            others = self.whole.drop(columns=filled.columns)
-            whole = concat([others, filled], axis=1)[self.whole.columns]
-            form = self.whole.attrs
-            semicolons = form["separator"] == ";"
-            mark = form["mark"] or ("," if semicolons else ".")
-            write_table(path, whole, header=json.loads(form["names"]) or False, semicolons=semicolons, mark=mark)
+        if self.table is not None and path.suffix.lower() not in CONTAINERS:
+            _write_back(path, self.table, filled)
             return
         loaded = self.loaded
-        names = loaded.column_names if self.whole is None or not loaded.column_names else list(filled.columns)
-        values = filled if self.whole is None else filled.to_numpy(np.float64)
+        names = loaded.column_names if self.table is None or not loaded.column_names else list(filled.columns)
+        values = filled if self.table is None else filled.to_numpy(np.float64)
         write_array(path, values, column_names=names, row_names=loaded.row_names, row_title=loaded.row_title)
-
-
-def _takes_tables(output: Path) -> bool:
-    return output.suffix.lower() not in CONTAINERS
 
 
 def read_gapped(path: Path, output: Path | None, *, columns: Any = None, labels: Any = None, **options: Any) -> Gapped:
     """Read what is to be filled, and refuse at once an `output` that could not be written."""
     if output:
         check_output(output, "table or array" if is_table(path) else "array")
-    loaded = open_array(path, ndim=2, columns=columns, labels=labels, **options)  # finds a typo among numbers
-    if is_sparse(loaded.values):
-        raise InputError(f"{path} is sparse, so a gap cannot be told from a zero: use commonsvd ratings fit")
     if not is_table(path):
+        loaded = open_array(path, ndim=2, columns=columns, labels=labels, **options)
+        if is_sparse(loaded.values):
+            raise InputError(f"{path} is sparse, so a gap cannot be told from a zero: use commonsvd ratings fit")
         return Gapped(loaded.values, loaded.notes, loaded)
-    whole = read_table(path, **options)
-    names = list(whole.columns)
-    wanted = [names[index] for index in choose_columns(names, columns, path)] if columns else loaded.column_names
-    usable = set(whole.dropna(axis=1, how="all").select_dtypes("number").columns)
-    usable -= set() if labels is None else {names[choose_label(names, labels, path)]}
-    chosen = [name for name in wanted or names if name in usable]
-    for row, column in np.argwhere(np.isinf(whole[chosen].to_numpy(np.float64)))[:1]:
-        where = f"{path}, {place(whole, int(row))}, column {chosen[column]!r}"
+
+    table = open_table(path, keep_text="all", **options)
+    notes = list(table.grid.notes)
+    loaded = as_matrix(table, columns, labels, gaps=True)  # finds a typo among numbers
+    typed = {table.names[index]: table.typed(index) for index in table.analysed}
+    numbers = pa.table(typed).to_pandas().dropna(axis=1, how="all").select_dtypes("number")
+    for row, column in np.argwhere(np.isinf(numbers.to_numpy(np.float64)))[:1]:
+        where = table.place(int(row), table.names.index(numbers.columns[column]))
         raise InputError(f"{where}: the value is infinite: correct it, or empty the cell to have it filled")
-    kept = [repr(name) for name in whole.columns.difference(chosen, sort=False)]
-    notes = whole.attrs["notes"] + [f"not used or filled: column {listing(kept)}"] * bool(kept)
-    return Gapped(whole[chosen], notes, loaded, whole)
+    if kept := [repr(name) for name in table.names if name not in numbers.columns]:
+        notes.append(f"not used or filled: column {listing(kept)}")
+    return Gapped(numbers, notes, loaded, table)
+
+
+def _write_back(path: Path, table: Table, filled: DataFrame) -> None:
+    """The filled columns among the others, which stay as they were."""
+    grid, suffix = table.grid, path.suffix.lower()
+    as_it_was = _with_its_type if suffix in (".parquet", ".jsonl") else _as_written
+    others = {name: as_it_was(table, k) for k, name in enumerate(table.names) if name not in filled.columns}
+    whole = concat([pa.table(others).to_pandas(integer_object_nulls=True), filled], axis=1)[table.names]
+
+    if suffix == ".parquet" and grid.index and grid.names:
+        index = {name: own or None for name, own in zip(table.names, grid.names, strict=True) if own in grid.index}
+        with replacing(path) as temporary:
+            whole.set_index(list(index)).rename_axis(list(index.values())).to_parquet(temporary)
+        return
+    semicolons = grid.separator == ";"
+    marks = {table.marks[index] for index in table.analysed}
+    shown = next((mark for mark in ",." if mark in marks), "," if semicolons else ".")
+    mark = table.decimal or grid.decimal or shown
+    write_table(path, whole, header=grid.names or False, semicolons=semicolons, mark=mark, passed_on=True)
+
+
+def _as_written(table: Table, index: int) -> Any:
+    column = table.grid.untrimmed[index]
+    return table.text(index) if is_numeric(column) and not pa.types.is_boolean(column.type) else column
+
+
+def _with_its_type(table: Table, index: int) -> Any:
+    """Text becomes numbers, unless a word such as None or the code for a gap would go."""
+    column = table.grid.untrimmed[index]
+    if not is_text(column) or table.grid.separator is None:
+        return column
+    typed = pa.table({"typed": table.typed(index)})[0]  # Arrow's or NumPy's, as Arrow's
+    gaps = pc.sum(pc.is_null(typed, nan_is_null=True)).as_py()
+    return column if gaps > blank(column).sum() or is_text(typed) else typed

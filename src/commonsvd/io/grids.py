@@ -1,4 +1,4 @@
-"""Any table file as a tidy grid: named columns, without empty rows, empty margins or a row of totals."""
+"""Any table file as a tidy grid: named columns, without empty rows, empty margins or summary rows."""
 
 import re
 from collections import Counter
@@ -7,21 +7,19 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from commonsvd.engine.checks import check_choice, check_count
 from commonsvd.errors import InputError
-from commonsvd.io.cells import blank, decimal_marks, is_numeric, is_text, is_word, to_numbers
+from commonsvd.io.cells import blank, is_text, is_word, trimmed
 from commonsvd.io.delimited import read_delimited
+from commonsvd.io.escaping import unescape
 from commonsvd.io.layout import Grid
 from commonsvd.io.loaded import FilePath, listing, refusing
-from commonsvd.io.records import read_json_lines, read_parquet, read_sheet
+from commonsvd.io.records import read_json_lines, read_parquet
+from commonsvd.io.sheets import read_sheet
+from commonsvd.io.summaries import find_summaries
 from commonsvd.io.text import ending
 from commonsvd.io.wording import option
-
-_TOTAL = re.compile(
-    r"(grand |column )?(totals?|totale|sum|summe|somme|suma|gesamt|mean|average|合计|合計|итого):?", re.I
-)
 
 
 def read_grid(
@@ -33,8 +31,10 @@ def read_grid(
     decimal: str | None = None,
     encoding: str | None = None,
     skip: int | None = None,
+    summaries: bool | None = None,
     keep_text: str = "none",
 ) -> Grid:
+    """`keep_text` names the cells that must stay as written: "all", the "whole" numbers, "none"."""
     check_choice(decimal, option("decimal"), (None, ".", ","))
     skip = check_count(skip or 0, option("skip"), least=0)
     with refusing(path):
@@ -51,14 +51,18 @@ def read_grid(
         else:
             options = {"header": header, "separator": separator, "decimal": decimal, "encoding": encoding}
             grid = read_delimited(path, skip=skip, keep_text=keep_text, **options)
-    grid.columns = [pc.utf8_trim_whitespace(column) if is_text(column) else column for column in grid.columns]
+    if keep_text == "all":
+        grid.untrimmed = grid.columns
+    grid.columns = list(map(trimmed, grid.columns))
     _drop_empty(grid, path)
-    _drop_totals(grid)
+    if not summaries:
+        _drop_summaries(grid, summaries is False)
     return grid
 
 
 def _keep_rows(grid: Grid, keep: np.ndarray) -> None:
     grid.columns = [column.filter(keep) for column in grid.columns]
+    grid.untrimmed = [column.filter(keep) for column in grid.untrimmed]
     grid.lines = grid.lines[keep]
 
 
@@ -82,6 +86,7 @@ def _drop_empty(grid: Grid, path: FilePath) -> None:
     if count := len(grid.columns) - len(grid.columns[margins]):
         grid.notes.append(f"set aside as empty: {count} column(s) at the edge")
         grid.columns, grid.names = grid.columns[margins], grid.names and grid.names[margins]
+        grid.untrimmed = grid.untrimmed[margins]
 
 
 def _remarks(grid: Grid, used_rows: np.ndarray) -> np.ndarray:
@@ -97,24 +102,19 @@ def _remarks(grid: Grid, used_rows: np.ndarray) -> np.ndarray:
     return rows if wide and words else rows[:0]
 
 
-def _drop_totals(grid: Grid) -> None:
-    """The last rows go only if each is labelled as a total or a mean, and is one."""
-    end = count = len(grid.lines)
-    while end > max(2, count - 3) and any(
-        is_text(c) and _TOTAL.fullmatch(c[end - 1].as_py() or "") for c in grid.columns
-    ):
-        end -= 1
-    totals = np.zeros(count, bool)
-    for column in grid.columns if end < count else ():
-        if is_numeric(column) or is_text(column):
-            values = to_numbers(column, "," if is_text(column) and decimal_marks(column) == "," else ".")[0]
-            for row in range(end, count):
-                above = values[:row][np.isfinite(values[:row]) & ~totals[:row]]
-                if len(above) and np.isclose(values[row], [above.sum(), above.mean()], rtol=5e-3, atol=0).any():
-                    totals[row] = True
-    if totals.any():
-        grid.notes.append(f"set aside as totals: {grid.unit} {listing(grid.lines[totals].tolist())}")
-        _keep_rows(grid, ~totals)
+def _drop_summaries(grid: Grid, expected: bool) -> None:
+    """`expected` says that the user has confirmed them, so that an agreement that could be chance is enough."""
+    statistics, shown = find_summaries(grid, expected)
+    if not statistics:
+        return
+    end = len(grid.lines) - len(statistics)
+    rows = f"{grid.unit} {listing(grid.lines[end:].tolist())} (the {', '.join(statistics)} of the rows above)"
+    if shown:
+        grid.warning = f"set aside as summaries: {rows}: pass {option('summaries', True)} to read them as data"
+        _keep_rows(grid, np.arange(len(grid.lines)) < end)
+    else:
+        grid.warning = f"taken for data: {rows}: pass {option('summaries', False)} if that is no accident"
+    grid.notes.append(grid.warning)
 
 
 def column_names(grid: Grid) -> list[str]:
@@ -122,7 +122,7 @@ def column_names(grid: Grid) -> list[str]:
     seen: Counter[str] = Counter()
     names = []
     for number, given in enumerate(grid.names or [""] * len(grid.columns), 1):
-        name = re.sub(r"^'(?=[-=+@])", "", given) or (str(number) if grid.names is None else f"column {number}")
+        name = unescape(given) or (str(number) if grid.names is None else f"column {number}")
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} (column {number})")
     return names

@@ -1,6 +1,7 @@
 """Tables as data frames, and as matrices of numbers with their names."""
 
 import json
+import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -15,7 +16,19 @@ import pyarrow.compute as pc
 from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
 from commonsvd.io.arrow import without_pandas
-from commonsvd.io.cells import as_truths, blank, decimal_marks, flags, is_numeric, is_text, meant_as_numbers, to_numbers
+from commonsvd.io.cells import (
+    as_truths,
+    blank,
+    decimal_marks,
+    flags,
+    is_numeric,
+    is_text,
+    may_hold,
+    meant_as_numbers,
+    only_labels,
+    to_numbers,
+)
+from commonsvd.io.escaping import MAY_BE_ESCAPED, unescape
 from commonsvd.io.grids import choose_columns, choose_label, column_names, read_grid
 from commonsvd.io.headers import titles_rows
 from commonsvd.io.layout import Grid
@@ -36,6 +49,7 @@ class Table:
         codes = [] if missing is None else missing if isinstance(missing, list | tuple | set) else [missing]
         self.missing = [str(code).strip() for code in codes]
         self.marks = self.each(lambda column: decimal_marks(column) if is_text(column) else "", grid.columns)
+        self.analysed: list[int] = []  # the columns of the matrix, once one is made
         self.certain_marks = {grid.decimal, *self.marks} & {".", ","}
 
     def place(self, row: int, index: int) -> str:
@@ -69,17 +83,19 @@ class Table:
             if required:
                 raise InputError(f"{self.path}: column {self.names[index]!r} holds {column.type}: choose numbers")
             return None
+        if not required and not self.missing and is_text(column) and only_labels(column):
+            return None
         mark = self.mark(index)
         values, words = to_numbers(column, mark.replace("?", "."), self.missing)
         if words.any():
             if not required and not meant_as_numbers(column, values, words):
                 return None
             row = int(words.argmax())
-            remedy = (
-                f"pass {option('header', True)} if this row holds names, "
-                if row == 0 and self.grid.names is None
-                else ""
-            )
+            remedy = ""
+            if row == 0 and self.grid.names is None:
+                remedy = f"pass {option('header', True)} if this row holds names, "
+            elif row == 0:
+                remedy = f"pass {option('skip', int(self.grid.lines[0]))} if this row is not data, "
             raise InputError(
                 f"{self.place(row, index)}: {column[row].as_py()[:40]!r} is not a number: {remedy}correct it, "
                 f"name it as a gap with {option('missing')}, "
@@ -120,8 +136,8 @@ class Table:
         if pa.types.is_floating(column.type) and (whole := _as_integers(column)) is not None:
             column = whole
         column = pc.fill_null(column.cast(pa.string()), "")
-        if pc.any(pc.starts_with(column, "'")).as_py():  # how our writer keeps a label from being a formula
-            return pc.replace_substring_regex(column, "^'([-=+@])", r"\1")
+        if may_hold(column, "'\\") and pc.any(pc.match_substring_regex(column, MAY_BE_ESCAPED)).as_py():
+            return pa.array(map(unescape, column.to_pylist()), pa.string())
         return column
 
     def typed(self, index: int) -> Any:
@@ -129,6 +145,8 @@ class Table:
         column = self.grid.columns[index]
         if not is_text(column) and not (self.missing and is_numeric(column)):
             return column
+        if not self.missing and (whole := _plain_integers(column)) is not None:
+            return whole
         try:
             values = self.numbers(index)
         except InputError as error:
@@ -144,6 +162,14 @@ def _as_integers(column: Any) -> Any:
     with suppress(pa.ArrowInvalid):
         return column.cast(pa.int64())
     return None
+
+
+def _plain_integers(column: Any) -> Any:
+    """The quick way for text that is nothing but whole numbers, none of them padded (007) or hexadecimal."""
+    if column.null_count or _as_integers(column[:20]) is None or may_hold(column, "xX"):
+        return None
+    zeros = column.filter(pc.starts_with(column, "0"))
+    return None if pc.any(pc.not_equal(zeros, "0")).as_py() else _as_integers(column)
 
 
 def _holds_codes(column: Any, values: np.ndarray) -> bool:
@@ -176,7 +202,8 @@ def read_table(
         decimal: "." or ",", where the file leaves that in doubt.
         missing: A value that marks a gap, such as -200, or a list of them.
         **options: `key` (the sheet), `header`, `separator`, `encoding` and `skip` (the lines above the table).
-            Each is found from the file by default.
+            Each is found from the file by default. Last rows that are statistics of the others are set aside with a
+            warning: `summaries=True` keeps them.
 
     Returns:
         The frame. Its `attrs["notes"]` lists what was set aside. Without a header, columns are named "1", "2", ...
@@ -193,12 +220,12 @@ def read_table(
     parts = table.each(lambda k: table.text(k) if {k, table.names[k]} & as_text else table.typed(k), chosen)
     frame = pa.table(parts, [table.names[index] for index in chosen]).to_pandas()
     grid = table.grid
+    if grid.warning:
+        warnings.warn(f"{path}: {grid.warning}", stacklevel=2)
     jumps = np.flatnonzero(np.diff(grid.lines, prepend=-1) != 1)
     frame.attrs = {
         "notes": grid.notes, "header": grid.names is not None, "path": str(path), "unit": grid.unit,
-        "decimal": decimal or grid.decimal, "missing": table.missing, "separator": grid.separator,
-        "mark": decimal or grid.decimal or next((mark for mark in ",." if mark in table.marks), None),
-        "names": json.dumps(grid.names),
+        "decimal": decimal or grid.decimal, "missing": table.missing,
         "lines": json.dumps([jumps.tolist(), grid.lines[jumps].tolist()]),  # as text, which pandas does not copy
     }  # fmt: skip
     return frame
@@ -236,13 +263,14 @@ def as_matrix(table: Table, columns: Any, labels: Any, gaps: bool) -> Loaded:
     grid, names, chosen = table.grid, table.names, table.chosen(columns)
     given = [] if labels is None else [choose_label(names, labels, table.path)]
     empty = [index for index in chosen if columns is None and blank(grid.columns[index]).all()]
-    # pandas and R write their row labels, which may be numbers, first and without a name.
-    indexed = grid.names and (grid.names[0] in ("", "Unnamed: 0") or titles_rows(grid.names))
-    unnamed = [0] if columns is None and indexed and chosen[1:] else []
-    passed_over = {*empty, *unnamed, *given}
+    indexes = _index_columns(grid)
+    passed_over = {*empty, *given}
+    if columns is None and len(indexes) < len(chosen):
+        passed_over.update(indexes)
     tried = [index for index in chosen if index not in passed_over]
     found = table.each(partial(table.for_matrix, required=columns is not None, gaps=gaps), tried)
     numeric = {index: values for index, values in zip(tried, found, strict=True) if values is not None}
+    table.analysed = list(numeric)
     if not numeric:
         raise InputError(
             f"{table.path} has no column of numbers, only {listing(names)[:200]!r}: check it, or {option('separator')}"
@@ -254,7 +282,17 @@ def as_matrix(table: Table, columns: Any, labels: Any, gaps: bool) -> Loaded:
             grid.notes.append(f"set aside as {kind}: column {listing([repr(names[index]) for index in aside])}")
     if columns is not None:
         others = [k for k, column in enumerate(grid.columns) if k not in numeric and _holds_labels(column)]
-    return _named(table, numeric, next(iter(given + others), None), gaps)
+    indexes = [index for index in indexes if index not in numeric and index not in empty]
+    return _named(table, numeric, next(iter(given + indexes + others), None), gaps)
+
+
+def _index_columns(grid: Grid) -> list[int]:
+    """The columns that name the rows even if they hold numbers. pandas and R write them first, without a name."""
+    if not grid.names:
+        return []
+    if grid.index:
+        return [k for k, name in enumerate(grid.names) if name in grid.index]
+    return [0] if grid.names[0] in ("", "Unnamed: 0") or titles_rows(grid.names) else []
 
 
 def _named(table: Table, numeric: dict[int, Any], labels: int | None, gaps: bool) -> Loaded:

@@ -1,6 +1,7 @@
 """The bytes and the text of a file that may be compressed."""
 
 import mmap
+import unicodedata
 import warnings
 from contextlib import suppress
 from functools import partial
@@ -19,6 +20,7 @@ from commonsvd.io.wording import option
 
 _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _MAP_ABOVE = 1 << 16  # bytes
+_OPENING = 1000  # bytes or letters that tell text from a binary file
 _PIECE = 32 << 20
 
 
@@ -52,7 +54,7 @@ def map_utf8(path: FilePath, encoding: str | None = None) -> bytes | mmap.mmap:
     if encoding is None and path.suffix.lower() not in _COMPRESSORS and path.stat().st_size > _MAP_ABOVE:
         with path.open("rb") as file, suppress(OSError, UnicodeDecodeError):
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            if b"\0" not in content[:2]:
+            if b"\0" not in content[:_OPENING]:
                 parallel_map(partial(_require_utf8, content), line_runs(content, 0, _PIECE))
                 return content
     return read_text(path, encoding).encode()
@@ -72,28 +74,26 @@ def _require_utf8(content: mmap.mmap, run: slice) -> None:
 
 
 def _decode(content: bytes, path: FilePath, encoding: str | None) -> str:
+    from chardet import detect
+
+    used = encoding or detect(content, max_bytes=len(content) + 1)["encoding"] or "utf-8"
     try:
-        text = content.decode(encoding or _encoding_of(content, path))
+        text = content.decode(used).removeprefix("\ufeff")
     except (LookupError, UnicodeError) as error:
+        if encoding:
+            remedy = f"correct {option('encoding')}, or leave it out"
+            raise InputError(f"{path} cannot be read as {encoding} ({error}): {remedy}") from error
+        text = "\0"
+    if not encoding and any(map(_is_no_letter, text[:_OPENING])):
         raise InputError(
-            f"{path} cannot be read as text ({error}): give its encoding with {option('encoding')}"
-        ) from error
-    text = text.removeprefix("\ufeff")
+            f"{path} is a binary file of an unknown format: give it the ending of its format, "
+            "or save the data as .npy, .h5 or .csv"
+        )
+    if not encoding and not used.lower().startswith(("ascii", "utf")):
+        warnings.warn(f"{path} is read as {used}: give {option('encoding')} if its letters look wrong", stacklevel=2)
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def _encoding_of(content: bytes, path: FilePath) -> str:
-    with suppress(UnicodeDecodeError):
-        if "\0" not in content.decode()[:2]:  # valid UTF-8 is not open to guessing
-            return "utf-8"
-    from charset_normalizer import from_bytes
-
-    if (found := from_bytes(content).best()) is None:
-        raise InputError(
-            f"{path} is not text, nor a format known by this ending: check the name, or give {option('encoding')}"
-        )
-    if not found.bom:
-        warnings.warn(
-            f"{path} is read as {found.encoding}: give {option('encoding')} if its letters look wrong", stacklevel=2
-        )
-    return found.encoding
+def _is_no_letter(character: str) -> bool:
+    """A zero, or a code that Unicode leaves unused. The higher planes still gain letters, so they do not count."""
+    return character == "\0" or (character <= "\uffff" and unicodedata.category(character) == "Cn")

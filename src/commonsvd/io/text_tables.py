@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from commonsvd.engine.threads import ordered_map
+from commonsvd.io.cells import is_number
+from commonsvd.io.escaping import disarm, escape
 
-_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?")
 _CELLS_AT_ONCE = 1 << 16
 _CELLS_PER_BLOCK = 256  # every step pays for each block, so many blocks need longer steps
@@ -29,14 +30,22 @@ def is_plain_number(label: Any) -> bool:
 
 
 def write_text_table(
-    file: Path, names: Sequence[Any] | None, blocks: Sequence[Any], separator: str, mark: str = ".", gap: str = "nan"
+    file: Path,
+    names: Sequence[Any] | None,
+    blocks: Sequence[Any],
+    separator: str,
+    mark: str = ".",
+    gap: str = "nan",
+    passed_on: bool = False,
 ) -> None:
-    """Each block is a matrix of numbers, or `Labels`. They stand side by side."""
+    """Each block is a matrix of numbers, or `Labels`. They stand side by side. `passed_on` is as in `write_table`."""
 
     def cell(label: Any) -> str:
         text = str(label).encode(errors="backslashreplace").decode()
-        text = f"'{text}" if _FORMULA.match(text) and not is_plain_number(text) else text  # no spreadsheet runs this
-        return '"{}"'.format(text.replace('"', '""')) if re.search(f'["\r\n{separator}]', text) else text
+        text = disarm(text) if passed_on else escape(text)
+        # Quoted for the separators of other countries too, unless it is a number with its decimal comma.
+        quoted = re.search(f'["\r\n\t;{separator}]', text) or ("," in text and not is_number(text))
+        return '"{}"'.format(text.replace('"', '""')) if quoted else text
 
     def coded(labels: Labels) -> Any:
         return pa.DictionaryArray.from_arrays(labels.codes, list(map(cell, labels.distinct)))

@@ -130,11 +130,18 @@ def _write_mat(file: Path, path: FilePath, arrays: dict[str, np.ndarray]) -> Non
 
 
 def write_table(
-    path: FilePath, table: Any, *, header: bool | list[str] = True, semicolons: bool = False, mark: str = "."
+    path: FilePath,
+    table: Any,
+    *,
+    header: bool | list[str] = True,
+    semicolons: bool = False,
+    mark: str = ".",
+    passed_on: bool = False,
 ) -> None:
     """Write a data frame, or a dictionary of columns, with text and numbers side by side.
 
     The options are for delimited text: other names or none, semicolons in place of commas, and the decimal mark.
+    `passed_on` says that the text is that of the user's own table, and is changed only where it would run.
     """
     import pandas as pd
 
@@ -150,7 +157,7 @@ def write_table(
 
             separator = ";" if suffix == ".csv" and (semicolons or mark == ",") else _SEPARATORS[suffix]
             names = header if isinstance(header, list) else list(frame.columns) if header else None
-            write_text_table(temporary, names, list(_blocks(frame)), separator, mark, "")
+            write_text_table(temporary, names, list(_blocks(frame)), separator, mark, "", passed_on)
 
 
 def _blocks(frame: Any) -> Iterator[Any]:
