@@ -179,6 +179,20 @@ def test_no_value_that_we_write_to_netcdf_becomes_a_gap(tmp_path, values):
     assert_array_equal(cs.read(tmp_path / "a.nc"), values)
 
 
+@pytest.mark.parametrize(
+    ("rows", "columns"),
+    [*((rows, [2.0, 0, 1, 3]) for rows in (None, DATES * 3, CELLS)), (np.arange(6) / -2, [0.5, 1, 2, 3])],
+)
+def test_numbers_that_name_columns_are_not_read_back_as_data(tmp_path, rows, columns):
+    write_array(tmp_path / "a.csv", COUNTS, column_names=np.array(columns), row_names=rows, row_title="when")
+    assert_array_equal(cs.read(tmp_path / "a.csv"), COUNTS)
+
+
+def test_nor_are_they_above_a_single_row(tmp_path):
+    write_array(tmp_path / "a.csv", COUNTS[:1], column_names=[0.5, 1, 2, 3])
+    assert_array_equal(cs.read(tmp_path / "a.csv"), COUNTS[:1])
+
+
 def test_commands_go_from_netcdf_to_netcdf(cli, rng):
     axes = {"time": pd.date_range("2020-01-01", periods=9), "lat": np.float32([0.1, 0.2]), "lon": [5, 6, 7]}
     field = xr.DataArray(rng.normal(size=(9, 2, 3)), axes, name="sst")

@@ -117,6 +117,8 @@ def judge_first_row(rows: list[list[str]], numeric: list[int]) -> Verdict:
     labels = [cells[0] for cells in rows[1:]]
     cornered = not first[0] and all(labels)
     complete = all(is_number(first[k]) for k in numeric if 0 < k < len(first))
+    if cornered and complete and _names_rows(labels, numbers):
+        return "names"
     steps = set(np.diff(numbers.values[0]))
     if complete and numbers.whole and len(steps) <= 1 and min(steps, default=1) > 0:  # evenly spaced
         if cornered and (numbers.values[0, 0] <= 1 or len(numbers.first) > 2):
@@ -131,6 +133,15 @@ def judge_first_row(rows: list[list[str]], numeric: list[int]) -> Verdict:
     if counted and numbers.fractions():
         return "names"
     return None if numbers.mirrored() else _scale(first, labels, numbers)
+
+
+def _names_rows(labels: list[str], numbers: _Numbers) -> bool:
+    """Whether the cells below an empty corner are an index, as pandas and we write it, or one axis of a grid."""
+    if not any(map(is_number, labels)) or labels == list(map(str, range(len(labels)))):
+        return True
+    steps = np.diff(list(map(_value, labels)))
+    in_order = len(steps) > 1 and bool((steps > 0).all() or (steps < 0).all())
+    return in_order and bool(numbers.direction) and len(numbers.first) > 2  # any two numbers are in order
 
 
 def _default_names(numbers: _Numbers) -> Verdict:

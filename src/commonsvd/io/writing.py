@@ -90,7 +90,7 @@ def _write_single(file: Path, path: FilePath, values: np.ndarray, naming: Naming
     ]
     columns, rows, title = naming.names("column"), naming.names("row"), naming.title("row")
     if rows is None and columns and are_numbers(columns):
-        rows = list(range(len(matrix)))  # for the sake of the corner
+        rows = list(range(len(matrix)))  # an empty corner above them shows that the first row is names
     if rows is not None:
         if 2 * sum(map(is_plain_number, rows)) >= len(rows) or (columns and are_numbers(columns)):
             title = ""  # an empty corner keeps these labels from being read back as data
