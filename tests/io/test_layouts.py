@@ -179,6 +179,6 @@ def test_an_unknown_binary_file_is_called_that(cli, rng, dtype):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["°C", "½", "\x1b[31m–", "±µ"])
+@pytest.mark.parametrize("name", ["°C", "½", "\x1b[31m–", "±µ", "stray\0zero"])
 def test_short_utf8_is_not_open_to_guessing(tmp_path, name):
     assert read(tmp_path, f"{name}\n1\n").column_names == [name]

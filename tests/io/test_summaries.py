@@ -50,6 +50,12 @@ def test_row_numbers_that_go_on_and_a_label_among_numbers(tmp_path):
     assert_array_equal(numeric_table(saved(tmp_path, years, SUMMARIES["sum"])).values[:, 1:], FRAME)
 
 
+def test_without_labels_and_with_a_total_of_everything(tmp_path):
+    assert_array_equal(numeric_table(saved(tmp_path, FRAME, SUMMARIES["four"], index=False)).values, FRAME)
+    whole = pd.concat([FRAME, SUMMARIES["four"]])
+    assert_array_equal(numeric_table(saved(tmp_path, whole, whole.agg(["sum"]))).values, FRAME)
+
+
 def test_a_sum_of_numbers_that_were_rounded_afterwards(tmp_path, rng):
     exact = pd.DataFrame(rng.uniform(10, 99, (300, 3))).add_prefix("c").rename("r{}".format)
     assert numeric_table(saved(tmp_path, exact.round(1), exact.agg(["sum"]).round(1))).values.shape == (300, 3)

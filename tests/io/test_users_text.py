@@ -72,6 +72,13 @@ def test_complete_returns_other_columns_as_they_were(cli, separator):
     assert pd.read_parquet("out.parquet")[list(OTHERS)].to_dict("list") == OTHERS
 
 
+def test_complete_returns_the_numbers_of_a_large_file_as_they_were_written(cli):
+    frame = pd.concat([gapped()] * 600).assign(price=["1.50", "5"] * 2400)
+    frame.to_csv("t.csv", index=False)
+    cli.json("complete", "t.csv", "--columns", "a,b,c", "-k", 1, "-o", "out.csv")
+    assert pd.read_csv("out.csv", dtype=str)["price"].tolist() == frame["price"].tolist()
+
+
 def test_complete_passes_on_nothing_that_would_run(cli):
     gapped().assign(note=["=1+1", "x;=1+1", "@SUM(A1)", "-1+cmd|x", *"abcd"]).to_csv("t.csv", index=False)
     cli.json("complete", "t.csv", "-o", "out.csv")

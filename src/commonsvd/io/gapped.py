@@ -14,6 +14,7 @@ from commonsvd.errors import InputError
 from commonsvd.io.arrays import CONTAINERS, is_table, open_array
 from commonsvd.io.atomic import replacing
 from commonsvd.io.cells import blank, is_numeric, is_text
+from commonsvd.io.grids import read_grid
 from commonsvd.io.loaded import Loaded, listing
 from commonsvd.io.tables import Table, as_matrix, open_table
 from commonsvd.io.writing import check_output, write_array, write_table
@@ -52,7 +53,7 @@ def read_gapped(path: Path, output: Path | None, *, columns: Any = None, labels:
             raise InputError(f"{path} is sparse, so a gap cannot be told from a zero: use commonsvd ratings fit")
         return Gapped(loaded.values, loaded.notes, loaded)
 
-    table = open_table(path, keep_text="all", **options)
+    table = open_table(path, keep_text="whole", **options)
     notes = list(table.grid.notes)
     loaded = as_matrix(table, columns, labels, gaps=True)  # finds a typo among numbers
     typed = {table.names[index]: table.typed(index) for index in table.analysed}
@@ -62,6 +63,11 @@ def read_gapped(path: Path, output: Path | None, *, columns: Any = None, labels:
         raise InputError(f"{where}: the value is infinite: correct it, or empty the cell to have it filled")
     if kept := [repr(name) for name in table.names if name not in numbers.columns]:
         notes.append(f"not used or filled: column {listing(kept)}")
+    others = (column for name, column in zip(table.names, table.grid.columns, strict=True) if name not in numbers)
+    if output and table.grid.separator and not all(map(is_text, others)):
+        # The parser has made numbers of a column that is to stay as it is written.
+        options.pop("missing", None)
+        table.grid.untrimmed = read_grid(path, keep_text="all", **options).untrimmed
     return Gapped(numbers, notes, loaded, table)
 
 

@@ -51,7 +51,7 @@ def read_grid(
         else:
             options = {"header": header, "separator": separator, "decimal": decimal, "encoding": encoding}
             grid = read_delimited(path, skip=skip, keep_text=keep_text, **options)
-    if keep_text == "all":
+    if keep_text != "none":
         grid.untrimmed = grid.columns
     grid.columns = list(map(trimmed, grid.columns))
     _drop_empty(grid, path)
@@ -110,11 +110,14 @@ def _drop_summaries(grid: Grid, expected: bool) -> None:
     end = len(grid.lines) - len(statistics)
     rows = f"{grid.unit} {listing(grid.lines[end:].tolist())} (the {', '.join(statistics)} of the rows above)"
     if shown:
-        grid.warning = f"set aside as summaries: {rows}: pass {option('summaries', True)} to read them as data"
+        note = f"set aside as summaries: {rows}: pass {option('summaries', True)} to read them as data"
         _keep_rows(grid, np.arange(len(grid.lines)) < end)
     else:
-        grid.warning = f"taken for data: {rows}: pass {option('summaries', False)} if that is no accident"
-    grid.notes.append(grid.warning)
+        note = f"taken for data: {rows}: pass {option('summaries', False)} if that is no accident"
+    grid.notes.append(note)
+    grid.warning = f"{grid.warning}; {note}" if grid.warning else note
+    if shown and not expected:
+        _drop_summaries(grid, expected)  # a total may have been taken over earlier summaries too
 
 
 def column_names(grid: Grid) -> list[str]:

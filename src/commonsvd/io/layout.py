@@ -50,7 +50,7 @@ class Grid:
     separator: str | None = None
     empty_lines: Any = ()  # those that were set aside
     index: list[str] = field(default_factory=list)  # the columns that the file declares to name its rows
-    untrimmed: list[Any] = field(default_factory=list)  # the columns with their spaces, if all text is to be kept
+    untrimmed: list[Any] = field(default_factory=list)  # the columns with their spaces, if text is to be kept
     warning: str | None = None  # the note on summary rows, which no caller may overlook
 
 

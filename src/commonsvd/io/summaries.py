@@ -57,10 +57,12 @@ def find_summaries(grid: Grid, expected: bool) -> tuple[list[str], bool]:
         looks = [_look(cells, row, size) for row in range(-size, 0)]
         if expected:
             looks = ["unlike"]
-        if "data" in looks or ("none" in looks and size > 3):
+        if "data" in looks:
+            continue
+        if "none" in looks and not columns.has_total(count - size):
             continue
         statistics = _TOTALS
-        if "none" not in looks and (count <= _LONG or "unlike" in looks):
+        if count <= _LONG or "unlike" in looks:
             statistics = _TOTALS | _EXTREMES | _OTHERS
         matches = columns.matches(count - size, statistics)
         names = [name for name, _ in matches]
@@ -130,6 +132,19 @@ class _Columns:
             self.whole[index] = bool(np.isfinite(self.converted[index]).all())
         return self.converted[index]
 
+    def above(self, index: int, end: int) -> np.ndarray:
+        values = self.values(index)[:end]
+        return values if self.whole[index] else values[np.isfinite(values)]
+
+    def has_total(self, end: int) -> bool:
+        """Whether a row from `end` on is near the sum or mean of the last column: a quick test for most tables."""
+        if not self.numeric:
+            return False
+        above, last = self.above(self.numeric[-1], end), self.values(self.numeric[-1])[end:]
+        with np.errstate(all="ignore"):
+            totals = above.sum() / np.array([[1], [len(above)]])
+            return bool((np.abs(last - totals) <= 0.05 * np.abs(totals)).any())  # beyond any usual rounding
+
     def matches(self, end: int, statistics: dict[str, Statistic]) -> list[tuple[str, float]]:
         """For each row from `end` on, the statistic that it is of the rows before, and the chance of that; or []."""
         rows = range(end, len(self.grid.lines))
@@ -138,7 +153,7 @@ class _Columns:
             values = self.values(index)
             if index == 0 and (np.diff(values[-_RECENT:]) == 1).all():
                 continue  # row numbers, which go on beside the summaries
-            above = values[:end] if self.whole[index] else values[:end][np.isfinite(values[:end])]
+            above = self.above(index, end)
             if len(above) < 2:
                 continue
             with np.errstate(all="ignore"):

@@ -83,8 +83,8 @@ def _decode(content: bytes, path: FilePath, encoding: str | None) -> str:
         if encoding:
             remedy = f"correct {option('encoding')}, or leave it out"
             raise InputError(f"{path} cannot be read as {encoding} ({error}): {remedy}") from error
-        text = "\0"
-    if not encoding and any(map(_is_no_letter, text[:_OPENING])):
+        text = "\0\0"
+    if not encoding and sum(map(_is_no_letter, text[:_OPENING])) > 1:  # one may be a stray
         raise InputError(
             f"{path} is a binary file of an unknown format: give it the ending of its format, "
             "or save the data as .npy, .h5 or .csv"
