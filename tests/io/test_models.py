@@ -89,7 +89,7 @@ def test_forged_manifests_and_headers(path, rng):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "upgrade commonsvd"),
+        ({"version": 3}, "upgrade commonsvd"),
         ({"model": {"class": "Popen", "fields": {}}}, "unknown class"),
         ({"model": 5}, "holds no model"),
         ({"arrays": 10**12}, "damaged"),

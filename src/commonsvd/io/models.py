@@ -17,7 +17,7 @@ from commonsvd.io.manifest import decode_model, encode_model
 
 Model = TypeVar("Model")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # it adds classes and optional fields to version 1, whose files are read as they are
 _MANIFEST = "manifest.json"
 _PIECE = 1 << 18  # bytes that stay in the cache between the checksum and the copy
 _MANIFEST_GROWTH = 30  # from JSON text to Python objects, at worst
