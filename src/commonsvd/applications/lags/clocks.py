@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.applications.lags.times import counts_of_dates, first_uneven
+from commonsvd.engine.matching import aligned, first_axis
 from commonsvd.errors import InputError
 
 _DAY = 86_400
@@ -184,7 +185,7 @@ def _own_rate(reading: Reading, stated: float) -> str:
 
 def check_indexes(x: Any, y: Any, rate: float | None = None) -> None:
     """For the times in a pandas index or an xarray coordinate."""
-    for name, data in (("x", x), ("y", y)):
+    for name, data in (("x", x), ("y", aligned(y, "y", first_axis(x), "x"))):
         indexes = data.indexes.values() if hasattr(data, "indexes") else [getattr(data, "index", None)]
         clocks = [clock for index in indexes if (clock := _clock_of_index(index, name))]
         check_clocks(clocks, rate, "sample_rate", f"pass {name}.to_numpy() to disregard its index")
