@@ -90,7 +90,7 @@ def apply(
     """
     import commonsvd as cs
     from commonsvd.engine.matching import matched
-    from commonsvd.io.names import position_remedy
+    from commonsvd.io.names import axis_naming, position_remedy
     from commonsvd.io.writing import check_output, write_set
 
     if type(fitted := cs.load(model)).__name__ in ("PCA", "KernelPCA"):
@@ -103,12 +103,18 @@ def apply(
         raise InputError(f"{model} does not hold a basis or a PCA: make one with commonsvd fit, or pca --model")
     check_output(output, "chunks")
     matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), by_position=by_position, **reading)
-    values = _as_matrices(matrices, basis.rank if inverse else basis.shape)
     expected = replace(basis.expected, owner=str(model), remedy=position_remedy())
+    if not inverse:
+        matrices = matrices.with_dimensions([labels and labels.title for labels in expected.axes])
+    values = _as_matrices(matrices, basis.rank if inverse else basis.shape)
+    own = matrices.axis_labels or (None, None)
+    naming = axis_naming("matrix", own[0] if values is matrices else own[1] if len(matrices) == 1 else None)
+    if inverse:
+        naming |= axis_naming("row", basis.row_labels) | axis_naming("column", basis.column_labels)
     ordered = values if inverse else matched(values, matrices.title, expected)
     with matrices.naming_files():
         chunks = basis.stream(source_of(ordered, matrices.title, scheduler), inverse=inverse)
-        shape = write_set(output, chunks, matrices.name if values is matrices else str)
+        shape = write_set(output, chunks, matrices.name if values is matrices else str, **naming)
     _draw(plot, basis, None if inverse else ordered)
     return {"output": output, "shape": shape, "notes": matrices.notes or None}
 
@@ -129,6 +135,7 @@ def info(model: Model, plot: Plot = None) -> Report:
 
 def _write_basis(basis: Any, output: Path, inputs: list[Path]) -> Report:
     import commonsvd as cs
+    from commonsvd.io.names import axis_naming, by_field
     from commonsvd.io.writing import write_arrays
 
     if output.suffix.lower() not in (".mat", ".h5", ".hdf5", ".nc", ".npy", ".csv", ".tsv"):
@@ -137,8 +144,9 @@ def _write_basis(basis: Any, output: Path, inputs: list[Path]) -> Report:
     arrays = {name: getattr(basis, name) for name in ("U", "V", "left_values", "right_values", "mean")}
     arrays |= zip(("left_whitening", "right_whitening"), basis.whitening or (), strict=False)
     present = {name: array for name, array in arrays.items() if array is not None}
-    rows, columns = (labels and list(labels) for labels in basis.expected.axes)
-    names = {"row_names": {"U": rows, "V": columns, "mean": rows}, "column_names": {"mean": columns}}
+    rows, columns = basis.expected.axes
+    namings = {"U": axis_naming("row", rows), "V": axis_naming("row", columns)}
+    names = by_field(namings | {"mean": namings["U"] | axis_naming("column", columns)})
     files = write_arrays(output, present, inputs=inputs, **names)
     return {"output": files_written(files), "arrays": files}
 

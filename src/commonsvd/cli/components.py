@@ -9,6 +9,7 @@ import commonsvd as cs
 from commonsvd.cli.reading import Reading
 from commonsvd.cli.report import Report
 from commonsvd.io.loaded import Loaded
+from commonsvd.io.names import by_field, loaded_naming
 from commonsvd.io.writing import ARCHIVE_ENDINGS, write_array, write_arrays
 from commonsvd.linalg.result import SVD
 
@@ -51,12 +52,13 @@ def write_scores(output: Path | None, scores: Any, others: dict[str, Any], loade
     """The scores alone, or with the other arrays where the format holds several."""
     if output is None:
         return
-    names = score_names(scores.shape[1])
+    naming = {"column_names": score_names(scores.shape[1]), **loaded_naming(loaded, "row")}
     if output.suffix.lower() in ARCHIVE_ENDINGS:
-        columns = {"scores": names, "components": loaded.column_names if "components" in others else None}
-        write_arrays(output, {"scores": scores, **others}, column_names=columns, row_names={"scores": loaded.row_names})
+        mean = {"row_names": loaded.column_names, "row_title": loaded.column_title}
+        namings = {"scores": naming, "components": loaded_naming(loaded, "column"), "mean": mean}
+        write_arrays(output, {"scores": scores, **others}, **by_field(namings))
     else:
-        write_array(output, scores, column_names=names, row_names=loaded.row_names, row_title=loaded.row_title)
+        write_array(output, scores, **naming)
 
 
 def draw_components(path: Path | None, model: Any, scores: Any, loaded: Loaded) -> None:

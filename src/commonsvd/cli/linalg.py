@@ -40,6 +40,7 @@ def svd(
     from commonsvd.cli.components import picture_matrix, picture_report
     from commonsvd.cli.samples import as_rows, open_matrix
     from commonsvd.io.images import is_image
+    from commonsvd.io.names import by_field, loaded_naming
     from commonsvd.io.writing import write_arrays
 
     wanted: Any = rank if rank in (None, "auto") else _how_many(rank, "--rank", "auto, a count (5)")
@@ -58,7 +59,9 @@ def svd(
         report |= picture_report(picture, result, redrawn)
     written = [redrawn] if redrawn else None
     if output and not redrawn:
-        names = {"row_names": {"U": loaded.row_names}, "column_names": {"Vh": loaded.column_names}}
+        namings = {"U": loaded_naming(loaded, "matrix", "row"), "Vh": loaded_naming(loaded, "matrix", "column")}
+        namings["S"] = {"row_names": loaded.matrix_names, "row_title": loaded.matrix_title}
+        names = by_field(namings)
         written = write_arrays(output, {"U": result.U, "S": result.S, "Vh": result.Vh}, inputs=[data], **names)
     if plot:
         from commonsvd.io.figures import write_figure

@@ -19,17 +19,17 @@ from commonsvd.errors import InputError
 from commonsvd.io.arrays import is_container, open_array
 from commonsvd.io.images import describe_image, is_image, list_files
 from commonsvd.io.loaded import Loaded, listing
-from commonsvd.io.names import labelled
+from commonsvd.io.names import labelled, loaded_naming
 from commonsvd.io.sets import open_set, refuse_for_images
 from commonsvd.io.writing import check_output, write_array
 from commonsvd.linalg.sparse import as_csr
 from commonsvd.linalg.standardize import standardized
 
 
-def open_matrix(data: Path, output: Path | None, reading: Reading, ndim: Any = 2) -> Loaded:
+def open_matrix(data: Path, output: Path | None, reading: Reading, ndim: Any = 2, titles: Any = ()) -> Loaded:
     if output:
         check_output(output)
-    return open_array(data, ndim=ndim, lazy=True, gaps=False, **reading)
+    return open_array(data, ndim=ndim, lazy=True, gaps=False, titles=titles, **reading)
 
 
 def as_rows(values: Any, data: Path, scheduler: str | None) -> Any:
@@ -39,14 +39,16 @@ def as_rows(values: Any, data: Path, scheduler: str | None) -> Any:
     return as_csr(values, str(data)) if is_sparse(values) else source_of(values, str(data), scheduler)
 
 
-def _open_samples(data: Path, output: Path | None, reading: Reading, width: int | None = None) -> Loaded:
+def _open_samples(
+    data: Path, output: Path | None, reading: Reading, width: int | None = None, titles: Any = ()
+) -> Loaded:
     """A matrix, or a row for each image: in a folder, on the pages of a file, or alone if it has `width` pixels."""
     if is_image(data) and not data.is_dir():
         as_images = len(pages := describe_image(data, reading["key"]).pages) > 1 or math.prod(pages[0]) == width
     else:
         as_images = data.is_dir() and not is_container(data) and any(map(is_image, list_files(data)))
     if not as_images:
-        return open_matrix(data, output, reading)
+        return open_matrix(data, output, reading, titles=titles)
     if output:
         check_output(output)
     refuse_for_images(reading, data)
@@ -88,7 +90,8 @@ def project(
     if inverse and getattr(model, "preimage_", True) is None:
         raise InputError("this kernel PCA learned no pre-images: fit it in Python with fit_inverse_transform=True")
     width = model.n_components_ if inverse else model.n_features_in_
-    loaded = _open_samples(data, output, reading, width)
+    titles = [fitted.title] if fitted and not (inverse or by_position) else []
+    loaded = _open_samples(data, output, reading, width, titles)
     if inverse:
         _choose_columns(loaded, _own_scores(loaded, width), data, renamed=False)
     elif not by_position:
@@ -98,7 +101,9 @@ def project(
     result = (model.inverse_transform if inverse else model.transform)(as_rows(loaded.values, data, scheduler))
     if inverse:
         names = list(fitted) if fitted and fitted.counted_from is None else None
-        write_array(output, result, column_names=names, row_names=loaded.row_names, row_title=loaded.row_title)
+        write_array(
+            output, result, column_names=names, column_title=fitted and fitted.title, **loaded_naming(loaded, "row")
+        )
     else:
         write_scores(output, result, {}, loaded)
     return {"output": output, "shape": result.shape, "notes": loaded.notes or None}

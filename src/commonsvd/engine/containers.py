@@ -72,6 +72,8 @@ def labels_of(data: Any, depth: int = 0) -> Axes:
         return tuple(_of_dimension(data, dimension) for dimension in data.dims)
     if _is_instance(data, "anndata", "AnnData"):
         return _of_cell_names(data.obs_names), _of_cell_names(data.var_names)
+    if _is_dask_frame(data):
+        return _of_dask_index(data), *([_of_index(data.columns)] if data.ndim == 2 else [])
     if (frame := other_frame(data)) is not None:
         index = sys.modules["narwhals"].maybe_get_index(frame)
         return None if index is None else Labels(index.to_numpy(), index.name), Labels(frame.collect_schema().names())
@@ -98,6 +100,8 @@ def taken(data: Any, order: np.ndarray, axis: int) -> Any:
         return data.take(order, axis=axis)
     if _is_instance(data, "xarray", "DataArray"):
         return data[index]
+    if _is_dask_frame(data):
+        return data.iloc[index] if axis else data.compute().take(order)
     if (frame := other_frame(data)) is not None:
         names = frame.collect_schema().names()
         return (frame.select([names[place] for place in order]) if axis else frame[order]).to_native()
@@ -113,10 +117,17 @@ def taken(data: Any, order: np.ndarray, axis: int) -> Any:
 
 
 def with_dimensions(data: Any, titles: list[Any]) -> Any:
-    """An xarray with these dimensions last, if it has them all; anything else as it is."""
+    """An xarray or a set of files with these dimensions last, if it has them all; anything else as it is."""
+    if hasattr(type(data), "with_dimensions"):
+        return data.with_dimensions(titles)
     if _is_instance(data, "xarray", "DataArray") and titles and len(set(titles) & set(data.dims)) == len(titles):
         return data.transpose(..., *titles)
     return data
+
+
+def with_first_dimension(data: Any, title: Any) -> Any:
+    """An xarray with this dimension first, if it has it; anything else as it is."""
+    return data.transpose(title, ...) if _is_instance(data, "xarray", "DataArray") and title in data.dims else data
 
 
 class _Reordered:
@@ -143,6 +154,18 @@ def _of_index(index: Any) -> Labels:
     return Labels(index, title, index.start if counts else None)
 
 
+def _is_dask_frame(data: object) -> bool:
+    return _is_instance(data, "dask.dataframe", "DataFrame", "Series")
+
+
+def _of_dask_index(frame: Any) -> Labels | None:
+    """Dask's readers count each partition from zero, which names nothing and would cost a pass to learn."""
+    index = frame.index
+    if index.name is None and index.dtype.kind == "i" and not frame.known_divisions:
+        return None
+    return _of_index(index.compute())
+
+
 def _of_dimension(array: Any, dimension: Any) -> Labels:
     title = None if re.fullmatch(r"dim_\d+", str(dimension)) else dimension  # xarray's own, for want of a name
     index = array.indexes.get(dimension)
@@ -163,5 +186,7 @@ def other_frame(data: Any) -> Any:
         return None
     import narwhals
 
+    if _is_instance(data, "pyarrow", "RecordBatch"):  # narwhals knows only Arrow's tables
+        data = sys.modules["pyarrow"].Table.from_batches([data])
     frame = narwhals.from_native(data, pass_through=True)
     return None if frame is data else frame

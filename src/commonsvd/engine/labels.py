@@ -40,7 +40,8 @@ class Labels(Sequence[Any]):
         return self.values[index]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.values)
+        short = getattr(self.values, "dtype", None) == np.float32  # pandas would turn 0.1 into 0.10000000149
+        return iter(np.asarray(self.values) if short else self.values)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if hasattr(self.values, "__array__"):
@@ -64,6 +65,8 @@ def labels_from_file(names: Any, title: Hashable = None) -> Labels | None:
     """Whole numbers in a row under no title are those that pandas and R write for want of names."""
     if names is None or not len(names):
         return None
+    if isinstance(names[0], np.float32):
+        names = np.array(names)  # so that a model keeps their type, and with it their short digits
     first = str(names[0])
     if not title and first.isdecimal():
         counted = all(str(name) == str(place) for place, name in enumerate(names, int(first)))

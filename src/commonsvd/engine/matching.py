@@ -3,7 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from commonsvd.engine.containers import first_labelled, holds_containers, labels_of, taken, with_dimensions
+from commonsvd.engine.containers import (
+    first_labelled,
+    holds_containers,
+    labels_of,
+    taken,
+    with_dimensions,
+    with_first_dimension,
+)
 from commonsvd.engine.labels import Axes, Labels, Refusal, order_of
 
 _WORDS = ("matrices", "rows", "columns")
@@ -55,6 +62,7 @@ def matched_items(items: list[Any] | tuple[Any, ...], name: str) -> Any:
 
 def aligned(values: Any, name: str, rows: Labels | None, other: str, remedy: str = Refusal.remedy) -> Any:
     """`values`, which has something for each row or matrix of `other`, in the order of those."""
+    values = with_first_dimension(values, rows and rows.title)
     order = order_of(first_axis(values), rows, Refusal(name, "rows", other, remedy)) if rows else None
     return values if order is None else taken(values, order, 0)
 

@@ -1,7 +1,7 @@
 """A stored array as the matrix or the set that is wanted, with its names, in memory or on demand."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain, product
 from typing import Any
@@ -29,6 +29,19 @@ def group_axes(variable: Variable, first: int | None, wanted: set[int]) -> Group
         return [order[: 1 - ndim], *([axis] for axis in order[1 - ndim :])]
     rows = next((k for k, axis in enumerate(order[:-1]) if variable.shape[axis] > 1), len(order) - 2) + 1
     return [order[:rows], order[rows:]]
+
+
+def ending_in(groups: Groups, variable: Variable, titles: Sequence[Any]) -> Groups:
+    """With the axes of these titles last, if the array has them all. A merged axis has its parts' titles."""
+    stored: list[Any] = [axis.title for axis in variable.axes]
+    parts = [[title] if title in stored else str(title).split() for title in titles]
+    if not titles or not all(titles) or any(stored.count(title) != 1 for title in chain(*parts)):
+        return groups
+    last = [[stored.index(title) for title in part] for part in parts]
+    placed = list(chain(*last))
+    leading = [axis for axis in chain(*groups) if axis not in placed]
+    regrouped = [leading, *last] if leading else last
+    return regrouped if len(regrouped) == len(groups) and len(set(placed)) == len(placed) else groups
 
 
 def arranged(variable: Variable, groups: Groups, title: str, *, lazy: bool) -> Loaded:

@@ -1,7 +1,7 @@
 """Any supported file as an array."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -11,7 +11,7 @@ import numpy as np
 
 from commonsvd.engine.checks import is_sparse
 from commonsvd.errors import InputError
-from commonsvd.io.arranging import arranged, group_axes
+from commonsvd.io.arranging import arranged, ending_in, group_axes
 from commonsvd.io.choosing import choose, rank, set_axis
 from commonsvd.io.images import describe_image, is_image, read_frames
 from commonsvd.io.loaded import FilePath, Loaded, dimensions, refusing, require_array
@@ -52,7 +52,7 @@ def read(path: FilePath, *, axis: int | None = None, ndim: int | Collection[int]
     ...     read(path).tolist()
     [[1.5, 2.0], [3.0, 4.25]]
     """
-    loaded = open_array(path, axis=axis, ndim=ndim, **options)
+    loaded = open_array(path, axis=axis, ndim=ndim, row_names=False, **options)
     if loaded.notes:
         warnings.warn(f"{path}: {'; '.join(loaded.notes)}", stacklevel=2)
     return loaded.values
@@ -65,9 +65,14 @@ def open_array(
     ndim: int | Collection[int] | None = None,
     lazy: bool = False,
     gaps: bool = True,
+    row_names: bool = True,
+    titles: Sequence[Any] = (),
     **options: Any,
 ) -> Loaded:
-    """`read`, with names and notes. With `lazy`, a large array stays on disk; without `gaps`, a table may have none."""
+    """`read`, with names and notes. With `lazy`, a large array stays on disk; without `gaps`, a table may have none.
+
+    Without `row_names`, those of a table are not made. The dimensions called `titles` come last, if the file has them.
+    """
     if unknown := set(options).difference(_OPTIONS):
         raise TypeError(f"unknown option {unknown.pop()!r}: choose among axis, ndim, {', '.join(_OPTIONS)}")
     path, wanted = Path(path), {ndim} if isinstance(ndim, int) else set(ndim or ())
@@ -76,7 +81,7 @@ def open_array(
     if reader := _container(path):
         with refusing(path):
             lazy = lazy and not {"columns", "missing", "labels"} & options.keys()
-            loaded = _open_variable(path, _variables(reader, path), options.get("key"), axis, wanted, lazy)
+            loaded = _open_variable(path, _variables(reader, path), options.get("key"), axis, wanted, lazy, titles)
     elif axis:
         raise InputError(f"{option('axis')} applies to array files, such as .npy and HDF5, not to {path}: leave it out")
     elif path.is_dir() or is_image(path):
@@ -91,7 +96,7 @@ def open_array(
     else:
         from commonsvd.io.tables import numeric_table
 
-        return _conform(numeric_table(path, gaps=gaps, **options), wanted, path)
+        return _conform(numeric_table(path, gaps=gaps, row_names=row_names, **options), wanted, path)
     return _conform(select(loaded, path, options), wanted, path)
 
 
@@ -147,13 +152,21 @@ def _open_images(path: Path, key: str | None, wanted: set[int], lazy: bool) -> L
 
 
 def _open_variable(
-    path: Path, variables: dict[str, Variable], key: str | None, axis: int | None, wanted: set[int], lazy: bool
+    path: Path,
+    variables: dict[str, Variable],
+    key: str | None,
+    axis: int | None,
+    wanted: set[int],
+    lazy: bool,
+    titles: Sequence[Any],
 ) -> Loaded:
     if key is None and wanted == {3}:
         variables = stacked(variables)
     name, notes = choose(path, variables, key, wanted)
     variable, title = variables[name], f"{name} in {path}" if name else str(path)
     groups = group_axes(variable, set_axis(title, variable, axis, notes), wanted)
+    regrouped = ending_in(groups, variable, titles)
+    groups = regrouped if axis is None or axis % len(variable.shape) in regrouped[0] else groups
     if variable.chunks:
         require_array(f"one stored chunk of {title}", variable.chunks, variable.dtype)
     lazy = lazy and variable.read is not None and variable.size > _STREAM_ABOVE and rank(variable.shape) > 1

@@ -16,6 +16,7 @@ from commonsvd.io.atomic import replacing
 from commonsvd.io.cells import blank, is_numeric, is_text
 from commonsvd.io.grids import read_grid
 from commonsvd.io.loaded import Loaded, listing
+from commonsvd.io.names import loaded_naming
 from commonsvd.io.tables import Table, as_matrix, open_table
 from commonsvd.io.writing import check_output, write_array, write_table
 
@@ -40,7 +41,7 @@ class Gapped:
         loaded = self.loaded
         names = loaded.column_names if self.table is None or not loaded.column_names else list(filled.columns)
         values = filled if self.table is None else filled.to_numpy(np.float64)
-        write_array(path, values, column_names=names, row_names=loaded.row_names, row_title=loaded.row_title)
+        write_array(path, values, column_names=names, column_title=loaded.column_title, **loaded_naming(loaded, "row"))
 
 
 def read_gapped(path: Path, output: Path | None, *, columns: Any = None, labels: Any = None, **options: Any) -> Gapped:

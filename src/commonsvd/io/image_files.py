@@ -10,6 +10,7 @@ import numpy as np
 
 from commonsvd.errors import InputError
 from commonsvd.io.images import describe_image, list_images, read_frames, read_pages
+from commonsvd.io.wording import option
 
 _PREVIEW = 320  # pixels
 
@@ -48,7 +49,9 @@ def read_preview(name: str) -> np.ndarray:
     """A small copy of the image behind one of `ImageFiles.names`, in colour if it has any."""
     path, page = locate(name)
     if not path.is_file():
-        raise InputError(f"the indexed image {name} is not there to be drawn: index the files again, or drop --plot")
+        raise InputError(
+            f"the indexed image {name} is not there to be drawn: index the files again, or drop {option('plot')}"
+        )
     image = read_pages(path, colour=True)[page]
     step = max(1, max(image.shape[:2]) // _PREVIEW)
     return image[::step, ::step].copy()

@@ -16,6 +16,7 @@ from commonsvd.io.loaded import FilePath, listing, refusing, require_array
 from commonsvd.io.wording import option
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
+_NO_CHOICE = ""  # the channel, for a caller that has no option to choose one
 
 
 def is_image(path: FilePath) -> bool:
@@ -57,11 +58,11 @@ def list_images(paths: FilePath | Iterable[FilePath]) -> list[Path]:
     return found
 
 
-def describe_image(path: FilePath, channel: str | None = None) -> ImageInfo:
+def describe_image(path: FilePath, channel: str | None = _NO_CHOICE) -> ImageInfo:
     """The sizes and the depth of an image file's pages, from its header. Of several channels, one must be chosen."""
     with refusing(path):
         info = describe(Path(path))
-        if info.channels or channel is not None:
+        if info.channels or channel not in (None, _NO_CHOICE):
             info = _one_channel(info, channel)
     require_array(path, max(info.pages, key=lambda page: page[0] * page[1]), info.dtype, 4)
     return info
@@ -70,6 +71,8 @@ def describe_image(path: FilePath, channel: str | None = None) -> ImageInfo:
 def _one_channel(info: ImageInfo, channel: str | None) -> ImageInfo:
     if not info.channels:
         raise InputError(f"{option('key')} does not apply to images such as {info.path}: leave it out")
+    if channel == _NO_CHOICE:
+        raise InputError(f"{info.path} holds {len(info.channels)} channels: save each by itself")
     numbered = {str(number): frames for number, frames in enumerate(info.channels.values(), 1)}
     if (frames := ({"all": info.frames} | numbered | info.channels).get(str(channel))) is None:
         raise InputError(
@@ -88,7 +91,7 @@ def read_pages(path: FilePath, *, colour: bool = False, background: float = 1.0)
 
 
 def read_image(
-    path: FilePath, *, colour: bool = False, background: float = 1.0, channel: str | None = None
+    path: FilePath, *, colour: bool = False, background: float = 1.0, channel: str | None = _NO_CHOICE
 ) -> np.ndarray:
     """One upright picture at the depth that it is stored with.
 

@@ -23,7 +23,7 @@ from commonsvd.io.arrays import CONTAINERS, is_container, open_array
 from commonsvd.io.decoders import ImageInfo
 from commonsvd.io.images import as_paths, describe_image, is_image, list_files, read_frames
 from commonsvd.io.loaded import FilePath, LazyArray, dimensions, listing
-from commonsvd.io.names import labelled, position_remedy
+from commonsvd.io.names import is_named, labelled, position_remedy
 from commonsvd.io.text import ending
 from commonsvd.io.wording import option
 
@@ -50,7 +50,14 @@ class _Part:
 class MatrixSet(LazyArray):
     """A set of shape (K, n, m) that stays on disk. Slices and `numpy.asarray` read it."""
 
-    def __init__(self, parts: list[_Part], blocks: tuple[int, int] | None, notes: list[str]) -> None:
+    def __init__(
+        self,
+        parts: list[_Part],
+        blocks: tuple[int, int] | None,
+        notes: list[str],
+        reopen: Callable[..., "MatrixSet"] | None = None,
+    ) -> None:
+        self._reopen = reopen
         self.parts, self.blocks, self.notes = parts, blocks, notes
         self._starts = [0, *accumulate(part.shape[0] * math.prod(self._grid(part)) for part in parts)]
         self._load = lru_cache(_RUNS_KEPT)(lambda index: parts[index].load())
@@ -63,6 +70,13 @@ class MatrixSet(LazyArray):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MatrixSet, (self.parts, self.blocks, self.notes)
+
+    def with_dimensions(self, titles: list[Any]) -> "MatrixSet":
+        """The set with these dimensions as its rows and columns, if its files have them in another order."""
+        own = _titles(self.axis_labels[1:])
+        if self._reopen is None or own == titles or not all(titles) or set(own).isdisjoint(titles):
+            return self
+        return self._reopen(titles=titles)
 
     def name(self, position: int) -> str:
         """Where a matrix comes from: its file, and its page or block, counted from 0."""
@@ -119,8 +133,17 @@ class MatrixSet(LazyArray):
 
 def _joined_labels(parts: list[_Part]) -> Axes:
     """Those of the first file that has any. Only a set in one file has names for its matrices."""
-    labels = next((part.labels for part in parts if any(part.labels[1:])), parts[0].labels)
+    labels = max((part.labels for part in parts), key=lambda axes: _knowledge(axes[1:]))
     return labels if len(parts) == 1 or not labels else (None, *labels[1:])
+
+
+def _knowledge(axes: Axes) -> tuple[bool, bool]:
+    """Names tell more than titles alone."""
+    return any(map(is_named, axes)), any(axes)
+
+
+def _titles(axes: Axes) -> list[Any]:
+    return [labels and labels.title for labels in axes]
 
 
 def open_set(
@@ -163,7 +186,7 @@ def open_set(
         _require_alike(
             parts, lambda part: dimensions(part.shape[1:]), f"make them one size, or pass {option('blocks')}"
         )
-        return MatrixSet(parts, None, notes)
+        return MatrixSet(parts, None, notes, partial(open_set, files, key=key, axis=axis, **options))
     sides = blocks if isinstance(blocks, tuple | list) and len(blocks) == 2 else (blocks, blocks)
     height, width = (check_count(side, "blocks") for side in sides)
     return MatrixSet(_cut(parts, height, width, notes), (height, width), notes)
@@ -200,6 +223,8 @@ def _parts(files: list[Path], notes: list[str], options: dict[str, Any], by_posi
             transparent += [path] * info.transparent
             yield from _image_parts(info)
             continue
+        if expected.axes:
+            options = {**options, "titles": _titles(expected.axes)}
         loaded = open_array(path, ndim=3, lazy=True, gaps=False, **options)
         named = loaded.values if by_position else matched(labelled(loaded), str(path), expected)
         values, labels = unwrapped(named, str(path)), labels_of(named)
@@ -215,7 +240,7 @@ def _parts(files: list[Path], notes: list[str], options: dict[str, Any], by_posi
         )
         first = 0 if len(values) > 1 else None
         yield _Part(path, values.shape, values.dtype, load, False, first, loaded.column_names, labels)
-        if not any(expected.axes):
+        if _knowledge(labels[1:]) > _knowledge(expected.axes):
             expected = Expected(labels[1:], str(path), position_remedy())
     if transparent:
         remarks["transparent parts are laid over white"] = transparent

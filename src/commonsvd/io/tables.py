@@ -251,14 +251,20 @@ def numeric_column(frame: "DataFrame", name: str, *, gaps: bool = True) -> np.nd
 
 
 def numeric_table(
-    path: FilePath, *, gaps: bool = True, columns: Any = None, labels: Any = None, **options: Any
+    path: FilePath,
+    *,
+    gaps: bool = True,
+    row_names: bool = True,
+    columns: Any = None,
+    labels: Any = None,
+    **options: Any,
 ) -> Loaded:
     """The numeric columns of a table as float64, with NaN for gaps."""
     with without_pandas():
-        return as_matrix(open_table(path, **options), columns, labels, gaps)
+        return as_matrix(open_table(path, **options), columns, labels, gaps, row_names)
 
 
-def as_matrix(table: Table, columns: Any, labels: Any, gaps: bool) -> Loaded:
+def as_matrix(table: Table, columns: Any, labels: Any, gaps: bool, row_names: bool = True) -> Loaded:
     """The column `labels`, or else the first column of labels, names the rows."""
     grid, names, chosen = table.grid, table.names, table.chosen(columns)
     given = [] if labels is None else [choose_label(names, labels, table.path)]
@@ -283,7 +289,8 @@ def as_matrix(table: Table, columns: Any, labels: Any, gaps: bool) -> Loaded:
     if columns is not None:
         others = [k for k, column in enumerate(grid.columns) if k not in numeric and _holds_labels(column)]
     indexes = [index for index in indexes if index not in numeric and index not in empty]
-    return _named(table, numeric, next(iter(given + indexes + others), None), gaps)
+    naming = given + indexes + others if row_names else []  # a million strings take a third of the reading's time
+    return _named(table, numeric, next(iter(naming), None), gaps)
 
 
 def _index_columns(grid: Grid) -> list[int]:
