@@ -95,3 +95,15 @@ def test_float32_names_keep_their_digits_and_meet_their_text(cli, field):
     for model in (cs.load("pca.npz"), cs.PCA(2).fit(matrix)):
         assert list(map(str, model.axis_labels_[-1])) == ["10.1", "10.2", "10.3"]
         assert np.allclose(model.transform(as_text), model.transform(matrix.to_numpy()))
+
+
+@pytest.mark.parametrize("by_file", [False, True])
+def test_weights_find_the_matrices_of_several_files(cli, field, by_file):
+    field[:3].to_netcdf("a.nc")
+    field[3:].to_netcdf("b.nc")
+    names = [f"{file}.nc[{k}]" for file in "ab" for k in range(3)] if by_file else field.indexes["time"]
+    weights = pd.Series([1.0, 5, 2, 7, 3, 4], names, name="weight")
+    weights[::-1].to_csv("weights.csv")
+    cli.json("fit", "a.nc", "b.nc", "--weights", "weights.csv", "-o", "basis.npz")
+    expected = cs.csvd(field.to_numpy(), weights=weights.to_numpy())
+    assert np.allclose(cs.load("basis.npz").left_values, expected.left_values)

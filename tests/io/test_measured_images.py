@@ -40,6 +40,7 @@ def test_channels_are_not_frames(cli, rng, axes, kind):
     assert_array_equal(cs.read("a.tif", key="all"), stack.reshape(-1, 5, 6))
     for command in (["pca"], ["svd"], ["fit", "-o", "m.npz"]):
         assert ("--key: DAPI, GFP" if named else "--key: 1, 2") in cli.error(*command, "a.tif")
+    assert cli.error("images", "index", "a.tif", "-o", "i.npz").strip().endswith("save each by itself")
     assert cli.json("pca", "a.tif", "--key", "2")["shape"] == [len(second), 30]
 
 

@@ -59,8 +59,11 @@ def _from_two_files(data: Path, rhs: Path, reading: Reading) -> tuple[Loaded, Lo
         {key: reading[key] for key in ("separator", "decimal", "encoding", "missing")},
     )
     targets = open_beside(rhs, matrix.values.shape[0], **shared)
-    if reading["labels"] and matrix.row_title in (targets.column_names or ()):
+    # What names the rows of one file names those of the other, even where it looks like any column of numbers.
+    if matrix.row_title in (targets.column_names or ()):
         targets = open_beside(rhs, matrix.values.shape[0], labels=matrix.row_title, **shared)
+    elif targets.row_title in (matrix.column_names or ()) and not reading["labels"] and not reading["columns"]:
+        matrix = _read(data, {**reading, "labels": targets.row_title})
     return matrix, _as_matrix(targets, rhs)
 
 

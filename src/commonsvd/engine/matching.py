@@ -1,5 +1,6 @@
 """Putting one labelled input into the order of another, wherever two meet."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,14 @@ class Expected:
     owner: str = ""
     remedy: str = Refusal.remedy
 
+    def refined(self, axes: Axes, owner: str) -> "Expected":
+        """With the names of an item that has been matched, on the axes that so far have none or only count."""
+        if not self.axes or len(axes) < len(self.axes):
+            return self
+        pairs = zip(self.axes, axes[-len(self.axes) :], strict=True)
+        best = tuple(new if _are_names(new) and not _are_names(old) else old for old, new in pairs)
+        return self if best == self.axes else Expected(best, owner, self.remedy)
+
 
 NOTHING = Expected()
 
@@ -40,7 +49,7 @@ def matched(data: Any, name: str, expected: Expected, depth: int = 0) -> Any:
     if isinstance(data, list | tuple):
         if first_labelled(data, depth) is None:
             return data
-        return [matched(item, f"{name}[{place}]", expected, depth + 1) for place, item in enumerate(data)]
+        return list(_matched_in_turn(data, name, expected, depth))
     data = with_dimensions(data, [labels and labels.title for labels in expected.axes])
     given = labels_of(data)
     for back in range(1, min(len(given), len(expected.axes)) + 1):
@@ -51,6 +60,18 @@ def matched(data: Any, name: str, expected: Expected, depth: int = 0) -> Any:
         if (order := order_of(ours, theirs, Refusal(name, what, expected.owner, expected.remedy))) is not None:
             data = taken(data, order, len(given) - back)
     return data
+
+
+def _matched_in_turn(items: Sequence[Any], name: str, expected: Expected, depth: int) -> Iterator[Any]:
+    """Items with names must agree with each other, also after one that goes by position."""
+    for place, given in enumerate(items):
+        yield (item := matched(given, f"{name}[{place}]", expected, depth + 1))
+        if not all(map(_are_names, expected.axes)):
+            expected = expected.refined(labels_of(item), f"{name}[{place}]")
+
+
+def _are_names(labels: Labels | None) -> bool:
+    return labels is not None and labels.counted_from is None
 
 
 def matched_items(items: list[Any] | tuple[Any, ...], name: str) -> Any:

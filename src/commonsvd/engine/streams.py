@@ -116,6 +116,7 @@ class StreamSource(Source):
             labels = labels_of(chunk)
             if not any(self.expected.axes):
                 self.expected = Expected(labels[1 - self.ndim :], f"{self.name}[{done}]")
+            self.expected = self.expected.refined(labels, f"{self.name}[{done}]")
             array = chunk if is_tensor(chunk) else as_numbers(chunk, self.name, done)
             if array.ndim == self.ndim - 1:
                 array = array[None]

@@ -71,7 +71,8 @@ def open_array(
 ) -> Loaded:
     """`read`, with names and notes. With `lazy`, a large array stays on disk; without `gaps`, a table may have none.
 
-    Without `row_names`, those of a table are not made. The dimensions called `titles` come last, if the file has them.
+    Without `row_names`, those of a table, which can take a third of the time, are not made.
+    The dimensions called `titles` come last, if the file has them.
     """
     if unknown := set(options).difference(_OPTIONS):
         raise TypeError(f"unknown option {unknown.pop()!r}: choose among axis, ndim, {', '.join(_OPTIONS)}")

@@ -50,6 +50,7 @@ class Grid:
     separator: str | None = None
     empty_lines: Any = ()  # those that were set aside
     index: list[str] = field(default_factory=list)  # the columns that the file declares to name its rows
+    row_range: range | None = None  # the numbers that the file declares for its rows, in place of such a column
     untrimmed: list[Any] = field(default_factory=list)  # the columns with their spaces, if text is to be kept
     warning: str | None = None  # the note on summary rows, which no caller may overlook
 

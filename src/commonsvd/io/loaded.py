@@ -31,6 +31,7 @@ class Loaded:
     column_title: str | None = None
     matrix_names: list[Any] | None = None
     matrix_title: str | None = None
+    row_range: range | None = None  # numbers by which rows without names are matched; they are not written
 
 
 class LazyArray:

@@ -14,6 +14,8 @@ def labelled(loaded: Loaded) -> Labelled:
     columns = labels_from_file(loaded.column_names, loaded.column_title)
     matrices = labels_from_file(loaded.matrix_names, loaded.matrix_title)
     shape = loaded.values.shape
+    if not rows and (numbers := loaded.row_range) and len(shape) < 3 and len(numbers) == shape[0]:
+        rows = Labels(numbers, None, numbers.start if numbers.step == 1 else None)
     if len(shape) > 1:
         columns = columns or _bare_dimension(shape[-1], loaded.column_title)
     if len(shape) > 2:

@@ -20,15 +20,19 @@ def read_parquet(path: FilePath) -> Grid:
     with ParquetFile(path) as file:
         require_array(path, (file.metadata.num_rows, file.metadata.num_columns), np.float64, 2)
         table = file.read()
-    index = []
+    index, row_range = [], None
     for level in (table.schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(level, str):
             index.append(level)
-        elif level["name"] is not None and str(level["name"]) not in table.column_names:
-            numbers = np.arange(level["start"], level["stop"], level["step"])  # of a range only the ends are stored
-            if len(numbers) == len(table):  # a program that filters rows may leave the metadata behind
-                index.append(str(level["name"]))
-                table = table.append_column(index[-1], pa.array(numbers))
+            continue
+        numbers = range(level["start"], level["stop"], level["step"])  # of a range only the ends are stored
+        if len(numbers) != len(table):  # a program that filters rows may leave the metadata behind
+            continue
+        if level["name"] is None:
+            row_range = numbers
+        elif str(level["name"]) not in table.column_names:
+            index.append(str(level["name"]))
+            table = table.append_column(index[-1], pa.array(np.arange(numbers.start, numbers.stop, numbers.step)))
     # pandas stores the row labels last. Without a name they come first here, as in its CSV files.
     table = table.select(sorted(range(table.num_columns), key=lambda k: not table.field(k).name.startswith(_UNNAMED)))
     names = ["" if name.startswith(_UNNAMED) else name for name in table.column_names]
@@ -37,7 +41,7 @@ def read_parquet(path: FilePath) -> Grid:
         for column in table.columns
     ]
     index = ["" if name.startswith(_UNNAMED) else name for name in index]
-    return Grid(names, columns, 1 + np.arange(len(table)), [], index=index)
+    return Grid(names, columns, 1 + np.arange(len(table)), [], index=index, row_range=row_range)
 
 
 def read_json_lines(path: FilePath, encoding: str | None) -> Grid:

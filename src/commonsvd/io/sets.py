@@ -15,7 +15,7 @@ import numpy as np
 
 from commonsvd.engine.checks import check_count
 from commonsvd.engine.containers import labels_of, unwrapped
-from commonsvd.engine.labels import Axes
+from commonsvd.engine.labels import Axes, Labels
 from commonsvd.engine.matching import NOTHING, Expected, matched
 from commonsvd.engine.threads import ordered_map
 from commonsvd.errors import InputError
@@ -132,9 +132,17 @@ class MatrixSet(LazyArray):
 
 
 def _joined_labels(parts: list[_Part]) -> Axes:
-    """Those of the first file that has any. Only a set in one file has names for its matrices."""
+    """Those of the first file that has any. The matrices have names if every file gives its own."""
     labels = max((part.labels for part in parts), key=lambda axes: _knowledge(axes[1:]))
-    return labels if len(parts) == 1 or not labels else (None, *labels[1:])
+    return labels if len(parts) == 1 or not labels else (_matrix_labels(parts), *labels[1:])
+
+
+def _matrix_labels(parts: list[_Part]) -> Labels | None:
+    own = [labels for part in parts for labels in part.labels[:1] if labels]
+    names = [name for labels in own for name in labels]
+    if len(own) < len(parts) or len(set(names)) < len(names):
+        return None
+    return Labels(names, own[0].title)
 
 
 def _knowledge(axes: Axes) -> tuple[bool, bool]:

@@ -289,8 +289,8 @@ def as_matrix(table: Table, columns: Any, labels: Any, gaps: bool, row_names: bo
     if columns is not None:
         others = [k for k, column in enumerate(grid.columns) if k not in numeric and _holds_labels(column)]
     indexes = [index for index in indexes if index not in numeric and index not in empty]
-    naming = given + indexes + others if row_names else []  # a million strings take a third of the reading's time
-    return _named(table, numeric, next(iter(naming), None), gaps)
+    naming = given or indexes or others[:1]
+    return _named(table, numeric, naming if row_names else [], gaps)
 
 
 def _index_columns(grid: Grid) -> list[int]:
@@ -302,16 +302,20 @@ def _index_columns(grid: Grid) -> list[int]:
     return [0] if grid.names[0] in ("", "Unnamed: 0") or titles_rows(grid.names) else []
 
 
-def _named(table: Table, numeric: dict[int, Any], labels: int | None, gaps: bool) -> Loaded:
-    loaded = Loaded(_side_by_side(list(numeric.values()), table.path), notes=table.grid.notes)
+def _named(table: Table, numeric: dict[int, Any], labels: list[int], gaps: bool) -> Loaded:
+    """The levels of an index make one name, such as "north 2"."""
+    loaded = Loaded(
+        _side_by_side(list(numeric.values()), table.path), notes=table.grid.notes, row_range=table.grid.row_range
+    )
     if not gaps and not np.isfinite(loaded.values).all():
         for values, index in zip(loaded.values.T, numeric, strict=True):
             table.refuse_gaps(values, index)
-    if labels is not None:
-        loaded.row_names = table.text(labels).to_numpy(False).tolist()
+    if labels:
+        levels = [table.text(index).to_numpy(False).tolist() for index in labels]
+        loaded.row_names = levels[0] if len(levels) == 1 else list(map(" ".join, zip(*levels, strict=True)))
     if header := table.grid.names:
         loaded.column_names = [table.names[index] for index in numeric]
-        loaded.row_title = None if labels is None else header[labels] or None
+        loaded.row_title = " ".join(header[index] for index in labels).strip() or None
     return loaded
 
 

@@ -15,21 +15,22 @@ from commonsvd.io.sets import MatrixSet
 
 
 def read_weights(path: Path, matrices: MatrixSet) -> Any:
-    """One weight for each matrix: by name where the file names the set's files, and otherwise in the file's order."""
+    """One weight for each matrix: by name where the file names the matrices or their files, or else in order."""
     loaded = open_beside(path, len(matrices))
     values = loaded.values.reshape(-1) if 1 in loaded.values.shape else loaded.values
     if not loaded.row_names or len(loaded.row_names) != len(values):
         return values
-    if own := first_axis(matrices):
+    names = list(map(matrices.name, range(len(matrices))))
+    columns = [list(map(str, loaded.row_names))]
+    own = first_axis(matrices)
+    if own and not (len(matrices.parts) > 1 and _rows_by_name(columns[0], names, path)):
         rows = labels_from_file(loaded.row_names, loaded.row_title)
         return unwrapped(aligned(Labelled(values, (rows,)), str(path), own, matrices.title, position_remedy()), "")
-    columns = [loaded.row_names]
     if is_table(path):  # the files need not be its first column of labels
         from commonsvd.io.tables import read_table
 
         frame = read_table(path, text=True, header=loaded.column_names is not None)
         columns += [frame[name].tolist() for name in frame if frame[name].str.contains(r"[^-+.,\deE]").all()]
-    names = list(map(matrices.name, range(len(matrices))))
     found = (_rows_by_name(labels, names, path) for labels in reversed(columns))
     return values[next(filter(None, found), slice(None))]
 
