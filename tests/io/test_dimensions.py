@@ -107,3 +107,12 @@ def test_weights_find_the_matrices_of_several_files(cli, field, by_file):
     cli.json("fit", "a.nc", "b.nc", "--weights", "weights.csv", "-o", "basis.npz")
     expected = cs.csvd(field.to_numpy(), weights=weights.to_numpy())
     assert np.allclose(cs.load("basis.npz").left_values, expected.left_values)
+
+
+def test_loadings_are_drawn_over_the_title(cli, xr, rng, optional, monkeypatch):
+    optional("matplotlib")
+    figures = []
+    monkeypatch.setattr("commonsvd.io.figures.write_figure", lambda path, figure: figures.append(figure))
+    xr.DataArray(rng.normal(size=(5, 90)), {"nm": 400.0 + np.arange(90)}, ("sample", "nm")).to_netcdf("a.nc")
+    cli.json("pca", "a.nc", "--plot", "a.png")
+    assert figures[0].axes[2].get_xlabel() == "nm"

@@ -145,7 +145,8 @@ def test_the_index_that_parquet_declares(tmp_path, index):
     pd.DataFrame(X, index, list("uvw")).assign(kind="oak").to_parquet(tmp_path / "t.parquet")
     table = numeric_table(tmp_path / "t.parquet")
     assert_array_equal(table.values, X)
-    assert (table.row_title, table.row_names) == ("code", list(map(str, index.get_level_values(0))))
+    names = [" ".join(map(str, levels)) for levels in index.to_frame().itertuples(index=False)]
+    assert (table.row_title, table.row_names) == (" ".join(index.names), names)
     assert numeric_table(tmp_path / "t.parquet", columns="code,u").column_names == ["code", "u"]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import commonsvd as cs
 from commonsvd.cli.reading import Reading
 from commonsvd.cli.report import Report
+from commonsvd.engine.labels import labels_from_file
 from commonsvd.io.loaded import Loaded
 from commonsvd.io.names import by_field, loaded_naming
 from commonsvd.io.writing import ARCHIVE_ENDINGS, write_array, write_arrays
@@ -73,5 +74,5 @@ def draw_components(path: Path | None, model: Any, scores: Any, loaded: Loaded) 
     cs.plot.scree(model, ax=axes[0])
     cs.plot.scores(scores[:, :2], loaded.row_names, ax=axes[1])
     if panels == 3:
-        cs.plot.loadings(model, loaded.column_names, ax=axes[2])
+        cs.plot.loadings(model, labels_from_file(loaded.column_names, loaded.column_title), ax=axes[2])
     write_figure(path, figure)

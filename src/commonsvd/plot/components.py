@@ -88,6 +88,7 @@ def scores(
         points = values[:, [first, second]]
         axes.set(xlabel=f"component {first + 1}", ylabel=f"component {second + 1}")
     shown = np.sort(np.random.default_rng(0).permutation(len(points))[:_MOST_POINTS])
+    axes.ticklabel_format(scilimits=(-3, 4))  # longer numbers would run into each other
     _draw_points(axes, points[shown], None if labels is None else np.asarray(labels, object)[shown].astype(str))
     return figure
 
@@ -127,7 +128,9 @@ def loadings(model: Any, names: Sequence[Any] | None = None, *, count: int = 3, 
     """
     given = _part(model, "components_", "axes", "Vh")
     rows = as_array(model if given is None else given, "model", 2)[: check_count(count, "count")]
-    names, width = _column_labels(model) if names is None else Labels(list(names)), rows.shape[1]
+    width = rows.shape[1]
+    if not isinstance(names, Labels):
+        names = _column_labels(model) if names is None else Labels(list(names))
     if names is not None and len(names) != width:
         raise InputError(f"there are {len(names)} names for {width} columns: pass one for each")
     figure, ((axes,),) = canvas(ax)
