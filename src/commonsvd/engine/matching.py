@@ -50,7 +50,12 @@ def matched(data: Any, name: str, expected: Expected, depth: int = 0) -> Any:
         if first_labelled(data, depth) is None:
             return data
         return list(_matched_in_turn(data, name, expected, depth))
-    data = with_dimensions(data, [labels and labels.title for labels in expected.axes])
+    return _matched_one(data, name, expected)[0]
+
+
+def _matched_one(data: Any, name: str, expected: Expected) -> tuple[Any, Axes]:
+    """One container in the expected order, and its labels in that order."""
+    data = stored = with_dimensions(data, [labels and labels.title for labels in expected.axes])
     given = labels_of(data)
     for back in range(1, min(len(given), len(expected.axes)) + 1):
         ours, theirs = given[-back], expected.axes[-back]
@@ -59,15 +64,20 @@ def matched(data: Any, name: str, expected: Expected, depth: int = 0) -> Any:
         what = _WORDS[-back] if len(given) > 1 and back <= len(_WORDS) else "entries"
         if (order := order_of(ours, theirs, Refusal(name, what, expected.owner, expected.remedy))) is not None:
             data = taken(data, order, len(given) - back)
-    return data
+    return data, given if data is stored else labels_of(data)
 
 
 def _matched_in_turn(items: Sequence[Any], name: str, expected: Expected, depth: int) -> Iterator[Any]:
     """Items with names must agree with each other, also after one that goes by position."""
     for place, given in enumerate(items):
-        yield (item := matched(given, f"{name}[{place}]", expected, depth + 1))
-        if not all(map(_are_names, expected.axes)):
-            expected = expected.refined(labels_of(item), f"{name}[{place}]")
+        where = f"{name}[{place}]"
+        if isinstance(given, list | tuple) or holds_containers(given):
+            item = matched(given, where, expected, depth + 1)
+            labels = labels_of(item)
+        else:
+            item, labels = _matched_one(given, where, expected)
+        yield item
+        expected = expected.refined(labels, where)
 
 
 def _are_names(labels: Labels | None) -> bool:
