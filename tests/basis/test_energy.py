@@ -45,6 +45,25 @@ def test_the_true_share_on_hard_sets(rng, optional, family, dtype, back_end):
         assert rank != 0.95 or basis.energy_kept >= rank
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("shape", "rank"), [((5, 3), (1, 2)), ((8, 8), (4, 4)), ((7, 64), (5, 9)), ((3, 65), (2, 3))])
+def test_the_compiled_pass_gives_the_true_share(rng, dtype, shape, rank):
+    count = 600_000 // np.prod(shape) | 1  # enough to be compiled, and with a group of lanes left unfilled
+    A = rng.normal(size=(count, *shape)).astype(dtype)
+    unit = np.finfo(dtype).max ** 0.75
+    for w in (None, rng.random(count)):
+        for scale in (1, unit, 1 / unit):
+            basis = cs.csvd(A * dtype(scale), w, rank=rank)
+            true = kept_share(basis, A, w)
+            assert basis.energy_kept == pytest.approx(true, abs=1e-6 if dtype == np.float32 else 1e-14)
+
+
+def test_a_chunk_of_zeros_does_not_hide_tiny_matrices(rng):
+    A = graded_set(rng, 30, 6, 5)
+    chunks = [np.zeros_like(A), A * 1e-200]
+    assert cs.csvd(cs.Chunks(lambda: chunks), rank=2).energy_kept == pytest.approx(cs.csvd(A, rank=2).energy_kept)
+
+
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
 def test_units_change_no_share(rng, unit):
     A, w = graded_set(rng, 30, 6, 5), rng.random(30)

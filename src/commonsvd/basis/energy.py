@@ -18,7 +18,7 @@ from commonsvd.basis.scatter import Scatter
 from commonsvd.basis.spectrum import energy_along
 from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
-from commonsvd.kernels.products import squared_norms, two_sided
+from commonsvd.kernels.products import kept_norms, squared_norms, sums_in_lanes, two_sided
 from commonsvd.kernels.scaling import balance, in_range
 
 B = TypeVar("B", bound=Basis)
@@ -44,32 +44,51 @@ class _Energies:
         return _Energies(self.kept + factor * other.kept, self.total + factor * other.total, self.exponent)
 
 
+def _coefficient_squares(U: np.ndarray, A: Array, V: np.ndarray, compiled: bool) -> tuple[Array, Array]:
+    """As `kept_norms`, with a row for each matrix that holds the square of each coefficient."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        C = two_sided(U, A, V, compiled=compiled).reshape(len(A), -1)
+        C *= C
+    return C, squared_norms(A)
+
+
 def _chunk_energies(
     preparation: Preparation, U: np.ndarray, V: np.ndarray, one_by_one: bool, compiled: bool, chunk: Chunk
 ) -> _Energies:
-    A = preparation(chunk)
-    norms, logs = squared_norms(A), log_weights(chunk)
-    if logs is None:
-        logs = np.zeros(len(A))
+    measure = _coefficient_squares if one_by_one else kept_norms
+    A, logs = preparation(chunk), log_weights(chunk)
+    squares, norms = measure(U, A, V, compiled)
     if not in_range(A, norms):
         A, exponents = balance(A)
-        norms, logs = squared_norms(A), logs + 2 * to_numpy(exponents)
-    top = float(logs.max())
+        squares, norms = measure(U, A, V, compiled)
+        logs = 2 * to_numpy(exponents) + (0 if logs is None else logs)
+    top = 0.0 if logs is None else float(logs.max())
     if top == -math.inf:
         return _Energies(np.zeros(()), 0.0, top)
-    weights = like(np.exp2(logs - top), A, np.float64)
-    C = two_sided(U, A, V, compiled=compiled)
-    squares = (C * C).reshape(len(C), -1) if one_by_one else squared_norms(C)
-    kept = weights @ like(squares, A, np.float64)
-    return _Energies(to_numpy(kept), float(weights @ like(norms, A, np.float64)), top)
+    weights = None if logs is None else np.exp2(logs - top)
+    total = float(_summed(norms, weights))
+    return _Energies(_summed(squares, weights), total, top if total else -math.inf)
+
+
+def _summed(terms: Array, weights: np.ndarray | None) -> np.ndarray:
+    """Over the first axis, in float64."""
+    terms = like(terms, terms, np.float64)
+    if weights is None and terms.ndim == 1:
+        return to_numpy(terms.sum())
+    return to_numpy(like(np.ones(len(terms)) if weights is None else weights, terms) @ terms)
 
 
 def _shares(source: Source, basis: Basis, one_by_one: bool) -> np.ndarray:
     """One pass: the share of the energy in each coefficient, or in all of them."""
     preparation = Preparation(basis.mean, basis.whitening)
     U, V = _vectors(basis)
-    work = partial(_chunk_energies, preparation, U, V, one_by_one, products_compiled(source))
-    energies = source.reduce(work, _Energies.__add__, chunk_bytes=CHUNK_BYTES // 4, check=False)
+    compiled = products_compiled(source)
+    work = partial(_chunk_energies, preparation, U, V, one_by_one, compiled)
+    # A chunk that is copied, or read twice, should stay in the cache.
+    copied = one_by_one or source.copies or not preparation.is_nothing
+    read_once = not copied and sums_in_lanes(source.item_shape, compiled)
+    chunk_bytes = 2 * CHUNK_BYTES if read_once else CHUNK_BYTES // 4
+    energies = source.reduce(work, _Energies.__add__, chunk_bytes=chunk_bytes, check=False)
     return energies.kept / energies.total
 
 

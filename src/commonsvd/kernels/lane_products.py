@@ -5,14 +5,16 @@ import numpy as np
 from commonsvd.kernels.jit import kernel
 from commonsvd.kernels.lanes import (
     ADD_LOWER,
+    OVERWRITE,
     allocate,
     drain,
+    lane_count,
     multiply,
     pack,
     read_only,
     spread,
 )
-from commonsvd.kernels.simd import numbers, shift, vectors, width
+from commonsvd.kernels.simd import fma, numbers, shift, splat, vectors, width
 
 SUM_LENGTH = 1024  # terms added in working precision before the sum moves to float64
 
@@ -54,6 +56,37 @@ def product_sums(A: np.ndarray, roots: np.ndarray | None) -> tuple[np.ndarray, n
     left, right = np.zeros((n, n)), np.zeros((m, m))
     _product_sums(read_only(A), factors, norms, allocate((n * n + m * m + n * (m | 1),), A.dtype, 0), left, right)
     return mirrored(left), mirrored(right), norms.reshape(-1)[:count]
+
+
+@kernel
+def _kept_norms(left: np.ndarray, A: np.ndarray, right: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
+    (count, n, m), r, s = A.shape, left.shape[1], right.shape[1]
+    lanes, groups, n_pitch, m_pitch = width(A), out.shape[1], n | 1, m | 1
+    coefficients = vectors(work)
+    half = shift(coefficients, r * s)
+    rows = (shift(half, s * n_pitch), m_pitch, 1)
+    for g in range(groups):
+        source, last = shift(numbers(A), g * lanes * n * m), min(lanes, count - g * lanes) - 1
+        vectors(out)[groups + g] = pack(source, last, n, m, splat(A, 1), rows)
+        multiply((numbers(right), 1, s), rows, half, n_pitch, s, n, m, OVERWRITE)
+        multiply((numbers(left), 1, r), (half, n_pitch, 1), coefficients, s, r, s, n, OVERWRITE)
+        kept = splat(A, 0)
+        for i in range(r):
+            row = splat(A, 0)
+            for j in range(i * s, i * s + s):
+                row = fma(coefficients[j], coefficients[j], row)
+            kept += row
+        vectors(out)[g] = kept
+
+
+def kept_norms(left: np.ndarray, A: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each ‖leftᵀ·A·right‖² and each ‖A‖², in one read."""
+    (count, n, m), r, s = A.shape, left.shape[1], right.shape[1]
+    work = allocate((r * s + s * (n | 1) + n * (m | 1),), A.dtype)
+    out = allocate((2, -(-count // lane_count(A.dtype))), A.dtype)
+    _kept_norms(left.copy(), read_only(A), right.copy(), work, out)
+    kept, norms = out.reshape(2, -1)[:, :count]
+    return kept, norms
 
 
 @kernel

@@ -90,3 +90,18 @@ def two_sided(
         half = A[start : start + step].reshape(-1, m) @ right
         np.matmul(rows, half.reshape(-1, n, right.shape[1]), out=out[start : start + step])
     return out
+
+
+def sums_in_lanes(shape: tuple[int, ...], compiled: bool) -> bool:
+    """Whether `kept_norms` reads NumPy matrices of this shape once, and stores no coefficients."""
+    return compiled and max(shape) <= _LANE_SIDE
+
+
+def kept_norms(left: Array, A: Array, right: Array, compiled: bool) -> tuple[Array, Array]:
+    """Each ‖leftᵀ·A·right‖² and each ‖A‖². Overflow is left for the caller to find in the latter."""
+    if sums_in_lanes(A.shape[1:], compiled) and not is_tensor(A):
+        from commonsvd.kernels import lane_products
+
+        return lane_products.kept_norms(like(left, A), A, like(right, A))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return squared_norms(two_sided(left, A, right, compiled=compiled)), squared_norms(A)
