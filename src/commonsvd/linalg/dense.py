@@ -15,6 +15,7 @@ from commonsvd.linalg.signs import stable_signs
 EPSILON = float(np.finfo(np.float64).eps)
 _PANEL_ROWS = 256  # rounding in LAPACK's sums grows with their length, and short panels stay in cache
 _CHOLESKY_CONDITION = 1e5  # of the equilibrated Gram matrix: ten digits of every singular value survive
+_LENGTH_ROWS = 1 << 12  # converted to double precision at a time, so that they stay in the cache
 
 
 def epsilon(dtype: Any) -> float:
@@ -61,8 +62,10 @@ def unscaled(values: np.ndarray, scale: float, model: Array) -> Array:
 
 
 def column_lengths(block: Array) -> np.ndarray:
-    """On the host, for columns whose squares are in range."""
-    return np.sqrt(to_numpy(namespace(block).linalg.vecdot(block, block, axis=0)).real)
+    """On the host, for columns whose squares are in range. In single precision, equal terms would lose digits."""
+    step = len(block) if is_tensor(block) or numpy_dtype(block).char in "dD" else _LENGTH_ROWS
+    runs = (double(block[at : at + step]) for at in range(0, len(block), step))
+    return np.sqrt(sum(to_numpy(namespace(run).linalg.vecdot(run, run, axis=0)).real for run in runs))
 
 
 def length(array: Array) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.kernels.products import gram
 from commonsvd.linalg.dense import compressed, double
 from commonsvd.linalg.streamed import flat_rows
@@ -119,7 +119,14 @@ def spread_of(rows: Array, weights: np.ndarray | None = None) -> Spread:
     """The spread of rows in one row fewer: a reflection turns the row that centring makes redundant into zeros."""
     anchor, moved, offset = _anchored(rows, weights)
     root = 1.0 if weights is None else math.sqrt(weights[anchor])
-    moved -= like(offset.mean * (1 - root / (math.sqrt(offset.weight) + root or 1)), rows)
+    left_in = offset.mean
+    if len(rows) > rows.shape[1] and numpy_dtype(rows) == np.float64:
+        # The rounding of so long a sum would pass for a component. What it has left is small, and sums exactly enough.
+        moved -= like(offset.mean, rows)
+        shares = (np.ones(len(rows)) if weights is None else weights) / (offset.weight or 1)
+        left_in = to_numpy(_weighted_sum(shares, moved))
+        offset.mean = offset.mean + left_in
+    moved -= like(left_in - offset.mean * root / (math.sqrt(offset.weight) + root or 1), rows)
     if weights is not None:
         moved *= like(np.sqrt(weights)[:, None], rows)
     moved[anchor] = moved[0]

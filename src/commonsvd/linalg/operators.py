@@ -3,7 +3,8 @@
 import math
 import sys
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import copy
 from typing import Any
 
@@ -19,6 +20,8 @@ from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import adjoint, column_products, compressed, double, largest, length, scaled, unit_scale
 from commonsvd.linalg.panels import over_runs, there_and_back
+
+Product = Callable[[np.ndarray], Any]
 
 _POOLED_VALUES = 1 << 18
 _FEW = 24
@@ -218,7 +221,23 @@ class FunctionOperator(Operator):
         check_shape(linear.shape, 2, name)
         self.linear, self.name, self.shape = linear, name, linear.shape
         self.model = np.empty(0, working_dtype(linear.dtype, name, allow_complex=True))
+        self.forward = self._for_blocks(linear.matvec, linear.matmat, self.shape[1])
         self._test_adjoint()
+
+    def _for_blocks(self, of_vector: Product, of_block: Product, side: int) -> Product:
+        """`of_block` if it agrees with `of_vector`, or else that on each column.
+
+        SciPy hands a `matvec` the columns of a block in the shape (n, 1), of which `numpy.fft.fft` changes nothing.
+        """
+        block = like(np.random.default_rng(1).standard_normal((side, 2)), self.model)
+        try:
+            expected = to_numpy(of_vector(block[:, 0].copy()))
+        except (ValueError, IndexError, NotImplementedError):  # written for blocks only
+            return of_block
+        with suppress(ValueError, IndexError), np.errstate(all="ignore"):
+            if not largest(to_numpy(of_block(block))[:, 0] - expected) > _ADJOINT_GAP * largest(expected):
+                return of_block
+        return lambda block: np.column_stack([of_vector(column.copy()) for column in block.T])
 
     def _test_adjoint(self) -> None:
         """Refuse unless ⟨Ax, y⟩ = ⟨x, Aᴴy⟩ for random x and y. The first product also sets the scale."""
@@ -227,6 +246,7 @@ class FunctionOperator(Operator):
         image = self.times(x)
         self.scale = unit_scale(largest(image))
         try:
+            self.backward = self._for_blocks(self.linear.rmatvec, self.linear.rmatmat, self.shape[0])
             back = self.adjoint_times(y)
         except (NotImplementedError, TypeError) as error:
             raise InputError(f"{self.name} cannot multiply by its transpose: give the operator an rmatvec") from error
@@ -253,10 +273,10 @@ class FunctionOperator(Operator):
         return other
 
     def times(self, block: Array) -> Array:
-        return self._checked(self.linear.matmat(np.array(block, order="C")))
+        return self._checked(self.forward(np.array(block, order="C")))
 
     def adjoint_times(self, block: Array) -> Array:
-        return self._checked(self.linear.rmatmat(np.array(block, order="C")))
+        return self._checked(self.backward(np.array(block, order="C")))
 
     def norm(self) -> float:
         side = min(self.shape)

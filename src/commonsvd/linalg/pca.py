@@ -33,7 +33,7 @@ from commonsvd.linalg.sparse import as_csr, column_means, has_long_sums, sparse_
 from commonsvd.linalg.streamed import LOADED_BYTES, SourceOperator, flat_rows, is_worth_loading
 from commonsvd.linalg.subspaces import Stopping, count_for_share
 from commonsvd.linalg.thin import rounding_errors, thin_svd
-from commonsvd.linalg.truncated import SINGLE_TOL, check_rank, leading_triplets
+from commonsvd.linalg.truncated import SINGLE_TOL, are_most_wanted, check_rank, leading_triplets
 
 Wanted = int | float | None
 
@@ -137,16 +137,24 @@ def _attempt(source: Source, resident: bool, wanted: Wanted, dtype: np.dtype, st
     if is_worth_loading(source) or source.size <= _SMALL or (resident and (size <= 4 * LOADED_BYTES or not wanted)):
         require_memory(2 * size, "The centred rows", "ask for fewer components")
         rows = gathered(source).reshape(count, width)
-        spread = spread_of(double(rows) if source.size <= _SMALL else rows, source.weights)
+        whole = source.size <= _SMALL or are_most_wanted((len(rows) - 1, width), wanted or min(rows.shape))
+        spread = spread_of(double(rows) if whole else rows, source.weights)
         if numpy_dtype(spread.rows()) == np.float64:
             return of_spread(spread, wanted, dtype, stopping)
-        return _of_operator(DenseOperator(spread.rows()), spread, wanted, dtype, stopping)
+        return _with_centring(_of_operator(DenseOperator(spread.rows()), spread, wanted, dtype, stopping))
     mean = source_mean(source)
     wanted = _checked(wanted, mean.count, width)
     found = _of_operator(SourceOperator(source, mean.mean), mean, wanted, dtype, stopping)
     # Each pass subtracts the mean as the source's precision holds it. What that lacks adds its square to a variance.
     lacking = length(mean.mean - mean.mean.astype(source.dtype)) * math.sqrt(mean.weight)
     return found if found and lacking <= math.sqrt(epsilon(source.dtype)) * found.singular_values[-1] else None
+
+
+def _with_centring(found: Principal | None) -> Principal | None:
+    """With the rounding of rows that were centred in single precision, which the products cannot see, in the bound."""
+    if found is None or not (values := found.singular_values[found.singular_values > 0]).size:
+        return found
+    return replace(found, residual=found.residual + epsilon(np.float32) * found.norm / values[-1])
 
 
 def _of_scatter(source: Source, wanted: Wanted, dtype: np.dtype) -> Principal | None:
@@ -208,7 +216,7 @@ def of_spread(spread: Spread, wanted: Wanted, dtype: np.dtype, stopping: Stoppin
 
 def _of_operator(matrix: Operator, mean: Mean, wanted: Wanted, dtype: np.dtype, stopping: Stopping) -> Principal | None:
     most = min(mean.count, matrix.shape[1])
-    wanted = wanted or most
+    truncated, wanted = wanted is not None, wanted or most
     spare = max(0, int(wanted) - matrix.shape[0])  # centring leaves one component fewer than there are rows
     if (triplets := leading_triplets(matrix, wanted - spare, stopping, spare)) is None:
         return None
@@ -218,7 +226,7 @@ def _of_operator(matrix: Operator, mean: Mean, wanted: Wanted, dtype: np.dtype, 
     remainder = np.empty((0, matrix.shape[1])) if len(axes) == most else None
     found = _finished(mean, axes, values, matrix.norm() / matrix.scale, dtype, remainder)
     seen = np.isin(triplets.values, found.singular_values)
-    triplets.warn_if_short(stopping.tol, seen)
+    triplets.warn_if_short(stopping.tol, seen & truncated)  # like a whole SVD, all components end in rounding
     residual = found.residual + triplets.relative_error(seen)
     return replace(found, residual=residual, n_iter=triplets.n_iter or 1, following=float(triplets.following))
 

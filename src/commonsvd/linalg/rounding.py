@@ -35,6 +35,11 @@ def centring_error(mean: Any, axes: Array, values: np.ndarray) -> float:
     return EPSILON * (mean.count + offset)
 
 
+def _gathered(columns: Any, rows: int) -> Any:
+    """The rounding that a component gathers from so many columns, over that of one: σ₁ ∝ √rows + √columns."""
+    return np.maximum(1, (1 + np.sqrt(columns / rows)) / 2)
+
+
 def null_components(mean: Any, axes: Array, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Which singular values the rounding of the entries could have made, for rows of this `Mean` and dtype.
 
@@ -45,14 +50,17 @@ def null_components(mean: Any, axes: Array, values: np.ndarray, dtype: np.dtype)
         return values <= cutoff * values[0]
     shares, null = values / values[0], values == 0
     levels = np.abs(mean.mean) / values[0] * math.sqrt(mean.weight)
-    doubtful = np.flatnonzero(~null & (shares <= max(eps * (levels.max() + _ROUNDINGS), cutoff)))
+    most = eps * (levels.max() + _ROUNDINGS) * _gathered(len(levels), mean.count) + EPSILON * length(levels)
+    doubtful = np.flatnonzero(~null & (shares <= max(most, cutoff)))
     if not len(doubtful):
         return null
     squares, small = to_numpy(double(axes)) ** 2, shares[doubtful]
     spreads = np.sqrt(shares**2 @ squares)
     usual = _OUTLYING * mean.usual_size / values[0] * math.sqrt(mean.weight)
     sizes = np.minimum(levels + _ROUNDINGS * spreads, usual)
-    noise = eps * np.sqrt(squares[doubtful] @ sizes**2)
+    columns = np.minimum(3 / (squares[doubtful] ** 2).sum(axis=1), len(levels))  # in each axis, were it Gaussian
+    noise = eps * np.sqrt(squares[doubtful] @ sizes**2) * _gathered(columns, mean.count)
+    noise += EPSILON * np.sqrt(squares[doubtful]) @ np.minimum(levels, usual)  # the means of batches are rounded too
     along = np.sqrt(squares[doubtful] @ spreads**2)
     # Columns that vary only in their last digit are taken at their word, unless others vary far more.
     negligible = (small < _CANCELLED * along) | (small < _ROUNDINGS * eps)

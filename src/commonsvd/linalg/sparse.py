@@ -92,11 +92,19 @@ def split_shift(rows: Any, shift: np.ndarray) -> tuple[Any, np.ndarray]:
 
 def column_means(rows: Any, weights: np.ndarray | None) -> np.ndarray:
     """Means in double precision, exact for a constant column."""
-    shares = np.full(rows.shape[0], 1 / rows.shape[0]) if weights is None else weights / weights.sum()
-    rows = with_values(rows, double(rows.data))
-    rough = shares @ rows
-    rest, shift = split_shift(rows, rough)
-    return rough if rest is rows else (rough - shift) + shares @ rest
+    rough = _summed_means(rows, weights)
+    rest, shift = split_shift(with_values(rows, double(rows.data)), rough)
+    return rough if shift is rough else (rough - shift) + _summed_means(rest, weights)
+
+
+def _summed_means(rows: Any, weights: np.ndarray | None) -> np.ndarray:
+    """The roundings of equal terms would add up, so their leading 24 bits are summed apart: that is nearly exact."""
+    terms = double(rows.data) if weights is None else rows.data * np.repeat(weights, np.diff(rows.indptr))
+    scale = unit_scale(largest(terms)) if rows.nnz else 1.0
+    terms, ones = scaled(terms, scale), np.ones(rows.shape[0])
+    leading = double(terms.astype(np.float32))
+    sums = ones @ with_values(rows, leading) + ones @ with_values(rows, terms - leading)
+    return sums / (len(ones) if weights is None else weights.sum()) / scale
 
 
 class SparseOperator(Operator):
@@ -167,7 +175,9 @@ class SparseOperator(Operator):
 def sparse_operator(rows: Any, mean: np.ndarray | None = None, weights: np.ndarray | None = None) -> SparseOperator:
     """A checked CSR matrix less its `mean` in every row, with each row times the root of its weight."""
     if mean is not None:
-        rows, mean = split_shift(rows, mean)
+        shifted, mean = split_shift(rows, mean)
+        if shifted is not rows:  # what the rounding of a large mean has left would pass for a component
+            rows, mean = shifted, column_means(shifted, weights)
     roots = np.ones(rows.shape[0], rows.dtype)
     if weights is not None:
         roots = np.sqrt(weights).astype(rows.dtype)

@@ -1,6 +1,7 @@
 """The leading right singular vectors of an operator, by the cheapest route that resolves them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -185,10 +186,15 @@ class _Deflated(Operator):
         self.matrix, self.shape, self.model = matrix, matrix.shape, matrix.model
         self.block, self.pooled, self.at_hand = matrix.block, matrix.pooled, matrix.at_hand
         self.left, self.right = namespace(right).linalg.qr(matrix.times(weights))[0], right
-        probes = like(np.random.default_rng(0).standard_normal((self.shape[1], _PROBES)), self.model)
-        image = self.times(probes)
-        self.size = length(image) / math.sqrt(_PROBES)
-        self.noise = length(self.times(probes / 3) * 3 - image) / math.sqrt(_PROBES)  # a third rounds differently
+        self.size, forward = self._probed(self.times, self.shape[1])
+        # Equal rows round alike, and that is taken out with the triplets. The way back still rounds.
+        self.noise = max(forward, self._probed(self.adjoint_times, self.shape[0])[1])
+
+    def _probed(self, product: Callable[[Array], Array], side: int) -> tuple[float, float]:
+        """The Frobenius norms of a product's matrix and of its rounding."""
+        probes = like(np.random.default_rng(0).standard_normal((side, _PROBES)) / math.sqrt(_PROBES), self.model)
+        image = product(probes)
+        return length(image), length(product(probes / 3) * 3 - image)  # a third rounds differently
 
     def times(self, block: Array) -> Array:
         return _without(self.left, self.matrix.times(_without(self.right, block)))

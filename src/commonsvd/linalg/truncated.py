@@ -21,6 +21,8 @@ from commonsvd.linalg.thin import is_resolved, restricted_svd, thin_svd
 _ORTHOGONAL = 2e-12  # left vectors that cannot be further from orthogonal than this are not corrected
 SINGLE_TOL = 1e-6  # a few roundings: no more is asked of single precision, nor warned about in double
 _SINGLE_VECTORS = 2e-4  # the most that squaring in single precision may add to a residual
+_NEAR_ROUNDING = 0.1  # whatever `tol` allows, a value with more rounding than this might be taken for zero
+_SUM_ROUNDINGS = 64  # of equal terms in single precision, which both products can share; up to 34 were seen
 
 
 @dataclass
@@ -83,10 +85,15 @@ def leading_triplets(matrix: Operator, rank: int | float, stopping: Stopping, sp
     if matrix.is_better_transposed(rank):
         found = leading_triplets(matrix.adjoint(), rank, stopping, spare)
         return found and replace(found, left=adjoint(found.right), right=adjoint(found.left))
-    most_are_wanted = isinstance(matrix, DenseOperator) and isinstance(rank, int) and 2 * rank > max(matrix.shape)
-    found = _from_whole(matrix, int(rank)) if most_are_wanted else None
+    whole = isinstance(matrix, DenseOperator) and are_most_wanted(matrix.shape, rank)
+    found = _from_whole(matrix, int(rank)) if whole else None
     found = found or _from_subspace(matrix, rank, stopping, spare)
     return found and _without_scale(found, matrix.scale)
+
+
+def are_most_wanted(shape: tuple[int, int], rank: int | float) -> bool:
+    """Whether the whole SVD, in double precision, costs less than a truncation."""
+    return isinstance(rank, int) and 2 * rank > max(shape)
 
 
 def _from_whole(matrix: Operator, count: int) -> Triplets | None:
@@ -104,20 +111,23 @@ def _from_subspace(matrix: Operator, rank: int | float, stopping: Stopping, spar
     tol = max(stopping.tol, SINGLE_TOL)
     if single and found.converged and not _suffices_in_single(found, tol):
         return None
-    found = found if single else search.resolved(found)
-    left, values, right, mismatch = _completed(matrix, found, spare)
+    squared, found = found, found if single else search.resolved(found)
+    left, values, right, mismatch = _completed(matrix, found, spare, found is squared)
     if single and found.converged and (mismatch > tol * values + found.errors).any():
         return None  # long sums of like terms: their roundings have added up
     errors = found.errors + 2 * mismatch  # the iteration's products and this one may share half of their error
+    if single:
+        errors = errors + _SUM_ROUNDINGS * epsilon(np.float32) * values
     if isinstance(matrix, FunctionOperator):  # how exactly it multiplies is not known
         gaps = matrix.adjoint_times(left[:, : len(values)]) - adjoint(right) * like(values, right)
         errors = np.maximum(errors, column_lengths(gaps) - rank_cutoff(matrix.shape, right.dtype) * values[0])
-    return Triplets(left, values, right, errors, found.rounding, found.following, found.n_iter, found.converged)
+    rounding = found.rounding + 2 * mismatch
+    return Triplets(left, values, right, errors, rounding, found.following, found.n_iter, found.converged)
 
 
 def _suffices_in_single(found: Subspace, tol: float) -> bool:
     """Whether the values will be right once they are taken from the vectors, which squares the vectors' error."""
-    if (found.rounding > max(_SINGLE_VECTORS, tol) * found.values).any():
+    if (found.rounding > max(_SINGLE_VECTORS, min(tol, _NEAR_ROUNDING)) * found.values).any():
         return False
     gaps, residuals = found.values - found.following, found.residuals + found.rounding
     apart = gaps > 4 * found.errors
@@ -125,10 +135,15 @@ def _suffices_in_single(found: Subspace, tol: float) -> bool:
     return bool((errors <= 2 * tol * found.values).all())
 
 
-def _completed(matrix: Operator, found: Subspace, spare: int) -> tuple[Array, np.ndarray, Array, np.ndarray]:
-    """The triplets from one more product, and by how much that product contradicts the values."""
+def _completed(
+    matrix: Operator, found: Subspace, spare: int, squared: bool
+) -> tuple[Array, np.ndarray, Array, np.ndarray]:
+    """The triplets from one more product, and by how much that product contradicts the values.
+
+    Taking Av/σ as it is errs as squaring does, so it is done only if the errors are those of `squared` values.
+    """
     values, vectors = found.values, found.vectors
-    if epsilon(numpy_dtype(vectors)) * values[0] ** 2 < _ORTHOGONAL * values[-1] ** 2:
+    if squared and epsilon(numpy_dtype(vectors)) * values[0] ** 2 < _ORTHOGONAL * values[-1] ** 2:
         left = matrix.times(padded((vectors / like(values, vectors)).mT, len(values) + spare).mT)
         return left, values, adjoint(vectors), np.abs(column_lengths(left)[: len(values)] - 1) * values
     left, checked, right = restricted_svd(matrix, vectors)
