@@ -30,6 +30,10 @@ COLOURED = {
     "AR(1)": (60, lambda rng: filtered(rng, 100, [1, 0.9])),
     "held": (7, lambda rng: np.repeat(rng.normal(size=2000), 10)),
     "band": (20, lambda rng: filtered(rng, 2000, *butter(3, [0.3, 0.32], "band")[::-1])),
+    "AR(2) from halfway": (
+        10,
+        lambda rng: 2 * filtered(rng, 5000, poles(0.99)) * (np.arange(5000) > 2500) + rng.normal(size=5000),
+    ),
     "echo": (20, lambda rng: filtered(rng, 1000, [1, *[0] * 11, -0.8])),
 }
 
@@ -82,6 +86,9 @@ LINES = {
     "wandering": lambda rng: (
         np.cos(np.cumsum(0.4 * np.pi + 0.04 * rng.normal(size=5000))) + 0.2 * rng.normal(size=5000)
     ),
+    "from halfway": lambda rng: tone(rng, 20_000) * (np.arange(20_000) > 10_000) + rng.normal(size=20_000),
+    "for a while": lambda rng: 3 * tone(rng, 5000) * (abs(np.arange(5000) - 2000) < 1000) + rng.normal(size=5000),
+    "in epochs": lambda rng: np.concatenate([tone(rng, 400) for _ in range(75)]) + rng.normal(size=30_000),
     "on a random walk": lambda rng: 3 * tone(rng, 1000) + rng.normal(size=1000).cumsum(),
 }
 
@@ -104,6 +111,13 @@ def test_the_daily_cycle_is_a_line_through_the_seasons(data, column):
     table = pd.read_csv(data / "tables" / "AirQualityUCI.csv", sep=";", decimal=",").dropna(how="all")
     series = table[column].replace(-200, np.nan).interpolate().to_numpy()
     assert cs.LagAnalysis(24).fit(series).peaks_[0].frequency == pytest.approx(1, rel=0.002)
+
+
+@pytest.mark.parametrize("channel", [12, 28])
+def test_the_mains_are_a_line_and_the_alpha_rhythm_a_resonance(data, channel):
+    model = cs.LagAnalysis(128).fit(np.load(data / "eeg_raw" / "eeglab.npy")[:, channel])
+    assert [line.frequency for line in model.peaks_] == [pytest.approx(60, abs=0.05)]
+    assert 8 < model.resonances_[0].frequency < 12
 
 
 def test_a_resonance_reaches_the_command_the_file_and_the_figure(cli, rng):

@@ -8,6 +8,9 @@ from commonsvd.engine.threads import parallel_map
 
 _PIECE = 1 << 15  # samples that one thread takes at a time
 _PADDING = 4  # frequencies tried for each cycle in the series; a parabola does the rest
+_LEAST_ON = 0.25  # of the series; a shorter stretch may be one ring of a resonance
+_LOUDER = 2  # the power of the noise in that stretch over the rest; chance hardly makes it so
+_GATE_ROUNDS = 3  # of choosing the stretch for an amplitude, and the amplitude for that stretch
 
 
 def demodulate(functions: Any, mixes: np.ndarray, frequencies: np.ndarray, block: int) -> np.ndarray:
@@ -38,18 +41,45 @@ def _turns(frequencies: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.stack([np.cos(angles), np.sin(angles)], axis=-1).view(np.complex64)[..., 0]
 
 
-def centre(envelopes: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+def centre(envelopes: np.ndarray, reach: float, on: Any = 1) -> tuple[np.ndarray, np.ndarray]:
     """Each row, retuned to its strongest frequency within `reach` and turned to phase zero; and those frequencies.
 
-    They are in cycles over the whole row.
+    They are in cycles over the whole row. Only the values that the mask `on` marks are consulted.
     """
     count = envelopes.shape[1]
     farthest = max(1, int(_PADDING * reach))
     tried = np.arange(-farthest - 1, farthest + 2)
-    sizes = np.abs(np.fft.fft(envelopes, _PADDING * count).take(tried, axis=1, mode="wrap"))
+    sizes = np.abs(np.fft.fft(envelopes * on, _PADDING * count).take(tried, axis=1, mode="wrap"))
     best = sizes[:, 1:-1].argmax(axis=1) + 1
     before, top, after = np.take_along_axis(sizes, best[:, None] + np.arange(-1, 2), axis=1).T
     curvature = np.maximum(2 * top - before - after, np.abs(after - before))  # the latter at the end of the reach
     shifts = (tried[best] + (after - before) / (2 * curvature + np.finfo(np.float32).tiny)) / _PADDING
     retuned = envelopes * _turns(np.arange(count) / count, shifts).astype(complex)
-    return retuned * np.exp(-1j * np.angle(retuned.sum(axis=1, keepdims=True))), shifts
+    return retuned * np.exp(-1j * np.angle((retuned * on).sum(axis=1, keepdims=True))), shifts
+
+
+def filled_in(envelopes: np.ndarray) -> np.ndarray:
+    """Centred rows in which a line that is on for one stretch gives way to a lasting one of the same energy."""
+    count = envelopes.shape[1]
+    amplitudes = 1.5 * envelopes.real.mean(axis=1, keepdims=True)  # as if it were on for two thirds of the time
+    for _ in range(_GATE_ROUNDS):
+        on = _best_stretch(envelopes.real - amplitudes / 2)
+        envelopes = centre(envelopes, 1, on)[0]
+        amplitudes = envelopes.real.mean(axis=1, keepdims=True, where=on)
+    shares = on.sum(axis=1, keepdims=True) / count
+    rest = envelopes - amplitudes * on
+    power = np.abs(rest) ** 2
+    inside, outside = (power.sum(axis=1, keepdims=True, where=part) for part in (on, ~on))
+    # Noise that comes on with it may be a resonance, whose ordinates are then fewer than they seem.
+    even_noise = inside * (1 - shares) <= _LOUDER * outside * shares
+    return np.where((shares >= _LEAST_ON) & even_noise, rest + amplitudes * np.sqrt(shares), envelopes)
+
+
+def _best_stretch(gains: np.ndarray) -> np.ndarray:
+    """For each row, a mask of the run with the largest sum."""
+    positions = np.arange(gains.shape[1])
+    after = np.cumsum(gains, axis=1)
+    before = after - gains
+    last = np.argmax(after - np.minimum.accumulate(before, axis=1), axis=1, keepdims=True)
+    first = np.argmin(np.where(positions <= last, before, np.inf), axis=1, keepdims=True)
+    return (first <= positions) & (positions <= last)
