@@ -46,6 +46,16 @@ def test_repeated_rows_are_not_iterated_on(rng, shape, form):
         assert model.rank_ == 3 and model.n_iter_ < 50
 
 
+def test_the_rounding_of_float32_entries_is_not_iterated_on(rng):
+    A = np.float32(rng.normal(size=(1200, 5)) @ rng.normal(size=(5, 800)))
+    result, model = cs.svd(A, 10), cs.PCA(10).fit(A)
+    assert max(result.n_iter, model.n_iter_) < 25
+    assert result.numerical_rank() == model.rank_ == 5
+    assert_allclose(result.U.T @ result.U, np.eye(10), atol=1e-5)
+    A[:, 0] = 2e-5 * rng.normal(size=1200)  # a column in tiny units stands out from it
+    assert_allclose(cs.PCA(10).fit(A).singular_values_[:6], centred_values(A)[:6], rtol=1e-6)
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize(("count", "level"), [(2000, 1), (100_000, 1), (100_000, 0.1)])
 def test_dummy_columns_lose_one_component(rng, count, level, form):

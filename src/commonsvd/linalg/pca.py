@@ -218,6 +218,7 @@ def _of_operator(matrix: Operator, mean: Mean, wanted: Wanted, dtype: np.dtype, 
     most = min(mean.count, matrix.shape[1])
     truncated, wanted = wanted is not None, wanted or most
     spare = max(0, int(wanted) - matrix.shape[0])  # centring leaves one component fewer than there are rows
+    stopping = replace(stopping, from_single=dtype == np.float32)
     if (triplets := leading_triplets(matrix, wanted - spare, stopping, spare)) is None:
         return None
     count = len(triplets.values)

@@ -17,15 +17,17 @@ from commonsvd.linalg.thin import RESOLVED
 
 _PROBES = 4  # random vectors on which the rounding of a deflated matrix is measured
 _NOISE_MARGIN = 4  # over that measurement, which is of a few vectors only
+_ROUGH_TOL = 0.3  # enough to see that no value stands out from noise
 
 
 @dataclass(frozen=True)
 class Stopping:
-    """When an iteration ends, and the seed that it starts from."""
+    """When an iteration ends, and the seed that it starts from. `from_single` says that the data came as float32."""
 
     tol: float = 1e-6
     max_iter: int = MAX_ITER
     random_state: Any = 0
+    from_single: bool = False
 
     def __post_init__(self) -> None:
         check_positive(self.tol, "tol")
@@ -172,11 +174,24 @@ class Search:
         head = found.leading(sound)
         rest = _Deflated(self.matrix, head.vectors / like(head.values, head.vectors), head.vectors)
         noise = _NOISE_MARGIN * rest.noise
-        if rest.norm() > noise:
-            search = Search(rest, self.stopping, noise)
-            return head.joined(search.resolved(search.by_squares(len(found.values) - sound)))
-        null = np.zeros(len(found.values) - sound)
-        return head.joined(Subspace(null, found.vectors[:, sound:], null, null, null + 2 * noise, 0.0))
+        count = len(found.values) - sound
+        if rest.norm() <= noise:
+            null = np.zeros(count)
+            return head.joined(Subspace(null, found.vectors[:, sound:], null, null, null + 2 * noise, 0.0))
+        if self.stopping.from_single and (rounding := self._as_rounding_of_entries(rest, count)):
+            return head.joined(rounding)
+        search = Search(rest, self.stopping, noise)
+        return head.joined(search.resolved(search.by_squares(count)))
+
+    def _as_rounding_of_entries(self, rest: "_Deflated", count: int) -> Subspace | None:
+        """Rough triplets, if `rest` is only what rounding to float32 has left. Its many close values converge slowly."""
+        single_noise = rest.noise * epsilon(np.float32) / EPSILON
+        if rest.norm() > single_noise:
+            return None
+        rough = Search(rest, replace(self.stopping, tol=_ROUGH_TOL), _NOISE_MARGIN * rest.noise).by_squares(count)
+        level = single_noise / math.sqrt(min(rest.shape))  # of each value, if that noise were spread over all
+        is_noise = rough.values[0] + rough.errors[0] <= level
+        return replace(rough, rounding=np.full(count, level)) if is_noise else None
 
 
 class _Deflated(Operator):

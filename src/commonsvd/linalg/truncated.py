@@ -66,6 +66,7 @@ def check_rank(rank: Any, most: int | None, name: str = "rank") -> int | float:
 
 def truncated_svd(matrix: Operator, rank: int | float, stopping: Stopping) -> SVD:
     """The leading triplets in the matrix's precision, with arbitrary signs."""
+    stopping = replace(stopping, from_single=_is_single(matrix.model))
     found = leading_triplets(matrix, rank, stopping) or leading_triplets(widened(matrix), rank, stopping)
     assert found is not None  # double precision always gives an answer
     model = matrix.model
