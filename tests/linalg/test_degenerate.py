@@ -107,3 +107,38 @@ def test_the_residual_of_values_from_a_factor(rng):
         A = rng.normal(size=(60, 40)) + 1j * rng.normal(size=(60, 40)) + 10
         result = cs.svd(A, 8, tol=1e-15)
         assert largest_residual(A, result) <= result.residual < 1e-11
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(35, 18), (13, 10), (24, 24)])
+def test_the_residual_of_a_stack(rng, shape, dtype):
+    A = rng.normal(size=(300, *shape)).astype(dtype)
+    result = cs.svd(A, 1)
+    largest = max(largest_residual(one, factors) for one, *factors in zip(A, *result, strict=True))
+    assert largest <= result.residual < 500 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize(("dtype", "unit"), [("float32", 2.0**80), ("float64", 2.0**600), ("complex128", 2.0**80)])
+def test_units_do_not_change_the_gradient_of_a_truncation(rng, optional, dtype, unit):
+    torch = optional("torch")
+    A, weights = (torch.tensor(rng.normal(size=(9, 5)).astype(dtype)) for _ in range(2))
+
+    def gradient(truncate, scale):
+        scaled = (A * scale).requires_grad_()
+        return torch.autograd.grad((truncate(scaled) * weights).real.sum(), scaled)[0].numpy()
+
+    def by_torch(matrix):
+        U, S, Vh = torch.linalg.svd(matrix)
+        return (U[:, :2] * S[:2]) @ Vh[:2]
+
+    for scale in (unit, 1 / unit):
+        for truncate in (lambda M: cs.low_rank(M, 2), lambda M: cs.svd(M, 2).reconstruct()):
+            assert_allclose(gradient(truncate, scale), gradient(by_torch, 1), atol=1e3 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("shape", [(200, 40), (40, 200)])
+def test_complex_tensors_give_factors_that_numpy_takes(rng, optional, shape):
+    A = rng.normal(size=shape) + 1j * rng.normal(size=shape)
+    with cs.settings(device="torch"):
+        U, S, Vh = (part.numpy() for part in cs.svd(optional("torch").tensor(A), 3))
+    assert_allclose(A @ Vh.conj().T, U * S, atol=1e-5)

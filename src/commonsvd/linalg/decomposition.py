@@ -239,4 +239,6 @@ def _as_given(result: SVD, matrix: Operator | Source) -> SVD:
     if isinstance(matrix, Operator) or (matrix.template is None and numpy_dtype(result.U) == matrix.dtype):
         return result
     values = matrix.result(result.S, np.finfo(matrix.dtype).dtype)
-    return replace(result, U=matrix.result(result.U), S=values, Vh=matrix.result(result.Vh))
+    # torch conjugates lazily, and such a tensor refuses `.numpy()`.
+    U, Vh = (side.resolve_conj() if is_tensor(side) else side for side in (result.U, result.Vh))
+    return replace(result, U=matrix.result(U), S=values, Vh=matrix.result(Vh))

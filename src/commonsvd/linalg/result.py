@@ -14,6 +14,9 @@ from commonsvd.kernels.arrays import Array, numpy_dtype, to_numpy
 from commonsvd.linalg.dense import EPSILON, beyond, epsilon, rank_cutoff
 from commonsvd.linalg.operators import exact_products
 
+_JACOBI_ROUNDINGS = 128  # a stack may be rotated in its own precision, many times over
+_LAPACK_ROUNDINGS = 128  # its iteration counts an entry as zero from about a hundred roundings down
+
 
 @dataclass(frozen=True, eq=False)
 class SVD:
@@ -46,7 +49,8 @@ class SVD:
         seen = (values > self._cutoff * values[..., :1]) & np.isfinite(values[..., :1])
         spread = np.divide(values[..., :1], values, out=np.zeros_like(values), where=seen).max(initial=0.0)
         # Merely storing the vectors adds the rounding of σ₁ to every residual.
-        rounding = max(4 * epsilon(numpy_dtype(self.S)), EPSILON * max(32, *self._shape))
+        roundings = 4 if values.ndim == 1 else _JACOBI_ROUNDINGS
+        rounding = max(roundings * epsilon(numpy_dtype(self.S)), EPSILON * (_LAPACK_ROUNDINGS + max(self._shape)))
         return self._iteration_error + rounding * float(spread)
 
     @property

@@ -184,7 +184,7 @@ class Search:
         return head.joined(search.resolved(search.by_squares(count)))
 
     def _as_rounding_of_entries(self, rest: "_Deflated", count: int) -> Subspace | None:
-        """Rough triplets, if `rest` is only what rounding to float32 has left. Its many close values converge slowly."""
+        """Rough triplets, if `rest` is only the rounding of float32 entries, whose close values converge slowly."""
         single_noise = rest.noise * epsilon(np.float32) / EPSILON
         if rest.norm() > single_noise:
             return None

@@ -80,6 +80,10 @@ def _beyond(matrix: Any, U: Any, S: Any, V: Any, to_U: Any, to_V: Any) -> torch.
     """
     if matrix.shape[-2] < matrix.shape[-1]:
         return _beyond(matrix.mH, V, S, U, to_V, to_U).mH
+    # In units of the largest value, so that no square leaves the range of the dtype.
+    unit = torch.where(S[..., :1] > 0, S[..., :1], 1).detach()
+    S, unit = S / unit, unit[..., None]
+    matrix, to_U, to_V = matrix / unit, to_U / unit, to_V / unit
     to_U, to_V = to_U - U @ (U.mH @ to_U), to_V - V @ (V.mH @ to_V)
     values = S[..., None, :]
     if S.shape[-1] == matrix.shape[-1] and bool((V != 0).any(-2).all()):  # nothing lies beyond on the right
