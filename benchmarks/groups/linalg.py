@@ -165,9 +165,7 @@ def bench_million_rows() -> Iterator[Row]:
     seconds, peak, bound = json.loads(done.stdout)
     target = "60 s, 2 GB" + ("" if seconds < 60 and peak < 2e9 else ", missed")
     ours, peer = f"{duration(seconds)}, {peak / 1e9:.2f} GB", "scikit-learn would need 8 TB"
-    yield Row(
-        "Kernel PCA, RBF, 1,000,000×10, 10 components", ours, peer, "", target, f"{bound:.0e} / -", "estimated error"
-    )
+    yield Row("Kernel PCA, RBF, 1,000,000×10, 10 components", ours, peer, "", target, f"{bound:.0e} / -", "the bound")
 
 
 def bench_lstsq() -> Iterator[Row]:
