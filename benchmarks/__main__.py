@@ -14,10 +14,16 @@ ROW_FILTERS = ("COMMONSVD_CALLS", "COMMONSVD_COMMANDS")
 def run(group: str, only: list[str]) -> tuple[list[str], list[str]]:
     """The header of the group's table, and the rows of the functions named, or of all."""
     members = dict(vars(import_module(f"benchmarks.groups.{group}")))
-    functions = {name.removeprefix("bench_"): value for name, value in members.items() if name.startswith("bench_")}
+    functions = {
+        name.removeprefix("bench_"): value
+        for name, value in members.items()
+        if name.startswith("bench_")
+    }
     unknown = [name for name in only if name not in functions]
     if unknown:
-        raise SystemExit(f"{group} has no function {unknown[0]}: choose from {', '.join(functions)}")
+        raise SystemExit(
+            f"{group} has no function {unknown[0]}: choose from {', '.join(functions)}"
+        )
     columns = members.get("COLUMNS", COLUMNS)
     header, rows = [page.line(columns), "|---" * len(columns) + "|"], []
     print(f"\n## {group}\n", *header, sep="\n", flush=True)
@@ -34,10 +40,18 @@ def run(group: str, only: list[str]) -> tuple[list[str], list[str]]:
 def main() -> None:
     names = [module.name for module in pkgutil.iter_modules(groups.__path__)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(names)}; all by default")
-    parser.add_argument("--only", default="", help="functions of one group, without `bench_`, with commas")
     parser.add_argument(
-        "--write", action="store_true", help="put the rows into docs/performance.md; a partial run keeps the others"
+        "groups", nargs="*", help=f"any of {', '.join(names)}; all by default"
+    )
+    parser.add_argument(
+        "--only",
+        default="",
+        help="functions of one group, without `bench_`, with commas",
+    )
+    parser.add_argument(
+        "--write",
+        action="store_true",
+        help="put the rows into docs/performance.md; a partial run keeps the others",
     )
     options = parser.parse_args()
     only = options.only.split(",") if options.only else []

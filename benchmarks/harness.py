@@ -87,7 +87,9 @@ def compare(
     """
     ours()  # compiling and loading kernels is timed separately
     our_time, our_result = best_time(ours)
-    timed = {name: best_time(peer) for name, peer in peers.items()} | dict(elsewhere or {})
+    timed = {name: best_time(peer) for name, peer in peers.items()} | dict(
+        elsewhere or {}
+    )
     name, *slower = sorted(timed, key=lambda key: timed[key][0])
     peer_time, peer_result = timed[name]
     ratio = peer_time / our_time
@@ -96,7 +98,9 @@ def compare(
         duration(our_time),
         f"{name}: {duration(peer_time)}",
         times(ratio),
-        "" if target is None else f"{target:g}×" + (", missed" if ratio < target else ""),
+        ""
+        if target is None
+        else f"{target:g}×" + (", missed" if ratio < target else ""),
         "" if error is None else f"{error(our_result):.0e} / {error(peer_result):.0e}",
         "" if floor is None else f"{our_time / floor:.1f}× the floor",
     )

@@ -30,7 +30,10 @@ def _case_and_peer(measured: Measured) -> tuple[str, str]:
 def _parsed(block: str) -> tuple[list[Measured], str | None]:
     """The rows below the header, and the machine of those without a dagger."""
     machines = dict(_CAPTION.findall(block))
-    rows = [Measured(case + rest, machines.get(mark)) for case, mark, rest in _ROW.findall(block)]
+    rows = [
+        Measured(case + rest, machines.get(mark))
+        for case, mark, rest in _ROW.findall(block)
+    ]
     return rows[1:], machines.get("")
 
 
@@ -43,7 +46,9 @@ def _merged(table: list[Measured], rows: list[Measured]) -> list[Measured]:
         same = [k for k, old in enumerate(table) if _case_and_peer(old)[0] == case]
         if same:
             # A case may have one row for each of two peers.
-            place = next((k for k in same if _case_and_peer(table[k])[1] == peer), same[0])
+            place = next(
+                (k for k in same if _case_and_peer(table[k])[1] == peer), same[0]
+            )
             table[place] = row
         else:
             place = len(table) if place is None else place + 1
@@ -57,14 +62,23 @@ def _lines(table: list[Measured], plain: str | None) -> list[str]:
     if plain not in machines:
         plain = machines[0]
     others = [machine for machine in machines if machine != plain]
-    marks = {plain: ""} | {machine: "†" * count + " " for count, machine in enumerate(others, 1)}
+    marks = {plain: ""} | {
+        machine: "†" * count + " " for count, machine in enumerate(others, 1)
+    }
     lines = [row.replace(" | ", f" {marks[machine]}| ", 1) for row, machine in table]
     for machine in filter(None, marks):
         lines += ["", f"{marks[machine]}Measured on {machine}."]
     return lines
 
 
-def write(group: str, header: list[str], rows: list[str], machine: str, keep_others: bool, page: Path = PAGE) -> None:
+def write(
+    group: str,
+    header: list[str],
+    rows: list[str],
+    machine: str,
+    keep_others: bool,
+    page: Path = PAGE,
+) -> None:
     """Replace the group's table, or with `keep_others` only these rows of it."""
     start, end = f"<!-- {group} -->", f"<!-- /{group} -->"
     text = page.read_text("utf-8")

@@ -20,7 +20,9 @@ def _bytes(values):
 def _frame(values):
     import pandas as pd
 
-    return pd.Series(values) if values.ndim == 1 else pd.DataFrame(values).add_prefix("c")
+    return (
+        pd.Series(values) if values.ndim == 1 else pd.DataFrame(values).add_prefix("c")
+    )
 
 
 def _tensor(values):
@@ -32,7 +34,9 @@ def _tensor(values):
 def _dask(values):
     import dask.array
 
-    return dask.array.from_array(values, chunks=(-(-len(values) // 4), *values.shape[1:])).persist()
+    return dask.array.from_array(
+        values, chunks=(-(-len(values) // 4), *values.shape[1:])
+    ).persist()
 
 
 FORMS = {
@@ -81,7 +85,9 @@ def _computed(call):
 def _distance(exact):
     """Of magnitudes, because the signs of vectors are a convention."""
     exact = np.abs(np.asarray(exact))
-    return lambda found: float(np.abs(np.abs(np.asarray(found, float)) - exact).max() / exact.max())
+    return lambda found: float(
+        np.abs(np.abs(np.asarray(found, float)) - exact).max() / exact.max()
+    )
 
 
 def _measure(build, values):
@@ -91,17 +97,23 @@ def _measure(build, values):
     ours, result = best_time(_computed(sides.ours), 0.1)
     if not sides.peers:
         return ours, None, None, [sides.error(result)] if sides.error else []
-    timed = {name: best_time(_computed(peer), 0.1) for name, peer in sides.peers.items()}
+    timed = {
+        name: best_time(_computed(peer), 0.1) for name, peer in sides.peers.items()
+    }
     name = min(timed, key=lambda key: timed[key][0])
     if sides.error is False:
         return ours, name, timed[name][0], []
-    error = sides.error or _distance(next(iter(build(np.asarray(values, float)).peers.values()))())
+    error = sides.error or _distance(
+        next(iter(build(np.asarray(values, float)).peers.values()))()
+    )
     return ours, name, timed[name][0], [error(result), error(timed[name][1])]
 
 
 def survey(name, make, build, forms=tuple(FORMS)):
     """`make(size)` gives an input, and `build(input)` the `Sides` for it. The forms are tried at the usual size."""
-    if not any(word in name for word in os.environ.get("COMMONSVD_CALLS", "").split(",")):
+    if not any(
+        word in name for word in os.environ.get("COMMONSVD_CALLS", "").split(",")
+    ):
         return
     cells, peers, errors = {}, {}, {}
     for column in (*SIZES, *forms):
@@ -109,9 +121,16 @@ def survey(name, make, build, forms=tuple(FORMS)):
         with warnings.catch_warnings(action="ignore"):
             ours, peer, theirs, errors[column] = _measure(build, values)
         ratio = times(theirs / ours) if peer else None
-        cells[column] = ", ".join(filter(None, [ratio, duration(ours) if column in SIZES or not peer else None]))
+        cells[column] = ", ".join(
+            filter(
+                None, [ratio, duration(ours) if column in SIZES or not peer else None]
+            )
+        )
         peers[peer] = None
-    shown = [" / ".join(f"{error:.2g}" for error in errors.get(column, [])) for column in ("Usual", "float32")]
+    shown = [
+        " / ".join(f"{error:.2g}" for error in errors.get(column, []))
+        for column in ("Usual", "float32")
+    ]
     yield (
         name,
         ", ".join(filter(None, peers)),

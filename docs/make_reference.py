@@ -27,8 +27,12 @@ def signature(function):
 
 def prose(member):
     """A docstring as Markdown. Examples stay in `help()`."""
-    text = re.split(r"\n\n(?:Examples?:|>>> )", inspect.cleandoc(member.__doc__ or ""))[0]
-    text = re.sub(r"^(Args|Attributes|Returns|Raises):$", r"**\1**\n", text, flags=re.MULTILINE)
+    text = re.split(r"\n\n(?:Examples?:|>>> )", inspect.cleandoc(member.__doc__ or ""))[
+        0
+    ]
+    text = re.sub(
+        r"^(Args|Attributes|Returns|Raises):$", r"**\1**\n", text, flags=re.MULTILINE
+    )
     text = re.sub(r"^    ([\w*, ]+): ", r"- `\1`: ", text, flags=re.MULTILINE)
     return re.sub(r"^ {4,}", "  ", text, flags=re.MULTILINE)
 
@@ -36,11 +40,16 @@ def prose(member):
 def members(kind):
     for name in dir(kind):
         owner = next((base for base in kind.__mro__ if name in vars(base)), object)
-        if name.startswith(("_", "set_")) or not owner.__module__.startswith("commonsvd"):
+        if name.startswith(("_", "set_")) or not owner.__module__.startswith(
+            "commonsvd"
+        ):
             continue
         member = vars(owner)[name]
         if inspect.isfunction(member):
-            yield f"- `{name}({signature(member)})`: " + textwrap.indent(prose(member), "  ").strip()
+            yield (
+                f"- `{name}({signature(member)})`: "
+                + textwrap.indent(prose(member), "  ").strip()
+            )
         elif isinstance(member, property) and member.__doc__:
             yield f"- `{name}`: {prose(member)}"
 
@@ -51,7 +60,9 @@ def entry(name, member):
     written = "def __init__" in inspect.getsource(member)
     call = f"`cs.{name}({signature(member.__init__)})`\n\n" if written else ""
     methods = "\n".join(members(member))
-    return f"## {name}\n\n{call}{prose(member)}" + (f"\n\n**Members**\n\n{methods}" if methods else "")
+    return f"## {name}\n\n{call}{prose(member)}" + (
+        f"\n\n**Members**\n\n{methods}" if methods else ""
+    )
 
 
 def commands(command, path):
@@ -59,20 +70,39 @@ def commands(command, path):
         for name, child in children.items():
             yield from commands(child, f"{path} {name}")
         return
-    own = [parameter for parameter in command.params if parameter.name not in ("as_json", "threads")]
+    own = [
+        parameter
+        for parameter in command.params
+        if parameter.name not in ("as_json", "threads")
+    ]
     rows = []
     for parameter in own:
         names = [*parameter.opts, *parameter.secondary_opts]
         label = ", ".join(names) if names[0].startswith("-") else parameter.name.upper()
-        default = "required" if parameter.required else "" if parameter.default in (None, False) else parameter.default
-        rows.append(f"| `{label}` | {default} | {(parameter.help or '').replace('|', '/')} |")
+        default = (
+            "required"
+            if parameter.required
+            else ""
+            if parameter.default in (None, False)
+            else parameter.default
+        )
+        rows.append(
+            f"| `{label}` | {default} | {(parameter.help or '').replace('|', '/')} |"
+        )
     table = "\n".join(["| Argument | Default | Meaning |", "|---|---|---|", *rows])
     yield f"## {path}\n\n{inspect.cleandoc(command.help)}\n\n{table}"
 
 
 def pages():
-    api = [entry(name, getattr(cs, name)) for name in sorted(cs.__all__, key=str.lower) if name != "plot"]
-    api += [entry(f"plot.{name}", getattr(cs.plot, name)) for name in sorted(cs.plot.__all__)]
+    api = [
+        entry(name, getattr(cs, name))
+        for name in sorted(cs.__all__, key=str.lower)
+        if name != "plot"
+    ]
+    api += [
+        entry(f"plot.{name}", getattr(cs.plot, name))
+        for name in sorted(cs.plot.__all__)
+    ]
     shared = (
         "Every command takes `--json`, which prints its report as JSON, and `--threads`. Bad input gets one line on\n"
         "standard error and the status 1. A mistake in the command line itself, such as an unknown option, gets the\n"
@@ -80,8 +110,14 @@ def pages():
         "names it under `output`, as a list where there are several files."
     )
     return {
-        "api.md": "\n\n".join(["# API reference", NOTICE, "`import commonsvd as cs`", *api]) + "\n",
-        "commands.md": "\n\n".join(["# Commands", NOTICE, shared, *commands(get_command(app), "commonsvd")]) + "\n",
+        "api.md": "\n\n".join(
+            ["# API reference", NOTICE, "`import commonsvd as cs`", *api]
+        )
+        + "\n",
+        "commands.md": "\n\n".join(
+            ["# Commands", NOTICE, shared, *commands(get_command(app), "commonsvd")]
+        )
+        + "\n",
     }
 
 

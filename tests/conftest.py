@@ -19,7 +19,9 @@ def data():
 
 def _optional(module):
     """An extra may be absent on a user's machine, but never in CI."""
-    return import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
+    return (
+        import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
+    )
 
 
 @pytest.fixture(scope="session")
@@ -41,7 +43,9 @@ def optional():
 def both_readings(request, monkeypatch):
     """Runs a test twice: small lazy data is loaded, as shipped, and then read in passes, as large data is."""
     if request.param == "streamed":
-        monkeypatch.setattr("commonsvd.linalg.streamed.SMALL_BYTES", 0)
+        monkeypatch.setattr(
+            "commonsvd.linalg.products.streamed_operator.SMALL_BYTES", 0
+        )
 
 
 @pytest.fixture
@@ -53,7 +57,9 @@ class Command:
     def __call__(self, *arguments):
         from commonsvd.cli.app import app
 
-        return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+        return CliRunner().invoke(
+            app, [str(argument) for argument in arguments], catch_exceptions=False
+        )
 
     def json(self, *arguments):
         result = self(*arguments, "--json")
@@ -64,7 +70,11 @@ class Command:
         """The one line with which the command refuses."""
         result = self(*arguments)
         assert result.exit_code == 1, result.output
-        (line,) = [line for line in result.stderr.splitlines() if not line.startswith("warning: ")]
+        (line,) = [
+            line
+            for line in result.stderr.splitlines()
+            if not line.startswith("warning: ")
+        ]
         return line
 
 

@@ -5,7 +5,17 @@ from reference import graded_set
 
 import commonsvd as cs
 
-FAMILIES = ["plain", "outliers", "rare class", "offset", "column", "row", "matrix", "runs", "constant entries"]
+FAMILIES = [
+    "plain",
+    "outliers",
+    "rare class",
+    "offset",
+    "column",
+    "row",
+    "matrix",
+    "runs",
+    "constant entries",
+]
 
 
 def hard_set(rng, family, dtype, count=120, n=6, m=5):
@@ -13,7 +23,9 @@ def hard_set(rng, family, dtype, count=120, n=6, m=5):
     huge = 3e3 if np.dtype(dtype) == np.float32 else 1e7
     match family:
         case "outliers":
-            A[rng.choice(count, 2, replace=False)] += huge * rng.normal(size=(2, n, 1)) * rng.normal(size=(2, 1, m))
+            A[rng.choice(count, 2, replace=False)] += (
+                huge * rng.normal(size=(2, n, 1)) * rng.normal(size=(2, 1, m))
+            )
         case "rare class":  # two matrices alone reach the last row
             A[:, -1] = 0
             A[[count // 2, -1], -1] = rng.normal(size=(2, m)) / np.sqrt(huge)
@@ -53,7 +65,9 @@ def exact_sides(A, p=1.0):
     P, S, Qh = np.linalg.svd(A.astype(float), full_matrices=False)
     S = np.where(max(A.shape[1:]) * np.finfo(float).eps * S[:, :1] < S, S**p, 0)
     for rows in (P.mT, Qh):
-        _, roots, vectors = np.linalg.svd((rows * S[:, :, None]).reshape(-1, rows.shape[2]), full_matrices=False)
+        _, roots, vectors = np.linalg.svd(
+            (rows * S[:, :, None]).reshape(-1, rows.shape[2]), full_matrices=False
+        )
         yield roots**2, vectors.T
 
 
@@ -62,4 +76,6 @@ def kept_share(basis, A, weights=None):
     A = np.asarray(A, float) - (0 if basis.mean is None else basis.mean)
     U, V = np.asarray(basis.U, float), np.asarray(basis.V, float)
     lost = np.sum((A - U @ (U.T @ A @ V) @ V.T) ** 2, axis=(1, 2))
-    return 1 - np.average(lost, weights=weights) / np.average(np.sum(A**2, axis=(1, 2)), weights=weights)
+    return 1 - np.average(lost, weights=weights) / np.average(
+        np.sum(A**2, axis=(1, 2)), weights=weights
+    )

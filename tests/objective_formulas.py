@@ -22,7 +22,11 @@ ROUTES = [
 
 
 def options(name, method="auto"):
-    return {"objective": name, "method": method, "rank": 2 if name == "energy" else None}
+    return {
+        "objective": name,
+        "method": method,
+        "rank": 2 if name == "energy" else None,
+    }
 
 
 def value(name, U, V, A, weights=None):

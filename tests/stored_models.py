@@ -8,44 +8,82 @@ import commonsvd as cs
 
 TEXTS = ["The cat chases mice.", "Banks lend money to Zoë.", "nothing known"]
 PAIRS = [(user, item) for user in "abcde" for item in range(4)]
-FRAME = pd.DataFrame(np.tri(3, 2), pd.date_range("2024-01-01", periods=3), [("a", 1), pd.Period("2024-05")])
+FRAME = pd.DataFrame(
+    np.tri(3, 2),
+    pd.date_range("2024-01-01", periods=3),
+    [("a", 1), pd.Period("2024-05")],
+)
 
 # What the files of earlier releases do not hold.
 FITS = {
-    "batches": lambda rng: cs.CommonSVD((2, 2), center=True, shape=(4, 3)).partial_fit(rng.normal(size=(9, 12))),
-    "batches with a share": lambda rng: cs.CommonSVD(0.7, p=2).partial_fit(rng.normal(size=(9, 4, 3))),
-    "tied sources": lambda rng: cs.joint_diagonalize(rng.random((9, 1, 2))[:, :, [0, 0, 1]] * np.eye(3)),
-    "whitened basis": lambda rng: cs.csvd(rng.normal(size=(9, 4, 3)), whiten=(np.eye(4), 2 * np.eye(3)), center=True),
+    "batches": lambda rng: cs.CommonSVD((2, 2), center=True, shape=(4, 3)).partial_fit(
+        rng.normal(size=(9, 12))
+    ),
+    "batches with a share": lambda rng: cs.CommonSVD(0.7, p=2).partial_fit(
+        rng.normal(size=(9, 4, 3))
+    ),
+    "tied sources": lambda rng: cs.joint_diagonalize(
+        rng.random((9, 1, 2))[:, :, [0, 0, 1]] * np.eye(3)
+    ),
+    "whitened basis": lambda rng: cs.csvd(
+        rng.normal(size=(9, 4, 3)), whiten=(np.eye(4), 2 * np.eye(3)), center=True
+    ),
     "labelled basis": lambda rng: cs.CommonSVD().fit([FRAME]),
     "labelled PCA": lambda rng: cs.PCA(1).fit(FRAME),
-    "whitened PCA": lambda rng: cs.PCA(2, whiten=True).fit(rng.normal(size=(9, 4)).astype(np.float32)),
-    "polynomial": lambda rng: cs.KernelPCA(2, "poly").fit(csr_array(rng.random((9, 3)))),
+    "whitened PCA": lambda rng: cs.PCA(2, whiten=True).fit(
+        rng.normal(size=(9, 4)).astype(np.float32)
+    ),
+    "polynomial": lambda rng: cs.KernelPCA(2, "poly").fit(
+        csr_array(rng.random((9, 3)))
+    ),
     "cosine features": lambda rng: cs.KernelPCA(2, "cosine").fit(rng.random((60, 3))),
     "monomials": lambda rng: cs.KernelPCA(2, "poly", degree=2).fit(rng.random((60, 1))),
     "flat Gaussian": lambda rng: cs.KernelPCA(2, gamma=1e-9).fit(rng.random((9, 3))),
     "far Gaussian": lambda rng: cs.KernelPCA(2).fit(rng.random((9, 3)) * 1e9),
-    "precomputed": lambda rng: cs.KernelPCA(2, "precomputed").fit(np.cov(rng.normal(size=(6, 9)))),
-    "eigenimages": lambda rng: cs.ImageSearch(method="eigenimages").fit(rng.random((5, 6, 7)), names=range(5)),
-    "text ids": lambda rng: cs.MatrixCompletion(2, method="svd").fit(PAIRS, rng.random(len(PAIRS))),
-    "resonance": lambda rng: cs.LagAnalysis(degree=2).fit(np.convolve(rng.normal(size=400), np.sin(np.arange(20)))),
-    "line": lambda rng: cs.LagAnalysis(degree=2).fit(np.sin(np.arange(400)) + rng.normal(0, 0.1, 400)),
+    "precomputed": lambda rng: cs.KernelPCA(2, "precomputed").fit(
+        np.cov(rng.normal(size=(6, 9)))
+    ),
+    "eigenimages": lambda rng: cs.ImageSearch(method="eigenimages").fit(
+        rng.random((5, 6, 7)), names=range(5)
+    ),
+    "text ids": lambda rng: cs.MatrixCompletion(2, method="svd").fit(
+        PAIRS, rng.random(len(PAIRS))
+    ),
+    "resonance": lambda rng: cs.LagAnalysis(degree=2).fit(
+        np.convolve(rng.normal(size=400), np.sin(np.arange(20)))
+    ),
+    "line": lambda rng: cs.LagAnalysis(degree=2).fit(
+        np.sin(np.arange(400)) + rng.normal(0, 0.1, 400)
+    ),
 }
 
 
 def _attributes(model):
-    names = [name for name in object.__dir__(model) if name.endswith("_") and not name.startswith("_")]
+    names = [
+        name
+        for name in object.__dir__(model)
+        if name.endswith("_") and not name.startswith("_")
+    ]
     return [getattr(model, name) for name in names if name != "n_features_in_"]
 
 
 def _basis(basis, rng):
     A = rng.normal(size=(3, *basis.shape))
-    return [basis.inverse_transform(basis.transform(A)), *basis.stream(A), basis.describe()]
+    return [
+        basis.inverse_transform(basis.transform(A)),
+        *basis.stream(A),
+        basis.describe(),
+    ]
 
 
 def _common_svd(model, rng):
     A = rng.normal(size=(6, *model.basis_.shape))
     X = A if not hasattr(model, "n_features_in_") else A.reshape(6, -1)
-    yield model.inverse_transform(model.transform(X)), model.get_feature_names_out(), model.basis_.describe()
+    yield (
+        model.inverse_transform(model.transform(X)),
+        model.get_feature_names_out(),
+        model.basis_.describe(),
+    )
     try:
         yield model.partial_fit(X).transform(X)
     except cs.InputError:  # as when its options have changed since the earlier batches
@@ -55,7 +93,10 @@ def _common_svd(model, rng):
 def _mixture(model, rng):
     A = rng.normal(size=(5, *model.scales_.shape[1:]))
     rows = A.reshape(5, -1)
-    return [model.inverse_transform(model.transform(A), model.predict(rows)), model.get_feature_names_out()]
+    return [
+        model.inverse_transform(model.transform(A), model.predict(rows)),
+        model.get_feature_names_out(),
+    ]
 
 
 def _pca(model, rng):
@@ -70,11 +111,19 @@ def _pca(model, rng):
 
 def _kernel_pca(model, rng):
     scores = model.transform(rng.random((5, model.n_features_in_)))
-    return [scores, model.get_feature_names_out(), model.preimage_ and model.inverse_transform(scores)]
+    return [
+        scores,
+        model.get_feature_names_out(),
+        model.preimage_ and model.inverse_transform(scores),
+    ]
 
 
 def _index(index, queries):
-    yield index.transform(queries), index.similarity(queries), [index.search(query) for query in queries]
+    yield (
+        index.transform(queries),
+        index.similarity(queries),
+        [index.search(query) for query in queries],
+    )
     if np.count_nonzero(index.vectors_):
         yield index.cluster(1)
     yield index.add(queries).search(queries[0])
@@ -88,8 +137,15 @@ def _lsa(index, rng):
 def _ratings(model, rng):
     user, item = model.users_[-1], model.items_[-1]
     pairs = [(user, item), ("new", item), (user, "new")]
-    yield model.predict(pairs, return_std=True), model.recommend(user, return_ratings=True), model.recommend("new")
-    yield model.fold_in(pairs, [model.scaling_.low] * 3).predict(pairs, return_std=True), model.recommend("new")
+    yield (
+        model.predict(pairs, return_std=True),
+        model.recommend(user, return_ratings=True),
+        model.recommend("new"),
+    )
+    yield (
+        model.fold_in(pairs, [model.scaling_.low] * 3).predict(pairs, return_std=True),
+        model.recommend("new"),
+    )
 
 
 def _codec(codec, rng):
@@ -116,9 +172,15 @@ def has_nan(result):
         result = list(result.values())
     if isinstance(result, list | tuple):
         return any(map(has_nan, result))
-    return isinstance(result, float | np.floating | np.ndarray) and bool(np.any(result != result))
+    return isinstance(result, float | np.floating | np.ndarray) and bool(
+        np.any(result != result)
+    )
 
 
 def use(model):
     """What the model says of itself, and what all its methods return."""
-    return [repr(model), *_attributes(model), *USES[type(model).__name__](model, np.random.default_rng(0))]
+    return [
+        repr(model),
+        *_attributes(model),
+        *USES[type(model).__name__](model, np.random.default_rng(0)),
+    ]

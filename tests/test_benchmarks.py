@@ -19,7 +19,9 @@ def benchmarks(monkeypatch):
 
 def exact_sums(A, p):
     P, S, Qh = np.linalg.svd(A, full_matrices=False)
-    return [np.einsum("kir,kr,kjr->ij", side, S ** (2 * p), side) for side in (P, Qh.mT)]
+    return [
+        np.einsum("kir,kr,kjr->ij", side, S ** (2 * p), side) for side in (P, Qh.mT)
+    ]
 
 
 def assert_same_sums(found, expected):
@@ -32,7 +34,9 @@ def test_the_common_basis(benchmarks, rng, shape):
     peer, A = benchmarks("peers.common_basis"), rng.normal(size=shape)
     for route in peer.product_routes(shape).values():
         assert_same_sums(route(A), exact_sums(A, 1))
-        assert_same_sums(peer.centred(route, np.r_[A, -A] + 1), exact_sums(np.r_[A, A], 1))
+        assert_same_sums(
+            peer.centred(route, np.r_[A, -A] + 1), exact_sums(np.r_[A, A], 1)
+        )
     for route in (peer.by_eigh_on_threads, peer.by_svd_on_threads):
         assert_same_sums(route(A, 0.3), exact_sums(A, 0.3))
     left, right = rng.normal(size=(2, shape[1])), rng.normal(size=(shape[2], 3))
@@ -44,7 +48,9 @@ def test_the_common_basis(benchmarks, rng, shape):
 @pytest.mark.parametrize(("dtype", "tol"), [(np.float32, 1e-4), (np.float64, 1e-10)])
 def test_kernel_pca(benchmarks, rng, rows, dtype, tol):
     X, centring = rng.normal(size=(rows, 5)) + 3, np.eye(rows) - 1 / rows
-    values = np.linalg.eigvalsh(centring @ np.exp(-cdist(X, X, "sqeuclidean") / 5) @ centring)[::-1]
+    values = np.linalg.eigvalsh(
+        centring @ np.exp(-cdist(X, X, "sqeuclidean") / 5) @ centring
+    )[::-1]
     model = benchmarks("peers.kernel_pca").BlockKernelPCA(5, tol=tol, dtype=dtype)
     scores = model.fit_transform(X)
     assert_allclose(model.eigenvalues_, values[:5], rtol=tol)
@@ -79,7 +85,11 @@ def test_lag_coefficients(benchmarks, rng):
     x, y = rng.normal(size=(2, 300))
     for route in benchmarks("peers.lags").ROUTES.values():
         for other in (None, y):
-            assert_allclose(route(x, other, 25), cs.lag_coefficients(x, other, max_lag=25), atol=1e-12)
+            assert_allclose(
+                route(x, other, 25),
+                cs.lag_coefficients(x, other, max_lag=25),
+                atol=1e-12,
+            )
 
 
 def test_ratings(benchmarks, rng):
@@ -94,7 +104,9 @@ def test_ratings(benchmarks, rng):
     for peer in (peers.Plain, peers.WhoRatedWhat):
         model = peer().fit(pairs[~test], ratings[~test])
         errors = model.predict(pairs[test]) - (2 + kinds[test])
-        assert np.sqrt(np.mean(errors**2)) < 0.3  # the noise; always answering the mean would give 0.5
+        assert (
+            np.sqrt(np.mean(errors**2)) < 0.3
+        )  # the noise; always answering the mean would give 0.5
         assert_allclose(model.predict(np.array([[999, 0], [999, 1]])), [2, 3], atol=0.3)
         assert np.isfinite(model.predict(np.array([[0, 999], [999, 999]]))).all()
 
@@ -122,7 +134,10 @@ def write(benchmarks, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "expected"),
     [
-        (["| a | 3 | z: 4 |", "| c | 3 | z: 4 |"], ["| a † | 3 | z: 4 |", "| c † | 3 | z: 4 |", B, TWIN]),
+        (
+            ["| a | 3 | z: 4 |", "| c | 3 | z: 4 |"],
+            ["| a † | 3 | z: 4 |", "| c † | 3 | z: 4 |", B, TWIN],
+        ),
         (["| a | 3 | y: 4 |"], [A, B, "| a † | 3 | y: 4 |"]),
         (["| c | 3 | z: 4 |"], [A, B, TWIN, "| c † | 3 | z: 4 |"]),
     ],
@@ -135,9 +150,13 @@ def test_a_partial_run_replaces_only_its_own_rows(write, rows, expected):
 def test_every_row_keeps_the_name_of_its_machine(write):
     marked_a, marked_b = "| a † | 1 s | x: 2 s |", "| b †† | 1 s | x: 2 s |"
     write([A], "M")
-    assert write([B], "N") == page_of(marked_a, marked_b, TWIN, "", "† Measured on M.", "", "†† Measured on N.")
+    assert write([B], "N") == page_of(
+        marked_a, marked_b, TWIN, "", "† Measured on M.", "", "†† Measured on N."
+    )
     assert write([A, B], "N", keep_others=False) == page_of(A, B, "", "Measured on N.")
-    assert write([A], "M") == page_of(marked_a, B, "", "Measured on N.", "", "† Measured on M.")
+    assert write([A], "M") == page_of(
+        marked_a, B, "", "Measured on N.", "", "† Measured on M."
+    )
     assert write([B], "M") == page_of(A, B, "", "Measured on M.")
 
 

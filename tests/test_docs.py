@@ -15,39 +15,57 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = Path(commonsvd.__file__).parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if ">>> " in path.read_text("utf-8")]
+MODULES = [
+    path for path in sorted(PACKAGE.rglob("*.py")) if ">>> " in path.read_text("utf-8")
+]
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    ids=lambda p: p.name,
 )
 def test_the_examples_of_a_page_run(page, cli, optional):
     names = {"__name__": "example"}
     for kind, code in BLOCK.findall(page.read_text("utf-8")):
         if kind == "python":
-            for extra in re.findall(r"^(?:import|from) (torch|dask)", code, re.MULTILINE):
+            for extra in re.findall(
+                r"^(?:import|from) (torch|dask)", code, re.MULTILINE
+            ):
                 optional(extra)
             exec(compile(code, page.name, "exec"), names)
-        for line in re.findall(r"^\$ commonsvd (.*)", code.replace("\\\n", " "), re.MULTILINE):
+        for line in re.findall(
+            r"^\$ commonsvd (.*)", code.replace("\\\n", " "), re.MULTILINE
+        ):
             result = cli(*shlex.split(line, comments=True))
             assert result.exit_code == 0, f"{line}\n{result.output}"
 
 
-@pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
+@pytest.mark.parametrize(
+    "path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE))
+)
 def test_docstring_examples(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    module = import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
-    failed, attempted = doctest.testmod(module, optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    module = import_module(
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+    )
+    failed, attempted = doctest.testmod(
+        module, optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
+    )
     assert attempted and not failed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([\w./-]+\.(?:md|png|py))[^)]*\)", page.read_text("utf-8"))
+    targets = re.findall(
+        r"\]\((?!https?:)([\w./-]+\.(?:md|png|py))[^)]*\)", page.read_text("utf-8")
+    )
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 def test_the_reference_lists_every_public_name_and_command():
     pages = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["pages"]()
     for name, text in pages.items():
-        assert (ROOT / "docs" / name).read_text("utf-8") == text, "run python docs/make_reference.py"
+        assert (ROOT / "docs" / name).read_text("utf-8") == text, (
+            "run python docs/make_reference.py"
+        )

@@ -57,14 +57,26 @@ main()
 @pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
 def test_help_reports_and_errors_print_in_any_encoding(tmp_path, rng, encoding):
     table = rng.normal(size=(9, 3))
-    np.savetxt(tmp_path / "table.csv", table, delimiter=",", header="σ,größe,長さ", comments="", encoding="utf-8")
+    np.savetxt(
+        tmp_path / "table.csv",
+        table,
+        delimiter=",",
+        header="σ,größe,長さ",
+        comments="",
+        encoding="utf-8",
+    )
     environment = os.environ | {"PYTHONIOENCODING": encoding, "PYTHONUTF8": "1"}
     (tmp_path / "run.py").write_text(EVERY_HELP, "utf-8")
-    result = subprocess.run([sys.executable, "run.py"], env=environment, cwd=tmp_path, capture_output=True)
+    result = subprocess.run(
+        [sys.executable, "run.py"], env=environment, cwd=tmp_path, capture_output=True
+    )
     printed, errors = result.stdout.decode(encoding), result.stderr.decode(encoding)
     assert result.returncode == 0, errors
     assert printed.count("Usage:") > 25 and "Ax ~ b" in printed
-    assert r"\u9577\u3055" in printed and ("größe" if encoding == "cp1252" else r"gr\xf6\xdfe") in printed
+    assert (
+        r"\u9577\u3055" in printed
+        and ("größe" if encoding == "cp1252" else r"gr\xf6\xdfe") in printed
+    )
     assert errors.splitlines()[-1].startswith(r"error: \u8868.csv does not exist")
 
 
@@ -73,7 +85,11 @@ def test_without_constriction_only_coding_is_refused(tmp_path):
     command = [sys.executable, "-c", WITHOUT_CONSTRICTION, model]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     (line,) = result.stderr.splitlines()
-    assert result.returncode == 1 and line.startswith("error: ") and "pip install constriction" in line
+    assert (
+        result.returncode == 1
+        and line.startswith("error: ")
+        and "pip install constriction" in line
+    )
 
 
 @pytest.mark.parametrize(
@@ -87,11 +103,26 @@ def test_without_constriction_only_coding_is_refused(tmp_path):
     ],
 )
 def test_constriction_is_required_only_where_it_has_a_wheel(system, machine, has_wheel):
-    (requirement,) = (each for each in map(Requirement, PROJECT["dependencies"]) if each.name == "constriction")
-    assert requirement.marker.evaluate({"sys_platform": system, "platform_machine": machine}) == has_wheel
+    (requirement,) = (
+        each
+        for each in map(Requirement, PROJECT["dependencies"])
+        if each.name == "constriction"
+    )
+    assert (
+        requirement.marker.evaluate(
+            {"sys_platform": system, "platform_machine": machine}
+        )
+        == has_wheel
+    )
 
 
-@pytest.mark.parametrize(("torch", "its_triton"), [("2.9.0", "3.5.0"), ("2.10.0", "3.6.0"), ("2.11.0", "3.6.0")])
+@pytest.mark.parametrize(
+    ("torch", "its_triton"),
+    [("2.9.0", "3.5.0"), ("2.10.0", "3.6.0"), ("2.11.0", "3.6.0")],
+)
 def test_the_gpu_extra_allows_the_triton_that_torch_pins(torch, its_triton):
-    allowed = {each.name: each.specifier for each in map(Requirement, PROJECT["optional-dependencies"]["gpu"])}
+    allowed = {
+        each.name: each.specifier
+        for each in map(Requirement, PROJECT["optional-dependencies"]["gpu"])
+    }
     assert torch in allowed["torch"] and its_triton in allowed["triton"]

@@ -14,7 +14,13 @@ from benchmarks.peers import common_basis as peer
 from commonsvd.engine.blas import single_blas
 from commonsvd.engine.threads import parallel_map
 
-POWER_CASES = ((100_000, 4, 2), (32_768, 8, 10), (8192, 16, 2), (2048, 32, 4), (512, 64, 2))  # count, side, target
+POWER_CASES = (
+    (100_000, 4, 2),
+    (32_768, 8, 10),
+    (8192, 16, 2),
+    (2048, 32, 4),
+    (512, 64, 2),
+)  # count, side, target
 
 
 def noise(count, n, m, dtype=np.float64):
@@ -22,7 +28,9 @@ def noise(count, n, m, dtype=np.float64):
 
 
 def label(A):
-    return f"{len(A):,} of {A[0].shape[0]}×{A[0].shape[1]}" + ("" if A[0].dtype == np.float64 else f", {A[0].dtype}")
+    return f"{len(A):,} of {A[0].shape[0]}×{A[0].shape[1]}" + (
+        "" if A[0].dtype == np.float64 else f", {A[0].dtype}"
+    )
 
 
 @cache
@@ -42,8 +50,14 @@ def floor(A, flops):
 
 def error_against(exact):
     def error(result):
-        values, vectors = (result.left_values, result.U) if isinstance(result, cs.Basis) else result[0]
-        return float(np.abs(vectors * values @ vectors.T - exact).max() / np.abs(exact).max())
+        values, vectors = (
+            (result.left_values, result.U)
+            if isinstance(result, cs.Basis)
+            else result[0]
+        )
+        return float(
+            np.abs(vectors * values @ vectors.T - exact).max() / np.abs(exact).max()
+        )
 
     return error
 
@@ -55,7 +69,12 @@ def exact_left(A, p):
             rows = part.astype(float)
         else:
             P, S, _ = np.linalg.svd(part.astype(float), full_matrices=False)
-            rows = P * np.where(max(part.shape[1:]) * 2.3e-16 * S[:, :1] < S, S**p, 0)[:, None]
+            rows = (
+                P
+                * np.where(max(part.shape[1:]) * 2.3e-16 * S[:, :1] < S, S**p, 0)[
+                    :, None
+                ]
+            )
         total = total + np.tensordot(rows, rows, ([0, 2], [0, 2])).astype(np.longdouble)
     return total
 
@@ -68,10 +87,19 @@ def solved(route, *arguments):
 def products_row(A, target=None):
     count, n, m = A.shape
     least = floor(A, count * n * m * (n + m + 2)) if target else None
-    peers = {name: solved(route, A) for name, route in peer.product_routes(A.shape).items()}
+    peers = {
+        name: solved(route, A) for name, route in peer.product_routes(A.shape).items()
+    }
     if count > 1_000_000:
         del peers["tensordot"]  # it takes seconds, and copies the set four times
-    return compare(f"p = 1: {label(A)}", lambda: cs.csvd(A), peers, error_against(exact_left(A, 1)), target, least)
+    return compare(
+        f"p = 1: {label(A)}",
+        lambda: cs.csvd(A),
+        peers,
+        error_against(exact_left(A, 1)),
+        target,
+        least,
+    )
 
 
 def powers_row(A, p, target=None, note=""):
@@ -83,15 +111,32 @@ def powers_row(A, p, target=None, note=""):
     if A.dtype == np.float32 or min(n, m) >= 32:
         peers["torch eigh on threads"] = solved(peer.by_torch_eigh_on_threads, A, p)
     short, long = sorted((n, m))
-    least = floor(A, count * (6 * long * short**2 + 20 * short**3)) if target else None  # Golub and Van Loan's count
+    least = (
+        floor(A, count * (6 * long * short**2 + 20 * short**3)) if target else None
+    )  # Golub and Van Loan's count
     error = error_against(exact_left(A, p))
-    return compare(f"p = {p:g}: {label(A)}{note}", lambda: cs.csvd(A, p=p), peers, error, target, least)
+    return compare(
+        f"p = {p:g}: {label(A)}{note}",
+        lambda: cs.csvd(A, p=p),
+        peers,
+        error,
+        target,
+        least,
+    )
 
 
 def bench_products():
-    for shape, target in (((196_608, 8, 8), 5), ((16_384, 32, 32), 2), ((400, 112, 92), 2)):
+    for shape, target in (
+        ((196_608, 8, 8), 5),
+        ((16_384, 32, 32), 2),
+        ((400, 112, 92), 2),
+    ):
         yield products_row(noise(*shape), target)
-    for shape, target in (((1_000_000, 3, 3), 2), ((750_000, 4, 4), 2), ((190_000, 6, 11), 4)):
+    for shape, target in (
+        ((1_000_000, 3, 3), 2),
+        ((750_000, 4, 4), 2),
+        ((190_000, 6, 11), 4),
+    ):
         yield products_row(noise(*shape), target)
 
 
@@ -99,9 +144,14 @@ def bench_product_variants():
     for shape in ((30_000, 24, 20), (3000, 8, 8), (1_966_080, 8, 8)):
         yield products_row(noise(*shape))
     A = noise(196_608, 8, 8)
-    peers = {name: solved(peer.centred, route, A) for name, route in peer.product_routes(A.shape).items()}
+    peers = {
+        name: solved(peer.centred, route, A)
+        for name, route in peer.product_routes(A.shape).items()
+    }
     error = error_against(exact_left(A - A.mean(axis=0), 1))
-    yield compare(f"center=True: {label(A)}", lambda: cs.csvd(A, center=True), peers, error)
+    yield compare(
+        f"center=True: {label(A)}", lambda: cs.csvd(A, center=True), peers, error
+    )
 
 
 def bench_tensorly():
@@ -114,7 +164,9 @@ def bench_tensorly():
         U = result.U if isinstance(result, cs.Basis) else result[0][1][0]
         return np.abs(np.triu(U.T @ L @ U, 1)).max() / L.max()
 
-    peers = {"tensorly": lambda: partial_tucker(A, rank=[8, 8], modes=[1, 2], n_iter_max=0)}
+    peers = {
+        "tensorly": lambda: partial_tucker(A, rank=[8, 8], modes=[1, 2], n_iter_max=0)
+    }
     yield compare(f"p = 1: {label(A)}", lambda: cs.csvd(A), peers, off_diagonal, 100)
 
 
@@ -138,7 +190,11 @@ def bench_power_variants():
 def bench_real_data():
     blocks = np.asarray(cs.open_set(data_folder() / "cvg_ugr", blocks=8), float)
     yield powers_row(blocks[::6].copy(), 0.5, note=", CVG-UGR blocks")
-    yield powers_row(np.asarray(cs.open_set(data_folder() / "orl_faces"), float), 0.5, note=", ORL faces")
+    yield powers_row(
+        np.asarray(cs.open_set(data_folder() / "orl_faces"), float),
+        0.5,
+        note=", ORL faces",
+    )
 
 
 def transform_row(A, target=None):
@@ -146,9 +202,17 @@ def transform_row(A, target=None):
     U, V = basis.U, basis.V
     exact = U.T.astype(np.longdouble) @ A[-10:] @ V
     least = floor(A, 2 * A.size * sum(basis.shape)) if target else None
-    peers = {name: partial(route, U.T, A, V) for name, route in peer.transform_routes(A.shape).items()}
+    peers = {
+        name: partial(route, U.T, A, V)
+        for name, route in peer.transform_routes(A.shape).items()
+    }
     return compare(
-        f"transform: {label(A)}", lambda: basis.transform(A), peers, lambda C: abs(C[-10:] - exact).max(), target, least
+        f"transform: {label(A)}",
+        lambda: basis.transform(A),
+        peers,
+        lambda C: abs(C[-10:] - exact).max(),
+        target,
+        least,
     )
 
 
@@ -160,15 +224,27 @@ def bench_transform():
 def bench_start():
     def python(*arguments, **environment):
         command = [sys.executable, *arguments]
-        return subprocess.run(command, check=True, capture_output=True, text=True, env=os.environ | environment).stdout
+        return subprocess.run(
+            command,
+            check=True,
+            capture_output=True,
+            text=True,
+            env=os.environ | environment,
+        ).stdout
 
     peers = {"import scipy.linalg": lambda: python("-c", "import scipy.linalg")}
-    yield compare("commonsvd --help", lambda: python("-m", "commonsvd", "--help"), peers, target=1)
+    yield compare(
+        "commonsvd --help", lambda: python("-m", "commonsvd", "--help"), peers, target=1
+    )
     program = (
         "import time, numpy as np, commonsvd as cs; A = np.random.rand(20000, 8, 8); start = time.perf_counter(); "
         "cs.csvd(A, p=0.5); print(time.perf_counter() - start)"
     )
     with tempfile.TemporaryDirectory() as folder:
-        first, later = (float(python("-c", program, NUMBA_CACHE_DIR=folder)) for _ in range(2))
-    yield Row("First large call of an installation (compiles)", duration(first), target="10 s")
+        first, later = (
+            float(python("-c", program, NUMBA_CACHE_DIR=folder)) for _ in range(2)
+        )
+    yield Row(
+        "First large call of an installation (compiles)", duration(first), target="10 s"
+    )
     yield Row("First large call of a later process (loads)", duration(later))

@@ -25,7 +25,9 @@ DECOMPOSITION = "from sklearn.decomposition import *; "
 CONVERT = "from PIL import Image; Image.open('{}').save('{}')"
 KEEP = "\nwith open('{}.pickle', 'wb') as file: pickle.dump(({}), file)"
 KEPT = "{1} = pickle.load(open('{0}.pickle', 'rb'))\n"
-KMEANS = "from sklearn.cluster import KMeans; print(KMeans(8, n_init=10).fit_predict({}))"
+KMEANS = (
+    "from sklearn.cluster import KMeans; print(KMeans(8, n_init=10).fit_predict({}))"
+)
 RATED = "['user', 'item']"
 
 # The command, what its input is at the usual size, and each peer's script.
@@ -94,29 +96,64 @@ CASES = [
 
 def low_rank(rng, rows, columns):
     rank = min(columns, 60)
-    signal = rng.normal(size=(rows, rank)) * 0.8 ** np.arange(rank) @ rng.normal(size=(rank, columns))
+    signal = (
+        rng.normal(size=(rows, rank))
+        * 0.8 ** np.arange(rank)
+        @ rng.normal(size=(rank, columns))
+    )
     return signal + 0.05 * rng.normal(size=signal.shape)
 
 
 def picture(rng, height, width):
-    smooth = gaussian_filter(rng.normal(size=(height, width)), 3) * 450 + rng.normal(size=(height, width)) * 3
+    smooth = (
+        gaussian_filter(rng.normal(size=(height, width)), 3) * 450
+        + rng.normal(size=(height, width)) * 3
+    )
     return Image.fromarray((smooth + 128).clip(0, 255).astype(np.uint8))
 
 
 def write_inputs(folder, scale):
     rng = np.random.default_rng(scale)
-    np.save(folder / "set.npy", rng.normal(size=(20_000 * scale, 12, 10)) * np.outer(range(1, 13), range(1, 11)))
+    np.save(
+        folder / "set.npy",
+        rng.normal(size=(20_000 * scale, 12, 10))
+        * np.outer(range(1, 13), range(1, 11)),
+    )
     np.save(folder / "matrix.npy", low_rank(rng, 3000 * scale, 700))
-    np.save(folder / "signal.npy", rng.normal(size=100_000 * scale) * (2 + np.sin(np.arange(100_000 * scale) / 9)))
-    gaps = np.where(rng.random((2000 * scale, 24)) < 0.15, np.nan, low_rank(rng, 2000 * scale, 24))
-    tables = {"table": low_rank(rng, 20_000 * scale, 24), "points": rng.normal(size=(1500 * scale, 6)), "gaps": gaps}
+    np.save(
+        folder / "signal.npy",
+        rng.normal(size=100_000 * scale) * (2 + np.sin(np.arange(100_000 * scale) / 9)),
+    )
+    gaps = np.where(
+        rng.random((2000 * scale, 24)) < 0.15, np.nan, low_rank(rng, 2000 * scale, 24)
+    )
+    tables = {
+        "table": low_rank(rng, 20_000 * scale, 24),
+        "points": rng.normal(size=(1500 * scale, 6)),
+        "gaps": gaps,
+    }
     for name, values in tables.items():
-        pd.DataFrame(values.round(5)).add_prefix("c").to_csv(folder / f"{name}.csv", index=False)
-    words = rng.zipf(1.3, size=(3000 * scale, 120)) % 20_000 + rng.integers(40, size=(3000 * scale, 1)) * 300
-    (folder / "texts.txt").write_text("\n".join(" ".join(f"w{word}" for word in row) for row in words.tolist()))
-    users, items = np.divmod(rng.choice(2_000_000 * scale, 100_000 * scale, replace=False), 2000)
-    stars = (3 + np.sin(users) * np.cos(items) + rng.normal(size=len(users)) / 2).round().clip(1, 5)
-    pd.DataFrame({"user": users, "item": items, "rating": stars}).to_csv(folder / "ratings.csv", index=False)
+        pd.DataFrame(values.round(5)).add_prefix("c").to_csv(
+            folder / f"{name}.csv", index=False
+        )
+    words = (
+        rng.zipf(1.3, size=(3000 * scale, 120)) % 20_000
+        + rng.integers(40, size=(3000 * scale, 1)) * 300
+    )
+    (folder / "texts.txt").write_text(
+        "\n".join(" ".join(f"w{word}" for word in row) for row in words.tolist())
+    )
+    users, items = np.divmod(
+        rng.choice(2_000_000 * scale, 100_000 * scale, replace=False), 2000
+    )
+    stars = (
+        (3 + np.sin(users) * np.cos(items) + rng.normal(size=len(users)) / 2)
+        .round()
+        .clip(1, 5)
+    )
+    pd.DataFrame({"user": users, "item": items, "rating": stars}).to_csv(
+        folder / "ratings.csv", index=False
+    )
     (folder / "faces").mkdir()
     for index in range(300 * scale):
         picture(rng, 72, 60).save(folder / "faces" / f"{index}.png")
@@ -155,10 +192,21 @@ def bench_commands():
         for line, size, peers in CASES:
             if not line.startswith(tuple(wanted)):
                 continue
-            for folder, label in ((usual, size), (large, "ten times that"))[: 2 if size else 1]:
+            for folder, label in ((usual, size), (large, "ten times that"))[
+                : 2 if size else 1
+            ]:
                 seconds, peak = best(["-m", "commonsvd", *line.split()], folder)
-                row = Row(f"`{line}`" + f", {label}" * bool(label), f"{duration(seconds)}, {peak:,.0f} MB")
-                runs = [(*best(["-c", PRELUDE + peers[name]], folder), name) for name in peers]
+                row = Row(
+                    f"`{line}`" + f", {label}" * bool(label),
+                    f"{duration(seconds)}, {peak:,.0f} MB",
+                )
+                runs = [
+                    (*best(["-c", PRELUDE + peers[name]], folder), name)
+                    for name in peers
+                ]
                 for theirs, their_peak, name in sorted(runs)[:1]:
-                    row.peer, row.ratio = f"{name}: {duration(theirs)}, {their_peak:,.0f} MB", times(theirs / seconds)
+                    row.peer, row.ratio = (
+                        f"{name}: {duration(theirs)}, {their_peak:,.0f} MB",
+                        times(theirs / seconds),
+                    )
                 yield row

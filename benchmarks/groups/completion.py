@@ -27,30 +27,48 @@ def _rmse(predicted, true):
 def generated_ratings(users, items, count, rank=10, noise=0.5):
     """Ratings of a known rank, with a long tail of both users and items."""
     rng = np.random.default_rng(0)
-    left, right = (rng.standard_normal((size, rank), np.float32) for size in (users, items))
+    left, right = (
+        rng.standard_normal((size, rank), np.float32) for size in (users, items)
+    )
     pairs, ratings = np.empty((count, 2), np.int64), np.empty(count)
     for start in range(0, count, 100_000):
         part = pairs[start : start + 100_000]
         part[...] = rng.random(part.shape) ** 2 * (users, items)
         signal = np.einsum("ij,ij->i", left[part[:, 0]], right[part[:, 1]]) / rank**0.5
-        ratings[start : start + 100_000] = 3 + signal + noise * rng.standard_normal(len(part))
+        ratings[start : start + 100_000] = (
+            3 + signal + noise * rng.standard_normal(len(part))
+        )
     return pairs, ratings
 
 
-def _against_myfm(case, pairs, ratings, error_target=None, speed_target=None, implicit=False):
+def _against_myfm(
+    case, pairs, ratings, error_target=None, speed_target=None, implicit=False
+):
     from benchmarks.peers.ratings import Plain, WhoRatedWhat
 
-    last = ~pd.DataFrame(pairs).duplicated(keep="last").to_numpy()  # the peer would count a repeat twice
+    last = (
+        ~pd.DataFrame(pairs).duplicated(keep="last").to_numpy()
+    )  # the peer would count a repeat twice
     pairs, ratings = pairs[last], ratings[last]
     test = np.arange(len(ratings)) % 10 == 9
-    name, peer = ("myFM with who rated what", WhoRatedWhat) if implicit else ("myFM", Plain)
+    name, peer = (
+        ("myFM with who rated what", WhoRatedWhat) if implicit else ("myFM", Plain)
+    )
     errors = []
 
     def error(model):
-        errors.append(_rmse(np.clip(model.predict(pairs[test]), ratings.min(), ratings.max()), ratings[test]))
+        errors.append(
+            _rmse(
+                np.clip(model.predict(pairs[test]), ratings.min(), ratings.max()),
+                ratings[test],
+            )
+        )
         return errors[-1]
 
-    with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):  # myFM always draws a progress bar
+    with (
+        warnings.catch_warnings(action="ignore"),
+        redirect_stderr(StringIO()),
+    ):  # myFM always draws a progress bar
         row = compare(
             case,
             lambda: cs.MatrixCompletion().fit(pairs[~test], ratings[~test]),
@@ -60,29 +78,51 @@ def _against_myfm(case, pairs, ratings, error_target=None, speed_target=None, im
         )
     row.errors = f"RMSE {errors[0]:.4f} / {errors[1]:.4f}"
     if error_target:
-        row.note = f"RMSE target {error_target:.3f}" + ", missed" * (errors[0] > error_target)
+        row.note = f"RMSE target {error_target:.3f}" + ", missed" * (
+            errors[0] > error_target
+        )
     return row
 
 
 def bench_ratings():
     """The first peer is the faster, and the second the more accurate."""
-    yield _against_myfm("Fit ml-latest-small, every tenth row held out", *_movielens(), 0.820, 5)
-    yield _against_myfm("Fit ml-latest-small, beside myFM with implicit feedback", *_movielens(), implicit=True)
+    yield _against_myfm(
+        "Fit ml-latest-small, every tenth row held out", *_movielens(), 0.820, 5
+    )
+    yield _against_myfm(
+        "Fit ml-latest-small, beside myFM with implicit feedback",
+        *_movielens(),
+        implicit=True,
+    )
 
 
 def bench_shapes():
-    yield _against_myfm("Fit about 1,000 generated ratings", *generated_ratings(80, 50, 1500, rank=2))
+    yield _against_myfm(
+        "Fit about 1,000 generated ratings", *generated_ratings(80, 50, 1500, rank=2)
+    )
     pairs, ratings = generated_ratings(20_000, 50, 60_000, rank=3)
-    yield _against_myfm("Fit 20,000 users × 50 items, text ids, float32", pairs.astype(str), ratings.astype(np.float32))
+    yield _against_myfm(
+        "Fit 20,000 users × 50 items, text ids, float32",
+        pairs.astype(str),
+        ratings.astype(np.float32),
+    )
 
 
 def bench_methods():
     pairs, ratings = _movielens()
     test = np.arange(len(ratings)) % 10 == 9
     for method in ("svd", "gradient"):
-        seconds, model = best_time(lambda m=method: cs.MatrixCompletion(method=m).fit(pairs[~test], ratings[~test]))
+        seconds, model = best_time(
+            lambda m=method: cs.MatrixCompletion(method=m).fit(
+                pairs[~test], ratings[~test]
+            )
+        )
         error = _rmse(model.predict_table(pairs[test])["prediction"], ratings[test])
-        yield Row(f"The same split by method={method!r}", duration(seconds), errors=f"RMSE {error:.4f}")
+        yield Row(
+            f"The same split by method={method!r}",
+            duration(seconds),
+            errors=f"RMSE {error:.4f}",
+        )
 
 
 def bench_recall():
@@ -90,20 +130,36 @@ def bench_recall():
     users, items = (np.unique(column, return_inverse=True)[1] for column in pairs.T)
     test = np.random.default_rng(0).random(len(ratings)) < 0.2
     shown, liked = np.zeros((2, users.max() + 1, items.max() + 1))
-    shown[users[~test], items[~test]], liked[users[test], items[test]] = ratings[~test], ratings[test] >= 4
+    shown[users[~test], items[~test]], liked[users[test], items[test]] = (
+        ratings[~test],
+        ratings[test] >= 4,
+    )
     asked = np.flatnonzero(liked.any(axis=1))
 
     def recall(lists):
-        return np.mean([liked[user, top].sum() / liked[user].sum() for user, top in zip(asked, lists, strict=True)])
+        return np.mean(
+            [
+                liked[user, top].sum() / liked[user].sum()
+                for user, top in zip(asked, lists, strict=True)
+            ]
+        )
 
     def recall_of(scores):
-        return recall(np.argsort(np.where(shown > 0, np.inf, -scores)[asked], axis=1)[:, :10])
+        return recall(
+            np.argsort(np.where(shown > 0, np.inf, -scores)[asked], axis=1)[:, :10]
+        )
 
-    model = cs.MatrixCompletion().fit(np.column_stack([users, items])[~test], ratings[~test])
+    model = cs.MatrixCompletion().fit(
+        np.column_stack([users, items])[~test], ratings[~test]
+    )
     first, _ = best_time(lambda: deepcopy(model).recommend(0))
     model.recommend(0)
     seconds, lists = best_time(lambda: [model.recommend(user, 10) for user in asked])
-    ours, popular, plain = recall(lists), recall_of((shown > 0).sum(axis=0)), recall_of(cs.low_rank(shown, 50))
+    ours, popular, plain = (
+        recall(lists),
+        recall_of((shown > 0).sum(axis=0)),
+        recall_of(cs.low_rank(shown, 50)),
+    )
     yield Row(
         "Recall@10, 20% held out at random, ratings of 4 or more",
         f"{ours:.3f}",
@@ -122,14 +178,24 @@ def _ten_million():
     model = cs.MatrixCompletion().fit(pairs[:10_000_000], ratings[:10_000_000])
     fitted = time.perf_counter()
     model.recommend(0)
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    seconds, peak = (
+        time.perf_counter() - start,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+    )
     error = _rmse(model.predict(pairs[10_000_000:]), ratings[10_000_000:])
-    print(fitted - start, seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e9, error)
+    print(
+        fitted - start,
+        seconds,
+        peak * (1 if sys.platform == "darwin" else 1024) / 1e9,
+        error,
+    )
 
 
 def bench_ten_million():
     code = "from benchmarks.groups.completion import _ten_million; _ten_million()"
-    printed = subprocess.run([sys.executable, "-W", "ignore", "-c", code], capture_output=True, check=True).stdout
+    printed = subprocess.run(
+        [sys.executable, "-W", "ignore", "-c", code], capture_output=True, check=True
+    ).stdout
     fit, seconds, peak, error = map(float, printed.split())
     yield Row(
         "10 million generated ratings: fit and the first list",
@@ -144,7 +210,9 @@ def _against_imputers(case, table, share, neighbours=True):
     from sklearn.experimental import enable_iterative_imputer  # noqa: F401
     from sklearn.impute import IterativeImputer, KNNImputer
 
-    standard = (table - table.mean(axis=0)) / table.std(axis=0)  # the peers need this, and get it untimed
+    standard = (table - table.mean(axis=0)) / table.std(
+        axis=0
+    )  # the peers need this, and get it untimed
     hidden = np.random.default_rng(0).random(table.shape) < share
     gapped = np.where(hidden, np.nan, standard)
     with warnings.catch_warnings(action="ignore"):
@@ -152,7 +220,12 @@ def _against_imputers(case, table, share, neighbours=True):
         our_time, ours = best_time(lambda: cs.complete(gapped))
         peer_time, peer = best_time(lambda: IterativeImputer().fit_transform(gapped))
     ours, peer = (_rmse(filled[hidden], standard[hidden]) for filled in (ours, peer))
-    row = Row(case, duration(our_time), f"IterativeImputer: {duration(peer_time)}", f"{peer_time / our_time:.1f}×")
+    row = Row(
+        case,
+        duration(our_time),
+        f"IterativeImputer: {duration(peer_time)}",
+        f"{peer_time / our_time:.1f}×",
+    )
     row.errors = f"RMSE {ours:.3g} / {peer:.3g}"
     if neighbours:
         seconds, filled = best_time(lambda: KNNImputer().fit_transform(gapped), 0.1)
@@ -165,10 +238,20 @@ def bench_tables():
 
     rng = np.random.default_rng(0)
     yield _against_imputers("Fill iris, 150×4, 20% gaps", load_iris().data, 0.2)
-    yield _against_imputers("Fill breast cancer, 569×30, 20% gaps", load_breast_cancer().data, 0.2)
-    wine = pd.read_csv(data_folder() / "tables" / "winequality-white.csv", sep=";").to_numpy()
+    yield _against_imputers(
+        "Fill breast cancer, 569×30, 20% gaps", load_breast_cancer().data, 0.2
+    )
+    wine = pd.read_csv(
+        data_folder() / "tables" / "winequality-white.csv", sep=";"
+    ).to_numpy()
     yield _against_imputers("Fill wine quality, 4,898×12, 20% gaps", wine, 0.2)
     for rows, columns, dtype in ((30, 60, np.float64), (100_000, 12, np.float32)):
-        table = rng.normal(size=(rows, 4)) @ rng.normal(size=(4, columns)) + 0.2 * rng.normal(size=(rows, columns))
-        case = f"Fill {rows:,}×{columns} of rank 4 with noise, {dtype.__name__}, 30% gaps"
-        yield _against_imputers(case, table.astype(dtype), 0.3, neighbours=rows < 10_000)
+        table = rng.normal(size=(rows, 4)) @ rng.normal(
+            size=(4, columns)
+        ) + 0.2 * rng.normal(size=(rows, columns))
+        case = (
+            f"Fill {rows:,}×{columns} of rank 4 with noise, {dtype.__name__}, 30% gaps"
+        )
+        yield _against_imputers(
+            case, table.astype(dtype), 0.3, neighbours=rows < 10_000
+        )

@@ -15,11 +15,16 @@ COLUMNS = ("Call", "Peers", *SIZES, "Errors (ours / peer)")
 
 def table(size):
     shape = (5000 * size, 12) if size else (20, 4)
-    return pd.DataFrame(np.random.default_rng(size).normal(size=shape).round(6)).add_prefix("c")
+    return pd.DataFrame(
+        np.random.default_rng(size).normal(size=shape).round(6)
+    ).add_prefix("c")
 
 
 def row(name, make, build):
-    return ((*cells[: len(COLUMNS) - 1], cells[-1]) for cells in survey(name, make, build, ()))
+    return (
+        (*cells[: len(COLUMNS) - 1], cells[-1])
+        for cells in survey(name, make, build, ())
+    )
 
 
 def bench_reading():
@@ -36,11 +41,23 @@ def bench_reading():
 
     formats = {
         ".npy": (lambda frame, path: np.save(path, frame), "NumPy", np.load),
-        ".mat": (lambda frame, path: savemat(path, {"x": frame.to_numpy()}), "SciPy", lambda path: loadmat(path)["x"]),
+        ".mat": (
+            lambda frame, path: savemat(path, {"x": frame.to_numpy()}),
+            "SciPy",
+            lambda path: loadmat(path)["x"],
+        ),
         ".h5": (write_hdf5, "h5py", read_hdf5),
-        ".csv": (partial(pd.DataFrame.to_csv, index=False), "pandas", partial(pd.read_csv, engine="pyarrow")),
+        ".csv": (
+            partial(pd.DataFrame.to_csv, index=False),
+            "pandas",
+            partial(pd.read_csv, engine="pyarrow"),
+        ),
         ".parquet": (pd.DataFrame.to_parquet, "pandas", pd.read_parquet),
-        ".xlsx": (partial(pd.DataFrame.to_excel, index=False), "pandas", partial(pd.read_excel, engine="calamine")),
+        ".xlsx": (
+            partial(pd.DataFrame.to_excel, index=False),
+            "pandas",
+            partial(pd.read_excel, engine="calamine"),
+        ),
     }
     with tempfile.TemporaryDirectory() as folder:
 
@@ -48,29 +65,43 @@ def bench_reading():
             (write, name, peer), path = formats[ending], Path(folder, f"table{ending}")
             write(frame, path)
             peers = {name: partial(peer, path)}
-            return Sides(partial(read, path), peers, lambda found: abs(np.asarray(found) - frame.to_numpy()).max())
+            return Sides(
+                partial(read, path),
+                peers,
+                lambda found: abs(np.asarray(found) - frame.to_numpy()).max(),
+            )
 
         for ending in formats:
             yield from row(f"`read`, {ending}", table, partial(build, cs.read, ending))
-        yield from row("`read_table`, .csv", table, partial(build, cs.read_table, ".csv"))
+        yield from row(
+            "`read_table`, .csv", table, partial(build, cs.read_table, ".csv")
+        )
 
 
 def bench_model_files():
     import joblib
 
     def model(size):
-        return cs.PCA().fit(np.random.default_rng(0).normal(size=(150, 9000 * size) if size else (9, 4)))
+        return cs.PCA().fit(
+            np.random.default_rng(0).normal(size=(150, 9000 * size) if size else (9, 4))
+        )
 
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs = Path(folder, "model.npz"), Path(folder, "model.joblib")
 
         def save(fitted):
-            return Sides(partial(cs.save, fitted, ours), {"joblib": partial(joblib.dump, fitted, theirs)}, False)
+            return Sides(
+                partial(cs.save, fitted, ours),
+                {"joblib": partial(joblib.dump, fitted, theirs)},
+                False,
+            )
 
         def load(fitted):
             cs.save(fitted, ours)
             joblib.dump(fitted, theirs)
-            return Sides(partial(cs.load, ours), {"joblib": partial(joblib.load, theirs)}, False)
+            return Sides(
+                partial(cs.load, ours), {"joblib": partial(joblib.load, theirs)}, False
+            )
 
         yield from row("`save`, 11 MB", model, save)
         yield from row("`load`, 11 MB", model, load)

@@ -11,9 +11,13 @@ import commonsvd as cs
 from benchmarks.harness import Row, Skip, best_time, compare, duration
 
 GIGABYTE = 1 << 30
-DISTINCT = 512  # a set repeats this many matrices, so that its float64 reference is quick
+DISTINCT = (
+    512  # a set repeats this many matrices, so that its float64 reference is quick
+)
 ACCURATE = 1e-5
-SAMPLED = 32  # a peer that takes one matrix at a time is timed on this fraction of the set
+SAMPLED = (
+    32  # a peer that takes one matrix at a time is timed on this fraction of the set
+)
 
 
 def card() -> tuple[Any, str]:
@@ -41,21 +45,37 @@ def make_set(shape: tuple[int, int], size: int, device: Any) -> Any:
     import torch
 
     rng = np.random.default_rng(0)
-    U, V = (np.linalg.qr(rng.normal(size=(side, side)))[0] * np.geomspace(1, 0.1, side) for side in shape)
-    few = torch.tensor(U @ rng.normal(size=(DISTINCT, *shape)) @ V.T, dtype=torch.float32, device=device)
+    U, V = (
+        np.linalg.qr(rng.normal(size=(side, side)))[0] * np.geomspace(1, 0.1, side)
+        for side in shape
+    )
+    few = torch.tensor(
+        U @ rng.normal(size=(DISTINCT, *shape)) @ V.T,
+        dtype=torch.float32,
+        device=device,
+    )
     return few.repeat(math.ceil(size / few.nbytes), 1, 1)
 
 
 def scorer(A: Any, p: float) -> Callable[[Any], float]:
     """The error of the L and R that a result makes up, against float64. Both are scaled to a trace of 1."""
     P, S, Qh = np.linalg.svd(A[:DISTINCT].double().cpu().numpy(), full_matrices=False)
-    expected = [((X * S[:, None] ** (2 * p)) @ X.mT).sum(0) / (S ** (2 * p)).sum() for X in (P, Qh.mT)]
+    expected = [
+        ((X * S[:, None] ** (2 * p)) @ X.mT).sum(0) / (S ** (2 * p)).sum()
+        for X in (P, Qh.mT)
+    ]
 
     def error(result: Any) -> float:
         if isinstance(result, cs.Basis):
             result = (result.left_values, result.U), (result.right_values, result.V)
-        found = [((U.double() * values) @ U.double().T / values.double().sum()).cpu().numpy() for values, U in result]
-        return max(np.linalg.norm(x - y, 2) / np.linalg.norm(y, 2) for x, y in zip(found, expected, strict=True))
+        found = [
+            ((U.double() * values) @ U.double().T / values.double().sum()).cpu().numpy()
+            for values, U in result
+        ]
+        return max(
+            np.linalg.norm(x - y, 2) / np.linalg.norm(y, 2)
+            for x, y in zip(found, expected, strict=True)
+        )
 
     return error
 
@@ -89,7 +109,9 @@ def solved(terms: Callable[[Any], tuple[Any, Any]], A: Any) -> list[Any]:
     """The eigenpairs of the summed terms, taken in batches that torch's solvers accept."""
     import torch
 
-    parts = [[side.sum(0).double() for side in terms(batch)] for batch in A.split(1 << 15)]
+    parts = [
+        [side.sum(0).double() for side in terms(batch)] for batch in A.split(1 << 15)
+    ]
     return [torch.linalg.eigh(sum(side)) for side in zip(*parts, strict=True)]
 
 
@@ -113,15 +135,28 @@ def bench_other_powers() -> Iterator[Row]:
         yield beside_svd(shape, 0.75, target)
 
 
-def fastest_accurate_route(A: Any, error: Callable[[Any], float]) -> dict[str, Callable[[], Any]]:
+def fastest_accurate_route(
+    A: Any, error: Callable[[Any], float]
+) -> dict[str, Callable[[], Any]]:
     """Chosen on a part of the set: the solvers take minutes over all of it."""
-    routes = {"torch.linalg.svd": partial(svd_terms, p=0.5), "float64 eigh": partial(eigh_terms, p=0.5)}
+    routes = {
+        "torch.linalg.svd": partial(svd_terms, p=0.5),
+        "float64 eigh": partial(eigh_terms, p=0.5),
+    }
     for steps in range(10, 50):  # the fewest that are accurate on this very set
-        if error(solved(terms := partial(newton_schulz_terms, steps=steps), A[:DISTINCT])) <= ACCURATE:
+        if (
+            error(
+                solved(terms := partial(newton_schulz_terms, steps=steps), A[:DISTINCT])
+            )
+            <= ACCURATE
+        ):
             routes[f"Newton–Schulz, {steps} steps"] = terms
             break
     part = A[: DISTINCT * max(1, len(A) // SAMPLED // DISTINCT)]
-    timed = {name: best_time(finished(partial(solved, terms, part))) for name, terms in routes.items()}
+    timed = {
+        name: best_time(finished(partial(solved, terms, part)))
+        for name, terms in routes.items()
+    }
     name = min(timed, key=lambda key: (error(timed[key][1]) > ACCURATE, timed[key][0]))
     return {name: finished(partial(solved, routes[name], A))}
 
@@ -131,7 +166,13 @@ def bench_half_large() -> Iterator[Row]:
     for side, target in ((33, None), (64, 3), (128, 1.5)):
         error = scorer(A := make_set((side, side), GIGABYTE, device), 0.5)
         case = f"p = 0.5, {len(A):,} of {side}×{side}"
-        row = compare(case, finished(partial(cs.csvd, A, p=0.5)), fastest_accurate_route(A, error), error, target)
+        row = compare(
+            case,
+            finished(partial(cs.csvd, A, p=0.5)),
+            fastest_accurate_route(A, error),
+            error,
+            target,
+        )
         row.note = name
         yield row
 
@@ -141,10 +182,23 @@ def bench_one_read() -> Iterator[Row]:
     for side in (4, 8, 16, 24, 32):
         A = make_set((side, side), 4 * GIGABYTE, device)
         cs.csvd(A)
-        (ours, basis), (read, _) = best_time(finished(partial(cs.csvd, A))), best_time(finished(A.sum))
+        (ours, basis), (read, _) = (
+            best_time(finished(partial(cs.csvd, A))),
+            best_time(finished(A.sum)),
+        )
         target = "at most 3× its time" + (", missed" if ours > 3 * read else "")
-        times = duration(ours), f"A.sum(): {duration(read)}", f"{ours / read:.1f}× its time"
-        yield Row(f"p = 1, {len(A):,} of {side}×{side}", *times, target, f"{scorer(A, 1)(basis):.0e}", name)
+        times = (
+            duration(ours),
+            f"A.sum(): {duration(read)}",
+            f"{ours / read:.1f}× its time",
+        )
+        yield Row(
+            f"p = 1, {len(A):,} of {side}×{side}",
+            *times,
+            target,
+            f"{scorer(A, 1)(basis):.0e}",
+            name,
+        )
 
 
 def bench_streaming() -> Iterator[Row]:
@@ -156,6 +210,8 @@ def bench_streaming() -> Iterator[Row]:
             return cs.csvd(host, p=0.5)
 
     peers = {"one copy to the card": finished(partial(host.to, device, copy=True))}
-    row = compare(f"p = 0.5, {len(host):,} of 8×8 streamed from the host", streamed, peers)
+    row = compare(
+        f"p = 0.5, {len(host):,} of 8×8 streamed from the host", streamed, peers
+    )
     row.errors, row.note = f"{scorer(host, 0.5)(streamed()):.0e}", name
     yield row

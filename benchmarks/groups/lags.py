@@ -39,14 +39,23 @@ def bench_long_series() -> Iterator[Row]:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     case = "lag_coefficients, 2,000 lags of 100 million float32 samples"
-    yield Row(case, duration(seconds), target="memory in proportion", note=f"{peak / len(x):.0f} bytes a sample")
+    yield Row(
+        case,
+        duration(seconds),
+        target="memory in proportion",
+        note=f"{peak / len(x):.0f} bytes a sample",
+    )
 
 
 def bench_analysis() -> Iterator[Row]:
     for length in (500, 120_000, 1_200_000):
         noise = np.random.default_rng(0).normal(size=length)
         seconds, model = best_time(partial(cs.LagAnalysis().fit, noise))
-        yield Row(f"LagAnalysis, {length:,} samples of white noise", duration(seconds), note=model.verdict_)
+        yield Row(
+            f"LagAnalysis, {length:,} samples of white noise",
+            duration(seconds),
+            note=model.verdict_,
+        )
 
 
 def bench_bearings() -> Iterator[Row]:
@@ -55,13 +64,16 @@ def bench_bearings() -> Iterator[Row]:
     for number, multiple in ((105, 5.415), (130, 3.585)):
         file = loadmat(data_folder() / "cwru" / f"{number}.mat")
         rate = multiple * file[f"X{number}RPM"].item() / 60
-        seconds, model = best_time(partial(cs.LagAnalysis(12_000).fit, file[f"X{number}_DE_time"]))
+        seconds, model = best_time(
+            partial(cs.LagAnalysis(12_000).fit, file[f"X{number}_DE_time"])
+        )
         found = model.peaks_[0].frequency
         yield Row(
             f"Strongest line of CWRU bearing {number}",
             f"{found:.1f} Hz",
             f"the geometry: {rate:.1f} Hz",
-            target="within 1.5%" + (", missed" if abs(found / rate - 1) > 0.015 else ""),
+            target="within 1.5%"
+            + (", missed" if abs(found / rate - 1) > 0.015 else ""),
             errors=f"{abs(found / rate - 1):.2%}",
             note=duration(seconds),
         )

@@ -19,7 +19,9 @@ def orthogonal(rng, *shape):
 
 def planted(count, n, m=None):
     rng, shape = np.random.default_rng(0), (count, n, m or n)
-    sparse = rng.normal(size=shape) * (rng.random(shape) < 0.1) + 0.01 * rng.normal(size=shape)
+    sparse = rng.normal(size=shape) * (rng.random(shape) < 0.1) + 0.01 * rng.normal(
+        size=shape
+    )
     return orthogonal(rng, n) @ sparse @ orthogonal(rng, m or n).T
 
 
@@ -49,12 +51,19 @@ class PeerObjective:
     """The value and the Euclidean gradient in NumPy, sharing their products. It ends the run at the goal."""
 
     def __init__(self, A, name, goal):
-        self.A, (self.exact, self.smooth, self.slope), self.goal = A, FUNCTIONS[name], goal
+        self.A, (self.exact, self.smooth, self.slope), self.goal = (
+            A,
+            FUNCTIONS[name],
+            goal,
+        )
         self.point = None
 
     def coefficients(self, U, V):
         if self.point is None or self.point[0] is not U or self.point[1] is not V:
-            self.point, self.half = (U, V), (self.A.reshape(-1, len(V)) @ V).reshape(self.A.shape)
+            self.point, self.half = (
+                (U, V),
+                (self.A.reshape(-1, len(V)) @ V).reshape(self.A.shape),
+            )
             self.C = U.T @ self.half
         return self.C
 
@@ -63,7 +72,9 @@ class PeerObjective:
 
     def gradient(self, U, V):
         D = self.slope(self.coefficients(U, V))
-        return (self.half @ D.mT).sum(axis=0), self.A.reshape(-1, len(V)).T @ (U @ D).reshape(-1, len(V))
+        return (self.half @ D.mT).sum(axis=0), self.A.reshape(-1, len(V)).T @ (
+            U @ D
+        ).reshape(-1, len(V))
 
     def steps_to_goal(self, solve):
         """How many gradients `solve` needs to reach the goal, or all that it takes. This run is not timed."""
@@ -87,8 +98,13 @@ def conjugate_gradient(start, value, gradient, steps):
     manifold = Product([Stiefel(*side.shape) for side in start])
     wrap = pymanopt.function.numpy(manifold)
     cost, slope = wrap(lambda U, V: value(U, V)), wrap(lambda U, V: gradient(U, V))
-    optimizer = pymanopt.optimizers.ConjugateGradient(max_iterations=steps + 1, verbosity=0)
-    return optimizer.run(pymanopt.Problem(manifold, cost, euclidean_gradient=slope), initial_point=list(start)).point
+    optimizer = pymanopt.optimizers.ConjugateGradient(
+        max_iterations=steps + 1, verbosity=0
+    )
+    return optimizer.run(
+        pymanopt.Problem(manifold, cost, euclidean_gradient=slope),
+        initial_point=list(start),
+    ).point
 
 
 def gradient_descent(start, value, gradient, steps):
@@ -100,10 +116,13 @@ def gradient_descent(start, value, gradient, steps):
 
     point, size = start, None
     for _ in range(steps):
-        generators = [X.T @ G - G.T @ X for X, G in zip(point, gradient(*point), strict=True)]
+        generators = [
+            X.T @ G - G.T @ X for X, G in zip(point, gradient(*point), strict=True)
+        ]
         size = size or 0.1 / np.abs(generators[0]).max()
         trials = {
-            s: [moved(*side, s) for side in zip(point, generators, strict=True)] for s in (size / 2, size, 2 * size)
+            s: [moved(*side, s) for side in zip(point, generators, strict=True)]
+            for s in (size / 2, size, 2 * size)
         }
         size = min(trials, key=lambda s: value(*trials[s]))
         point = trials[size]
@@ -123,9 +142,14 @@ def against(solver, label, name, A, target, within):
         return exact(point[0].T @ A @ point[1]).sum()
 
     best = value(ours())
-    peer, solve = PeerObjective(A, name, best + within * abs(best)), partial(solver, (first.U, first.V))
+    peer, solve = (
+        PeerObjective(A, name, best + within * abs(best)),
+        partial(solver, (first.U, first.V)),
+    )
     steps = peer.steps_to_goal(solve)
-    best = min(best, cs.refine(A, ours(), objective=objective, tol=within / 1e4).objective)
+    best = min(
+        best, cs.refine(A, ours(), objective=objective, tol=within / 1e4).objective
+    )
     row = compare(
         "refine {}, {} of {}×{}".format(name, *A.shape),
         ours,
@@ -133,7 +157,9 @@ def against(solver, label, name, A, target, within):
         lambda point: max(0, value(point) - best) / abs(best),
         target,
     )
-    row.note = f"the peer gets {steps} iterations, after which it has matched us or given up"
+    row.note = (
+        f"the peer gets {steps} iterations, after which it has matched us or given up"
+    )
     if name == "l4" and target:
         seconds = best_time(lambda: solve(peer.value, peer.gradient, 1000), 0)[0]
         row.note += f"; by its own stopping rule it takes {duration(seconds)}, {times(seconds / best_time(ours)[0])}"
@@ -157,8 +183,12 @@ def bench_own():
 
 def bench_descent():
     for shape in PLANTED[::2]:
-        yield against(gradient_descent, "the paper's descent", "l1", planted(*shape), 50, 1e-5)
-        yield against(gradient_descent, "the paper's descent", "own", planted(*shape), 50, 1e-9)
+        yield against(
+            gradient_descent, "the paper's descent", "l1", planted(*shape), 50, 1e-5
+        )
+        yield against(
+            gradient_descent, "the paper's descent", "own", planted(*shape), 50, 1e-9
+        )
 
 
 def bench_figure_three():
@@ -175,9 +205,18 @@ def bench_figure_three():
             scores.append(score(basis, A, M))
         reached.append(int((np.array(scores) >= 0.999).sum()))
         medians.append(np.median(taken))
-    target = "99 of 100, 20 ms" + (", missed" if min(reached) < 99 or max(medians) > 0.02 else "")
-    note = f"the slowest median; the worst o scores ≥ 0.999 in {min(reached)} of 100 draws"
-    yield Row("refine, the paper's Fig. 3 sets, o = 1 to 16", duration(max(medians)), target=target, note=note)
+    target = "99 of 100, 20 ms" + (
+        ", missed" if min(reached) < 99 or max(medians) > 0.02 else ""
+    )
+    note = (
+        f"the slowest median; the worst o scores ≥ 0.999 in {min(reached)} of 100 draws"
+    )
+    yield Row(
+        "refine, the paper's Fig. 3 sets, o = 1 to 16",
+        duration(max(medians)),
+        target=target,
+        note=note,
+    )
 
 
 def against_sweeps(case, C, target=None):
@@ -185,7 +224,9 @@ def against_sweeps(case, C, target=None):
     from pyriemann.utils.ajd import rjd
 
     stack = np.asarray(C)
-    best = joint.off_diagonal_energy(stack, cs.joint_diagonalize(stack.astype(float), tol=1e-15).U)
+    best = joint.off_diagonal_energy(
+        stack, cs.joint_diagonalize(stack.astype(float), tol=1e-15).U
+    )
     threshold = joint.loosest_threshold(stack)
     peers = {
         "sweeps in Numba": lambda: joint.by_sweeps(np.asarray(C), threshold),
@@ -196,30 +237,46 @@ def against_sweeps(case, C, target=None):
     def error(U):
         return abs(joint.off_diagonal_energy(stack, U) / best - 1)
 
-    return compare(case, lambda: cs.joint_diagonalize(C).U, peers, error, target, elsewhere=in_r)
+    return compare(
+        case, lambda: cs.joint_diagonalize(C).U, peers, error, target, elsewhere=in_r
+    )
 
 
 def bench_joint():
-    yield against_sweeps("joint_diagonalize, 50 noisy 64×64", nearly_diagonal(50, 64), 2)
-    yield against_sweeps("joint_diagonalize, a list of 3 of 4×4", nearly_diagonal(3, 4).tolist())
-    yield against_sweeps("joint_diagonalize, 5,000 of 12×12, float32", nearly_diagonal(5000, 12).astype(np.float32))
+    yield against_sweeps(
+        "joint_diagonalize, 50 noisy 64×64", nearly_diagonal(50, 64), 2
+    )
+    yield against_sweeps(
+        "joint_diagonalize, a list of 3 of 4×4", nearly_diagonal(3, 4).tolist()
+    )
+    yield against_sweeps(
+        "joint_diagonalize, 5,000 of 12×12, float32",
+        nearly_diagonal(5000, 12).astype(np.float32),
+    )
 
 
 def bench_eeg():
     from scipy.io import loadmat
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-    data = loadmat(data_folder() / "eeg" / "MotorImagery.mat", simplify_cells=True)["data"]
+    data = loadmat(data_folder() / "eeg" / "MotorImagery.mat", simplify_cells=True)[
+        "data"
+    ]
     C, labels = np.ascontiguousarray(np.moveaxis(data["data"], -1, 0)), data["labels"]
     yield against_sweeps("joint_diagonalize, 576 EEG covariances of 22×22", C, 2)
     train, test = (data[key].astype(int) - 1 for key in ("idxTraining", "idxTest"))
     seconds, basis = best_time(lambda: cs.joint_diagonalize(C[train], whiten=True))
     features = np.log(np.diagonal(basis.transform(C), axis1=1, axis2=2))
-    classifier = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto").fit(features[train], labels[train])
+    classifier = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto").fit(
+        features[train], labels[train]
+    )
     right = classifier.score(features[test], labels[test])
     target = "76%" + (", missed" if right < 0.76 else "")
     yield Row(
-        "EEG: whiten, diagonalise, log-diagonals, LDA", duration(seconds), target=target, note=f"{right:.1%} right"
+        "EEG: whiten, diagonalise, log-diagonals, LDA",
+        duration(seconds),
+        target=target,
+        note=f"{right:.1%} right",
     )
 
 
@@ -229,20 +286,37 @@ def bench_mixture():
     rng = np.random.default_rng(0)
     for count, bases, dtype in ((800, 4, np.float64), (200_000, 16, np.float32)):
         truth, shape = rng.integers(bases, size=count), (count, 8, 8)
-        sparse = rng.normal(size=shape) * (rng.random(shape) < 0.15) + 0.1 * rng.normal(size=shape)
-        A = (orthogonal(rng, bases, 8)[truth] @ sparse @ orthogonal(rng, bases, 8)[truth].mT).astype(dtype)
+        sparse = rng.normal(size=shape) * (rng.random(shape) < 0.15) + 0.1 * rng.normal(
+            size=shape
+        )
+        A = (
+            orthogonal(rng, bases, 8)[truth]
+            @ sparse
+            @ orthogonal(rng, bases, 8)[truth].mT
+        ).astype(dtype)
         seconds, labels = best_time(partial(cs.BasisMixture(bases).fit_predict, A))
         index = adjusted_rand_score(truth, labels)
         case = f"BasisMixture, {bases} planted bases, {count:,} noisy 8×8, {A.dtype}"
         target = "index 0.95" + (", missed" if index < 0.95 else "")
-        yield Row(case, duration(seconds), target=target, note=f"adjusted Rand index {index:.3f}")
+        yield Row(
+            case,
+            duration(seconds),
+            target=target,
+            note=f"adjusted Rand index {index:.3f}",
+        )
 
 
 def bench_other_shapes():
     for shape in ((3, 3, 3), (300, 5, 40), (40_000, 8, 8)):
-        yield against(conjugate_gradient, "pymanopt", "l4", planted(*shape), None, 1e-10)
+        yield against(
+            conjugate_gradient, "pymanopt", "l4", planted(*shape), None, 1e-10
+        )
     A = planted(500, 32).astype(np.float32)
-    for options in ({"objective": "l4"}, {"objective": "l1"}, {"objective": "energy", "rank": 8}):
+    for options in (
+        {"objective": "l4"},
+        {"objective": "l1"},
+        {"objective": "energy", "rank": 8},
+    ):
         seconds, basis = best_time(partial(cs.refine, A, **options))
         case = f"refine {options['objective']}, 500 of 32×32, float32"
         yield Row(case, duration(seconds), note=f"{basis.n_iter} iterations")

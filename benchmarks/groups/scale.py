@@ -46,13 +46,29 @@ def read_through(path):
 
 
 def interrupt_row(path):
-    command = [sys.executable, "-m", "commonsvd", "fit", path, "--p", "0.5", "-o", path.with_name("new.npz")]
-    process = subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    command = [
+        sys.executable,
+        "-m",
+        "commonsvd",
+        "fit",
+        path,
+        "--p",
+        "0.5",
+        "-o",
+        path.with_name("new.npz"),
+    ]
+    process = subprocess.Popen(
+        command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
     time.sleep(2)
     start = time.perf_counter()
     process.send_signal(signal.SIGINT)
     process.wait()
-    return Row("From Ctrl-C to the end of `commonsvd fit`", duration(time.perf_counter() - start), target="1 s")
+    return Row(
+        "From Ctrl-C to the end of `commonsvd fit`",
+        duration(time.perf_counter() - start),
+        target="1 s",
+    )
 
 
 def bench_disk():
@@ -62,11 +78,23 @@ def bench_disk():
         write_set(path := Path(folder, "set.npy"))
         cs.csvd(cs.open_set(path)[:100_000], p=0.5)
         read = cold_time(path, lambda: read_through(path))
-        for name, opened in (("`open_set`", cs.open_set), ("a memory map", lambda path: np.load(path, mmap_mode="r"))):
+        for name, opened in (
+            ("`open_set`", cs.open_set),
+            ("a memory map", lambda path: np.load(path, mmap_mode="r")),
+        ):
             ours = cold_time(path, lambda opened=opened: cs.csvd(opened(path)))
-            case, target = f"p = 1 from a cold disk, {path.stat().st_size / 1e9:.1f} GB of 8×8, {name}", "0.7×"
+            case, target = (
+                f"p = 1 from a cold disk, {path.stat().st_size / 1e9:.1f} GB of 8×8, {name}",
+                "0.7×",
+            )
             target += ", missed" * (read < 0.7 * ours)
-            yield Row(case, duration(ours), f"reading the file: {duration(read)}", f"{read / ours:.2f}×", target)
+            yield Row(
+                case,
+                duration(ours),
+                f"reading the file: {duration(read)}",
+                f"{read / ours:.2f}×",
+                target,
+            )
         yield interrupt_row(path)
 
 
@@ -78,15 +106,25 @@ def bench_cluster():
     shape, chunks, times = (2_097_152, 8, 8), (65_536, 8, 8), {}
     for workers in (1, 2):
         with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster):
-            wait(A := da.random.default_rng(0).standard_normal(shape, chunks=chunks).persist())
+            wait(
+                A := da.random.default_rng(0)
+                .standard_normal(shape, chunks=chunks)
+                .persist()
+            )
             cs.csvd(A[: 8 * chunks[0]], p=0.5)
             times[workers] = best_time(lambda A=A: cs.csvd(A, p=0.5))
             if workers == 2:
                 peers = {
-                    "da.tensordot": lambda A=A: eigenpairs(da.compute(*by_tensordot(A, da))),
-                    "one Gram matrix for each chunk": lambda A=A: eigenpairs(by_dask(A)),
+                    "da.tensordot": lambda A=A: eigenpairs(
+                        da.compute(*by_tensordot(A, da))
+                    ),
+                    "one Gram matrix for each chunk": lambda A=A: eigenpairs(
+                        by_dask(A)
+                    ),
                 }
-                yield compare("p = 1: 1.1 GB of 8×8 on two workers", lambda A=A: cs.csvd(A), peers)
+                yield compare(
+                    "p = 1: 1.1 GB of 8×8 on two workers", lambda A=A: cs.csvd(A), peers
+                )
     (one, first), (two, second) = times[1], times[2]
     yield Row(
         "p = 0.5: 1.1 GB of 8×8 on two single-threaded workers",

@@ -20,14 +20,25 @@ def matrices(size):
     count, n, m = (24_000 * size, 9, 13) if size else (12, 5, 7)
     rng = np.random.default_rng(size)
     U, V = (np.linalg.qr(rng.normal(size=(side, side)))[0] for side in (n, m))
-    return U @ ((rng.laplace(size=(count, n, m)) + 0.2) * np.outer(0.8 ** np.arange(n), 0.85 ** np.arange(m))) @ V.T
+    return (
+        U
+        @ (
+            (rng.laplace(size=(count, n, m)) + 0.2)
+            * np.outer(0.8 ** np.arange(n), 0.85 ** np.arange(m))
+        )
+        @ V.T
+    )
 
 
 @cache
 def covariances(size):
     count, n = (300 * size, 19) if size else (4, 5)
     rng = np.random.default_rng(size)
-    factors = np.linalg.qr(rng.normal(size=(n, n)))[0] * rng.random((count, 1, n)) @ rng.normal(size=(count, n, 150))
+    factors = (
+        np.linalg.qr(rng.normal(size=(n, n)))[0]
+        * rng.random((count, 1, n))
+        @ rng.normal(size=(count, n, 150))
+    )
     return factors @ factors.mT
 
 
@@ -59,15 +70,24 @@ def bench_common():
 
     def powers(A):
         peers = {
-            "SVD on threads": lambda: left_values(common_basis.by_svd_on_threads(floats(A), 0.5)),
-            "eigh on threads": lambda: left_values(common_basis.by_eigh_on_threads(floats(A), 0.5)),
+            "SVD on threads": lambda: left_values(
+                common_basis.by_svd_on_threads(floats(A), 0.5)
+            ),
+            "eigh on threads": lambda: left_values(
+                common_basis.by_eigh_on_threads(floats(A), 0.5)
+            ),
             "eigh": lambda: left_values(common_basis.by_eigh(floats(A), 0.5)),
         }
         return Sides(lambda: cs.csvd(A, p=0.5).left_values, peers)
 
     def mean(A):
         def peer():
-            return np.linalg.svd(np.asarray((np.asarray(A) if isinstance(A, list) else A).mean(0)))[1] ** 2
+            return (
+                np.linalg.svd(
+                    np.asarray((np.asarray(A) if isinstance(A, list) else A).mean(0))
+                )[1]
+                ** 2
+            )
 
         return Sides(lambda: cs.mean_svd(A).left_values, {"mean + svd": peer})
 
@@ -83,9 +103,14 @@ def two_sided(left, A, right):
         values = floats(A)
         return route(left.astype(values.dtype), values, right.astype(values.dtype))
 
-    peers = {name: partial(by_numpy, route) for name, route in common_basis.transform_routes(np.shape(A)).items()}
+    peers = {
+        name: partial(by_numpy, route)
+        for name, route in common_basis.transform_routes(np.shape(A)).items()
+    }
     return peers | native(
-        A, torch=lambda: torch.asarray(left) @ A @ torch.asarray(right), dask=lambda: left @ A @ right
+        A,
+        torch=lambda: torch.asarray(left) @ A @ torch.asarray(right),
+        dask=lambda: left @ A @ right,
     )
 
 
@@ -96,7 +121,9 @@ def bench_transform():
 
     def backward(A):
         basis = cs.csvd(floats(A))
-        return Sides(partial(basis.inverse_transform, A), two_sided(basis.U, A, basis.V.T))
+        return Sides(
+            partial(basis.inverse_transform, A), two_sided(basis.U, A, basis.V.T)
+        )
 
     yield from row("`Basis.transform`", forward)
     yield from row("`Basis.inverse_transform`", backward)
@@ -114,7 +141,11 @@ def bench_estimator():
     def inverse(A):
         C = (model := cs.CommonSVD(3)).fit_transform(A)
         U, V = np.asarray(model.U_), np.asarray(model.V_)
-        peers = {"one Kronecker product": lambda: (floats(C) @ np.kron(U, V).T).reshape(-1, len(U), len(V))}
+        peers = {
+            "one Kronecker product": lambda: (floats(C) @ np.kron(U, V).T).reshape(
+                -1, len(U), len(V)
+            )
+        }
         return Sides(partial(model.inverse_transform, C), peers)
 
     def batches(A):
@@ -139,7 +170,11 @@ def bench_eigenmatrices():
     from sklearn.decomposition import PCA
 
     def build(A):
-        peer = {"scikit-learn": lambda: PCA().fit(floats(A).reshape(len(A), -1)).explained_variance_}
+        peer = {
+            "scikit-learn": lambda: (
+                PCA().fit(floats(A).reshape(len(A), -1)).explained_variance_
+            )
+        }
         return Sides(lambda: cs.eigenmatrices(A).variances, peer)
 
     yield from row("`eigenmatrices`", build)
@@ -155,8 +190,13 @@ def polar_iteration(A):
         value, before = float(np.vdot(cubes, C)), best
         if (best := max(best, value)) - before < 1e-10 * best:
             return best
-        turns = (np.linalg.svd(np.tensordot(C, cubes, ([0, k], [0, k]))) for k in (2, 1))
-        U, V = (side @ left @ right for side, (left, _, right) in zip((U, V), turns, strict=True))
+        turns = (
+            np.linalg.svd(np.tensordot(C, cubes, ([0, k], [0, k]))) for k in (2, 1)
+        )
+        U, V = (
+            side @ left @ right
+            for side, (left, _, right) in zip((U, V), turns, strict=True)
+        )
 
 
 def bench_refine():
@@ -167,8 +207,15 @@ def bench_refine():
         return Sides(lambda: cs.refine(A, n_starts=1).objective, peers)
 
     def energy(A):
-        peers = {"tensorly": lambda: np.sum(partial_tucker(floats(A), [3, 3], [1, 2], tol=1e-10)[0][0] ** 2)}
-        return Sides(lambda: cs.refine(A, objective="energy", rank=3, n_starts=1).objective, peers)
+        peers = {
+            "tensorly": lambda: np.sum(
+                partial_tucker(floats(A), [3, 3], [1, 2], tol=1e-10)[0][0] ** 2
+            )
+        }
+        return Sides(
+            lambda: cs.refine(A, objective="energy", rank=3, n_starts=1).objective,
+            peers,
+        )
 
     yield from row("`refine`, l4", quartic)
     yield from row("`refine`, energy", energy)
@@ -179,7 +226,9 @@ def bench_joint():
 
     def build(C):
         stack = floats(C)
-        least = joint.off_diagonal_energy(stack, cs.joint_diagonalize(stack.astype(float), tol=1e-14).U)
+        least = joint.off_diagonal_energy(
+            stack, cs.joint_diagonalize(stack.astype(float), tol=1e-14).U
+        )
         threshold = joint.loosest_threshold(stack)
         peers = {
             "sweeps in Numba": lambda: joint.by_sweeps(floats(C), threshold),
@@ -201,9 +250,15 @@ def slopes_by_differences(A, value, gradient):
     rng, gaps = np.random.default_rng(0), []
     left, right = (np.tensordot(A, gradient(A), ([0, k], [0, k])) for k in (2, 1))
     for _ in range(4):
-        G, H = (X - X.T for X in (rng.normal(size=side.shape) for side in (left, right)))
-        ahead, behind = (value(expm(step * G).T @ A @ expm(step * H)).sum() for step in (1e-5, -1e-5))
-        gaps.append(abs((ahead - behind) / 2e-5 / (np.vdot(left, G) + np.vdot(right, H)) - 1))
+        G, H = (
+            X - X.T for X in (rng.normal(size=side.shape) for side in (left, right))
+        )
+        ahead, behind = (
+            value(expm(step * G).T @ A @ expm(step * H)).sum() for step in (1e-5, -1e-5)
+        )
+        gaps.append(
+            abs((ahead - behind) / 2e-5 / (np.vdot(left, G) + np.vdot(right, H)) - 1)
+        )
     return max(gaps)
 
 
@@ -211,7 +266,11 @@ def bench_check_gradient():
     value, gradient = lambda C: (1 + C * C) ** 0.5, lambda C: C / (1 + C * C) ** 0.5
 
     def build(A):
-        peers = {"differences in NumPy": lambda: slopes_by_differences(np.asarray(A, float), value, gradient)}
+        peers = {
+            "differences in NumPy": lambda: slopes_by_differences(
+                np.asarray(A, float), value, gradient
+            )
+        }
         return Sides(lambda: cs.check_gradient(A, (value, gradient)), peers, float)
 
     yield from row("`check_gradient`", build)
@@ -222,19 +281,34 @@ def bench_mixture():
         model = cs.BasisMixture(3).fit(floats(A))
 
         def peer():
-            values, bases = floats(A), zip(model.U_, model.V_, model.scales_, strict=True)
-            return np.argmin([np.tensordot(abs(U.T @ values @ V), 1 / scales) for U, V, scales in bases], axis=0)
+            values, bases = (
+                floats(A),
+                zip(model.U_, model.V_, model.scales_, strict=True),
+            )
+            return np.argmin(
+                [
+                    np.tensordot(abs(U.T @ values @ V), 1 / scales)
+                    for U, V, scales in bases
+                ],
+                axis=0,
+            )
 
         labels = peer()
-        return Sides(partial(model.predict, A), {"NumPy": peer}, lambda found: np.mean(np.asarray(found) != labels))
+        return Sides(
+            partial(model.predict, A),
+            {"NumPy": peer},
+            lambda found: np.mean(np.asarray(found) != labels),
+        )
 
-    def there_and_back(A):
+    def normal_product(A):
         model = cs.BasisMixture(3).fit(A)
         return Sides(lambda: model.inverse_transform(model.transform(A)))
 
-    yield from row("`BasisMixture.fit`", lambda A: Sides(lambda: cs.BasisMixture(3).fit(A)))
+    yield from row(
+        "`BasisMixture.fit`", lambda A: Sides(lambda: cs.BasisMixture(3).fit(A))
+    )
     yield from row("`BasisMixture.predict`", predict)
-    yield from row("`BasisMixture.transform` and its inverse", there_and_back)
+    yield from row("`BasisMixture.transform` and its inverse", normal_product)
 
 
 def bench_stacked_svd():
@@ -248,9 +322,20 @@ def bench_stacked_svd():
 
     def whole(A):
         lapack = peers(A, lambda xp, A: xp.linalg.svd(A, full_matrices=False)[1])
-        return Sides(lambda: cs.svd(A).S, lapack | {"Jacobi in Numba": lambda: by_jacobi(floats(A))[1]})
+        return Sides(
+            lambda: cs.svd(A).S,
+            lapack | {"Jacobi in Numba": lambda: by_jacobi(floats(A))[1]},
+        )
 
     yield from row("`svd` of each", whole)
-    yield from row("`pinv` of each", lambda A: Sides(partial(cs.pinv, A), peers(A, lambda xp, A: xp.linalg.pinv(A))))
+    yield from row(
+        "`pinv` of each",
+        lambda A: Sides(partial(cs.pinv, A), peers(A, lambda xp, A: xp.linalg.pinv(A))),
+    )
     ranks = "`matrix_rank` of each"
-    yield from row(ranks, lambda A: Sides(partial(cs.matrix_rank, A), peers(A, lambda xp, A: xp.linalg.matrix_rank(A))))
+    yield from row(
+        ranks,
+        lambda A: Sides(
+            partial(cs.matrix_rank, A), peers(A, lambda xp, A: xp.linalg.matrix_rank(A))
+        ),
+    )

@@ -137,7 +137,10 @@ def _two_sided_on_threads(left, A, right):
 
 def transform_routes(shape):
     """The ways to `left @ A @ right` that suit a set of this shape, by name."""
-    routes = {"U.T @ A @ V": _two_sided, "U.T @ A @ V on threads": _two_sided_on_threads}
+    routes = {
+        "U.T @ A @ V": _two_sided,
+        "U.T @ A @ V on threads": _two_sided_on_threads,
+    }
     if shape[1] * shape[2] <= _MOST_FLATTENED:
         routes["one Kronecker product"] = _by_kronecker
     return routes

@@ -78,7 +78,9 @@ def by_sweeps(C, threshold):
 
 def off_diagonal_energy(C, U):
     U = np.asarray(U, float)
-    U = U / np.linalg.norm(U, axis=0)  # or the rounding of a float32 vector's length would count
+    U = U / np.linalg.norm(
+        U, axis=0
+    )  # or the rounding of a float32 vector's length would count
     return np.sum((U.T @ np.asarray(C, float) @ U) ** 2 * (1 - np.eye(len(U))))
 
 
@@ -96,7 +98,12 @@ def loosest_threshold(C):
 def has_jade():
     if not shutil.which("Rscript"):
         return False
-    return subprocess.run(["Rscript", "-e", "library(JADE)"], capture_output=True).returncode == 0
+    return (
+        subprocess.run(
+            ["Rscript", "-e", "library(JADE)"], capture_output=True
+        ).returncode
+        == 0
+    )
 
 
 def timed_jade(C, threshold):
@@ -105,6 +112,10 @@ def timed_jade(C, threshold):
     with tempfile.TemporaryDirectory() as folder:
         np.asarray(C, float).tofile(Path(folder, "C"))
         Path(folder, "jade.R").write_text(_JADE)
-        subprocess.run(["Rscript", "jade.R", str(n), str(count), str(threshold)], cwd=folder, check=True)
+        subprocess.run(
+            ["Rscript", "jade.R", str(n), str(count), str(threshold)],
+            cwd=folder,
+            check=True,
+        )
         written = np.fromfile(Path(folder, "U"))
     return written[0], written[1:].reshape(n, n)

@@ -27,7 +27,9 @@ class BlockKernelPCA:
             row_means[piece] = K[piece] @ ones / len(X)
 
         on_threads(fill, slices(K, 4 * CACHE_BYTES))
-        self.eigenvalues_, self.eigenvectors_ = _largest_of_centred(K, self.count, self.tol)
+        self.eigenvalues_, self.eigenvectors_ = _largest_of_centred(
+            K, self.count, self.tol
+        )
         self.weights_ = self.eigenvectors_ / np.sqrt(self.eigenvalues_)
         self.offset_ = row_means @ self.weights_
         return self
@@ -51,7 +53,9 @@ class BlockKernelPCA:
     def _lifted(self, X):
         """Two more columns, with which one product gives −γ‖x − y‖²."""
         X = (X - self.mean_) * self.scale_
-        return np.column_stack([X, -np.vecdot(X, X) / 2, np.ones(len(X))]).astype(self.dtype)
+        return np.column_stack([X, -np.vecdot(X, X) / 2, np.ones(len(X))]).astype(
+            self.dtype
+        )
 
 
 def _largest_of_centred(K, count, tol):
@@ -69,7 +73,9 @@ def _largest_of_centred(K, count, tol):
         values, mixes = np.linalg.eigh(basis @ images.T)
         values, mixes = values[::-1], mixes.T[::-1][:count]
         vectors = mixes @ basis
-        residuals = np.linalg.norm(mixes @ images - values[:count, None] * vectors, axis=1)
+        residuals = np.linalg.norm(
+            mixes @ images - values[:count, None] * vectors, axis=1
+        )
         gaps = values[:count] - values[count]
         errors = residuals**2 / np.maximum(gaps, residuals)
         room = size - 1 - len(basis)

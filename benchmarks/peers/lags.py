@@ -17,7 +17,12 @@ def by_products(x, y, max_lag, degree=10):
     first = _functions(x, degree)
     second = first if y is None else _functions(y, degree)
     length = len(x)
-    return np.array([first[:, : length - lag] @ second[:, lag:].T / (length - lag) for lag in range(max_lag + 1)])
+    return np.array(
+        [
+            first[:, : length - lag] @ second[:, lag:].T / (length - lag)
+            for lag in range(max_lag + 1)
+        ]
+    )
 
 
 def by_fft(x, y, max_lag, degree=10):
@@ -26,7 +31,9 @@ def by_fft(x, y, max_lag, degree=10):
     second = first if y is None else fft.rfft(_functions(y, degree), size, workers=-1)
     sums = np.empty((degree, degree, max_lag + 1))
     for i, spectrum in enumerate(first):
-        sums[i] = fft.irfft(spectrum.conj() * second, size, workers=-1)[:, : max_lag + 1]
+        sums[i] = fft.irfft(spectrum.conj() * second, size, workers=-1)[
+            :, : max_lag + 1
+        ]
     return np.moveaxis(sums / (len(x) - np.arange(max_lag + 1)), 2, 0)
 
 

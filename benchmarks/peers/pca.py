@@ -9,7 +9,9 @@ def _largest(gram, count):
     else:
         from scipy.linalg import eigh
 
-        values, vectors = eigh(gram, subset_by_index=(len(gram) - count, len(gram) - 1), check_finite=False)
+        values, vectors = eigh(
+            gram, subset_by_index=(len(gram) - count, len(gram) - 1), check_finite=False
+        )
     return values[::-1][:count], vectors.T[::-1][:count]
 
 
@@ -35,7 +37,9 @@ def by_propack(X, count):
     from scipy.sparse.linalg import svds
 
     centred = X - X.mean(axis=0)
-    _, values, axes = svds(centred, count, solver="propack", tol=1e-4, maxiter=20 * count + 200, rng=0)
+    _, values, axes = svds(
+        centred, count, solver="propack", tol=1e-4, maxiter=20 * count + 200, rng=0
+    )
     return values[::-1] ** 2 / (len(X) - 1), axes[::-1]
 
 

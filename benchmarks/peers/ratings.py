@@ -15,7 +15,9 @@ class Plain:
         self.encoder = OneHotEncoder(handle_unknown="ignore")
         design = self.encoder.fit_transform(pairs)
         groups = [len(ids) for ids in self.encoder.categories_]
-        self.model = MyFMRegressor(RANK).fit(design, ratings, n_iter=SWEEPS, group_shapes=groups)
+        self.model = MyFMRegressor(RANK).fit(
+            design, ratings, n_iter=SWEEPS, group_shapes=groups
+        )
         return self
 
     def predict(self, pairs):
@@ -29,19 +31,32 @@ class WhoRatedWhat:
     """
 
     def fit(self, pairs, ratings):
-        self.encoder = OrdinalEncoder(dtype=int, handle_unknown="use_encoded_value", unknown_value=-1)
+        self.encoder = OrdinalEncoder(
+            dtype=int, handle_unknown="use_encoded_value", unknown_value=-1
+        )
         users, items = self.encoder.fit_transform(pairs).T
-        shape = users.max() + 2, items.max() + 2  # the last id of each side stands for unknown ones, and gets the prior
+        shape = (
+            users.max() + 2,
+            items.max() + 2,
+        )  # the last id of each side stands for unknown ones, and gets the prior
         rated = sparse.csr_array((np.ones(len(users)), (users, items)), shape)
         self.features = _features(rated), _features(rated.T)
-        blocks = [RelationBlock(users, self.features[0]), RelationBlock(items, self.features[1])]
+        blocks = [
+            RelationBlock(users, self.features[0]),
+            RelationBlock(items, self.features[1]),
+        ]
         groups = [*shape, *shape[::-1]]
-        self.model = MyFMRegressor(RANK).fit(None, ratings, blocks, n_iter=SWEEPS, group_shapes=groups)
+        self.model = MyFMRegressor(RANK).fit(
+            None, ratings, blocks, n_iter=SWEEPS, group_shapes=groups
+        )
         return self
 
     def predict(self, pairs):
         users, items = self.encoder.transform(pairs).T
-        blocks = [_asked(self.features[0], users, items), _asked(self.features[1], items, users)]
+        blocks = [
+            _asked(self.features[0], users, items),
+            _asked(self.features[1], items, users),
+        ]
         return self.model.predict(None, blocks)
 
 
@@ -58,4 +73,6 @@ def _asked(features, ids, partners):
 def _features(rated):
     """For each id, its indicator and its partners as a unit vector."""
     partners = sparse.diags_array(np.maximum(rated.sum(axis=1), 1) ** -0.5) @ rated
-    return sparse.csr_matrix(sparse.hstack([sparse.eye_array(rated.shape[0]), partners]))
+    return sparse.csr_matrix(
+        sparse.hstack([sparse.eye_array(rated.shape[0]), partners])
+    )

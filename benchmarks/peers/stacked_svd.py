@@ -14,7 +14,9 @@ def _compiled(n, m):
 
     @njit(fastmath=True, nogil=True, error_model="numpy")
     def decompose(A, U, S, Vh, tolerance):
-        work = np.empty((m, n + m), A.dtype)  # a column of the matrix, then one of V, in each row
+        work = np.empty(
+            (m, n + m), A.dtype
+        )  # a column of the matrix, then one of V, in each row
         norms = np.empty(m, A.dtype)
         for k in range(len(A)):
             for p in range(m):
@@ -35,7 +37,16 @@ def _compiled(n, m):
                             continue
                         turned = True
                         gap = second - first
-                        tan = 2 * mixed / (gap + np.copysign(np.sqrt(gap * gap + 4 * mixed * mixed), gap))
+                        tan = (
+                            2
+                            * mixed
+                            / (
+                                gap
+                                + np.copysign(
+                                    np.sqrt(gap * gap + 4 * mixed * mixed), gap
+                                )
+                            )
+                        )
                         cos = 1 / np.sqrt(1 + tan * tan)
                         sin = cos * tan
                         for i in range(n + m):
@@ -71,5 +82,8 @@ def by_jacobi(A):
     U, S, Vh = (np.empty((count, *shape), A.dtype) for shape in ((n, m), (m,), (m, m)))
     decompose = _compiled(n, m)
     tolerance = 4 * float(np.finfo(A.dtype).eps)
-    on_threads(lambda piece: decompose(A[piece], U[piece], S[piece], Vh[piece], tolerance), slices(A))
+    on_threads(
+        lambda piece: decompose(A[piece], U[piece], S[piece], Vh[piece], tolerance),
+        slices(A),
+    )
     return U, S, Vh

@@ -6,7 +6,9 @@ from functools import cache
 import numpy as np
 
 CORES = os.cpu_count()
-CACHE_BYTES = 1 << 19  # a piece of this size stays in a core's cache, along with its products
+CACHE_BYTES = (
+    1 << 19
+)  # a piece of this size stays in a core's cache, along with its products
 
 
 @cache

@@ -49,7 +49,9 @@ MAKERS = {
     "partial": lambda gains: partial(scale, gains=gains),
     "object": Scaler,
     "method": lambda gains: Scaler(gains).__call__,
-    "class": lambda gains: type("Fixed", (Scaler,), {"gains": gains, "__init__": lambda self: None})(),
+    "class": lambda gains: type(
+        "Fixed", (Scaler,), {"gains": gains, "__init__": lambda self: None}
+    )(),
     "global": with_global,
     "module": with_module,
 }
@@ -89,11 +91,15 @@ def test_tensors_in_a_closure(torch):
 
 
 def test_a_saved_model_remembers_its_function(tmp_path):
-    cs.save(cs.CommonSVD(normalize=closure(GAINS)).partial_fit(A), tmp_path / "model.npz")
+    cs.save(
+        cs.CommonSVD(normalize=closure(GAINS)).partial_fit(A), tmp_path / "model.npz"
+    )
     model = cs.load(tmp_path / "model.npz")
     with pytest.raises(cs.InputError, match="normalize has changed"):
         model.set_params(normalize=closure(other_gains())).partial_fit(A)
-    assert model.set_params(normalize=closure(GAINS)).partial_fit(A).n_samples_seen_ == 8
+    assert (
+        model.set_params(normalize=closure(GAINS)).partial_fit(A).n_samples_seen_ == 8
+    )
 
 
 def test_a_function_may_keep_its_own_records():
@@ -104,4 +110,7 @@ def test_a_function_may_keep_its_own_records():
             calls.append(counted)
         return matrix
 
-    assert cs.CommonSVD(normalize=counted).partial_fit(A).partial_fit(A).n_samples_seen_ == 8
+    assert (
+        cs.CommonSVD(normalize=counted).partial_fit(A).partial_fit(A).n_samples_seen_
+        == 8
+    )

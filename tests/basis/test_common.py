@@ -9,7 +9,17 @@ import commonsvd as cs
 
 pytestmark = pytest.mark.usefixtures("route")
 
-SHAPES = [(1, 5, 3), (2, 1, 1), (9, 1, 6), (7, 6, 1), (131, 4, 4), (67, 8, 8), (33, 6, 11), (13, 24, 20), (3, 70, 65)]
+SHAPES = [
+    (1, 5, 3),
+    (2, 1, 1),
+    (9, 1, 6),
+    (7, 6, 1),
+    (131, 4, 4),
+    (67, 8, 8),
+    (33, 6, 11),
+    (13, 24, 20),
+    (3, 70, 65),
+]
 
 
 @pytest.mark.parametrize("shape", [*SHAPES, (5, 3, 250), (4, 200, 30)])
@@ -24,7 +34,10 @@ def test_equals_the_reference(rng, shape, p):
 def test_float32_stays_float32(rng, shape, p):
     A = rng.normal(size=shape).astype(np.float32)
     basis = cs.csvd(A, p=p)
-    assert {array.dtype for array in (basis.U, basis.V, basis.left_values, basis.transform(A))} == {A.dtype}
+    assert {
+        array.dtype
+        for array in (basis.U, basis.V, basis.left_values, basis.transform(A))
+    } == {A.dtype}
     assert sum_error(basis, *sums(A, p=p)) < 1e-4
 
 
@@ -53,11 +66,18 @@ def test_matrices_of_very_different_sizes(rng, p):
 
 
 def test_repeated_and_integer_singular_values(rng):
-    A = np.concatenate([np.linalg.qr(rng.normal(size=(20, 6, 6)))[0], rng.integers(0, 2, size=(400, 6, 6))])
+    A = np.concatenate(
+        [
+            np.linalg.qr(rng.normal(size=(20, 6, 6)))[0],
+            rng.integers(0, 2, size=(400, 6, 6)),
+        ]
+    )
     assert sum_error(cs.csvd(A, p=0.2), *sums(A, p=0.2)) < 1e-11
 
 
-@pytest.mark.parametrize("normalize", ["rc", "margins", "correspondence", "unit", lambda A: A / A.max()])
+@pytest.mark.parametrize(
+    "normalize", ["rc", "margins", "correspondence", "unit", lambda A: A / A.max()]
+)
 @pytest.mark.parametrize("p", [0.5, 1])
 def test_normalisations(rng, normalize, p):
     A = rng.random((30, 5, 7))
@@ -67,14 +87,20 @@ def test_normalisations(rng, normalize, p):
     assert_allclose(basis.transform(A), basis.U.T @ A @ basis.V, atol=1e-13)
 
 
-@pytest.mark.parametrize("function", [np.log1p, lambda s: s / s.max(), lambda s: np.ones_like(s), lambda s: 1 / s])
+@pytest.mark.parametrize(
+    "function",
+    [np.log1p, lambda s: s / s.max(), lambda s: np.ones_like(s), lambda s: 1 / s],
+)
 @pytest.mark.parametrize("count", [1, 30])
 def test_a_function_of_the_singular_values(rng, function, count):
     A = rng.normal(size=(count, 5, 3)) @ rng.normal(size=(count, 3, 7))
     assert sum_error(cs.csvd(A, p=function), *sums(A, p=function)) < 1e-11
 
 
-@pytest.mark.parametrize(("p", "q", "normalize"), [(1, 1, None), (1, 0.5, None), (0.5, 2, None), (1, 1, "unit")])
+@pytest.mark.parametrize(
+    ("p", "q", "normalize"),
+    [(1, 1, None), (1, 0.5, None), (0.5, 2, None), (1, 1, "unit")],
+)
 @pytest.mark.parametrize("whiten", ["no", "mean", "pair"])
 def test_centring_and_whitening(rng, p, q, normalize, whiten):
     X = graded_set(rng, 40, 5, 12)
@@ -118,12 +144,18 @@ def test_one_matrix_gives_its_svd(rng, values):
 def test_mean_svd(rng):
     A, w = rng.normal(size=(9, 4, 6)), rng.random(9)
     mean = np.average(A, axis=0, weights=w)
-    assert_allclose(cs.mean_svd(A, w, rank=4).transform(mean), np.diag(np.linalg.svdvals(mean)), atol=1e-14)
+    assert_allclose(
+        cs.mean_svd(A, w, rank=4).transform(mean),
+        np.diag(np.linalg.svdvals(mean)),
+        atol=1e-14,
+    )
 
 
 def test_the_automatic_power_scores_best(rng):
     A = graded_set(rng, 10, 5, 5)
-    scores = {p: (cs.csvd(A, p=p).transform(A) ** 4).sum() for p in (0.25, 0.5, 1, 2, 4, 8)}
+    scores = {
+        p: (cs.csvd(A, p=p).transform(A) ** 4).sum() for p in (0.25, 0.5, 1, 2, 4, 8)
+    }
     assert cs.csvd(A, p="auto").diagnosis.p == max(scores, key=scores.get)
 
 
@@ -131,11 +163,16 @@ def test_ranks(rng):
     A = graded_set(rng, 200, 8, 6)
     full = cs.csvd(A)
     assert cs.csvd(A, rank=3).rank == (3, 3)
-    assert_allclose(cs.csvd(A, rank=(7, 2)).transform(A), full.transform(A)[:, :7, :2], atol=1e-13)
+    assert_allclose(
+        cs.csvd(A, rank=(7, 2)).transform(A), full.transform(A)[:, :7, :2], atol=1e-13
+    )
     assert cs.csvd(A, rank=1.0).rank == (8, 6)
 
 
-@pytest.mark.parametrize(("shape", "rank"), [((13, 6, 11), (5, 3)), ((3, 1, 9), None), ((70, 40, 33), (2, 30))])
+@pytest.mark.parametrize(
+    ("shape", "rank"),
+    [((13, 6, 11), (5, 3)), ((3, 1, 9), None), ((70, 40, 33), (2, 30))],
+)
 def test_transform_and_its_inverse(rng, shape, rank):
     A = rng.normal(size=shape)
     basis = cs.csvd(A, rank=rank)
@@ -148,7 +185,13 @@ def test_transform_and_its_inverse(rng, shape, rank):
 def test_lists_of_any_layout_and_byte_order(rng):
     A = rng.normal(size=(40, 4, 4))
     expected = np.linalg.eigvalsh(np.einsum("kij,klj->il", A, A))[::-1]
-    for items in (A, A.astype(">f8"), np.asfortranarray(A), map(np.asfortranarray, A), [*A[:9].astype(">f8"), *A[9:]]):
+    for items in (
+        A,
+        A.astype(">f8"),
+        np.asfortranarray(A),
+        map(np.asfortranarray, A),
+        [*A[:9].astype(">f8"), *A[9:]],
+    ):
         assert_allclose(cs.csvd(list(items)).left_values, expected)
 
 
@@ -159,7 +202,9 @@ def test_mean_svd_finds_a_gap_that_has_no_weight(rng):
         cs.mean_svd(A, [1, 0, 1])
 
 
-@pytest.mark.parametrize(("dtype", "unit"), [(np.float32, 2.0**35), (np.float64, 2.0**300)])
+@pytest.mark.parametrize(
+    ("dtype", "unit"), [(np.float32, 2.0**35), (np.float64, 2.0**300)]
+)
 @pytest.mark.parametrize("count", [1101, 1107, 1130])
 def test_units_whose_fourth_powers_overflow(rng, dtype, unit, count):
     A = rng.normal(size=(count, 4, 4)).astype(dtype)

@@ -27,8 +27,14 @@ def test_a_column_of_matrices_is_a_set():
     ("data", "message"),
     [
         ([A[0], np.ma.masked_equal(A[1], A[1, 2, 3])], r"A\[1\]\[2, 3\] is masked"),
-        ([FRAMES[0], FRAMES[1].rename(columns=str.upper)], r"the columns of A\[1\] are not those of"),
-        ([FRAMES[0], FRAMES[1].astype("Float64").mask(A[1] == A[1, 2, 3])], r"A\[1, 2, 3\] is NaN"),
+        (
+            [FRAMES[0], FRAMES[1].rename(columns=str.upper)],
+            r"the columns of A\[1\] are not those of",
+        ),
+        (
+            [FRAMES[0], FRAMES[1].astype("Float64").mask(A[1] == A[1, 2, 3])],
+            r"A\[1, 2, 3\] is NaN",
+        ),
         ([csr_array(A[0])], r"A\[0\] is sparse"),
         (dict(enumerate(A)), "A is a dict"),
     ],
@@ -57,7 +63,9 @@ def test_a_table_counts_its_features():
 
 
 def test_figures_take_an_estimator_a_short_reference_and_any_label(tmp_path):
-    figure = cs.plot.overview(cs.CommonSVD().fit(A), A, reference=np.eye(3)[:, :1], label="a$^$b")
+    figure = cs.plot.overview(
+        cs.CommonSVD().fit(A), A, reference=np.eye(3)[:, :1], label="a$^$b"
+    )
     figure.savefig(tmp_path / "overview.png", dpi=30)
     assert [len(panel.lines) for panel in figure.axes[:2]] == [3, 2]
 
@@ -73,13 +81,15 @@ def test_figures_take_an_estimator_a_short_reference_and_any_label(tmp_path):
 )  # fmt: skip
 def test_a_basis_whose_fields_do_not_fit_is_refused(tmp_path, monkeypatch, change):
     with monkeypatch.context() as patch:
-        patch.setattr("commonsvd.io.manifest.check_model", lambda *_: None)
+        patch.setattr("commonsvd.io.stored.manifest.check_model", lambda *_: None)
         cs.save(replace(cs.csvd(A), **change), tmp_path / "model.npz")
     with pytest.raises(cs.InputError, match="is damaged"):
         cs.load(tmp_path / "model.npz")
 
 
-@pytest.mark.parametrize("field", ["basis_", "sums_", "n_samples_seen_", "summed_with_"])
+@pytest.mark.parametrize(
+    "field", ["basis_", "sums_", "n_samples_seen_", "summed_with_"]
+)
 def test_an_estimator_with_a_wrong_field_is_refused(tmp_path, field):
     cs.save(cs.CommonSVD().fit(A), path := tmp_path / "model.npz")
     with zipfile.ZipFile(path) as archive:
@@ -87,7 +97,9 @@ def test_an_estimator_with_a_wrong_field_is_refused(tmp_path, field):
     manifest = json.loads(members["manifest.json"])
     manifest["model"]["fields"][field] = "text"
     with zipfile.ZipFile(path, "w") as archive:
-        for name, content in (members | {"manifest.json": json.dumps(manifest)}).items():
+        for name, content in (
+            members | {"manifest.json": json.dumps(manifest)}
+        ).items():
             archive.writestr(name, content)
     with pytest.raises(cs.InputError, match=field):
         cs.load(path)
@@ -124,7 +136,9 @@ def test_tables_of_a_set_keep_one_order_of_columns(cli):
 def test_a_fault_names_its_own_file(cli):
     np.save("good.npy", A)
     np.save("bad.npy", np.where(A[4, 1, 2] == A, np.nan, A))
-    assert "bad.npy[4] at [1, 2] is NaN" in cli.error("fit", "good.npy", "bad.npy", "-o", "model.npz")
+    assert "bad.npy[4] at [1, 2] is NaN" in cli.error(
+        "fit", "good.npy", "bad.npy", "-o", "model.npz"
+    )
 
 
 def test_results_for_other_programs(cli):
@@ -135,9 +149,9 @@ def test_results_for_other_programs(cli):
     assert_array_equal(loadmat("basis.mat")["mean"], basis.mean)
     assert_array_equal(np.loadtxt("basis.V.csv", delimiter=","), basis.V)
     cli.json("apply", "model.npz", "set.npy", "-o", "C.csv")
-    assert pd.read_csv("C.csv", index_col=0).loc["set.npy[2]", "entry_1_3"] == pytest.approx(
-        basis.transform(A)[2, 1, 3]
-    )
+    assert pd.read_csv("C.csv", index_col=0).loc[
+        "set.npy[2]", "entry_1_3"
+    ] == pytest.approx(basis.transform(A)[2, 1, 3])
     cli.json("apply", "model.npz", "C.csv", "--inverse", "-o", "back.npy")
     assert_allclose(np.load("back.npy"), A, atol=1e-13)
 
@@ -146,4 +160,6 @@ def test_options_for_pictures(cli, rng):
     Image.fromarray(rng.integers(0, 255, (16, 24), dtype=np.uint8)).save("a.png")
     cli.json("fit", "a.png", "--blocks", 8, "-o", "model.npz")
     assert "--blocks 8x8" in cli.error("apply", "model.npz", "a.png", "-o", "C.npy")
-    assert "--missing does not apply" in cli.error("fit", "a.png", "--missing", 0, "-o", "model.npz")
+    assert "--missing does not apply" in cli.error(
+        "fit", "a.png", "--missing", 0, "-o", "model.npz"
+    )

@@ -22,7 +22,10 @@ def transforms(A, torch):
         yield lambda X, basis=basis: torch.cat(list(basis.stream(X))), A[:3]
         yield basis.inverse_transform, basis.transform(A[:3])
     rows = A.reshape(len(A), -1)
-    for model in (cs.CommonSVD(2, center=True, shape=(3, 2)), cs.BasisMixture(2, shape=(3, 2))):
+    for model in (
+        cs.CommonSVD(2, center=True, shape=(3, 2)),
+        cs.BasisMixture(2, shape=(3, 2)),
+    ):
         yield model.fit(rows).transform, rows[:3]
         yield model.inverse_transform, model.transform(rows[:3])
     mixture = cs.BasisMixture(2, flatten=False).fit(A)
@@ -38,10 +41,17 @@ def test_every_transform_and_inverse(rng, torch):
 
 
 @pytest.mark.parametrize(
-    "model", [cs.CommonSVD(center=True), cs.CommonSVD(center=True, refine="l4"), cs.BasisMixture(2)]
+    "model",
+    [
+        cs.CommonSVD(center=True),
+        cs.CommonSVD(center=True, refine="l4"),
+        cs.BasisMixture(2),
+    ],
 )
 def test_fitting_on_the_same_tensor_gives_a_fixed_basis(rng, torch, model):
-    X = torch.tensor(rng.normal(size=(30, 3, 2)), dtype=torch.float32, requires_grad=True)
+    X = torch.tensor(
+        rng.normal(size=(30, 3, 2)), dtype=torch.float32, requires_grad=True
+    )
     model.fit_transform(X).square().sum().backward()
     expected = 2 * (X - X.mean(0) * getattr(model, "center", False))
     assert torch.allclose(X.grad, expected, atol=1e-5)

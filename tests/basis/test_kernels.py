@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from commonsvd.kernels import jacobi
-from commonsvd.kernels.elementary import raise_to
+from commonsvd.kernels.cpu.elementary import raise_to
+from commonsvd.kernels.cpu.vector import jacobi
 
 
 @pytest.mark.parametrize("power", [0.01, 0.3, 2.0, 80.0])
 def test_vectorised_powers(rng, power):
-    values = np.concatenate([[0, 1, 0.5, 0.5**0.5], rng.random(999), 10.0 ** -rng.uniform(0, 300, 999)])
+    values = np.concatenate(
+        [[0, 1, 0.5, 0.5**0.5], rng.random(999), 10.0 ** -rng.uniform(0, 300, 999)]
+    )
     expected = values**power
     raise_to(values, power)
     assert_allclose(values, expected, rtol=3e-13, atol=1e-307)
@@ -22,4 +24,6 @@ def test_singular_values_down_to_rounding(rng, dtype):
     values = np.append(np.geomspace(1, 100 * eps, 6), [30 * eps, 0])
     A = (P * values @ Q).astype(dtype)
     found = jacobi.factorise(A, (A * A).sum(axis=(1, 2))).values.T
-    assert_allclose(found, np.broadcast_to(values, found.shape), rtol=30 * eps, atol=2 * eps)
+    assert_allclose(
+        found, np.broadcast_to(values, found.shape), rtol=30 * eps, atol=2 * eps
+    )

@@ -6,11 +6,15 @@ from numpy.testing import assert_allclose
 from reference import assert_same_basis
 
 import commonsvd as cs
-from commonsvd.basis import iterative
+from commonsvd.basis.csvd import iterative
 
 
 def decaying(rng, count, n, m):
-    return rng.normal(size=(count, n, m)) * (0.9 ** np.arange(n) + 0.01)[:, None] * (0.9 ** np.arange(m) + 0.01)
+    return (
+        rng.normal(size=(count, n, m))
+        * (0.9 ** np.arange(n) + 0.01)[:, None]
+        * (0.9 ** np.arange(m) + 0.01)
+    )
 
 
 @pytest.mark.parametrize(
@@ -25,8 +29,8 @@ def decaying(rng, count, n, m):
 def test_iterating_equals_forming_the_sums(rng, monkeypatch, shape, options):
     A, w = decaying(rng, *shape) * 1e-120, rng.random(shape[0])
     expected = cs.csvd(A, w, rank=4, **options)
-    monkeypatch.setattr(iterative, "_SIDE_FOR_PRODUCTS", 100)
-    monkeypatch.setattr(iterative, "_SIDE_FOR_POWERS", 100)
+    monkeypatch.setattr(iterative, "ITERATED_SIDE_FOR_PRODUCTS", 100)
+    monkeypatch.setattr(iterative, "ITERATED_SIDE_FOR_POWERS", 100)
     found = cs.csvd(A, w, rank=4, **options)
     assert min(len(found.left_values), len(found.right_values)) < 400
     assert_same_basis(found, expected)

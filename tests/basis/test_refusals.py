@@ -9,13 +9,20 @@ A = np.random.default_rng(0).random((6, 3, 4))
 
 
 @pytest.mark.usefixtures("route")
-@pytest.mark.parametrize("options", [{}, {"p": 0.5}, {"center": True}, {"normalize": "unit"}, {"p": np.log1p}])
-@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity"), (-np.inf, "infinity")])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"p": 0.5}, {"center": True}, {"normalize": "unit"}, {"p": np.log1p}],
+)
+@pytest.mark.parametrize(
+    ("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity"), (-np.inf, "infinity")]
+)
 def test_values_that_are_not_finite(options, value, word):
     bad = np.tile(A, (10_000, 1, 1)) if "p" not in options else A.copy()
     bad[-2, 1, 3] = value
     for weights in (None, np.arange(len(bad)) < 2):
-        with pytest.raises(cs.InputError, match=rf"A\[{len(bad) - 2}, 1, 3\] is {word}"):
+        with pytest.raises(
+            cs.InputError, match=rf"A\[{len(bad) - 2}, 1, 3\] is {word}"
+        ):
             cs.csvd(bad, weights, **options)
     with pytest.raises(cs.InputError, match=word):
         cs.csvd(A).transform(bad)
@@ -24,7 +31,11 @@ def test_values_that_are_not_finite(options, value, word):
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        ([A[0], A[1], A[2, :2]], {}, r"A\[2\] has shape \(2, 4\) but A\[0\] has \(3, 4\)"),
+        (
+            [A[0], A[1], A[2, :2]],
+            {},
+            r"A\[2\] has shape \(2, 4\) but A\[0\] has \(3, 4\)",
+        ),
         ([[[1, 2], [3, 4]], [[1, 2], [3]]], {}, r"A\[1\]\[1\] has shape \(1,\)"),
         ([], {}, "empty"),
         (A[:0], {}, "empty"),
@@ -54,7 +65,11 @@ def test_values_that_are_not_finite(options, value, word):
         (A, {"rank": 1.5}, "share of the energy"),
         (A, {"normalize": "RC"}, "choose one of"),
         (A, {"normalize": np.transpose}, "matrix's shape"),
-        (A - A.mean(axis=(1, 2), keepdims=True), {"normalize": "margins"}, r"A\[0\] sums to zero"),
+        (
+            A - A.mean(axis=(1, 2), keepdims=True),
+            {"normalize": "margins"},
+            r"A\[0\] sums to zero",
+        ),
         (A * [1, 1, 0, 1], {"normalize": "correspondence"}, "not positive"),
         (A * 1e200, {"normalize": "rc"}, "depends on the units"),
         (A, {"symmetric": True}, "square"),

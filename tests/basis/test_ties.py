@@ -23,7 +23,9 @@ def test_ties_are_resolved_and_reported(seed, dtype):
     basis = cs.csvd(A)
     assert (basis.transform(A) ** 4).sum() == pytest.approx(10, rel=1e-4)
     assert basis.diagnosis.left.ties and not basis.diagnosis.left.open_ties
-    assert basis.diagnosis.left.unresolved == 10 - np.linalg.matrix_rank(np.hstack(A), rtol=1e-5)
+    assert basis.diagnosis.left.unresolved == 10 - np.linalg.matrix_rank(
+        np.hstack(A), rtol=1e-5
+    )
     assert "resolved by a second sum" in repr(basis)
 
 
@@ -45,7 +47,9 @@ def test_whitened_covariances_tie_at_one_half(rng, dtype):
     A = (X @ X.mT).astype(dtype)
     basis = cs.csvd(A, p=0.5, whiten=True)
     assert basis.diagnosis.left.ties == [(0, 6)]
-    assert_same_basis(basis, cs.csvd(A[::-1], p=0.5, whiten=True), np.finfo(dtype).eps ** 0.4)
+    assert_same_basis(
+        basis, cs.csvd(A[::-1], p=0.5, whiten=True), np.finfo(dtype).eps ** 0.4
+    )
     assert_allclose(basis.U, basis.V, atol=np.finfo(dtype).eps ** 0.4)
 
 
@@ -66,7 +70,11 @@ def test_signs_survive_entries_of_equal_size(rng):
     X[:, 1] += X[:, 0]
     X /= np.sqrt((X**2).sum(axis=(0, 2), keepdims=True))
     for _ in range(10):
-        assert_allclose(cs.csvd(rng.permutation(X)).U, np.array([[1, 1], [1, -1]]) / np.sqrt(2), atol=1e-12)
+        assert_allclose(
+            cs.csvd(rng.permutation(X)).U,
+            np.array([[1, 1], [1, -1]]) / np.sqrt(2),
+            atol=1e-12,
+        )
 
 
 def test_u_and_v_agree_in_sign_where_they_nearly_coincide(rng):
@@ -78,7 +86,11 @@ def test_u_and_v_agree_in_sign_where_they_nearly_coincide(rng):
 @pytest.mark.parametrize("p", [0.5, 1])
 def test_dominant_matrices_are_named(rng, p):
     A = rng.normal(size=(20_000, 6, 6))
-    assert cs.csvd(A, p=p).diagnosis.dominant == cs.csvd(A[:10], p=p).diagnosis.dominant == {}
+    assert (
+        cs.csvd(A, p=p).diagnosis.dominant
+        == cs.csvd(A[:10], p=p).diagnosis.dominant
+        == {}
+    )
     A[[3, 19_000]] *= 1e5
     basis = cs.csvd(A, p=p)
     assert set(basis.diagnosis.dominant) == {3, 19_000}

@@ -7,7 +7,11 @@ import commonsvd as cs
 
 @pytest.fixture(scope="session")
 def training():
-    return [data.camera()[60:260, 120:330], data.coins()[:150, :160], data.astronaut()[:120, 150:280]]
+    return [
+        data.camera()[60:260, 120:330],
+        data.coins()[:150, :160],
+        data.astronaut()[:120, 150:280],
+    ]
 
 
 @pytest.fixture(scope="session")

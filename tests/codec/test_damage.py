@@ -25,20 +25,34 @@ def coded(codec, photo):
 
 def test_every_flipped_bit_and_every_cut_is_refused(codec, coded):
     flips = [
-        coded[:at] + bytes([coded[at] ^ 1 << bit]) + coded[at + 1 :] for at in range(len(coded)) for bit in range(8)
+        coded[:at] + bytes([coded[at] ^ 1 << bit]) + coded[at + 1 :]
+        for at in range(len(coded))
+        for bit in range(8)
     ]
     cuts = [coded[:length] for length in range(len(coded))]
-    for damaged in [*flips, *cuts, *map(with_checksum, cuts[8:]), coded + b"\0", with_checksum(coded + b"\1\2\3\4")]:
-        with pytest.raises(cs.InputError, match=r"damaged|not a coded image|format version"):
+    for damaged in [
+        *flips,
+        *cuts,
+        *map(with_checksum, cuts[8:]),
+        coded + b"\0",
+        with_checksum(coded + b"\1\2\3\4"),
+    ]:
+        with pytest.raises(
+            cs.InputError, match=r"damaged|not a coded image|format version"
+        ):
             codec.decode(damaged)
 
 
-def test_damage_with_a_matching_checksum_gives_a_refusal_or_the_declared_image(codec, coded, rng):
+def test_damage_with_a_matching_checksum_gives_a_refusal_or_the_declared_image(
+    codec, coded, rng
+):
     refused = 0
     for trial in range(1500):
         data = bytearray(coded)
         for at in rng.integers(12, 28 if trial % 2 else len(data), rng.integers(1, 4)):
-            data[at : at + (trial % 7 > 0)] = rng.bytes(trial % 11 > 0)  # replaced, inserted or dropped
+            data[at : at + (trial % 7 > 0)] = rng.bytes(
+                trial % 11 > 0
+            )  # replaced, inserted or dropped
         data = with_checksum(data)
         try:
             image = codec.decode(data)
@@ -51,7 +65,9 @@ def test_damage_with_a_matching_checksum_gives_a_refusal_or_the_declared_image(c
     assert refused > 1000
 
 
-@pytest.mark.parametrize("bits", [b"\xff" * 4, b"\xff" * 4000, b"\1\0\0\0", bytes(8), None])
+@pytest.mark.parametrize(
+    "bits", [b"\xff" * 4, b"\xff" * 4000, b"\1\0\0\0", bytes(8), None]
+)
 def test_made_up_bits_are_refused(codec, rng, bits):
     header = container.Header((16, 16), np.dtype("f4"), 0, 255, 1.0)
     tile = container.Tile(16, bits or rng.bytes(4000))
@@ -76,7 +92,11 @@ def test_made_up_bits_are_refused(codec, rng, bits):
 def test_absurd_headers_are_refused(codec, grey, change, message):
     header, tiles = container.unpack(codec.encode(grey), codec.model_.fingerprint)
     with pytest.raises(cs.InputError, match=message):
-        codec.decode(container.pack(dataclasses.replace(header, **change), tiles, codec.model_.fingerprint))
+        codec.decode(
+            container.pack(
+                dataclasses.replace(header, **change), tiles, codec.model_.fingerprint
+            )
+        )
 
 
 CAPPED = """
@@ -90,21 +110,42 @@ main()
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on the address space")
+@pytest.mark.skipif(
+    sys.platform != "linux", reason="only Linux enforces a cap on the address space"
+)
 @pytest.mark.parametrize(("side", "size"), [(20_000, "800.0 MB"), (2**31, "9.2 EB")])
 def test_an_image_too_large_is_refused_under_a_real_memory_cap(tmp_path, side, size):
-    model, header = FIXTURES / "BlockCodec.npz", container.Header((side, side), np.dtype("u2"), 0, 9, 1.0)
-    coded = container.pack(header, [container.Tile(0, b"")] * 400, cs.load(model).model_.fingerprint)
+    model, header = (
+        FIXTURES / "BlockCodec.npz",
+        container.Header((side, side), np.dtype("u2"), 0, 9, 1.0),
+    )
+    coded = container.pack(
+        header, [container.Tile(0, b"")] * 400, cs.load(model).model_.fingerprint
+    )
     (tmp_path / "huge.bcc").write_bytes(coded)
-    command = [sys.executable, "-c", CAPPED, "codec", "decode", model, "huge.bcc", "-o", "huge.npy"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    command = [
+        sys.executable,
+        "-c",
+        CAPPED,
+        "codec",
+        "decode",
+        model,
+        "huge.bcc",
+        "-o",
+        "huge.npy",
+    ]
+    done = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, check=False
+    )
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1 and f"would need {size}" in line
     assert not (tmp_path / "huge.npy").exists()
 
 
 def test_other_models_versions_and_types_are_named(codec, coded):
-    with pytest.raises(cs.InputError, match=f"coded with model {codec.model_.fingerprint.hex()}"):
+    with pytest.raises(
+        cs.InputError, match=f"coded with model {codec.model_.fingerprint.hex()}"
+    ):
         cs.load(FIXTURES / "BlockCodec.npz").decode(coded)
     with pytest.raises(cs.InputError, match=r"version 2.*upgrade"):
         codec.decode(coded[:3] + b"\2" + coded[4:])
@@ -128,7 +169,7 @@ def test_a_model_file_with_wrong_arrays_is_refused(tmp_path, monkeypatch, field,
     with pytest.raises(cs.InputError, match="cannot be saved"):
         cs.save(codec, tmp_path / "spoiled.npz")
     with monkeypatch.context() as patch:
-        patch.setattr("commonsvd.io.manifest.decode_model", lambda *_: None)
+        patch.setattr("commonsvd.io.stored.manifest.decode_model", lambda *_: None)
         cs.save(codec, tmp_path / "spoiled.npz")
     with pytest.raises(cs.InputError, match="damaged"):
         cs.load(tmp_path / "spoiled.npz")
@@ -138,7 +179,9 @@ def test_the_first_format_still_decodes_to_the_same_pixels():
     codec = cs.load(FIXTURES / "BlockCodec.npz")
     decoded = codec.decode((FIXTURES / "BlockCodec.bcc").read_bytes())
     rows, columns = np.indices((45, 70))
-    original = np.dstack([(rows * columns) % 256, 3 * columns, 200 * (rows > columns / 2)])
+    original = np.dstack(
+        [(rows * columns) % 256, 3 * columns, 200 * (rows > columns / 2)]
+    )
     assert decoded.dtype == np.uint8
     assert np.sqrt(np.mean((decoded - original) ** 2)) < 3
     assert zlib.crc32(decoded.tobytes()) == 839988887

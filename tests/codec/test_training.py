@@ -6,8 +6,8 @@ from sklearn.base import clone
 
 import commonsvd as cs
 from commonsvd.applications.codec import blocks, entropy
-from commonsvd.applications.codec.layout import Layout, join
-from commonsvd.kernels.block_pixels import REACH, TAPS, filter_inputs
+from commonsvd.applications.codec.kernels.block_pixels import REACH, TAPS, filter_inputs
+from commonsvd.applications.codec.layout import BlockLayout, join
 
 
 def quick(images, **options):
@@ -23,12 +23,23 @@ def streaks(rng):
 
 def test_learned_bases_beat_the_dct_where_they_should(rng):
     images = [streaks(rng) for _ in range(6)]
-    codecs = {basis: quick(images[:4], basis=basis, max_iter=6) for basis in ("learned", "dct")}
-    assert cs.compare_codecs(codecs, images[4:], peers=[]).bd_rate("learned", "dct") < -20
-    spectra = np.abs(dctn(codecs["dct"].bases_, axes=(2, 3), norm="ortho")).reshape(3, 64, 64)
-    np.testing.assert_allclose(spectra.max(axis=1), 1, atol=1e-3)  # each class holds every DCT vector
+    codecs = {
+        basis: quick(images[:4], basis=basis, max_iter=6)
+        for basis in ("learned", "dct")
+    }
+    assert (
+        cs.compare_codecs(codecs, images[4:], peers=[]).bd_rate("learned", "dct") < -20
+    )
+    spectra = np.abs(dctn(codecs["dct"].bases_, axes=(2, 3), norm="ortho")).reshape(
+        3, 64, 64
+    )
+    np.testing.assert_allclose(
+        spectra.max(axis=1), 1, atol=1e-3
+    )  # each class holds every DCT vector
     vectors = codecs["learned"].bases_.reshape(3, 64, 64)
-    np.testing.assert_allclose(vectors @ vectors.mT, np.tile(np.eye(64), (3, 1, 1)), atol=2e-3)
+    np.testing.assert_allclose(
+        vectors @ vectors.mT, np.tile(np.eye(64), (3, 1, 1)), atol=2e-3
+    )
 
 
 def test_the_model_ignores_order_shift_dtype_layout_and_threads(training):
@@ -36,19 +47,37 @@ def test_the_model_ignores_order_shift_dtype_layout_and_threads(training):
     with cs.settings(threads=1):
         first = quick(training)
     with cs.settings(threads=3):
-        second = clone(first).fit(np.asfortranarray(image, np.float32) + 1000 for image in training[::-1])
-    assert first.model_.fingerprint == second.model_.fingerprint != quick(training, random_state=1).model_.fingerprint
+        second = clone(first).fit(
+            np.asfortranarray(image, np.float32) + 1000 for image in training[::-1]
+        )
+    assert (
+        first.model_.fingerprint
+        == second.model_.fingerprint
+        != quick(training, random_state=1).model_.fingerprint
+    )
     assert all(map(np.array_equal, before, training))
 
 
 def test_deep_images_teach_as_much_as_shallow_ones(training, codec, grey):
     deep = clone(codec).fit([image.astype(np.uint16) * 257 for image in training])
-    assert abs(cs.compare_codecs({"deep": deep, "plain": codec}, [grey], peers=[]).bd_rate("deep", "plain")) < 8
+    assert (
+        abs(
+            cs.compare_codecs({"deep": deep, "plain": codec}, [grey], peers=[]).bd_rate(
+                "deep", "plain"
+            )
+        )
+        < 8
+    )
 
 
 @pytest.mark.parametrize(
     "images",
-    [[np.zeros((20, 20), np.uint8)], [[[7]]], np.arange(120).reshape(2, 6, 10), np.arange(90).reshape(5, 6, 3)],
+    [
+        [np.zeros((20, 20), np.uint8)],
+        [[[7]]],
+        np.arange(120).reshape(2, 6, 10),
+        np.arange(90).reshape(5, 6, 3),
+    ],
 )
 def test_a_codec_trained_on_next_to_nothing_still_works(images, photo):
     codec = quick(images, n_bases=None)
@@ -79,19 +108,29 @@ def test_bad_training_input_is_refused(training, options, images, message):
 
 
 def test_the_kernels_match_plain_formulas(codec, grey):
-    model, layout = codec.model_, Layout([grey.shape])
-    symbols, pixels = blocks.quantise(model, layout, layout.cut([grey / 9.0 - 14]), layout.spread([1e9]))
+    model, layout = codec.model_, BlockLayout([grey.shape])
+    symbols, pixels = blocks.quantise(
+        model, layout, layout.cut([grey / 9.0 - 14]), layout.spread([1e9])
+    )
     again = entropy.read(model, layout, entropy.write(model, layout, symbols))
-    assert np.array_equal(again.labels, symbols.labels) and np.array_equal(again.values, symbols.values)
+    assert np.array_equal(again.labels, symbols.labels) and np.array_equal(
+        again.values, symbols.values
+    )
 
     (grid,) = layout.grids
     plane = join(pixels, grid)
     around, block = plane[14:24, 22:40].astype(float), grid[2, 3]
     border = np.r_[around[2:, 1], around[2:, 0], around[1::-1, 2:10].ravel()]
     level = (border[:8].mean() + border[16:24].mean()) / 2
-    border = np.r_[border, around[1::-1, 1::-1].ravel(), around[1::-1, 10:].ravel()] - level
+    border = (
+        np.r_[border, around[1::-1, 1::-1].ravel(), around[1::-1, 10:].ravel()] - level
+    )
     kind = symbols.labels[0, block]
-    expected = level + border @ model.predictors[kind] + symbols.values[block] @ model.bases[kind].astype(float)
+    expected = (
+        level
+        + border @ model.predictors[kind]
+        + symbols.values[block] @ model.bases[kind].astype(float)
+    )
     np.testing.assert_allclose(plane[16:24, 24:32].ravel(), expected, atol=1e-4)
 
     ends, taps = symbols.labels[1, grid], np.empty((*grid.shape, 64, TAPS), np.float32)

@@ -15,10 +15,16 @@ def convert(request, optional):
     if request.param == "arrow":
         return pa.Table.from_pandas
     polars = optional("polars")
-    return lambda frame: polars.from_pandas(frame).lazy() if "lazy" in request.param else polars.from_pandas(frame)
+    return lambda frame: (
+        polars.from_pandas(frame).lazy()
+        if "lazy" in request.param
+        else polars.from_pandas(frame)
+    )
 
 
-@pytest.mark.parametrize("dtype", ["int64", "float64", "object", "Int64", "Float32", "double[pyarrow]"])
+@pytest.mark.parametrize(
+    "dtype", ["int64", "float64", "object", "Int64", "Float32", "double[pyarrow]"]
+)
 def test_pandas_missing_value_is_a_gap(dtype):
     frame = TRUE.mask(GAPS, -999).astype(dtype).replace(-999, pd.NA)
     np.testing.assert_allclose(cs.complete(frame.to_numpy()), TRUE, atol=1e-2)
@@ -43,13 +49,17 @@ def test_other_frames_come_back_as_their_kind(convert):
     filled = cs.complete(given)
     assert type(filled) is type(given)
     filled = (filled.collect() if hasattr(filled, "collect") else filled).to_pandas()
-    pd.testing.assert_frame_equal(filled.drop(columns="d"), cs.complete(frame).drop(columns="d"))
+    pd.testing.assert_frame_equal(
+        filled.drop(columns="d"), cs.complete(frame).drop(columns="d")
+    )
     assert filled["d"].dtype.kind == "i"
 
 
 def test_a_data_array_keeps_its_coordinates(optional):
     coords = {"day": pd.date_range("2024-01-01", periods=20), "site": list("abcd")}
-    array = optional("xarray").DataArray(TRUE.mask(GAPS).to_numpy(), coords, name="ozone", attrs={"units": "ppb"})
+    array = optional("xarray").DataArray(
+        TRUE.mask(GAPS).to_numpy(), coords, name="ozone", attrs={"units": "ppb"}
+    )
     filled = cs.complete(array)
     assert filled.where(~GAPS).identical(array)
     np.testing.assert_allclose(filled, TRUE, atol=1e-2)
@@ -58,12 +68,19 @@ def test_a_data_array_keeps_its_coordinates(optional):
 
 
 def test_ratings_in_other_frames_are_found_by_name(convert, rng):
-    pairs = pd.DataFrame({"user": 2**60 + np.arange(60) // 6, "item": np.arange(60) % 6})
+    pairs = pd.DataFrame(
+        {"user": 2**60 + np.arange(60) // 6, "item": np.arange(60) % 6}
+    )
     stars = rng.integers(1, 6, 60)
     expected = cs.MatrixCompletion(2).fit(pairs, stars).predict(pairs)
     model = cs.MatrixCompletion(2).fit(convert(pairs), pa.chunked_array([stars]))
-    np.testing.assert_array_equal(model.predict(convert(pairs.assign(note="x")[["item", "note", "user"]])), expected)
-    assert model.fold_in(convert(pd.DataFrame({"item": [1], "user": [7]})), [3]).knows_user(7)
+    np.testing.assert_array_equal(
+        model.predict(convert(pairs.assign(note="x")[["item", "note", "user"]])),
+        expected,
+    )
+    assert model.fold_in(
+        convert(pd.DataFrame({"item": [1], "user": [7]})), [3]
+    ).knows_user(7)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -75,6 +92,8 @@ def test_values_at_the_end_of_the_range(dtype, rng):
     filled = cs.complete((np.where(gaps, np.nan, unit) * largest).astype(dtype))
     np.testing.assert_allclose(filled / largest, unit.clip(-1, 1), atol=1e-3)
     pairs = np.argwhere(np.ones((8, 6)))
-    model = cs.MatrixCompletion(2).fit(pairs, (rng.choice([-0.99, 0.99], 48) * largest).astype(dtype))
+    model = cs.MatrixCompletion(2).fit(
+        pairs, (rng.choice([-0.99, 0.99], 48) * largest).astype(dtype)
+    )
     assert np.isfinite(model.predict(pairs, return_std=True)).all()
     assert model.held_out_errors()["model"] > largest / 10

@@ -8,15 +8,23 @@ import commonsvd as cs
 
 def gapped(rows=120, columns=20, rank=3, noise=0.1, share=0.25):
     rng = np.random.default_rng(0)
-    true = rng.normal(size=(rows, rank)) @ rng.normal(size=(rank, columns)) + rng.normal(size=columns)
-    return true, np.where(rng.random(true.shape) < share, np.nan, true + noise * rng.normal(size=true.shape))
+    true = rng.normal(size=(rows, rank)) @ rng.normal(
+        size=(rank, columns)
+    ) + rng.normal(size=columns)
+    return true, np.where(
+        rng.random(true.shape) < share,
+        np.nan,
+        true + noise * rng.normal(size=true.shape),
+    )
 
 
 TRUE, M = gapped()
 GAPS = np.isnan(M)
 
 
-@pytest.mark.parametrize(("shape", "share"), [((60, 40, 3), 0.3), ((200, 100, 5), 0.8), ((15, 300, 2), 0.3)])
+@pytest.mark.parametrize(
+    ("shape", "share"), [((60, 40, 3), 0.3), ((200, 100, 5), 0.8), ((15, 300, 2), 0.3)]
+)
 def test_a_matrix_of_low_rank_is_recovered(shape, share):
     true, given = gapped(*shape, noise=0, share=share)
     filled, report = cs.complete(given, return_report=True)
@@ -35,7 +43,9 @@ def test_the_rank_is_chosen_on_held_out_cells_and_known_cells_stay(rng):
     with pytest.warns(cs.AccuracyWarning, match="say little about each other"):
         filled, report = cs.complete(noise, return_report=True)
     assert report.rank == 0
-    np.testing.assert_allclose(filled, np.where(GAPS, np.nanmean(noise, axis=0), noise), atol=1e-9)
+    np.testing.assert_allclose(
+        filled, np.where(GAPS, np.nanmean(noise, axis=0), noise), atol=1e-9
+    )
 
 
 def test_too_large_a_rank_does_little_harm():
@@ -52,11 +62,24 @@ def test_fill_is_the_gaussian_conditional_mean(rng):
 
 def test_shift_units_order_dtype_and_layout_change_nothing(rng):
     expected = cs.complete(M)
-    for scale, shift in [(1, 1e8), (1e200, 0), (1e-200, 0), (np.logspace(-150, 150, 20), 0), (1, np.arange(20) * 1e3)]:
-        np.testing.assert_allclose((cs.complete(M * scale + shift) - shift) / scale, expected, atol=1e-6)
+    for scale, shift in [
+        (1, 1e8),
+        (1e200, 0),
+        (1e-200, 0),
+        (np.logspace(-150, 150, 20), 0),
+        (1, np.arange(20) * 1e3),
+    ]:
+        np.testing.assert_allclose(
+            (cs.complete(M * scale + shift) - shift) / scale, expected, atol=1e-6
+        )
     order = rng.permutation(len(M))
     np.testing.assert_allclose(cs.complete(M[order]), expected[order], atol=1e-8)
-    for other in np.asfortranarray(M), M.tolist(), np.where(GAPS, None, M), np.ma.array(np.nan_to_num(M), mask=GAPS):
+    for other in (
+        np.asfortranarray(M),
+        M.tolist(),
+        np.where(GAPS, None, M),
+        np.ma.array(np.nan_to_num(M), mask=GAPS),
+    ):
         np.testing.assert_allclose(cs.complete(other), expected, atol=1e-8)
     single = cs.complete((M * 1e30).astype(np.float32))
     assert single.dtype == np.float32
@@ -78,13 +101,23 @@ def test_tensors_and_dask_arrays(torch, da):
 
 
 def test_a_frame_keeps_its_labels_text_and_integers():
-    frame = pd.DataFrame({"a": [1.0, 2, 3, 4, 5, 6], "b": pd.array([2, 4, None, 8, 10, 12]), "c": list("uvwxyz")})
-    frame = frame.assign(d=np.arange(6), e=[3, 6, 9, None, 15, 18]).set_axis(list("ABCDEF"))
+    frame = pd.DataFrame(
+        {
+            "a": [1.0, 2, 3, 4, 5, 6],
+            "b": pd.array([2, 4, None, 8, 10, 12]),
+            "c": list("uvwxyz"),
+        }
+    )
+    frame = frame.assign(d=np.arange(6), e=[3, 6, 9, None, 15, 18]).set_axis(
+        list("ABCDEF")
+    )
     before = frame.copy()
     filled = cs.complete(frame)
     pd.testing.assert_frame_equal(frame, before)
     pd.testing.assert_frame_equal(filled[["a", "c", "d"]], frame[["a", "c", "d"]])
-    assert (filled.loc["C", "b"], filled.loc["D", "e"]) == pytest.approx((6, 12), abs=1e-3)
+    assert (filled.loc["C", "b"], filled.loc["D", "e"]) == pytest.approx(
+        (6, 12), abs=1e-3
+    )
 
 
 def test_degenerate_tables():
@@ -93,9 +126,15 @@ def test_degenerate_tables():
     assert cs.complete([[1], [nan], [3]]).tolist() == [[1], [2], [3]]
     assert cs.complete([[1, nan], [2, 3]]).tolist() == [[1, 3], [2, 3]]
     assert cs.complete(np.array([[1, 2]], np.uint8)).dtype == np.float64
-    assert cs.complete([[1, 2, 3], [2, 4, nan], [3, 6, 9]])[1, 2] == pytest.approx(6, abs=0.01)
-    assert cs.complete([[1, 2, 3], [2, 4, 6], [3, 6, nan]])[2, 2] == pytest.approx(9, abs=0.01)
-    np.testing.assert_allclose(cs.complete(np.vstack([M, np.full(20, nan)]))[-1], TRUE.mean(axis=0), atol=0.05)
+    assert cs.complete([[1, 2, 3], [2, 4, nan], [3, 6, 9]])[1, 2] == pytest.approx(
+        6, abs=0.01
+    )
+    assert cs.complete([[1, 2, 3], [2, 4, 6], [3, 6, nan]])[2, 2] == pytest.approx(
+        9, abs=0.01
+    )
+    np.testing.assert_allclose(
+        cs.complete(np.vstack([M, np.full(20, nan)]))[-1], TRUE.mean(axis=0), atol=0.05
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,7 +165,9 @@ def test_stopping_early_is_reported():
 
 @pytest.mark.parametrize("given", [False, True])
 @pytest.mark.parametrize(("side", "rank", "share"), [(30, 10, 0.2), (20, 6, 0.25)])
-def test_an_exact_table_with_few_cells_for_each_parameter_is_recovered(rng, side, rank, share, given):
+def test_an_exact_table_with_few_cells_for_each_parameter_is_recovered(
+    rng, side, rank, share, given
+):
     true = rng.normal(size=(side, rank)) @ rng.normal(size=(rank, side))
     gapped = np.where(rng.random(true.shape) < share, np.nan, true)
     filled, report = cs.complete(gapped, rank if given else None, return_report=True)
@@ -135,7 +176,9 @@ def test_an_exact_table_with_few_cells_for_each_parameter_is_recovered(rng, side
 
 
 def test_a_given_rank_that_just_determines_the_table():
-    assert cs.complete([[1, 2], [2, 4], [3, np.nan]], rank=1)[2, 1] == pytest.approx(6, rel=1e-3)
+    assert cs.complete([[1, 2], [2, 4], [3, np.nan]], rank=1)[2, 1] == pytest.approx(
+        6, rel=1e-3
+    )
 
 
 def half_known(seed, share=0.5):

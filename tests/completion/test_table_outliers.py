@@ -40,15 +40,22 @@ def check_slips(true, given, rows, columns, slip):
     """Exactly these cells are named, and the fills are as good as those of the table without the slips."""
     gaps, mistyped = np.isnan(given), given.copy()
     mistyped[rows, columns] = slip(given[rows, columns])
-    with pytest.warns(cs.AccuracyWarning, match=rf"{len(rows)} known cell\(s\) contradict"):
+    with pytest.warns(
+        cs.AccuracyWarning, match=rf"{len(rows)} known cell\(s\) contradict"
+    ):
         filled, report = cs.complete(mistyped, return_report=True)
-    assert [(cell.row, cell.column) for cell in report.outliers] == sorted(zip(rows, columns, strict=True))
+    assert [(cell.row, cell.column) for cell in report.outliers] == sorted(
+        zip(rows, columns, strict=True)
+    )
     np.testing.assert_array_equal(filled[~gaps], mistyped[~gaps])
     assert rmse(filled, true, gaps) < 1.1 * rmse(fill(given)[0], true, gaps) + 1e-3
 
 
 @pytest.mark.parametrize("slip", SLIPS)
-@pytest.mark.parametrize(("shape", "noise"), [((200, 6), 0.05), ((200, 6), 0), ((30, 30), 0.05), ((20, 300), 0.05)])
+@pytest.mark.parametrize(
+    ("shape", "noise"),
+    [((200, 6), 0.05), ((200, 6), 0), ((30, 30), 0.05), ((20, 300), 0.05)],
+)
 def test_one_slip_is_named_and_does_no_harm(rng, shape, noise, slip):
     true = low_rank(rng, *shape, noise=noise)
     given = with_gaps(rng, true)
@@ -57,7 +64,9 @@ def test_one_slip_is_named_and_does_no_harm(rng, shape, noise, slip):
 
 
 @pytest.mark.parametrize("slip", SLIPS)
-@pytest.mark.parametrize("columns", [[0, 1, 2, 3, 4, 5], [1] * 6], ids=["scattered", "in one column"])
+@pytest.mark.parametrize(
+    "columns", [[0, 1, 2, 3, 4, 5], [1] * 6], ids=["scattered", "in one column"]
+)
 def test_several_slips_do_not_hide_each_other(rng, columns, slip):
     true = low_rank(rng)
     given = with_gaps(rng, true)
@@ -73,7 +82,9 @@ def test_a_code_in_several_columns_of_the_same_rows_is_no_rare_class(rng):
 
 
 def test_a_slip_alone_in_its_row_and_a_row_of_codes_are_named(rng):
-    true = rng.normal(size=(200, 1)) + 0.1 * rng.normal(size=(200, 4))  # equal values fit this model
+    true = rng.normal(size=(200, 1)) + 0.1 * rng.normal(
+        size=(200, 4)
+    )  # equal values fit this model
     true[8] = 0  # an average row, since nothing else will be known of it
     given = with_gaps(rng, true)
     given[7], given[8] = true[7], [true[8, 0], np.nan, np.nan, np.nan]
@@ -123,7 +134,11 @@ def test_a_rare_class_is_used_for_its_own_gaps(rng):
 
 def test_a_frame_and_a_file_name_the_cell_in_their_own_terms(rng, cli):
     true = low_rank(rng).round(2)
-    frame = pd.DataFrame(with_gaps(rng, true), index=[f"r{k}" for k in range(200)], columns=list("abcdef"))
+    frame = pd.DataFrame(
+        with_gaps(rng, true),
+        index=[f"r{k}" for k in range(200)],
+        columns=list("abcdef"),
+    )
     frame.iloc[7] = true[7]
     frame.loc["r7", "c"] = 9999
     with pytest.warns(cs.AccuracyWarning, match="row 'r7', column 'c' is 9999"):
@@ -132,8 +147,16 @@ def test_a_frame_and_a_file_name_the_cell_in_their_own_terms(rng, cli):
     frame.to_csv("t.csv")
     (cell,) = cli.json("complete", "t.csv", "-o", "out.csv")["outliers"]
     expected = pytest.approx(true[7, 2], abs=0.3)
-    assert cell == {"place": "line 9", "row": 7, "column": "c", "value": 9999, "expected": expected}
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv", index_col=0).where(frame.notna()), frame)
+    assert cell == {
+        "place": "line 9",
+        "row": 7,
+        "column": "c",
+        "value": 9999,
+        "expected": expected,
+    }
+    pd.testing.assert_frame_equal(
+        pd.read_csv("out.csv", index_col=0).where(frame.notna()), frame
+    )
 
     np.save("t.npy", frame.to_numpy())
     (cell,) = cli.json("complete", "t.npy")["outliers"]

@@ -35,16 +35,23 @@ def users_limit():
 
 
 def set_limit(count):
-    with BLAS.select().limit():  # when it ends, threadpoolctl lets other threads set limits again
+    with (
+        BLAS.select().limit()
+    ):  # when it ends, threadpoolctl lets other threads set limits again
         for library in BLAS.lib_controllers:
             library.set_num_threads(count)
 
 
-@pytest.mark.parametrize("counts", [(1, 1, 1), (1, 2, 4), (4, 2, None), (None, 2, None)])
+@pytest.mark.parametrize(
+    "counts", [(1, 1, 1), (1, 2, 4), (4, 2, None), (None, 2, None)]
+)
 @pytest.mark.parametrize("leaving", list(itertools.permutations(range(3))))
 def test_blocks_of_three_threads_end_in_any_order(counts, leaving):
     """None stands for a call that is at work."""
-    blocks = [single_blas() if count is None else cs.settings(threads=count) for count in counts]
+    blocks = [
+        single_blas() if count is None else cs.settings(threads=count)
+        for count in counts
+    ]
     with ExitStack() as stack:
         threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in blocks]
         inside, seen, expected = {}, [], []
@@ -68,7 +75,9 @@ def test_the_innermost_setting_of_a_thread_counts():
 
 
 @pytest.mark.parametrize("count", [None, 1, 2])
-def test_a_users_limit_that_ends_during_another_threads_block_is_not_brought_back(count):
+def test_a_users_limit_that_ends_during_another_threads_block_is_not_brought_back(
+    count,
+):
     call = single_blas() if count is None else cs.settings(threads=count)
     with ThreadPoolExecutor(1) as other:
         with BLAS.limit(limits=1):

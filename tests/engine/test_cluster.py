@@ -19,8 +19,16 @@ WORKER_MEMORY = 600 << 20
 @pytest.fixture(scope="module")
 def client(optional):
     distributed = optional("distributed")
-    options = {"threads_per_worker": 1, "memory_limit": WORKER_MEMORY, "host": "127.0.0.1", "dashboard_address": None}
-    with distributed.LocalCluster(n_workers=2, **options) as cluster, distributed.Client(cluster) as client:
+    options = {
+        "threads_per_worker": 1,
+        "memory_limit": WORKER_MEMORY,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
         yield client
 
 
@@ -28,11 +36,21 @@ def client(optional):
 def test_any_chunks_give_the_in_memory_result(client, da, rng, chunks):
     A, w = graded_set(rng, 500, 6, 5) + 1, rng.random(500)
     lazy = da.from_array(A, chunks=chunks)
-    for options in ({"center": True, "q": 2}, {"p": 0.5, "normalize": "unit"}, {"p": lambda s: s**0.3}):
+    for options in (
+        {"center": True, "q": 2},
+        {"p": 0.5, "normalize": "unit"},
+        {"p": lambda s: s**0.3},
+    ):
         basis = cs.csvd(lazy, w, **options)
         assert sum_error(basis, *sums(A, w, **options)) < 1e-12
-    assert_allclose(cs.eigenmatrices(lazy, w).variances, cs.eigenmatrices(A, w).variances)
-    assert_allclose(cs.CommonSVD(2).fit_transform(lazy).compute(), cs.CommonSVD(2).fit_transform(A), atol=1e-11)
+    assert_allclose(
+        cs.eigenmatrices(lazy, w).variances, cs.eigenmatrices(A, w).variances
+    )
+    assert_allclose(
+        cs.CommonSVD(2).fit_transform(lazy).compute(),
+        cs.CommonSVD(2).fit_transform(A),
+        atol=1e-11,
+    )
 
 
 def test_unknown_lengths_and_positions_of_faults(client, da, rng):
@@ -64,17 +82,27 @@ def test_one_pass_on_the_workers_and_a_lazy_transform(client, da, rng, tmp_path)
 def test_the_other_methods_inherit_the_cluster(client, da, rng):
     A, X = rng.laplace(size=(300, 4, 4)) ** 3, graded_set(rng, 1, 600, 12)[0]
     for fit, data in ((cs.refine, A), (cs.joint_diagonalize, A @ A.mT)):
-        assert fit(da.from_array(data, 150), n_starts=1).objective == pytest.approx(fit(data, n_starts=1).objective)
+        assert fit(da.from_array(data, 150), n_starts=1).objective == pytest.approx(
+            fit(data, n_starts=1).objective
+        )
     rows = da.from_array(X, (200, 5))
     assert_allclose(cs.svd(rows, 3).S, np.linalg.svdvals(X)[:3])
-    assert_allclose(cs.PCA(3).fit(rows).components_, cs.PCA(3).fit(X).components_, atol=1e-9)
-    assert_allclose(cs.KernelPCA(3).fit(rows).eigenvalues_, cs.KernelPCA(3).fit(X).eigenvalues_)
+    assert_allclose(
+        cs.PCA(3).fit(rows).components_, cs.PCA(3).fit(X).components_, atol=1e-9
+    )
+    assert_allclose(
+        cs.KernelPCA(3).fit(rows).eigenvalues_, cs.KernelPCA(3).fit(X).eigenvalues_
+    )
 
 
 def test_a_set_of_ten_times_a_worker_s_memory(client, da, rng):
     tile = graded_set(rng, 16, 16, 16)
     blocks = -(-10 * WORKER_MEMORY // (1000 * tile.nbytes))
-    lazy = da.map_blocks(lambda: np.tile(tile, (1000, 1, 1)), chunks=((16_000,) * blocks, 16, 16), meta=tile[:0])
+    lazy = da.map_blocks(
+        lambda: np.tile(tile, (1000, 1, 1)),
+        chunks=((16_000,) * blocks, 16, 16),
+        meta=tile[:0],
+    )
     workers = client.run(os.getpid)
     assert lazy.nbytes >= 10 * WORKER_MEMORY
     assert sum_error(cs.csvd(lazy), *(1000 * blocks * S for S in sums(tile))) < 1e-12
@@ -84,14 +112,24 @@ def test_a_set_of_ten_times_a_worker_s_memory(client, da, rng):
 def test_the_command_joins_a_running_cluster(client, cli, rng):
     A = rng.integers(0, 256, size=(20, 16, 16), dtype=np.uint8)
     np.save("set.npy", A)
-    np.save("large.npy", np.tile(A, (14_000, 1, 1)))  # too large to be sent along with the tasks
+    np.save(
+        "large.npy", np.tile(A, (14_000, 1, 1))
+    )  # too large to be sent along with the tasks
     Path("images").mkdir()
     for index, image in enumerate(A):
         Image.fromarray(image).save(f"images/{index}.png")
     for data in ("large.npy", "set.npy", "images"):
         cli.json("fit", data, "-o", "m.npz", "--scheduler", client.scheduler.address)
         assert_same_basis(cs.load("m.npz"), cs.csvd(A))
-    cli.json("apply", "m.npz", "images", "-o", "C.npy", "--scheduler", client.scheduler.address)
+    cli.json(
+        "apply",
+        "m.npz",
+        "images",
+        "-o",
+        "C.npy",
+        "--scheduler",
+        client.scheduler.address,
+    )
     assert_allclose(np.load("C.npy"), cs.csvd(A).transform(A), atol=1e-7)
 
 
@@ -105,11 +143,16 @@ def test_a_worker_is_killed_in_mid_run(client, da, rng, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return block
 
-    assert_same_basis(cs.csvd(da.from_array(A, chunks=10).map_blocks(die_once, meta=A[:0])), cs.csvd(A))
+    assert_same_basis(
+        cs.csvd(da.from_array(A, chunks=10).map_blocks(die_once, meta=A[:0])),
+        cs.csvd(A),
+    )
     assert (tmp_path / "killed").exists()
 
 
 def test_a_missing_extra_gets_its_remedy(cli, monkeypatch):
     np.save("set.npy", np.ones((2, 2, 2)))
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "pip install '.[dask]'" in cli.error("fit", "set.npy", "-o", "m.npz", "--scheduler", "127.0.0.1:1")
+    assert "pip install '.[dask]'" in cli.error(
+        "fit", "set.npy", "-o", "m.npz", "--scheduler", "127.0.0.1:1"
+    )

@@ -46,7 +46,9 @@ def test_anndata(optional, tmp_path, table, layout, state):
         cells = anndata.AnnData(layout(np.vstack([table, table + 1])))[:30]
     elif state == "in a file":
         for labels in (cells.obs, cells.var):
-            labels.index = labels.index.astype(object)  # older releases cannot write pandas' own strings
+            labels.index = labels.index.astype(
+                object
+            )  # older releases cannot write pandas' own strings
         cells.write_h5ad(tmp_path / "cells.h5ad")
         cells = anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")
     for name, call in OF_TABLES.items():
@@ -58,7 +60,10 @@ def test_anndata_where_a_table_of_matrices_or_a_list_is_taken(optional, table):
     model = cs.CommonSVD(shape=(2, 3))
     assert_allclose(model.fit_transform(cells), model.fit_transform(table))
     assert_allclose(cs.csvd([cells, cells]).V, cs.csvd([table, table]).V)
-    assert_allclose(cs.PCA(2).fit(iter([cells[:9], cells[9:]])).components_, cs.PCA(2).fit(table).components_)
+    assert_allclose(
+        cs.PCA(2).fit(iter([cells[:9], cells[9:]])).components_,
+        cs.PCA(2).fit(table).components_,
+    )
     assert_allclose(cs.complete(cells), table)
 
 
@@ -72,18 +77,28 @@ def test_xarray(optional, tmp_path, rng, table, state):
             optional("dask.array")
             return array.chunk({"dim_0": 7, "dim_1": 2})
         if state == "in a file":
-            array.to_netcdf(path := tmp_path / f"{len(list(tmp_path.iterdir()))}.nc", engine="scipy")
+            array.to_netcdf(
+                path := tmp_path / f"{len(list(tmp_path.iterdir()))}.nc", engine="scipy"
+            )
             return xarray.open_dataarray(path, engine="scipy")
         return array
 
     A = rng.normal(size=(20, 4, 3))
-    for calls, values in ((OF_TABLES, table), (OF_SETS, A), ({"svd": OF_SETS["svd"]}, A.reshape(5, 4, 4, 3))):
+    for calls, values in (
+        (OF_TABLES, table),
+        (OF_SETS, A),
+        ({"svd": OF_SETS["svd"]}, A.reshape(5, 4, 4, 3)),
+    ):
         for name, call in calls.items():
-            assert_allclose(call(labelled(values)), call(values), atol=1e-6, err_msg=name)
+            assert_allclose(
+                call(labelled(values)), call(values), atol=1e-6, err_msg=name
+            )
 
 
 def test_a_dask_backed_xarray_stays_lazy(optional, da, rng):
-    A = optional("xarray").DataArray(da.from_array(rng.normal(size=(20, 4, 3)), (5, 4, 3)))
+    A = optional("xarray").DataArray(
+        da.from_array(rng.normal(size=(20, 4, 3)), (5, 4, 3))
+    )
     assert isinstance(cs.csvd(A).transform(A), da.Array)
 
 
@@ -134,7 +149,9 @@ ODD = {
 
 
 @pytest.mark.parametrize("make", ODD.values(), ids=ODD)
-@pytest.mark.parametrize("call", [cs.svd, cs.csvd, cs.pinv, cs.complete, cs.PCA().fit, cs.CommonSVD().fit])
+@pytest.mark.parametrize(
+    "call", [cs.svd, cs.csvd, cs.pinv, cs.complete, cs.PCA().fit, cs.CommonSVD().fit]
+)
 def test_odd_objects_are_refused(call, make):
     with pytest.raises(cs.InputError):
         call(make())

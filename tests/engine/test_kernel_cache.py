@@ -1,4 +1,4 @@
-"""Numba's cache, seen from fresh processes that run a small package with a copy of `kernels/jit.py`."""
+"""Numba's cache, seen from fresh processes that run a small package with a copy of `kernels/cpu/jit.py`."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-import commonsvd.kernels
+import commonsvd.kernels.cpu
 
 HELPER = "from jit import kernel\n@kernel\ndef helper(x):\n    return x + {}\n"
 USER = "from jit import kernel\nfrom helper import helper\n@kernel\ndef user(x):\n    return 2 * helper(x)\n"
@@ -18,16 +18,26 @@ NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0})
 
 @pytest.fixture
 def folder(tmp_path):
-    shutil.copy(Path(commonsvd.kernels.__file__).with_name("jit.py"), tmp_path)
-    (tmp_path / "helper.py").write_text(HELPER.format(1))
-    (tmp_path / "user.py").write_text(USER)
-    return tmp_path
+    kernels = tmp_path / "kernels" / "cpu"
+    kernels.mkdir(parents=True)
+    shutil.copy(Path(commonsvd.kernels.cpu.__file__).with_name("jit.py"), kernels)
+    (kernels / "helper.py").write_text(HELPER.format(1))
+    (kernels / "user.py").write_text(USER)
+    return kernels
 
 
 def run(folder, before=""):
     """The kernel's result, and whether it came from the cache."""
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache"), "PYTHONPATH": str(folder)}
-    done = subprocess.run([sys.executable, "-Bc", before + CALL], env=environment, capture_output=True, text=True)
+    environment = os.environ | {
+        "NUMBA_CACHE_DIR": str(folder / "cache"),
+        "PYTHONPATH": str(folder),
+    }
+    done = subprocess.run(
+        [sys.executable, "-Bc", before + CALL],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
     assert not done.stderr
     return tuple(map(int, done.stdout.split()))
 
@@ -42,7 +52,9 @@ def test_a_change_to_a_helper_alone_recompiles_its_users(folder):
     assert not any(path.exists() for path in files)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="there is no limit on the size of files")
+@pytest.mark.skipif(
+    sys.platform == "win32", reason="there is no limit on the size of files"
+)
 @pytest.mark.parametrize("room", [0, 3000], ids=["for nothing", "for the index alone"])
 def test_kernels_compile_on_a_full_disk(folder, room):
     assert run(folder, NO_ROOM.format(room)) == (4, False)

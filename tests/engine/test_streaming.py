@@ -19,7 +19,9 @@ from reference import assert_same_basis, graded_set, sum_error, sums
 import commonsvd as cs
 from commonsvd.engine import progress
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's memory accounting and signals")
+linux_only = pytest.mark.skipif(
+    sys.platform != "linux", reason="needs Linux's memory accounting and signals"
+)
 
 
 @pytest.fixture(params=["memmap", "hdf5", "zarr", "chunks"])
@@ -43,7 +45,9 @@ def test_stored_sets_give_the_in_memory_result(stored):
         basis = cs.csvd(data, **options)
         assert_same_basis(basis, cs.csvd(A, **options))
     assert_allclose(basis.transform(data), basis.transform(A), atol=1e-13)
-    assert_allclose(np.concatenate(list(basis.stream(data))), basis.transform(A), atol=1e-13)
+    assert_allclose(
+        np.concatenate(list(basis.stream(data))), basis.transform(A), atol=1e-13
+    )
     assert_allclose(cs.eigenmatrices(data).variances, cs.eigenmatrices(A).variances)
     assert cs.CommonSVD(2).fit(data).n_samples_seen_ == len(A)
 
@@ -67,7 +71,9 @@ def test_chunks_must_repeat_themselves(rng):
         cs.csvd(iter([np.ones((3, 4, 4)), np.ones((3, 4, 5))]))
 
 
-@pytest.mark.parametrize("options", [{}, {"p": 0.5}, {"center": True}, {"normalize": "margins"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"p": 0.5}, {"center": True}, {"normalize": "margins"}]
+)
 @pytest.mark.parametrize("kind", ["uint8", "strided"])
 def test_extra_memory_is_bounded(rng, options, kind):
     A = rng.integers(1, 256, size=(200_000, 8, 8), dtype=np.uint8)  # 102 MB as float64
@@ -90,7 +96,9 @@ def test_more_than_two_billion_values(rng):
 
 def sparse_set(path, count, matrices):
     """A large file that takes little disk: zeros, but for `matrices` at its two ends."""
-    A = np.lib.format.open_memmap(path, "w+", matrices.dtype, (count, *matrices.shape[1:]))
+    A = np.lib.format.open_memmap(
+        path, "w+", matrices.dtype, (count, *matrices.shape[1:])
+    )
     A[:10], A[-10:] = matrices[:10], matrices[10:]
     A.flush()
 
@@ -98,7 +106,9 @@ def sparse_set(path, count, matrices):
 def command(*arguments, **options):
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
     line = [sys.executable, "-m", "commonsvd", *map(str, arguments)]
-    return subprocess.Popen(line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+    return subprocess.Popen(
+        line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+    )
 
 
 @linux_only
@@ -107,14 +117,22 @@ def test_a_set_of_four_times_the_memory_cap(rng, tmp_path):
 
     cap, matrices = 600 << 20, graded_set(rng, 20, 16, 16)
     sparse_set(tmp_path / "set.npy", 4 * cap // matrices[0].nbytes, matrices)
-    options = {"cwd": tmp_path, "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))}
-    for arguments in (["fit", "set.npy", "--rank", 2, "-o", "m.npz"], ["apply", "m.npz", "set.npy", "-o", "C.npy"]):
+    options = {
+        "cwd": tmp_path,
+        "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap)),
+    }
+    for arguments in (
+        ["fit", "set.npy", "--rank", 2, "-o", "m.npz"],
+        ["apply", "m.npz", "set.npy", "-o", "C.npy"],
+    ):
         process = command(*arguments, **options)
         errors = process.communicate()[1]
         assert process.returncode == 0, errors
     basis = cs.load(tmp_path / "m.npz")
     assert_same_basis(basis, cs.csvd(matrices, rank=2))
-    assert_allclose(np.load(tmp_path / "C.npy")[-10:], basis.transform(matrices[10:]), atol=1e-13)
+    assert_allclose(
+        np.load(tmp_path / "C.npy")[-10:], basis.transform(matrices[10:]), atol=1e-13
+    )
 
 
 @linux_only
@@ -124,7 +142,11 @@ def test_a_memory_map_s_pages_are_let_go(rng, tmp_path):
     sparse_set(tmp_path / "set.npy", 200_000, graded_set(rng, 20, 16, 16))  # 410 MB
     A = np.load(tmp_path / "set.npy", mmap_mode="r")
     cs.csvd(A)
-    (mapping,) = [entry for entry in psutil.Process().memory_maps() if entry.path.endswith(f"{tmp_path.name}/set.npy")]
+    (mapping,) = [
+        entry
+        for entry in psutil.Process().memory_maps()
+        if entry.path.endswith(f"{tmp_path.name}/set.npy")
+    ]
     assert mapping.rss < 40e6
 
 
@@ -144,9 +166,14 @@ def test_an_interrupt_leaves_no_partial_file(rng, tmp_path, stop):
     cs.save(cs.csvd(matrices, rank=1), tmp_path / "m.npz")
     (tmp_path / "C.npy").write_text("earlier")
     before = set(tmp_path.iterdir())
-    options = {"cwd": tmp_path, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    options = {
+        "cwd": tmp_path,
+        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    }
     process = command("apply", "m.npz", "set.npy", "-o", "C.npy", **options)
-    while not any(Path(path).stat().st_size for path in set(tmp_path.iterdir()) - before):
+    while not any(
+        Path(path).stat().st_size for path in set(tmp_path.iterdir()) - before
+    ):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.02)
     process.send_signal(stop)
@@ -163,7 +190,11 @@ def test_progress_shows_only_on_a_terminal(rng, monkeypatch):
 
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
-    for stream, wanted, shown in ((Terminal(), True, True), (Terminal(), False, False), (io.StringIO(), True, False)):
+    for stream, wanted, shown in (
+        (Terminal(), True, True),
+        (Terminal(), False, False),
+        (io.StringIO(), True, False),
+    ):
         monkeypatch.setattr(sys, "stderr", stream)
         with cs.settings(progress=wanted):
             cs.csvd(iter(graded_set(rng, 4, 3, 3)))

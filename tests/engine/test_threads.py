@@ -29,13 +29,19 @@ def test_calls_from_several_threads_leave_blas_as_it_was(rng):
     expected = [cs.csvd(A, p=0.5) for A in sets]
     before = threadpool_info()
     with ThreadPoolExecutor(6) as pool:
-        for found, basis in zip(pool.map(lambda A: cs.csvd(A, p=0.5), sets), expected, strict=True):
+        for found, basis in zip(
+            pool.map(lambda A: cs.csvd(A, p=0.5), sets), expected, strict=True
+        ):
             assert_same_basis(found, basis, 0)
     assert threadpool_info() == before
 
 
 def blas_limits(*_):
-    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+    return {
+        library["num_threads"]
+        for library in threadpool_info()
+        if library["user_api"] == "blas"
+    }
 
 
 def test_blas_is_held_for_a_second_thread_and_its_workers():
@@ -90,19 +96,33 @@ def test_a_child_forked_after_the_pool_has_run(rng):
 def test_spawned_workers():
     digits = load_digits()
     pipeline = make_pipeline(cs.CommonSVD(5, p=0.5), RidgeClassifier())
-    assert_allclose(*(cross_val_score(pipeline, digits.images, digits.target, cv=2, n_jobs=n) for n in (1, 2)))
+    assert_allclose(
+        *(
+            cross_val_score(pipeline, digits.images, digits.target, cv=2, n_jobs=n)
+            for n in (1, 2)
+        )
+    )
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sets POSIX folders")
 def test_an_installation_with_no_writable_folder(tmp_path):
     package = tmp_path / "commonsvd"
-    shutil.copytree(Path(cs.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        Path(cs.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
+    )
     # Files in the folders' places stop even root, whom permissions do not.
-    (package / "kernels" / "__pycache__").touch()
+    for folder in [path.parent for path in package.rglob("__init__.py")]:
+        (folder / "__pycache__").touch()
     (tmp_path / "home").touch()
-    environment = {"PYTHONPATH": str(tmp_path), "HOME": str(tmp_path / "home"), "PYTHONDONTWRITEBYTECODE": "1"}
+    environment = {
+        "PYTHONPATH": str(tmp_path),
+        "HOME": str(tmp_path / "home"),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
     program = "import commonsvd as cs, numpy as np; print(cs.csvd(np.ones((20000, 8, 8))).left_values[0], cs.__file__)"
-    result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", program], env=environment, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr
     value, origin = result.stdout.split(maxsplit=1)
     assert np.isclose(float(value), 20000 * 64) and origin.startswith(str(tmp_path))

@@ -17,7 +17,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from commonsvd.kernels import triton_jacobi, triton_polar, triton_products
+from commonsvd.kernels.gpu import triton_jacobi, triton_polar, triton_products
 
 CALLS = {
     "products": lambda A: triton_products.product_sums(A, None),
@@ -35,32 +35,51 @@ def compile_for(capability, kernel, arguments, options):
             signature[parameter.name], constants[parameter.name] = "constexpr", value
         elif torch.is_tensor(value):
             assert value.dtype == torch.float32
-            signature[parameter.name], alignments[(parameter.num,)] = "*fp32", [["tt.divisibility", 16]]
+            signature[parameter.name], alignments[(parameter.num,)] = (
+                "*fp32",
+                [["tt.divisibility", 16]],
+            )
         else:
             signature[parameter.name] = "i32"
     return triton.compile(
-        ASTSource(kernel, signature, constants, alignments), GPUTarget("cuda", capability, 32), options
+        ASTSource(kernel, signature, constants, alignments),
+        GPUTarget("cuda", capability, 32),
+        options,
     )
 
 
 def usage(compiled):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "kernel.cubin").write_bytes(compiled.asm["cubin"])
-        text = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", path], text=True)
+        text = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", path], text=True
+        )
     registers, spilled = map(int, re.search(r"REG:(\d+) STACK:(\d+)", text).groups())
-    return {"registers": registers, "spilled": spilled, "shared": compiled.metadata.shared}
+    return {
+        "registers": registers,
+        "spilled": spilled,
+        "shared": compiled.metadata.shared,
+    }
 
 
 def main(capabilities, *cases):
     launches = []
     for module in (triton_jacobi, triton_polar, triton_products):
-        module.launch = lambda kernel, programs, *arguments, **options: launches.append((kernel, arguments, options))
+        module.launch = lambda kernel, programs, *arguments, **options: launches.append(
+            (kernel, arguments, options)
+        )
     for case in cases:
         name, shape = case.split(":")
         CALLS[name](torch.ones(3, *map(int, shape.split("x"))))
         for capability in map(int, capabilities.split(",")):
             print(
-                json.dumps({"case": case, "sm": capability, **usage(compile_for(capability, *launches[-1]))}),
+                json.dumps(
+                    {
+                        "case": case,
+                        "sm": capability,
+                        **usage(compile_for(capability, *launches[-1])),
+                    }
+                ),
                 flush=True,
             )
 

@@ -20,9 +20,17 @@ SMALLEST_SHARED_MEMORY = 99 << 10  # of any card from sm_80 on
 
 def test_kernels_compile_without_spilling(torch, optional):
     optional("triton")
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    environment = {
+        name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"
+    }
     script = Path(__file__).with_name("compile_kernels.py")
-    output = subprocess.check_output([sys.executable, script, "80,90", *CASES], env=environment, text=True)
+    output = subprocess.check_output(
+        [sys.executable, script, "80,90", *CASES], env=environment, text=True
+    )
     reports = [json.loads(line) for line in output.splitlines()]
     assert len(reports) == 2 * len(CASES)
-    assert not [report for report in reports if report["spilled"] or report["shared"] > SMALLEST_SHARED_MEMORY]
+    assert not [
+        report
+        for report in reports
+        if report["spilled"] or report["shared"] > SMALLEST_SHARED_MEMORY
+    ]

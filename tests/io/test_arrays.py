@@ -11,9 +11,9 @@ import soundfile
 import zarr
 
 import commonsvd as cs
+from commonsvd.cli.inputs.signals import read_signal
 from commonsvd.io import arrays
 from commonsvd.io.arrays import open_array
-from commonsvd.io.signals import read_signal
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -24,9 +24,13 @@ def save_mat73(path, variables):
         for name, values in variables.items():
             stored = values.T
             if values.dtype.kind == "c":
-                stored = np.rec.fromarrays([stored.real, stored.imag], names="real,imag")
+                stored = np.rec.fromarrays(
+                    [stored.real, stored.imag], names="real,imag"
+                )
             file[name] = stored
-            file[name].attrs["MATLAB_class"] = np.bytes_("char" if values.dtype == np.uint16 else "double")
+            file[name].attrs["MATLAB_class"] = np.bytes_(
+                "char" if values.dtype == np.uint16 else "double"
+            )
     with path.open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
 
@@ -57,7 +61,9 @@ ARCHIVES = ["a.npz", "v5.mat", "v73.mat", "a.h5", "a.zarr"]
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("name", ["A.NPY", *ARCHIVES])
-def test_every_container_gives_the_array_whole_or_on_demand(tmp_path, rng, monkeypatch, name, order):
+def test_every_container_gives_the_array_whole_or_on_demand(
+    tmp_path, rng, monkeypatch, name, order
+):
     values = np.asarray(rng.normal(size=(7, 3, 4)), order=order)
     path = save(tmp_path / name, A=values)
     monkeypatch.setattr(arrays, "_STREAM_ABOVE", 0)
@@ -66,8 +72,16 @@ def test_every_container_gives_the_array_whole_or_on_demand(tmp_path, rng, monke
         np.testing.assert_array_equal(cs.read(path, axis=axis), expected)
         lazy = open_array(path, axis=axis, lazy=True).values
         assert isinstance(lazy, np.ndarray) == (name in ("a.npz", "v5.mat"))
-        for index in (slice(1, 3), slice(None, None, -2), -1, (slice(2), 1), slice(9, 9)):
-            np.testing.assert_array_equal(pickle.loads(pickle.dumps(lazy))[index], expected[index])
+        for index in (
+            slice(1, 3),
+            slice(None, None, -2),
+            -1,
+            (slice(2), 1),
+            slice(9, 9),
+        ):
+            np.testing.assert_array_equal(
+                pickle.loads(pickle.dumps(lazy))[index], expected[index]
+            )
 
 
 @pytest.mark.parametrize("name", ARCHIVES)
@@ -85,12 +99,22 @@ def test_the_one_variable_that_fits_is_taken_and_others_are_listed(tmp_path, rng
 
 @pytest.mark.parametrize("name", ["v5.mat", "v73.mat"])
 def test_a_matlab_set_in_a_struct_on_the_last_axis(tmp_path, rng, name):
-    stored, text = rng.integers(0, 255, (3, 3, 8), np.uint8), np.ones((2, 2, 2), np.uint16)
+    stored, text = (
+        rng.integers(0, 255, (3, 3, 8), np.uint8),
+        np.ones((2, 2, 2), np.uint16),
+    )
     path = save(
-        tmp_path / name, **({"s": {"C": stored, "who": "me"}} if "5" in name else {"s/C": stored, "s/who": text})
+        tmp_path / name,
+        **(
+            {"s": {"C": stored, "who": "me"}}
+            if "5" in name
+            else {"s/C": stored, "s/who": text}
+        ),
     )
     for key in (None, "s", "s.C"):
-        np.testing.assert_array_equal(cs.read(path, key=key), np.moveaxis(stored, 2, 0).astype(float), strict=True)
+        np.testing.assert_array_equal(
+            cs.read(path, key=key), np.moveaxis(stored, 2, 0).astype(float), strict=True
+        )
 
 
 def test_doubles_stored_as_bytes_are_doubles(tmp_path):
@@ -104,7 +128,9 @@ def test_doubles_stored_as_bytes_are_doubles(tmp_path):
 
 @pytest.mark.parametrize("shape", [(4, 5, 6), (4, 4, 4)])
 def test_a_doubtful_matlab_axis_lists_the_choices(tmp_path, shape):
-    with pytest.raises(cs.InputError, match=rf"`axis=0` for 4 matrices.*`axis=-1` for {shape[2]}"):
+    with pytest.raises(
+        cs.InputError, match=rf"`axis=0` for 4 matrices.*`axis=-1` for {shape[2]}"
+    ):
         cs.read(save(tmp_path / "v5.mat", A=np.ones(shape)))
 
 
@@ -112,9 +138,16 @@ def test_cells_of_like_matrices_are_a_set(tmp_path, rng):
     values, cells = rng.normal(size=(3, 3, 5)), np.empty(3, object)
     cells[:] = list(values)
     np.testing.assert_array_equal(cs.read(save(tmp_path / "v5.mat", C=cells)), values)
-    save_mat73(path := tmp_path / "v73.mat", {f"#refs#/{k}": matrix for k, matrix in enumerate(values)})
+    save_mat73(
+        path := tmp_path / "v73.mat",
+        {f"#refs#/{k}": matrix for k, matrix in enumerate(values)},
+    )
     with h5py.File(path, "r+") as file:
-        file.create_dataset("C", data=[[file[f"#refs#/{k}"].ref for k in range(3)]], dtype=h5py.ref_dtype)
+        file.create_dataset(
+            "C",
+            data=[[file[f"#refs#/{k}"].ref for k in range(3)]],
+            dtype=h5py.ref_dtype,
+        )
     np.testing.assert_array_equal(cs.read(path), values)
 
 
@@ -125,10 +158,14 @@ def test_sparse_files_stay_sparse(tmp_path):
     scipy.io.mmwrite(tmp_path / "a.mtx", matrix)
     save_mat73(tmp_path / "b.mat", {})
     with h5py.File(tmp_path / "b.mat", "r+") as file:
-        file.create_group("S").update({"data": matrix.data, "ir": matrix.indices, "jc": matrix.indptr})
+        file.create_group("S").update(
+            {"data": matrix.data, "ir": matrix.indices, "jc": matrix.indptr}
+        )
         file["S"].attrs["MATLAB_sparse"] = 6
     for name in ("a.mat", "a.npz", "a.mtx", "b.mat"):
-        np.testing.assert_array_equal(cs.read(tmp_path / name).toarray(), matrix.toarray())
+        np.testing.assert_array_equal(
+            cs.read(tmp_path / name).toarray(), matrix.toarray()
+        )
 
 
 def market(tmp_path, value, field="real"):
@@ -143,7 +180,8 @@ def test_matrix_market_exponents(tmp_path, value):
 
 
 @pytest.mark.parametrize(
-    ("value", "field"), [*((v, "real") for v in ["1,5", "1.5+03", "1.5e 03", "1 2"]), ("1.5", "integer")]
+    ("value", "field"),
+    [*((v, "real") for v in ["1,5", "1.5+03", "1.5e 03", "1 2"]), ("1.5", "integer")],
 )
 def test_matrix_market_values_are_not_cut_short(tmp_path, value, field):
     with pytest.raises(cs.InputError, match="line 5"):
@@ -151,7 +189,11 @@ def test_matrix_market_values_are_not_cut_short(tmp_path, value, field):
 
 
 @pytest.mark.parametrize(
-    ("name", "depth"), [*(("a.wav", d) for d in ["PCM_U8", "PCM_16", "PCM_24", "FLOAT"]), ("a.FLAC", "PCM_24")]
+    ("name", "depth"),
+    [
+        *(("a.wav", d) for d in ["PCM_U8", "PCM_16", "PCM_24", "FLOAT"]),
+        ("a.FLAC", "PCM_24"),
+    ],
 )
 def test_sound_has_one_scale(tmp_path, rng, name, depth):
     samples = rng.integers(-128, 128, (50, 2)) / 128
@@ -168,12 +210,16 @@ def test_signals_from_tables_and_arrays(tmp_path):
     assert read_signal(tmp_path / "a.csv", columns="x").values.tolist() == [5, 6]
     with pytest.raises(cs.InputError, match="`columns=`: t, x"):
         read_signal(tmp_path / "a.csv")
-    assert read_signal(save(tmp_path / "v5.mat", x=np.arange(3), rpm=7)).values.tolist() == [0, 1, 2]
+    assert read_signal(
+        save(tmp_path / "v5.mat", x=np.arange(3), rpm=7)
+    ).values.tolist() == [0, 1, 2]
 
 
 def test_columns_and_missing_apply_to_arrays(tmp_path):
     path = save(tmp_path / "a.npy", A=np.array([[1, -200, 3], [4, 5, 6]]))
-    np.testing.assert_array_equal(cs.read(path, columns="2-3", missing="-200"), [[np.nan, 3], [5, 6]])
+    np.testing.assert_array_equal(
+        cs.read(path, columns="2-3", missing="-200"), [[np.nan, 3], [5, 6]]
+    )
 
 
 def test_objects_are_never_unpickled(tmp_path):
@@ -193,16 +239,32 @@ def test_a_file_cut_short_is_refused(tmp_path, rng, name):
 
 def test_an_npy_file_needs_no_table_library(tmp_path):
     path = save(tmp_path / "a.npy", A=np.ones((2, 2, 2)))
-    code = "import sys, commonsvd as cs; cs.open_set(sys.argv[1])[:]; print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True).stdout
-    assert not {"pandas", "pyarrow", "scipy", "h5py", "PIL", "xarray", "commonsvd.io.hdf5"} & set(modules.split())
+    code = (
+        "import sys, commonsvd as cs; cs.open_set(sys.argv[1])[:]; print(*sys.modules)"
+    )
+    modules = subprocess.run(
+        [sys.executable, "-c", code, path], capture_output=True, text=True, check=True
+    ).stdout
+    assert not {
+        "pandas",
+        "pyarrow",
+        "scipy",
+        "h5py",
+        "PIL",
+        "xarray",
+        "commonsvd.io.containers.hdf5",
+    } & set(modules.split())
 
 
 def test_real_files(data):
-    stored = scipy.io.loadmat(path := data / "eeg/MotorImagery.mat", simplify_cells=True)["data"]["data"]
+    stored = scipy.io.loadmat(
+        path := data / "eeg/MotorImagery.mat", simplify_cells=True
+    )["data"]["data"]
     np.testing.assert_array_equal(cs.read(path), np.moveaxis(stored, 2, 0))
     for number in (97, 105, 118, 130):
         path, key = data / f"cwru/{number}.mat", f"X{number:03}_DE_time"
-        np.testing.assert_array_equal(read_signal(path, key=key).values, scipy.io.loadmat(path)[key].ravel())
+        np.testing.assert_array_equal(
+            read_signal(path, key=key).values, scipy.io.loadmat(path)[key].ravel()
+        )
     for path in (data / "matrix_market").iterdir():
         assert abs(cs.read(path) - scipy.io.mmread(path)).max() == 0

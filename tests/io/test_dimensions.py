@@ -23,7 +23,9 @@ def xr(optional):
 @pytest.fixture
 def field(xr, rng):
     times = {"time": pd.date_range("2020-01-01", periods=6)}
-    return xr.DataArray(rng.normal(size=(6, 3, 3)), times, ("time", "lat", "lon"), name="heat")
+    return xr.DataArray(
+        rng.normal(size=(6, 3, 3)), times, ("time", "lat", "lon"), name="heat"
+    )
 
 
 @pytest.mark.parametrize("order", [("time", "lon", "lat"), ("lon", "lat", "time")])
@@ -33,13 +35,17 @@ def test_dimensions_in_another_order(cli, field, coordinates, order):
     field.to_netcdf("a.nc")
     field.transpose(*order).to_netcdf("turned.nc")
     values = field.to_numpy()
-    assert np.array_equal(cs.open_set(["a.nc", "turned.nc"])[:], np.concatenate([values, values]))
+    assert np.array_equal(
+        cs.open_set(["a.nc", "turned.nc"])[:], np.concatenate([values, values])
+    )
 
     cli.json("fit", "a.nc", "-o", "basis.npz")
     cli.json("apply", "basis.npz", "turned.nc", "-o", "out.npy")
     basis = cs.load("basis.npz")
     assert np.allclose(np.load("out.npy"), basis.U.T @ values @ basis.V)
-    assert np.allclose(basis.transform(cs.open_set("turned.nc")), basis.U.T @ values @ basis.V)
+    assert np.allclose(
+        basis.transform(cs.open_set("turned.nc")), basis.U.T @ values @ basis.V
+    )
 
     cli.json("pca", "a.nc", "-k", 2, "--model", "pca.npz", "-o", "scores.npy")
     cli.json("apply", "pca.npz", "turned.nc", "-o", "out.npy")
@@ -49,7 +55,10 @@ def test_dimensions_in_another_order(cli, field, coordinates, order):
 def test_by_position_leaves_the_dimensions_as_stored(cli, field):
     field.to_netcdf("a.nc")
     field.transpose("time", "lon", "lat").to_netcdf("turned.nc")
-    assert np.array_equal(cs.open_set(["a.nc", "turned.nc"], by_position=True)[6:], field.to_numpy().swapaxes(1, 2))
+    assert np.array_equal(
+        cs.open_set(["a.nc", "turned.nc"], by_position=True)[6:],
+        field.to_numpy().swapaxes(1, 2),
+    )
 
 
 def test_files_after_one_without_coordinates_are_matched_with_each_other(cli, field):
@@ -101,7 +110,11 @@ def test_float32_names_keep_their_digits_and_meet_their_text(cli, field):
 def test_weights_find_the_matrices_of_several_files(cli, field, by_file):
     field[:3].to_netcdf("a.nc")
     field[3:].to_netcdf("b.nc")
-    names = [f"{file}.nc[{k}]" for file in "ab" for k in range(3)] if by_file else field.indexes["time"]
+    names = (
+        [f"{file}.nc[{k}]" for file in "ab" for k in range(3)]
+        if by_file
+        else field.indexes["time"]
+    )
     weights = pd.Series([1.0, 5, 2, 7, 3, 4], names, name="weight")
     weights[::-1].to_csv("weights.csv")
     cli.json("fit", "a.nc", "b.nc", "--weights", "weights.csv", "-o", "basis.npz")
@@ -112,7 +125,12 @@ def test_weights_find_the_matrices_of_several_files(cli, field, by_file):
 def test_loadings_are_drawn_over_the_title(cli, xr, rng, optional, monkeypatch):
     optional("matplotlib")
     figures = []
-    monkeypatch.setattr("commonsvd.io.figures.write_figure", lambda path, figure: figures.append(figure))
-    xr.DataArray(rng.normal(size=(5, 90)), {"nm": 400.0 + np.arange(90)}, ("sample", "nm")).to_netcdf("a.nc")
+    monkeypatch.setattr(
+        "commonsvd.io.output.figures.write_figure",
+        lambda path, figure: figures.append(figure),
+    )
+    xr.DataArray(
+        rng.normal(size=(5, 90)), {"nm": 400.0 + np.arange(90)}, ("sample", "nm")
+    ).to_netcdf("a.nc")
     cli.json("pca", "a.nc", "--plot", "a.png")
     assert figures[0].axes[2].get_xlabel() == "nm"

@@ -12,16 +12,49 @@ import pytest
 from stored_models import FITS, has_nan, use
 
 import commonsvd as cs
-from commonsvd.io.classes import CLASSES
-from commonsvd.io.fields import ABSENT, FIELDS
-from commonsvd.io.manifest import field_names
+from commonsvd.io.stored.classes import CLASSES
+from commonsvd.io.stored.fields import ABSENT, FIELDS
+from commonsvd.io.stored.manifest import field_names
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("v*/*.npz"))
 EDITS = 200  # of each model, drawn from up to 1,500
 MOST_BYTES = 50 << 20
-OTHER_TYPES = [None, True, 3, 0.5, "text", [], [1, 2], {"tuple": [1]}, {"dict": []}, {"objects": ["a"]}]
-OTHER_NUMBERS = [0, -1, 1, 2, 10**9, 10**30, -1.5, 1e-300, 1e300, float("nan"), float("inf"), float("-inf")]
-OTHER_WORDS = ["", "linear", "poly", "precomputed", "eigenimages", "count", "auto", "<function>"]
+OTHER_TYPES = [
+    None,
+    True,
+    3,
+    0.5,
+    "text",
+    [],
+    [1, 2],
+    {"tuple": [1]},
+    {"dict": []},
+    {"objects": ["a"]},
+]
+OTHER_NUMBERS = [
+    0,
+    -1,
+    1,
+    2,
+    10**9,
+    10**30,
+    -1.5,
+    1e-300,
+    1e300,
+    float("nan"),
+    float("inf"),
+    float("-inf"),
+]
+OTHER_WORDS = [
+    "",
+    "linear",
+    "poly",
+    "precomputed",
+    "eigenimages",
+    "count",
+    "auto",
+    "<function>",
+]
 
 
 def with_entry(array, place, value):
@@ -35,13 +68,32 @@ def array_edits(array):
         for length in {0, 1, max(side - 1, 0), side + 1} - {side}:
             shape = (*array.shape[:axis], length, *array.shape[axis + 1 :])
             yield f"shape {shape}", np.resize(array, shape)
-    yield from {"flat": array.ravel(), "nested": array[None], "scalar": np.zeros((), array.dtype)}.items()
-    yield from {"transposed": array.T, "reversed": array[::-1], "by columns": np.asfortranarray(array)}.items()
+    yield from {
+        "flat": array.ravel(),
+        "nested": array[None],
+        "scalar": np.zeros((), array.dtype),
+    }.items()
+    yield from {
+        "transposed": array.T,
+        "reversed": array[::-1],
+        "by columns": np.asfortranarray(array),
+    }.items()
     if array.dtype.kind == "M":
         yield "a date is missing", with_entry(array, 0, np.datetime64("NaT", "s"))
         return
     yield from {"zero": np.zeros_like(array), "negated": -array}.items()
-    for dtype in ("f2", "f4", "f8", "c16", "i1", "i8", "u8", "?", "U3", array.dtype.newbyteorder()):
+    for dtype in (
+        "f2",
+        "f4",
+        "f8",
+        "c16",
+        "i1",
+        "i8",
+        "u8",
+        "?",
+        "U3",
+        array.dtype.newbyteorder(),
+    ):
         yield f"dtype {dtype}", array.astype(dtype)
     if array.dtype.kind == "f":
         limits = np.finfo(array.dtype)
@@ -69,7 +121,13 @@ def replacements(node):
 
 def places(node, path=()):
     """The path to every field, and to the first two items of every list."""
-    keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
+    keys = (
+        node
+        if isinstance(node, dict)
+        else range(len(node))
+        if isinstance(node, list)
+        else ()
+    )
     for key in keys if isinstance(node, dict) or "csr" in path else keys[:2]:
         if key not in ("class", "array"):
             yield (*path, key)
@@ -99,17 +157,28 @@ def edits(tree, arrays):
             with np.errstate(all="ignore"):
                 changes = list(array_edits(arrays[index]))
             for change, array in changes:
-                yield f"{name}: {change}", tree, [*arrays[:index], array, *arrays[index + 1 :]]
+                yield (
+                    f"{name}: {change}",
+                    tree,
+                    [*arrays[:index], array, *arrays[index + 1 :]],
+                )
 
 
 def read(path):
     with np.load(path) as archive:
         manifest = json.loads(archive["manifest.json"])
-        return manifest["model"], [archive[str(index)] for index in range(manifest["arrays"])]
+        return manifest["model"], [
+            archive[str(index)] for index in range(manifest["arrays"])
+        ]
 
 
 def write(path, tree, arrays):
-    manifest = {"format": "commonsvd", "version": 1, "arrays": len(arrays), "model": tree}
+    manifest = {
+        "format": "commonsvd",
+        "version": 1,
+        "arrays": len(arrays),
+        "model": tree,
+    }
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("manifest.json", json.dumps(manifest))
         for index, array in enumerate(arrays):
@@ -146,7 +215,9 @@ def faults(original, path, rng, count):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("original", FIXTURES, ids=lambda path: path.stem)
-def test_an_edited_file_of_an_earlier_release_is_refused_or_works(original, tmp_path, rng):
+def test_an_edited_file_of_an_earlier_release_is_refused_or_works(
+    original, tmp_path, rng
+):
     assert not list(faults(original, tmp_path / "edited.npz", rng, EDITS))
 
 
@@ -158,18 +229,29 @@ def test_an_edited_file_is_refused_or_works(name, tmp_path, rng):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("scale", [1e-300, 1e-150, 1e150, 1e300, np.float32(1e-30), np.float32(1e30)])
+@pytest.mark.parametrize(
+    "scale", [1e-300, 1e-150, 1e150, 1e300, np.float32(1e-30), np.float32(1e30)]
+)
 def test_models_in_any_units_are_not_taken_for_edited_ones(scale, tmp_path, rng):
     A = rng.normal(size=(12, 4, 3)).astype(type(scale)) * scale
-    models = [cs.CommonSVD(center=True).fit(A), cs.BasisMixture(2).fit(A), cs.PCA().fit(A[:, 0])]
+    models = [
+        cs.CommonSVD(center=True).fit(A),
+        cs.BasisMixture(2).fit(A),
+        cs.PCA().fit(A[:, 0]),
+    ]
     for model, X in zip(models, (A, A, A[:, 0]), strict=True):
         cs.save(model, tmp_path / "model.npz")
-        np.testing.assert_array_equal(cs.load(tmp_path / "model.npz").transform(X), model.transform(X))
+        np.testing.assert_array_equal(
+            cs.load(tmp_path / "model.npz").transform(X), model.transform(X)
+        )
 
 
 @pytest.mark.parametrize("member", ["manifest.json", "0.npy"])
 def test_a_small_file_cannot_ask_for_much_memory(member, tmp_path):
-    with zipfile.ZipFile(FIXTURES[0]) as source, zipfile.ZipFile(tmp_path / "model.npz", "w") as archive:
+    with (
+        zipfile.ZipFile(FIXTURES[0]) as source,
+        zipfile.ZipFile(tmp_path / "model.npz", "w") as archive,
+    ):
         for name in source.namelist():
             archive.writestr(name, source.read(name))
         archive.getinfo(member).file_size = 1 << 30
@@ -177,8 +259,12 @@ def test_a_small_file_cannot_ask_for_much_memory(member, tmp_path):
         cs.load(tmp_path / "model.npz")
 
 
-def test_a_field_that_is_newer_than_the_file_keeps_its_default(tmp_path, rng, monkeypatch):
-    cs.save(cs.PCA(2, tol=0.1).fit(rng.normal(size=(9, 3))), path := tmp_path / "model.npz")
+def test_a_field_that_is_newer_than_the_file_keeps_its_default(
+    tmp_path, rng, monkeypatch
+):
+    cs.save(
+        cs.PCA(2, tol=0.1).fit(rng.normal(size=(9, 3))), path := tmp_path / "model.npz"
+    )
     tree, arrays = read(path)
     del tree["fields"]["tol"]
     write(path, tree, arrays)
@@ -191,5 +277,11 @@ def test_a_field_that_is_newer_than_the_file_keeps_its_default(tmp_path, rng, mo
 @pytest.mark.parametrize("name", sorted(CLASSES.keys() - {"CodecModel"}))
 def test_every_stored_field_has_a_form(name):
     kind = getattr(import_module(f"commonsvd.{CLASSES[name]}"), name)
-    assert set(getattr(kind, "_stored", None) or field_names(kind)) <= FIELDS[name].keys()
-    assert FIELDS[name].keys() <= {*field_names(kind), "n_features_in_", "feature_names_in_"}
+    assert (
+        set(getattr(kind, "_stored", None) or field_names(kind)) <= FIELDS[name].keys()
+    )
+    assert FIELDS[name].keys() <= {
+        *field_names(kind),
+        "n_features_in_",
+        "feature_names_in_",
+    }

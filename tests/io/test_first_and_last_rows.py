@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy.linalg import toeplitz
 
 from commonsvd import InputError
-from commonsvd.io.tables import numeric_table
+from commonsvd.io.tabular.tables import numeric_table
 
 X = np.random.default_rng(0).integers(0, 99, (12, 9))
 
@@ -21,8 +21,12 @@ def read(tmp_path, text):
     "text",
     [
         pd.DataFrame(X).to_csv(index=False),
-        pd.DataFrame(X, list("abcdefghijkl"), np.arange(9) / 2 + 400).to_csv(index_label="sample"),
-        pd.DataFrame(X, list("abcdefghijkl"), 4000 - np.arange(9) ** 2).to_csv(index_label="sample"),
+        pd.DataFrame(X, list("abcdefghijkl"), np.arange(9) / 2 + 400).to_csv(
+            index_label="sample"
+        ),
+        pd.DataFrame(X, list("abcdefghijkl"), 4000 - np.arange(9) ** 2).to_csv(
+            index_label="sample"
+        ),
     ],
 )
 def test_a_scale_above_the_data_is_names(tmp_path, text):
@@ -31,12 +35,19 @@ def test_a_scale_above_the_data_is_names(tmp_path, text):
     assert "header=False" in table.notes[0]
 
 
-@pytest.mark.parametrize("values", [toeplitz(np.arange(9)), np.arange(120).reshape(12, 10), np.sort(X)])
+@pytest.mark.parametrize(
+    "values", [toeplitz(np.arange(9)), np.arange(120).reshape(12, 10), np.sort(X)]
+)
 def test_data_in_order_is_data(tmp_path, values):
-    assert_array_equal(read(tmp_path, pd.DataFrame(values).to_csv(index=False, header=False)).values, values)
+    assert_array_equal(
+        read(tmp_path, pd.DataFrame(values).to_csv(index=False, header=False)).values,
+        values,
+    )
 
 
-@pytest.mark.parametrize("text", ["x,0,6,24\ny,3,4.1,2.2\nz,5.1,7.1,3.3\n", "0,1\n1,0.54\n2,-0.42\n"])
+@pytest.mark.parametrize(
+    "text", ["x,0,6,24\ny,3,4.1,2.2\nz,5.1,7.1,3.3\n", "0,1\n1,0.54\n2,-0.42\n"]
+)
 def test_a_row_in_doubt_is_kept_and_reported(tmp_path, text):
     table = read(tmp_path, text)
     assert len(table.values) == 3
@@ -44,14 +55,25 @@ def test_a_row_in_doubt_is_kept_and_reported(tmp_path, text):
 
 
 def test_decimal_commas_between_spaces(tmp_path):
-    assert read(tmp_path, "1,5 2,5\n3,5 4,25\n").values.tolist() == [[1.5, 2.5], [3.5, 4.25]]
+    assert read(tmp_path, "1,5 2,5\n3,5 4,25\n").values.tolist() == [
+        [1.5, 2.5],
+        [3.5, 4.25],
+    ]
 
 
 def test_a_total_and_a_mean(tmp_path):
-    assert read(tmp_path, "id,b\nx,2\ny,4\nz,9\nTotal,15\nMean,5\n").values.tolist() == [[2], [4], [9]]
+    assert read(
+        tmp_path, "id,b\nx,2\ny,4\nz,9\nTotal,15\nMean,5\n"
+    ).values.tolist() == [[2], [4], [9]]
 
 
-@pytest.mark.parametrize("text", ["a,b\n1,2\n3,4\n,\nSource: survey,\n", "id,a,b\nx,1,2\ny,3,4\n\nNotes,,\nIn mm,,\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1,2\n3,4\n,\nSource: survey,\n",
+        "id,a,b\nx,1,2\ny,3,4\n\nNotes,,\nIn mm,,\n",
+    ],
+)
 def test_remarks_that_a_spreadsheet_has_padded(tmp_path, text):
     table = read(tmp_path, text)
     assert table.values.tolist() == [[1, 2], [3, 4]]
@@ -83,7 +105,10 @@ def test_default_names_and_those_of_a_pivot_table(tmp_path, text, shape):
     ],
 )
 def test_an_even_doubt_is_a_question(tmp_path, text):
-    with pytest.raises(InputError, match=r"header=True` or `header=False|decimal=','` or `separator=','"):
+    with pytest.raises(
+        InputError,
+        match=r"header=True` or `header=False|decimal=','` or `separator=','",
+    ):
         read(tmp_path, text)
 
 
@@ -91,7 +116,10 @@ def test_an_even_doubt_is_a_question(tmp_path, text):
     ("text", "values"),
     [
         ("ann,1,2,4\nbob,3,5,5\ncy,4,5,7\n", [[1, 2, 4], [3, 5, 5], [4, 5, 7]]),
-        ("David,10,20,30\ns1,3,2,5\ns2,40,5,7\n", [[10, 20, 30], [3, 2, 5], [40, 5, 7]]),
+        (
+            "David,10,20,30\ns1,3,2,5\ns2,40,5,7\n",
+            [[10, 20, 30], [3, 2, 5], [40, 5, 7]],
+        ),
         ("ann,0\nbob,0.5\ncy,1.5\n", [[0], [0.5], [1.5]]),
         ("ann,0,1,2\nbob,3,1,5\ncy,4,5,2\n", [[0, 1, 2], [3, 1, 5], [4, 5, 2]]),
         ("0\n0.5\n1\n", [[0], [0.5], [1]]),

@@ -8,18 +8,38 @@ import tifffile
 from PIL import Image
 
 import commonsvd as cs
-from commonsvd.engine.inputs import as_source
+from commonsvd.engine.sources.inputs import as_source
 from commonsvd.io import sets
-from commonsvd.io.images import describe_image, list_images, read_image, read_pages, write_image
+from commonsvd.io.pictures.images import (
+    describe_image,
+    list_images,
+    read_image,
+    read_pages,
+    write_image,
+)
 
 
 def save_deep_png(path, pixels, colour_type):
     def chunk(kind, content):
-        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+        return (
+            struct.pack(">I", len(content))
+            + kind
+            + content
+            + struct.pack(">I", zlib.crc32(kind + content))
+        )
 
-    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 16, colour_type, 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b""))
+    header = struct.pack(
+        ">IIBBBBB", pixels.shape[1], pixels.shape[0], 16, colour_type, 0, 0, 0
+    )
+    rows = zlib.compress(
+        b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+    )
+    path.write_bytes(
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR", header)
+        + chunk(b"IDAT", rows)
+        + chunk(b"IEND", b"")
+    )
     return path
 
 
@@ -30,8 +50,15 @@ def random_image(rng, shape, dtype=np.uint8):
 @pytest.mark.parametrize(
     ("name", "shape", "dtype"),
     [
-        *((name, (5, 7), dtype) for name in ("a.PNG", "a.tif", "a.pgm") for dtype in (np.uint8, np.uint16)),
-        *((name, (5, 7, 3), np.uint8) for name in ("a.png", "a.bmp", "a.webp", "a.ppm")),
+        *(
+            (name, (5, 7), dtype)
+            for name in ("a.PNG", "a.tif", "a.pgm")
+            for dtype in (np.uint8, np.uint16)
+        ),
+        *(
+            (name, (5, 7, 3), np.uint8)
+            for name in ("a.png", "a.bmp", "a.webp", "a.ppm")
+        ),
         ("a.tif", (5, 7, 3), np.uint16),
         ("a.tif", (5, 3), np.int16),
     ],
@@ -46,8 +73,15 @@ def test_an_image_comes_back_as_it_was_written(tmp_path, rng, name, shape, dtype
 @pytest.mark.parametrize(("colour_type", "channels"), [(2, 3), (6, 4), (4, 2)])
 def test_16_bit_colour_png_keeps_its_depth(tmp_path, rng, colour_type, channels):
     pixels = random_image(rng, (4, 6, channels), np.uint16)
-    expected = pixels if channels == 3 else (alpha := pixels[..., -1:] / 65535) * pixels[..., :-1] + 65535 * (1 - alpha)
-    image = read_image(save_deep_png(tmp_path / "a.png", pixels, colour_type), colour=True)
+    expected = (
+        pixels
+        if channels == 3
+        else (alpha := pixels[..., -1:] / 65535) * pixels[..., :-1]
+        + 65535 * (1 - alpha)
+    )
+    image = read_image(
+        save_deep_png(tmp_path / "a.png", pixels, colour_type), colour=True
+    )
     assert image.dtype == np.uint16
     np.testing.assert_allclose(image, expected.squeeze(), atol=0.51)
 
@@ -65,7 +99,12 @@ def test_every_page_of_a_tiff(tmp_path, rng, monkeypatch, compression):
     monkeypatch.setattr(sets, "_RUN_BYTES", 100)
     pages = random_image(rng, (5, 4, 6), np.uint16)
     first, *rest = map(Image.fromarray, pages)
-    first.save(path := tmp_path / "a.tiff", save_all=True, append_images=rest, compression=compression)
+    first.save(
+        path := tmp_path / "a.tiff",
+        save_all=True,
+        append_images=rest,
+        compression=compression,
+    )
     np.testing.assert_array_equal(cs.read(path), pages, strict=True)
     np.testing.assert_array_equal(read_pages(path), pages)
     assert cs.open_set(path).name(3) == f"{path}[3]"
@@ -76,7 +115,9 @@ def test_every_page_of_a_tiff(tmp_path, rng, monkeypatch, compression):
 def test_tiff_layouts(tmp_path, rng):
     pixels, path = random_image(rng, (3, 5, 6), np.uint16), tmp_path / "a.tif"
     tifffile.imwrite(path, pixels, photometric="rgb", planarconfig="separate")
-    np.testing.assert_array_equal(read_image(path, colour=True), np.moveaxis(pixels, 0, 2))
+    np.testing.assert_array_equal(
+        read_image(path, colour=True), np.moveaxis(pixels, 0, 2)
+    )
     tifffile.imwrite(path, pixels[0], photometric="miniswhite")
     np.testing.assert_array_equal(read_image(path), 65535 - pixels[0])
     tifffile.imwrite(path, pixels / 7, photometric="minisblack")
@@ -95,14 +136,18 @@ def test_exif_rotation_is_applied(tmp_path, name, orientation, turns):
 
 
 def test_transparency_shows_a_stated_background(tmp_path):
-    Image.fromarray(np.array([[[10, 10, 10, 255], [10, 10, 10, 0]]], np.uint8)).save(tmp_path / "a.png")
+    Image.fromarray(np.array([[[10, 10, 10, 255], [10, 10, 10, 0]]], np.uint8)).save(
+        tmp_path / "a.png"
+    )
     palette = Image.fromarray(np.array([[1, 0]], np.uint8))
     palette.putpalette([99, 99, 99, 10, 10, 10])
     palette.save(tmp_path / "b.png", transparency=0)
     for name in ("a.png", "b.png"):
         assert read_image(tmp_path / name).tolist() == [[10, 255]]
         assert read_image(tmp_path / name, background=0).tolist() == [[10, 0]]
-        assert cs.open_set(tmp_path / name).notes == ["transparent parts are laid over white"]
+        assert cs.open_set(tmp_path / name).notes == [
+            "transparent parts are laid over white"
+        ]
 
 
 def test_folders_are_listed_in_natural_order(tmp_path):
@@ -126,7 +171,9 @@ def test_blocks_of_mixed_inputs_equal_a_plain_loop(tmp_path, rng):
         for i in range(0, matrix.shape[0] - 3, 4)
         for j in range(0, matrix.shape[1] - 2, 3)
     ])  # fmt: skip
-    opened = pickle.loads(pickle.dumps(cs.open_set([tmp_path, tmp_path / "more.npy"], blocks=(4, 3))))
+    opened = pickle.loads(
+        pickle.dumps(cs.open_set([tmp_path, tmp_path / "more.npy"], blocks=(4, 3)))
+    )
     for size in (1, 500, 10**6):
         chunks = as_source(opened).stream(lambda chunk: chunk.values, chunk_bytes=size)
         np.testing.assert_array_equal(np.concatenate(list(chunks)), expected)
@@ -180,7 +227,9 @@ def test_real_images(data):
     blocks = cs.open_set(data / "cvg_ugr", blocks=8)
     assert blocks.shape == (196_608, 8, 8)
     with Image.open(data / "cvg_ugr/2.gif") as image:
-        np.testing.assert_array_equal(blocks[4096 + 65], np.array(image.convert("L"))[8:16, 8:16])
+        np.testing.assert_array_equal(
+            blocks[4096 + 65], np.array(image.convert("L"))[8:16, 8:16]
+        )
 
 
 @pytest.mark.parametrize("read", [cs.read, cs.open_set])
@@ -191,9 +240,19 @@ def test_an_axis_is_not_ignored(tmp_path, read):
 
 
 @pytest.mark.parametrize(
-    "options", [{"truncate": True}, {"volumetric": True, "tile": (16, 16, 16)}, {"planarconfig": "separate"}]
+    "options",
+    [
+        {"truncate": True},
+        {"volumetric": True, "tile": (16, 16, 16)},
+        {"planarconfig": "separate"},
+    ],
 )
 def test_planes_within_one_page_are_not_cut_to_the_first(tmp_path, options):
-    tifffile.imwrite(tmp_path / "stack.tif", np.ones((5, 6, 7), np.uint8), photometric="minisblack", **options)
+    tifffile.imwrite(
+        tmp_path / "stack.tif",
+        np.ones((5, 6, 7), np.uint8),
+        photometric="minisblack",
+        **options,
+    )
     with pytest.raises(cs.InputError, match="several planes in one page"):
         cs.open_set(tmp_path / "stack.tif")

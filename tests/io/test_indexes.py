@@ -12,7 +12,9 @@ X = [1.0, 2.0, 3.0]
 WITHIN_SITES = [3, 1, 2, 0, 7, 6, 4, 5]
 INDEXES = {
     "default": pd.RangeIndex(8),
-    "levels": pd.MultiIndex.from_product([["north", "south"], [1, 2, 3, 4]], names=["site", "run"]),
+    "levels": pd.MultiIndex.from_product(
+        [["north", "south"], [1, 2, 3, 4]], names=["site", "run"]
+    ),
 }
 
 
@@ -33,14 +35,18 @@ def test_parquet_rows_are_matched(cli, frame, index, order):
 @pytest.mark.parametrize("files", [("A.parquet", "y.csv"), ("A.csv", "y.parquet")])
 def test_the_index_of_one_file_is_no_column_of_the_other(cli, frame, files):
     frame.index = pd.Index([31, 17, 52, 40, 11, 23, 65, 48], name="subject")
-    for name, table in zip(files, (frame, (frame @ X).to_frame("y")[::-1]), strict=True):
+    for name, table in zip(
+        files, (frame, (frame @ X).to_frame("y")[::-1]), strict=True
+    ):
         (table.to_csv if name.endswith(".csv") else table.to_parquet)(name)
     assert_allclose(cli.json("lstsq", *files)["x"], X)
 
 
 def test_a_record_batch_has_names(frame):
     model = cs.PCA(2).fit(frame)
-    assert_allclose(model.transform(pa.record_batch(frame.iloc[:, ::-1])), model.transform(frame))
+    assert_allclose(
+        model.transform(pa.record_batch(frame.iloc[:, ::-1])), model.transform(frame)
+    )
 
 
 @pytest.mark.parametrize("index", [range(8), list("stuvwxyz")])

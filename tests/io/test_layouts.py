@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import commonsvd as cs
-from commonsvd.io.tables import numeric_table
+from commonsvd.io.tabular.tables import numeric_table
 
 X = np.random.default_rng(0).normal(20, 3, (7, 3)).round(2)
 IDS = ["911", "42", "5003", "77", "1618", "314", "8"]
@@ -17,7 +17,10 @@ IDS = ["911", "42", "5003", "77", "1618", "314", "8"]
 
 def rows(form, repeats=1):
     """A line for each row of X, with its number as k, an id, and its values as a, b and c."""
-    lines = (form.format(k=k, id=IDS[k % 7], a=a, b=b, c=c) for k, (a, b, c) in enumerate(np.tile(X, (repeats, 1))))
+    lines = (
+        form.format(k=k, id=IDS[k % 7], a=a, b=b, c=c)
+        for k, (a, b, c) in enumerate(np.tile(X, (repeats, 1)))
+    )
     return "".join(line + "\n" for line in lines)
 
 
@@ -64,7 +67,9 @@ EXPORTS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("repeats", [1, 700], ids=["small", "large"])  # they take different parsers
+@pytest.mark.parametrize(
+    "repeats", [1, 700], ids=["small", "large"]
+)  # they take different parsers
 @pytest.mark.parametrize("export", EXPORTS)
 def test_exports(tmp_path, export, repeats):
     above, form, below, names = EXPORTS[export]
@@ -73,21 +78,36 @@ def test_exports(tmp_path, export, repeats):
     assert_array_equal(table.values, np.tile(X, (repeats, 1))[:, : 2 + ("{c}" in form)])
     assert table.column_names == (names and list(names))
     assert "set aside above the data" in table.notes[0]
-    assert cs.read_table(tmp_path / "table.txt").shape == (7 * repeats, len(re.findall("{[abck]", form)))
+    assert cs.read_table(tmp_path / "table.txt").shape == (
+        7 * repeats,
+        len(re.findall("{[abck]", form)),
+    )
 
 
-@pytest.mark.parametrize("export", [name for name, parts in EXPORTS.items() if parts[3] and ";" not in parts[1]])
+@pytest.mark.parametrize(
+    "export",
+    [name for name, parts in EXPORTS.items() if parts[3] and ";" not in parts[1]],
+)
 def test_skipping_to_the_data_keeps_the_names(tmp_path, export):
     above, form, below, names = EXPORTS[export]
     for lost in 0, 2:
-        table = read(tmp_path, above + rows(form) + below, skip=above.count("\n") + lost)
+        table = read(
+            tmp_path, above + rows(form) + below, skip=above.count("\n") + lost
+        )
         assert_array_equal(table.values, X[lost:, : len(names)])
         assert table.column_names == list(names)
-    assert read(tmp_path, above + rows(form) + below, skip=above.count("\n"), header=False).column_names is None
+    assert (
+        read(
+            tmp_path, above + rows(form) + below, skip=above.count("\n"), header=False
+        ).column_names
+        is None
+    )
 
 
 def test_skip_in_a_sheet_keeps_the_names(tmp_path):
-    pd.DataFrame([["Gain", 2, 5], *X], columns=list("uvw")).to_excel(tmp_path / "t.xlsx", index=False)
+    pd.DataFrame([["Gain", 2, 5], *X], columns=list("uvw")).to_excel(
+        tmp_path / "t.xlsx", index=False
+    )
     with pytest.raises(cs.InputError, match="skip=2"):
         numeric_table(tmp_path / "t.xlsx")
     table = numeric_table(tmp_path / "t.xlsx", skip=2)
@@ -102,13 +122,19 @@ def test_a_remark_in_the_last_column_loses_no_row(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "id,u,v\n" + rows("s{k},{a},{b}") + "\nid,p,q\n" + rows("s{k},{a},{b}", 2),  # two tables
+        "id,u,v\n"
+        + rows("s{k},{a},{b}")
+        + "\nid,p,q\n"
+        + rows("s{k},{a},{b}", 2),  # two tables
         "u,v\n1,2\nu,v\n" + rows("{a},{b}"),  # two files, joined
         "id,u,v\nann,n.d.,n.d.\n" + rows("s{k},{a},{b}"),
         "ann,1,2\nbob,n.d.,n.d.\n" + rows("s{k},{a},{b}"),
         "ann,1\nbob,lost\n" + rows("s{k},{a}"),
         "id,u,v\nann,1\n" + rows("s{k},{a},{b}"),
-        "day,u,v\n" + rows("2025-01-0{k},{a},{b}") + "\nwhat,p,q\n" + rows("s{k},{a},{b}", 2),
+        "day,u,v\n"
+        + rows("2025-01-0{k},{a},{b}")
+        + "\nwhat,p,q\n"
+        + rows("s{k},{a},{b}", 2),
         "u,v\nblank,2\n" + rows("{a},{b}"),
         "u,v\n" + rows("{a},{b}") + "pause\n" + rows("{a},{b}"),
     ],
@@ -137,31 +163,51 @@ def test_a_header_that_is_one_cell_short(tmp_path, names, form):
         pd.Index(map(int, IDS), name="code"),
         pd.RangeIndex(101, 108, name="code"),
         pd.Index(np.arange(7) / 4 + 0.1, name="code"),
-        pd.MultiIndex.from_arrays([list(map(int, IDS)), range(7)], names=["code", "visit"]),
+        pd.MultiIndex.from_arrays(
+            [list(map(int, IDS)), range(7)], names=["code", "visit"]
+        ),
     ],
     ids=["numbers", "range", "fractions", "two levels"],
 )
 def test_the_index_that_parquet_declares(tmp_path, index):
-    pd.DataFrame(X, index, list("uvw")).assign(kind="oak").to_parquet(tmp_path / "t.parquet")
+    pd.DataFrame(X, index, list("uvw")).assign(kind="oak").to_parquet(
+        tmp_path / "t.parquet"
+    )
     table = numeric_table(tmp_path / "t.parquet")
     assert_array_equal(table.values, X)
-    names = [" ".join(map(str, levels)) for levels in index.to_frame().itertuples(index=False)]
+    names = [
+        " ".join(map(str, levels))
+        for levels in index.to_frame().itertuples(index=False)
+    ]
     assert (table.row_title, table.row_names) == (" ".join(index.names), names)
-    assert numeric_table(tmp_path / "t.parquet", columns="code,u").column_names == ["code", "u"]
+    assert numeric_table(tmp_path / "t.parquet", columns="code,u").column_names == [
+        "code",
+        "u",
+    ]
 
 
-@pytest.mark.parametrize("above", ["", "Harvest, by state, in tonnes, dried, est.\n", ",wheat,wheat,rye\n"])
-@pytest.mark.parametrize("years", ["2019,2020,2022", "2022,2021,2020", "2020,2010,2020"])
+@pytest.mark.parametrize(
+    "above", ["", "Harvest, by state, in tonnes, dried, est.\n", ",wheat,wheat,rye\n"]
+)
+@pytest.mark.parametrize(
+    "years", ["2019,2020,2022", "2022,2021,2020", "2020,2010,2020"]
+)
 def test_years_in_any_order_are_names(tmp_path, above, years):
     table = read(tmp_path, f"{above}state,{years}\n" + rows("elm,{a},{b},{c}"))
     assert_array_equal(table.values, X)
     assert table.column_names[:2] == years.split(",")[:2]
 
 
-@pytest.mark.parametrize("values", [X, X.round().astype(int), np.sort(X) * 4, X[:2], X / 50], ids=range(5))
-@pytest.mark.parametrize("scale", ["0.1,1,10", "100,10,1", "0,0.5,25", "1e-3,1e-2,1e-1", "2.5,5,50"])
+@pytest.mark.parametrize(
+    "values", [X, X.round().astype(int), np.sort(X) * 4, X[:2], X / 50], ids=range(5)
+)
+@pytest.mark.parametrize(
+    "scale", ["0.1,1,10", "100,10,1", "0,0.5,25", "1e-3,1e-2,1e-1", "2.5,5,50"]
+)
 def test_a_scale_is_never_taken_for_data(tmp_path, scale, values):
-    text = pd.DataFrame(values, list("abcdefg")[: len(values)], scale.split(",")).to_csv(index_label="drug")
+    text = pd.DataFrame(
+        values, list("abcdefg")[: len(values)], scale.split(",")
+    ).to_csv(index_label="drug")
     try:
         table = read(tmp_path, text)
     except cs.InputError as error:

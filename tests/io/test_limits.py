@@ -20,7 +20,9 @@ import tifffile
 import zarr
 from PIL import Image
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux", reason="needs Linux's resource limits"
+)
 
 CAP = """
 import json, resource, sys, psutil, numpy as np, commonsvd as cs
@@ -42,7 +44,11 @@ print(json.dumps(messages))
 def capped(folder, code, *arguments, megabytes, imports):
     script = CAP.format(imports=imports, megabytes=megabytes) + code
     done = subprocess.run(
-        [sys.executable, "-c", script, *arguments], cwd=folder, capture_output=True, text=True, timeout=200
+        [sys.executable, "-c", script, *arguments],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        timeout=200,
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -56,7 +62,9 @@ def patch(path, offset, replacement):
 
 def declare_arrays(folder):
     shape = (100_000, 1000, 1000)
-    np.lib.format.write_array_header_1_0(header := BytesIO(), {"descr": "<f8", "fortran_order": False, "shape": shape})
+    np.lib.format.write_array_header_1_0(
+        header := BytesIO(), {"descr": "<f8", "fortran_order": False, "shape": shape}
+    )
     (folder / "a.npy").write_bytes(header.getvalue())
     with zipfile.ZipFile(folder / "a.npz", "w") as archive:
         archive.writestr("A.npy", header.getvalue())
@@ -65,14 +73,23 @@ def declare_arrays(folder):
         archive.getinfo("manifest.json").file_size = 10**12
     with h5py.File(folder / "set.h5", "w") as file:
         file.create_dataset("A", shape, float, chunks=(1, 100, 100))
-    zarr.create_array(folder / "set.zarr", shape=shape, dtype=float, chunks=(1, 100, 100))
-    for name, values in {"a.mat": np.ones((2, 2)), "cells.mat": np.array([[1, "a"]], object)}.items():
+    zarr.create_array(
+        folder / "set.zarr", shape=shape, dtype=float, chunks=(1, 100, 100)
+    )
+    for name, values in {
+        "a.mat": np.ones((2, 2)),
+        "cells.mat": np.array([[1, "a"]], object),
+    }.items():
         scipy.io.savemat(folder / name, {"A": values})
         patch(folder / name, 160, struct.pack("<ii", 10**6, 10**6))
     banner = "%%MatrixMarket matrix {} real general\n{}\n"
     (folder / "dense.mtx").write_text(banner.format("array", "1000000 1000000\n1"))
-    (folder / "entries.mtx").write_text(banner.format("coordinate", f"9 9 {10**12}\n1 1 1"))
-    (folder / "rows.mtx").write_text(banner.format("coordinate", f"{10**12} 9 1\n1 1 1"))
+    (folder / "entries.mtx").write_text(
+        banner.format("coordinate", f"9 9 {10**12}\n1 1 1")
+    )
+    (folder / "rows.mtx").write_text(
+        banner.format("coordinate", f"{10**12} 9 1\n1 1 1")
+    )
 
 
 def declare_images(folder):
@@ -100,25 +117,36 @@ def test_a_small_file_that_declares_a_huge_array_is_refused_with_its_size(tmp_pa
     for declare in (declare_arrays, declare_images, declare_others):
         declare(tmp_path)
     names = [path.name for path in tmp_path.iterdir()]
-    imports = "commonsvd.io.tables, h5py, zarr, scipy.io, soundfile"
+    imports = "commonsvd.io.tabular.tables, h5py, zarr, scipy.io, soundfile"
     messages = capped(tmp_path, REFUSALS, *names, megabytes=500, imports=imports)
     unclear = {name: messages.get(name) for name in names}
-    unclear = {n: m for n, m in unclear.items() if not re.search(rf"{n}.* would need [\d.,]+ [MGTP]B", m or "")}
+    unclear = {
+        n: m
+        for n, m in unclear.items()
+        if not re.search(rf"{n}.* would need [\d.,]+ [MGTP]B", m or "")
+    }
     assert (len(names), unclear) == (17, {})
 
 
 STREAM = """
-from commonsvd.engine.inputs import as_source
+from commonsvd.engine.sources.inputs import as_source
 with cs.settings(threads=1):
     print(as_source(cs.open_set("a.npy", blocks=4)).reduce(lambda chunk: chunk.values.sum(), np.add))
 """
 
 
 def test_a_set_four_times_the_cap_streams(tmp_path):
-    stored = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", float, (160_000, 16, 16))  # 328 MB, mostly holes
+    stored = np.lib.format.open_memmap(
+        tmp_path / "a.npy", "w+", float, (160_000, 16, 16)
+    )  # 328 MB, mostly holes
     stored[::10_000] = 1
     stored.flush()
     assert (
-        capped(tmp_path, STREAM, megabytes=78, imports="scipy.linalg; np.ones((300, 300)) @ np.ones((300, 300))")
+        capped(
+            tmp_path,
+            STREAM,
+            megabytes=78,
+            imports="scipy.linalg; np.ones((300, 300)) @ np.ones((300, 300))",
+        )
         == 4096
     )

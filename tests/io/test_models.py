@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import commonsvd as cs
-from commonsvd.io.classes import CLASSES
-from commonsvd.io.manifest import encode_model
+from commonsvd.io.stored.classes import CLASSES
+from commonsvd.io.stored.manifest import encode_model
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("v*/*.npz"))
 ODD_VALUES = [
@@ -27,7 +27,9 @@ def path(tmp_path, rng):
 
 def contents(model):
     tree = encode_model(model, arrays := [])
-    return json.dumps(tree), [(array.shape, array.dtype, array.tobytes()) for array in arrays]
+    return json.dumps(tree), [
+        (array.shape, array.dtype, array.tobytes()) for array in arrays
+    ]
 
 
 def members(path):
@@ -67,7 +69,13 @@ def test_a_flipped_bit_never_changes_the_model(path, rng):
 
 
 def slots(node):
-    for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+    for key in (
+        node
+        if isinstance(node, dict)
+        else range(len(node))
+        if isinstance(node, list)
+        else ()
+    ):
         yield node, key
         yield from slots(node[key])
 
@@ -81,9 +89,14 @@ def test_forged_manifests_and_headers(path, rng):
             node[key] = ODD_VALUES[rng.integers(len(ODD_VALUES))]
             header = bytearray(source["0.npy"])
             header[rng.integers(70)] = rng.integers(256)
-            for change in ({"manifest.json": json.dumps(manifest)}, {"0.npy": bytes(header)}):
+            for change in (
+                {"manifest.json": json.dumps(manifest)},
+                {"0.npy": bytes(header)},
+            ):
                 repack(path, source | change)
-                assert (model := load_or_refuse(path)) is None or type(model).__name__ in CLASSES
+                assert (model := load_or_refuse(path)) is None or type(
+                    model
+                ).__name__ in CLASSES
 
 
 @pytest.mark.parametrize(
@@ -97,14 +110,26 @@ def test_forged_manifests_and_headers(path, rng):
 )
 def test_a_wrong_manifest_is_refused_with_its_cause(path, change, message):
     parts = members(path)
-    repack(path, parts | {"manifest.json": json.dumps(json.loads(parts["manifest.json"]) | change)})
+    repack(
+        path,
+        parts
+        | {"manifest.json": json.dumps(json.loads(parts["manifest.json"]) | change)},
+    )
     with pytest.raises(cs.InputError, match=message):
         cs.load(path)
 
 
 def test_an_array_cannot_be_multiplied_by_naming_it_again(path):
     parts = members(path)
-    repack(path, parts | {"manifest.json": parts["manifest.json"].replace(b'"array": 1', b'"array": 0')})
+    repack(
+        path,
+        parts
+        | {
+            "manifest.json": parts["manifest.json"].replace(
+                b'"array": 1', b'"array": 0'
+            )
+        },
+    )
     with pytest.raises(cs.InputError, match="named twice"):
         cs.load(path)
 
@@ -118,7 +143,9 @@ class Trap:
 
 
 def test_a_pickle_does_not_run(path):
-    np.lib.format.write_array(file := BytesIO(), np.array([Trap(path.with_name("ran"))]), version=(2, 0))
+    np.lib.format.write_array(
+        file := BytesIO(), np.array([Trap(path.with_name("ran"))]), version=(2, 0)
+    )
     repack(path, members(path) | {"0.npy": file.getvalue()})
     assert load_or_refuse(path) is None
     assert not path.with_name("ran").exists()

@@ -6,7 +6,7 @@ import pytest
 from openpyxl import Workbook
 
 import commonsvd as cs
-from commonsvd.io.tables import numeric_table
+from commonsvd.io.tabular.tables import numeric_table
 
 
 def workbook(*rows):
@@ -29,12 +29,30 @@ def test_a_merged_value_holds_for_all_of_its_cells(tmp_path):
         ["Trial 4"], ["group", "dose", "size"], [None, None, "x", "y"],
         ["ill", 5, 1.5, 2.5], [None, None, 3.5], ["well", 20, 4.5, 5.5], [None, None, 6.5, 7.5],
     )  # fmt: skip
-    for cells in "A1:D1", "A2:A3", "B2:B3", "C2:D2", "A4:A5", "B4:B5", "C5:D5", "A6:A7", "B6:B7":
+    for cells in (
+        "A1:D1",
+        "A2:A3",
+        "B2:B3",
+        "C2:D2",
+        "A4:A5",
+        "B4:B5",
+        "C5:D5",
+        "A6:A7",
+        "B6:B7",
+    ):
         sheet.merge_cells(cells)
     book.save(tmp_path / "t.xlsx")
     table = numeric_table(tmp_path / "t.xlsx")
-    assert table.values.tolist() == [[5, 1.5, 2.5], [5, 3.5, 3.5], [20, 4.5, 5.5], [20, 6.5, 7.5]]
-    assert (table.column_names, table.row_names) == (["dose", "x", "y"], ["ill", "ill", "well", "well"])
+    assert table.values.tolist() == [
+        [5, 1.5, 2.5],
+        [5, 3.5, 3.5],
+        [20, 4.5, 5.5],
+        [20, 6.5, 7.5],
+    ]
+    assert (table.column_names, table.row_names) == (
+        ["dose", "x", "y"],
+        ["ill", "ill", "well", "well"],
+    )
 
 
 @pytest.mark.parametrize("stored", [b"<v />", b"", b"<v>0</v>", b"<v>6</v>"])
@@ -66,12 +84,16 @@ def test_open_document_sheets(tmp_path):
     rows = f"<table:table-row>{cell(1.5)}{spanned}</table:table-row>"
     rows += f'<table:table-row table:visibility="collapse">{cell(2.5)}<table:covered-table-cell/></table:table-row>'
     spaces = " ".join(
-        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"' for name in ("office", "table")
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table")
     )
     sheet = f'<office:spreadsheet><table:table table:name="S">{rows}</table:table></office:spreadsheet>'
     with zipfile.ZipFile(tmp_path / "t.ods", "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest/>")
-        archive.writestr("content.xml", f"<office:document-content {spaces}>{sheet}</office:document-content>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {spaces}>{sheet}</office:document-content>",
+        )
     with pytest.warns(UserWarning, match="hidden in the sheet, but read: row 2"):
         assert cs.read(tmp_path / "t.ods").tolist() == [[1.5, 5], [2.5, 5]]

@@ -8,10 +8,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import commonsvd as cs
-from commonsvd.io.tables import numeric_table
+from commonsvd.io.tabular.tables import numeric_table
 
 TREES = ["Oak", "Elm", "Fir", "Ash", "Yew", "Pine", "Lime", "Birch"]
-FRAME = pd.DataFrame(np.random.default_rng(0).normal(20, 3, (8, 3)).round(1), TREES, list("uvw"))
+FRAME = pd.DataFrame(
+    np.random.default_rng(0).normal(20, 3, (8, 3)).round(1), TREES, list("uvw")
+)
 
 
 def saved(tmp_path, *frames, **options):
@@ -32,7 +34,9 @@ SUMMARIES = {
 }
 
 
-@pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ","}], ids=["points", "commas"])
+@pytest.mark.parametrize(
+    "options", [{}, {"sep": ";", "decimal": ","}], ids=["points", "commas"]
+)
 @pytest.mark.parametrize("kind", SUMMARIES)
 def test_statistics_are_set_aside_with_a_warning(tmp_path, kind, options):
     path = saved(tmp_path, FRAME, SUMMARIES[kind], **options)
@@ -45,20 +49,33 @@ def test_statistics_are_set_aside_with_a_warning(tmp_path, kind, options):
 
 def test_row_numbers_that_go_on_and_a_label_among_numbers(tmp_path):
     whole = pd.concat([FRAME, SUMMARIES["four"]]).reset_index()
-    assert_array_equal(numeric_table(saved(tmp_path, whole, index_label=" ")).values, FRAME)
+    assert_array_equal(
+        numeric_table(saved(tmp_path, whole, index_label=" ")).values, FRAME
+    )
     years = FRAME.set_axis(range(2001, 2009))
-    assert_array_equal(numeric_table(saved(tmp_path, years, SUMMARIES["sum"])).values[:, 1:], FRAME)
+    assert_array_equal(
+        numeric_table(saved(tmp_path, years, SUMMARIES["sum"])).values[:, 1:], FRAME
+    )
 
 
 def test_without_labels_and_with_a_total_of_everything(tmp_path):
-    assert_array_equal(numeric_table(saved(tmp_path, FRAME, SUMMARIES["four"], index=False)).values, FRAME)
+    assert_array_equal(
+        numeric_table(saved(tmp_path, FRAME, SUMMARIES["four"], index=False)).values,
+        FRAME,
+    )
     whole = pd.concat([FRAME, SUMMARIES["four"]])
-    assert_array_equal(numeric_table(saved(tmp_path, whole, whole.agg(["sum"]))).values, FRAME)
+    assert_array_equal(
+        numeric_table(saved(tmp_path, whole, whole.agg(["sum"]))).values, FRAME
+    )
 
 
 def test_a_sum_of_numbers_that_were_rounded_afterwards(tmp_path, rng):
-    exact = pd.DataFrame(rng.uniform(10, 99, (300, 3))).add_prefix("c").rename("r{}".format)
-    assert numeric_table(saved(tmp_path, exact.round(1), exact.agg(["sum"]).round(1))).values.shape == (300, 3)
+    exact = (
+        pd.DataFrame(rng.uniform(10, 99, (300, 3))).add_prefix("c").rename("r{}".format)
+    )
+    assert numeric_table(
+        saved(tmp_path, exact.round(1), exact.agg(["sum"]).round(1))
+    ).values.shape == (300, 3)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +113,9 @@ def test_what_may_be_chance_stays(tmp_path, text):
 
 def test_small_whole_numbers_lose_no_row(tmp_path, rng):
     for _ in range(150):
-        counts = pd.DataFrame(rng.integers(0, 6, (8, rng.integers(1, 5))), TREES).add_prefix("c")
+        counts = pd.DataFrame(
+            rng.integers(0, 6, (8, rng.integers(1, 5))), TREES
+        ).add_prefix("c")
         counts = counts.mask(rng.random(counts.shape) < 0.2)
         assert numeric_table(saved(tmp_path, counts)).row_names == TREES
 

@@ -11,9 +11,17 @@ import commonsvd as cs
 @pytest.mark.parametrize(
     ("text", "keyword", "flag"),
     [
-        ("0,1,2,3\n4,4,6,8\n0,1,7,8\n2,2,7,3\n", "`header=True` or `header=False`", "--header or --no-header"),
+        (
+            "0,1,2,3\n4,4,6,8\n0,1,7,8\n2,2,7,3\n",
+            "`header=True` or `header=False`",
+            "--header or --no-header",
+        ),
         ("a;b\n1.234;5\n2.500;6\n", "`decimal=','`", "--decimal ','"),
-        ("a,b\n" + "1,2\n" * 30_000 + "nd,3\n", "`missing=`", "--missing"),  # raised on the pool
+        (
+            "a,b\n" + "1,2\n" * 30_000 + "nd,3\n",
+            "`missing=`",
+            "--missing",
+        ),  # raised on the pool
     ],
     ids=["header", "decimal", "missing"],
 )

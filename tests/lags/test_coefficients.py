@@ -12,7 +12,12 @@ import commonsvd as cs
 def by_formula(x, y, lags, degree=10):
     def polynomials(series):
         u = (rankdata(series) - 0.5) / len(series)
-        return np.array([np.sqrt(2 * j + 1) * eval_legendre(j, 2 * u - 1) for j in range(1, degree + 1)])
+        return np.array(
+            [
+                np.sqrt(2 * j + 1) * eval_legendre(j, 2 * u - 1)
+                for j in range(1, degree + 1)
+            ]
+        )
 
     f, g, n = polynomials(x), polynomials(y), len(x)
     return np.array([f[:, : n - lag] @ g[:, lag:].T / (n - lag) for lag in lags])
@@ -21,15 +26,28 @@ def by_formula(x, y, lags, degree=10):
 @pytest.mark.parametrize("pair", [False, True])
 @pytest.mark.parametrize(
     ("length", "max_lag", "degree"),
-    [(2, 1, 1), (5, 4, 3), (50, 0, 10), (300, 8, 4), (300, 9, 10), (301, 300, 10), (1000, 25, 20), (4096, 256, 2)],
+    [
+        (2, 1, 1),
+        (5, 4, 3),
+        (50, 0, 10),
+        (300, 8, 4),
+        (300, 9, 10),
+        (301, 300, 10),
+        (1000, 25, 20),
+        (4096, 256, 2),
+    ],
 )
 def test_every_lag_matches_the_formula(rng, length, max_lag, degree, pair):
     x, y = rng.normal(size=(2, length)).cumsum(axis=1)
     found = cs.lag_coefficients(x, y if pair else None, max_lag=max_lag, degree=degree)
-    np.testing.assert_allclose(found, by_formula(x, y if pair else x, range(max_lag + 1), degree), atol=1e-11)
+    np.testing.assert_allclose(
+        found, by_formula(x, y if pair else x, range(max_lag + 1), degree), atol=1e-11
+    )
 
 
-@pytest.mark.parametrize(("length", "max_lag"), [(140_001, 3), (140_001, 70), (131_072, 2048), (65_537, 16)])
+@pytest.mark.parametrize(
+    ("length", "max_lag"), [(140_001, 3), (140_001, 70), (131_072, 2048), (65_537, 16)]
+)
 def test_ties_and_lags_that_cross_pieces(rng, length, max_lag):
     x, y = rng.normal(size=length).round(), np.maximum(rng.normal(size=length), 1)
     lags = [0, 1, max_lag - 1, max_lag]
@@ -42,12 +60,29 @@ def test_only_the_order_of_the_values_matters(rng):
     x = rng.integers(0, 200, 3000).astype(float)
     x.flags.writeable = False
     expected = cs.lag_coefficients(x, max_lag=40)
-    forms = [x + 1e8, x * 1e200, x * 1e-200, np.exp(x), x.astype(np.uint8), x.astype(np.int64) + 2**60, x.tolist()]
-    for form in [*forms, x.astype(">f8"), np.repeat(x, 2)[::2], x[:, None], pd.Series(x), pd.DataFrame({"a": x})]:
+    forms = [
+        x + 1e8,
+        x * 1e200,
+        x * 1e-200,
+        np.exp(x),
+        x.astype(np.uint8),
+        x.astype(np.int64) + 2**60,
+        x.tolist(),
+    ]
+    for form in [
+        *forms,
+        x.astype(">f8"),
+        np.repeat(x, 2)[::2],
+        x[:, None],
+        pd.Series(x),
+        pd.DataFrame({"a": x}),
+    ]:
         np.testing.assert_array_equal(cs.lag_coefficients(form, max_lag=40), expected)
     single = cs.lag_coefficients(x.astype(np.float32), max_lag=40)
     np.testing.assert_array_equal(single, expected.astype(np.float32), strict=True)
-    np.testing.assert_allclose(cs.lag_coefficients(x[::-1], max_lag=40), expected.mT, atol=1e-13)
+    np.testing.assert_allclose(
+        cs.lag_coefficients(x[::-1], max_lag=40), expected.mT, atol=1e-13
+    )
 
 
 def test_threads_change_nothing(rng):
@@ -61,8 +96,12 @@ def test_threads_change_nothing(rng):
 def test_tensors_and_dask_arrays(rng, torch, da):
     x = rng.normal(size=500)
     expected = cs.lag_coefficients(x, max_lag=20)
-    assert torch.equal(cs.lag_coefficients(torch.from_numpy(x), max_lag=20), torch.from_numpy(expected))
-    np.testing.assert_array_equal(cs.lag_coefficients(da.from_array(x, 100), max_lag=20), expected)
+    assert torch.equal(
+        cs.lag_coefficients(torch.from_numpy(x), max_lag=20), torch.from_numpy(expected)
+    )
+    np.testing.assert_array_equal(
+        cs.lag_coefficients(da.from_array(x, 100), max_lag=20), expected
+    )
 
 
 def test_memory_is_a_few_copies_of_the_series(rng):

@@ -5,10 +5,12 @@ import soundfile
 from scipy.io import savemat
 
 import commonsvd as cs
-from commonsvd.io.signals import read_signal
+from commonsvd.cli.inputs.signals import read_signal
 
 COUNTS = np.arange(600)
-WAVE = np.sin(2 * np.pi * 50 * COUNTS / 500) + np.random.default_rng(0).normal(0, 0.2, 600)
+WAVE = np.sin(2 * np.pi * 50 * COUNTS / 500) + np.random.default_rng(0).normal(
+    0, 0.2, 600
+)
 KEPT = COUNTS % 10 != 9
 JITTER = np.random.default_rng(1).uniform(-0.2, 0.2, 600)
 STAMPS = pd.date_range("2024-03-01 23:59:59.4", periods=600, freq="2ms")
@@ -35,21 +37,36 @@ def table(path, rows=slice(None), **columns):
 def test_times_are_known_by_their_values(tmp_path, name):
     path = table(tmp_path, **{name: AT_500_HZ[name]})
     np.testing.assert_allclose(read_signal(path, 500, "v").values, WAVE)
-    with pytest.raises(cs.InputError, match=r"`rate=` is 512, but column .* gives (500|499\.\d+|500\.\d+) samples"):
+    with pytest.raises(
+        cs.InputError,
+        match=r"`rate=` is 512, but column .* gives (500|499\.\d+|500\.\d+) samples",
+    ):
         read_signal(path, 512, "v")
     path = table(tmp_path, KEPT, row=np.cumsum(KEPT), **{name: AT_500_HZ[name]})
     for rate in None, 500:
-        with pytest.raises(cs.InputError, match=f"column '{name}': the times are not evenly spaced"):
+        with pytest.raises(
+            cs.InputError, match=f"column '{name}': the times are not evenly spaced"
+        ):
             read_signal(path, rate, "v")
     assert len(read_signal(path, 500, "v", times="none").values) == KEPT.sum()
 
 
 def test_the_command_finds_the_line_or_names_its_flags(cli, tmp_path):
-    arguments = "lags", table(tmp_path, TimeUS=2000 * COUNTS), "--columns", "v", "--rate"
-    assert cli.json(*arguments, 500)["lines"][0]["frequency"] == pytest.approx(50, rel=0.01)
+    arguments = (
+        "lags",
+        table(tmp_path, TimeUS=2000 * COUNTS),
+        "--columns",
+        "v",
+        "--rate",
+    )
+    assert cli.json(*arguments, 500)["lines"][0]["frequency"] == pytest.approx(
+        50, rel=0.01
+    )
     assert "--rate is 500000, but column 'TimeUS'" in cli.error(*arguments, 500_000)
     assert "--times" in cli.error(*arguments, 1000)
-    assert cli.json(*arguments, 1000, "--times", "none")["lines"][0]["frequency"] == pytest.approx(100, rel=0.01)
+    assert cli.json(*arguments, 1000, "--times", "none")["lines"][0][
+        "frequency"
+    ] == pytest.approx(100, rel=0.01)
     assert "gives no times" in cli.error(*arguments, 500, "--times", "v")
 
 
@@ -64,7 +81,14 @@ def test_measurements_are_not_taken_for_times(tmp_path, rng):
     }
     assert len(read_signal(table(tmp_path, **others), 123, "v").values) == 600
     odometer = COUNTS + 5 * (COUNTS // 100)
-    assert len(read_signal(table(tmp_path, km=odometer, Zeit=COUNTS / 500), 500, "v").values) == 600
+    assert (
+        len(
+            read_signal(
+                table(tmp_path, km=odometer, Zeit=COUNTS / 500), 500, "v"
+            ).values
+        )
+        == 600
+    )
 
 
 def test_irregular_times_that_come_first_are_refused(tmp_path, rng):
@@ -74,7 +98,14 @@ def test_irregular_times_that_come_first_are_refused(tmp_path, rng):
 
 
 def test_rounded_milliseconds_fit_their_rate(tmp_path):
-    assert len(read_signal(table(tmp_path, millis=np.round(COUNTS * 1.25)), 800, "v").values) == 600
+    assert (
+        len(
+            read_signal(
+                table(tmp_path, millis=np.round(COUNTS * 1.25)), 800, "v"
+            ).values
+        )
+        == 600
+    )
 
 
 def test_slow_series_may_count_by_the_calendar(tmp_path):
@@ -100,8 +131,12 @@ def test_arrays_and_sound_have_times_too(tmp_path):
 def test_an_index_or_a_coordinate_is_checked(index, optional):
     series = pd.Series(WAVE, index)
     for data in series, optional("xarray").DataArray(series):
-        assert cs.LagAnalysis(500, degree=2).fit(data).peaks_[0].frequency == pytest.approx(50, rel=0.01)
-        with pytest.raises(cs.InputError, match="sample_rate is 1000, but the index of x gives 500"):
+        assert cs.LagAnalysis(500, degree=2).fit(data).peaks_[
+            0
+        ].frequency == pytest.approx(50, rel=0.01)
+        with pytest.raises(
+            cs.InputError, match="sample_rate is 1000, but the index of x gives 500"
+        ):
             cs.LagAnalysis(1000).fit(data)
         with pytest.raises(cs.InputError, match="not evenly"):
             cs.lag_coefficients(data[KEPT], max_lag=5)

@@ -12,7 +12,10 @@ def with_values(rng):
     """Makes a matrix that has the given singular values."""
 
     def make(rows, columns, values):
-        left, right = (np.linalg.qr(rng.normal(size=(side, len(values))))[0] for side in (rows, columns))
+        left, right = (
+            np.linalg.qr(rng.normal(size=(side, len(values))))[0]
+            for side in (rows, columns)
+        )
         return left * values @ right.T
 
     return make

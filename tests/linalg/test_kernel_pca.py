@@ -7,18 +7,25 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import rbf_kernel
 
 import commonsvd as cs
-from commonsvd.kernels.elementary import decay
-from commonsvd.linalg.kernel_pca import components, landmarks
+from commonsvd.kernels.cpu.elementary import decay
+from commonsvd.linalg.kernel_pca import landmarks
+from commonsvd.linalg.kernel_pca import routes as components
 
 
 def assert_agrees(model, rows, new, rtol, atol, **options):
     scores = model.fit_transform(rows)
-    theirs = decomposition.KernelPCA(model.n_components, eigen_solver="arpack", random_state=0, **options).fit(rows)
+    theirs = decomposition.KernelPCA(
+        model.n_components, eigen_solver="arpack", random_state=0, **options
+    ).fit(rows)
     assert_allclose(model.eigenvalues_, theirs.eigenvalues_, rtol=rtol)
     signs = np.sign(np.sum(model.eigenvectors_ * theirs.eigenvectors_, axis=0))
     expected = theirs.transform(new)
-    assert_allclose(model.transform(new) * signs, expected, atol=atol * np.abs(expected).max())
-    assert_allclose(model.transform(rows), scores, atol=min(atol, 1e-5) * np.abs(scores).max())
+    assert_allclose(
+        model.transform(new) * signs, expected, atol=atol * np.abs(expected).max()
+    )
+    assert_allclose(
+        model.transform(rows), scores, atol=min(atol, 1e-5) * np.abs(scores).max()
+    )
 
 
 @pytest.fixture
@@ -31,18 +38,26 @@ def by_landmarks(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:the kernel is not positive definite")
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "sigmoid", "cosine"])
-@pytest.mark.parametrize(("count", "rtol", "atol"), [(200, 1e-9, 1e-7), (1300, 1e-4, 1e-3)])
+@pytest.mark.parametrize(
+    ("count", "rtol", "atol"), [(200, 1e-9, 1e-7), (1300, 1e-4, 1e-3)]
+)
 def test_agrees_with_scikit_learn(rng, kernel, count, rtol, atol):
     rows, new = (rng.normal(size=(n, 4)) * [2, 1.5, 1, 0.5] + 0.3 for n in (count, 20))
-    assert_agrees(cs.KernelPCA(3, kernel, memory=1e6), rows, new, rtol, atol, kernel=kernel)
+    assert_agrees(
+        cs.KernelPCA(3, kernel, memory=1e6), rows, new, rtol, atol, kernel=kernel
+    )
 
 
-@pytest.mark.parametrize(("kernel", "rtol", "atol"), [("rbf", 1e-5, 1e-3), ("poly", 1e-7, 1e-3)])
+@pytest.mark.parametrize(
+    ("kernel", "rtol", "atol"), [("rbf", 1e-5, 1e-3), ("poly", 1e-7, 1e-3)]
+)
 @pytest.mark.parametrize("memory", [1e6, 1e7, 1e9])
 def test_kept_and_recomputed_strips_agree(rng, monkeypatch, kernel, rtol, atol, memory):
     monkeypatch.setattr(components, "FEW_FEATURES", 0)
     rows, new = (rng.normal(size=(n, 4)) * [2, 1.5, 1, 0.5] + 0.3 for n in (2309, 20))
-    assert_agrees(cs.KernelPCA(6, kernel, memory=memory), rows, new, rtol, atol, kernel=kernel)
+    assert_agrees(
+        cs.KernelPCA(6, kernel, memory=memory), rows, new, rtol, atol, kernel=kernel
+    )
 
 
 def test_a_value_repeated_more_often_than_the_block_is_wide():
@@ -50,15 +65,24 @@ def test_a_value_repeated_more_often_than_the_block_is_wide():
     # The kernel is a Kronecker power of [[1, q], [q, 1]], whose eigenvalues are 1 + q and 1 − q.
     q = np.exp(-0.3)
     expected = [(1 + q) ** 10 * (1 - q)] * 11 + [(1 + q) ** 9 * (1 - q) ** 2] * 2
-    assert_allclose(cs.KernelPCA(13, gamma=0.3).fit(corners).eigenvalues_, expected, rtol=1e-4)
+    assert_allclose(
+        cs.KernelPCA(13, gamma=0.3).fit(corners).eigenvalues_, expected, rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "cosine"])
 def test_sparse_rows(kernel):
     rows = sparse.random_array((150, 300), density=0.05, rng=0).toarray()
     rows[7] = 0
-    dense, model = cs.KernelPCA(3, kernel).fit(rows), cs.KernelPCA(3, kernel).fit(sparse.csr_array(rows))
-    for fitted, new in [(model, rows), (model, sparse.csr_array(rows)), (dense, sparse.csr_array(rows))]:
+    dense, model = (
+        cs.KernelPCA(3, kernel).fit(rows),
+        cs.KernelPCA(3, kernel).fit(sparse.csr_array(rows)),
+    )
+    for fitted, new in [
+        (model, rows),
+        (model, sparse.csr_array(rows)),
+        (dense, sparse.csr_array(rows)),
+    ]:
         assert_allclose(fitted.transform(new), dense.transform(rows), atol=1e-6)
 
 
@@ -66,8 +90,13 @@ def test_precomputed_and_own_kernels(X):
     rows, new = X[:80], X[80:90]
     expected = cs.KernelPCA(3, gamma=0.1).fit(rows).transform(new)
     given = cs.KernelPCA(3, "precomputed").fit(rbf_kernel(rows, gamma=0.1))
-    assert_allclose(given.transform(rbf_kernel(new, rows, gamma=0.1)), expected, atol=1e-9)
-    for function in (rbf_kernel, lambda x, y, gamma: np.exp(-gamma * np.sum((x - y) ** 2))):
+    assert_allclose(
+        given.transform(rbf_kernel(new, rows, gamma=0.1)), expected, atol=1e-9
+    )
+    for function in (
+        rbf_kernel,
+        lambda x, y, gamma: np.exp(-gamma * np.sum((x - y) ** 2)),
+    ):
         model = cs.KernelPCA(3, function, kernel_params={"gamma": 0.1}).fit(rows)
         assert_allclose(model.transform(new), expected, atol=1e-9)
 
@@ -81,10 +110,16 @@ def test_two_pairs_of_the_identity_kernel():
 @pytest.mark.parametrize("count", [None, 60])
 def test_an_indefinite_kernel_gives_its_positive_part(X, count):
     centring = np.eye(60) - 1 / 60
-    values = np.linalg.eigvalsh(centring @ np.tanh(X[:60] @ X[:60].T / 3 + 1) @ centring)[::-1]
+    values = np.linalg.eigvalsh(
+        centring @ np.tanh(X[:60] @ X[:60].T / 3 + 1) @ centring
+    )[::-1]
     with pytest.warns(cs.AccuracyWarning, match="negative part"):
         model = cs.KernelPCA(count, "sigmoid").fit(X[:60])
-    assert_allclose(model.eigenvalues_, values.clip(0) if count else values[values > 1e-12], atol=1e-12)
+    assert_allclose(
+        model.eigenvalues_,
+        values.clip(0) if count else values[values > 1e-12],
+        atol=1e-12,
+    )
     assert_allclose(model.negative_eigenvalue_, values[-1])
     assert np.isfinite(model.transform(X)).all()
 
@@ -99,8 +134,13 @@ def test_constant_rows(kernel):
 def test_extreme_widths(rng):
     rows = rng.normal(size=(1100, 3)) * [3, 2, 1]
     flat = cs.KernelPCA(3, gamma=1e-9).fit(rows)
-    assert_allclose(flat.eigenvalues_, 2e-9 * cs.PCA().fit(rows).singular_values_ ** 2, rtol=1e-4)
-    assert np.count_nonzero(cs.KernelPCA(30, tol=0.5).fit(rows[:, :1] / 30).eigenvalues_) < 15
+    assert_allclose(
+        flat.eigenvalues_, 2e-9 * cs.PCA().fit(rows).singular_values_ ** 2, rtol=1e-4
+    )
+    assert (
+        np.count_nonzero(cs.KernelPCA(30, tol=0.5).fit(rows[:, :1] / 30).eigenvalues_)
+        < 15
+    )
     for scale in (1e9, 1e200):
         assert_allclose(cs.KernelPCA(2).fit(rows[:50] * scale).eigenvalues_, [1, 1])
 
@@ -108,16 +148,30 @@ def test_extreme_widths(rng):
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_pre_images(X, kernel):
     rows = X[:60] + 10
-    model = cs.KernelPCA(3 if kernel == "linear" else 10, kernel, 0.02, fit_inverse_transform=True).fit(rows)
-    assert_allclose(model.inverse_transform(model.transform(rows)).mean(axis=0), rows.mean(axis=0))
+    model = cs.KernelPCA(
+        3 if kernel == "linear" else 10, kernel, 0.02, fit_inverse_transform=True
+    ).fit(rows)
+    assert_allclose(
+        model.inverse_transform(model.transform(rows)).mean(axis=0), rows.mean(axis=0)
+    )
     new = X[60:200] + 10
-    error = np.linalg.norm(model.inverse_transform(model.transform(new)) - new) / np.linalg.norm(new - 10)
+    error = np.linalg.norm(
+        model.inverse_transform(model.transform(new)) - new
+    ) / np.linalg.norm(new - 10)
     # scikit-learn's regression has no intercept, so it is given centred rows.
     theirs = decomposition.KernelPCA(
-        model.n_components, kernel=kernel, gamma=0.02, fit_inverse_transform=True, alpha=1e-3
+        model.n_components,
+        kernel=kernel,
+        gamma=0.02,
+        fit_inverse_transform=True,
+        alpha=1e-3,
     )
     restored = theirs.fit(rows - 10).inverse_transform(theirs.transform(new - 10))
-    assert error < (1e-12 if kernel == "linear" else np.linalg.norm(restored - (new - 10)) / np.linalg.norm(new - 10))
+    assert error < (
+        1e-12
+        if kernel == "linear"
+        else np.linalg.norm(restored - (new - 10)) / np.linalg.norm(new - 10)
+    )
     with pytest.raises(NotFittedError, match="fit_inverse_transform"):
         cs.KernelPCA(2).fit(rows).inverse_transform([[0, 0]])
 
@@ -134,9 +188,17 @@ def test_landmarks(rng, kernel):
 def test_landmarks_on_each_back_end(rng, torch, da):
     rows = rng.normal(size=(1500, 2)) * [1, 0.5]
     expected = cs.KernelPCA(2).fit_transform(rows)
-    assert_allclose(cs.KernelPCA(2).fit_transform(da.from_array(rows, chunks=(400, 2))), expected, atol=1e-5)
+    assert_allclose(
+        cs.KernelPCA(2).fit_transform(da.from_array(rows, chunks=(400, 2))),
+        expected,
+        atol=1e-5,
+    )
     with cs.settings(device="torch"):
-        assert_allclose(cs.KernelPCA(2).fit_transform(torch.tensor(rows)).numpy(), expected, atol=1e-5)
+        assert_allclose(
+            cs.KernelPCA(2).fit_transform(torch.tensor(rows)).numpy(),
+            expected,
+            atol=1e-5,
+        )
 
 
 def test_too_little_memory_gives_a_true_bound(rng, request):
@@ -145,7 +207,11 @@ def test_too_little_memory_gives_a_true_bound(rng, request):
     request.getfixturevalue("by_landmarks")
     with pytest.warns(cs.AccuracyWarning, match="memory budget"):
         model = cs.KernelPCA(5, memory=1e6).fit(rows)
-    assert model.error_bound_ / 5 < np.abs(model.eigenvalues_ / exact - 1).max() <= model.error_bound_
+    assert (
+        model.error_bound_ / 5
+        < np.abs(model.eigenvalues_ / exact - 1).max()
+        <= model.error_bound_
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -8,11 +8,15 @@ from numpy.testing import assert_allclose
 from sklearn import decomposition
 
 import commonsvd as cs
-from commonsvd.linalg.kernel_pca import components
+from commonsvd.linalg.kernel_pca import routes as components
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:the kernel is not positive definite")
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore:the kernel is not positive definite"
+)
 
-ROWS, NEW = np.split(np.random.default_rng(0).normal(size=(90, 3)) * [1.5, 1, 0.5] + 0.3, [84])
+ROWS, NEW = np.split(
+    np.random.default_rng(0).normal(size=(90, 3)) * [1.5, 1, 0.5] + 0.3, [84]
+)
 
 
 def flip(model):
@@ -24,11 +28,17 @@ def flip_one(model):
 
 
 def reorder(model):
-    model.eigenvalues_, model.eigenvectors_ = model.eigenvalues_[::-1], model.eigenvectors_[:, ::-1]
+    model.eigenvalues_, model.eigenvectors_ = (
+        model.eigenvalues_[::-1],
+        model.eigenvectors_[:, ::-1],
+    )
 
 
 def drop(model):
-    model.eigenvalues_, model.eigenvectors_ = model.eigenvalues_[:2], model.eigenvectors_[:, :2]
+    model.eigenvalues_, model.eigenvectors_ = (
+        model.eigenvalues_[:2],
+        model.eigenvectors_[:, :2],
+    )
 
 
 def scale(model):
@@ -46,13 +56,19 @@ def widen(model):
 def fitted_pair(kernel):
     ours = cs.KernelPCA(3, kernel, fit_inverse_transform=True).fit(ROWS)
     theirs = decomposition.KernelPCA(3, kernel=kernel).fit(ROWS)
-    theirs.eigenvectors_ *= np.sign(np.sum(theirs.eigenvectors_ * ours.eigenvectors_, axis=0))
+    theirs.eigenvectors_ *= np.sign(
+        np.sum(theirs.eigenvectors_ * ours.eigenvectors_, axis=0)
+    )
     return ours, theirs
 
 
 @pytest.mark.parametrize(
     ("kernel", "edit"),
-    [(kernel, edit) for kernel in ("rbf", "linear", "cosine") for edit in (flip, flip_one, reorder, drop, scale)]
+    [
+        (kernel, edit)
+        for kernel in ("rbf", "linear", "cosine")
+        for edit in (flip, flip_one, reorder, drop, scale)
+    ]
     + [(kernel, edit) for kernel in ("rbf", "poly") for edit in (overwrite, widen)],
 )
 def test_edits_take_effect_as_in_scikit_learn(tmp_path, kernel, edit):
@@ -60,7 +76,11 @@ def test_edits_take_effect_as_in_scikit_learn(tmp_path, kernel, edit):
     edit(ours)
     edit(theirs)
     cs.save(ours, tmp_path / "model.npz")
-    for model in (ours, cs.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(ours))):
+    for model in (
+        ours,
+        cs.load(tmp_path / "model.npz"),
+        pickle.loads(pickle.dumps(ours)),
+    ):
         assert_allclose(model.transform(NEW), theirs.transform(NEW), atol=1e-9)
         assert len(model.get_feature_names_out()) == len(theirs.eigenvalues_)
 
@@ -100,7 +120,9 @@ def test_a_new_fit_forgets_edits_and_parameters_wait_for_it():
     assert model.error_bound_ < 1e-9
 
 
-@pytest.mark.parametrize(("values", "message"), [([1, 2], "one column of 84"), ([1, -2, 3], "negative")])
+@pytest.mark.parametrize(
+    ("values", "message"), [([1, 2], "one column of 84"), ([1, -2, 3], "negative")]
+)
 def test_edits_that_define_no_model_are_refused(values, message):
     model = cs.KernelPCA(3).fit(ROWS)
     model.eigenvalues_ = values
@@ -113,24 +135,35 @@ def test_edits_that_define_no_model_are_refused(values, message):
     [(kernel, 0.3, 0) for kernel in ("linear", "rbf", "poly", "sigmoid", "cosine")]
     + [("rbf", 1e-5, 0), ("rbf", 0.3, 1e4), ("rbf", 0.3, 1e30)],
 )
-@pytest.mark.parametrize("copies", [1, 5])  # five are enough rows for the kernels' own features
+@pytest.mark.parametrize(
+    "copies", [1, 5]
+)  # five are enough rows for the kernels' own features
 def test_gradients_match_differences(torch, kernel, gamma, far, copies):
     rows = np.r_[np.tile(ROWS, (copies, 1)), [[far, 1, 1]]]
     model = cs.KernelPCA(2, kernel, gamma, fit_inverse_transform=True).fit(rows)
     new = torch.tensor(np.r_[NEW[:2], rows[:1], [[far, 1.5, 1]]], requires_grad=True)
-    assert_allclose(model.transform(new).detach(), model.transform(new.detach().numpy()), atol=1e-12)
+    assert_allclose(
+        model.transform(new).detach(), model.transform(new.detach().numpy()), atol=1e-12
+    )
     assert torch.autograd.gradcheck(model.transform, new, atol=1e-5)
-    assert torch.autograd.gradcheck(model.inverse_transform, model.transform(new[:2]), eps=1e-7, atol=1e-4)
+    assert torch.autograd.gradcheck(
+        model.inverse_transform, model.transform(new[:2]), eps=1e-7, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "cosine", "precomputed"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_fit_transform_has_the_gradient_of_transform(torch, kernel, dtype):
-    rows = torch.tensor((ROWS @ ROWS.T if kernel == "precomputed" else ROWS).astype(dtype), requires_grad=True)
+    rows = torch.tensor(
+        (ROWS @ ROWS.T if kernel == "precomputed" else ROWS).astype(dtype),
+        requires_grad=True,
+    )
     model = cs.KernelPCA(2, kernel, fit_inverse_transform=kernel != "precomputed")
     (gradient,) = torch.autograd.grad(model.fit_transform(rows)[:, 0].sum(), rows)
     values, step = rows.detach().double().numpy(), np.eye(rows.shape[1])[1] * 1e-6
-    slopes = (model.transform(values + step) - model.transform(values - step))[:, 0] / 2e-6
+    slopes = (model.transform(values + step) - model.transform(values - step))[
+        :, 0
+    ] / 2e-6
     assert_allclose(gradient[:, 1], slopes, atol=1e-5)
     assert not model.eigenvectors_.requires_grad
 

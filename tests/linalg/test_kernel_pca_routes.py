@@ -11,10 +11,13 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import commonsvd as cs
-from commonsvd.linalg.kernel_pca import components, exact, landmarks, preimages, projected
+from commonsvd.linalg.kernel_pca import exact, landmarks, preimages, projected
+from commonsvd.linalg.kernel_pca import routes as components
 from commonsvd.linalg.kernel_pca.sampling import chances_by
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:the kernel is not positive definite")
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore:the kernel is not positive definite"
+)
 
 ROWS, COUNT = 520, 3
 
@@ -29,7 +32,12 @@ def shifted(rows, *groups):
 FAMILIES = {
     "plain": lambda x: (x * [1.5, 1, 0.5], 0.3),
     "outliers": lambda x: (shifted(x * 0.02, (slice(400, 403), 5)), 0.3),
-    "rare classes": lambda x: (shifted(x * 0.02, ([7], [4, 0, 0]), ([90, 91], [0, -5, 0]), ([200, 300, 519], 3)), 0.3),
+    "rare classes": lambda x: (
+        shifted(
+            x * 0.02, ([7], [4, 0, 0]), ([90, 91], [0, -5, 0]), ([200, 300, 519], 3)
+        ),
+        0.3,
+    ),
     "offset": lambda x: (x * [1.5, 1, 0.5] + 1e5, 0.3),
     "huge column": lambda x: (x * [300, 1, 1], 0.3),
     "duplicates": lambda x: (np.repeat(x[:5], [1, 2, 17, 200, 300], axis=0), 0.3),
@@ -42,7 +50,11 @@ LANDMARKS = [(components, "EXACT_ROWS", 0), (landmarks, "SAMPLE_ROWS", 200)]
 ROUTES = {
     "whole": [],
     "tiles": [(exact, "WHOLE_ROWS", 0)],
-    "surveyed landmarks": [*LANDMARKS, (projected, "SURVEY_LANDMARKS", ROWS), (projected, "_SURVEY_ROWS", ROWS)],
+    "surveyed landmarks": [
+        *LANDMARKS,
+        (projected, "SURVEY_LANDMARKS", ROWS),
+        (projected, "_SURVEY_ROWS", ROWS),
+    ],
     "iterated landmarks": [*LANDMARKS, (projected, "SURVEY_LANDMARKS", 0)],
     "features": [(components, "FEW_FEATURES", 300)],
 }
@@ -74,7 +86,9 @@ def eigenvalues_of(rows, kernel, gamma):
         features /= np.sqrt((features**2).sum(axis=1, keepdims=True))
     elif kernel == "poly":
         terms = np.c_[features * np.sqrt(np.longdouble(gamma)), np.ones(len(rows))]
-        features = np.einsum("ni,nj,nk->nijk", terms, terms, terms).reshape(len(rows), -1)
+        features = np.einsum("ni,nj,nk->nijk", terms, terms, terms).reshape(
+            len(rows), -1
+        )
     features = features - features[0]
     return np.linalg.svdvals((features - features.mean(axis=0)).astype(np.float64)) ** 2
 
@@ -88,7 +102,11 @@ def case(family, kernel, dtype=np.float64):
 def assert_bounded(model, expected):
     values = np.asarray(model.eigenvalues_, np.float64)
     expected, real = expected[: len(values)], values > 0
-    assert np.abs(values[real] / expected[real] - 1).max() <= model.error_bound_ <= model.tol
+    assert (
+        np.abs(values[real] / expected[real] - 1).max()
+        <= model.error_bound_
+        <= model.tol
+    )
     assert (expected[~real] <= 1e-12 * expected[0]).all()
 
 
@@ -98,7 +116,10 @@ def assert_right(family, kernel, dtype=np.float64, convert=np.asarray, **options
     scores = np.asarray(model.fit_transform(convert(rows)), np.float64)
     assert_bounded(model, expected)
     assert_allclose((scores**2).sum(axis=0), model.eigenvalues_, rtol=2 * model.tol)
-    assert (np.linalg.norm(model.transform(rows) - scores, axis=0) <= 1e-4 * np.linalg.norm(scores, axis=0)).all()
+    assert (
+        np.linalg.norm(model.transform(rows) - scores, axis=0)
+        <= 1e-4 * np.linalg.norm(scores, axis=0)
+    ).all()
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -117,25 +138,39 @@ def test_a_tight_tolerance(force, route, family):
 
 
 @pytest.mark.parametrize("family", list(FAMILIES)[:-1])
-@pytest.mark.parametrize(("kernel", "route"), [*product(["poly", "cosine"], ROUTES), ("linear", "whole")])
+@pytest.mark.parametrize(
+    ("kernel", "route"), [*product(["poly", "cosine"], ROUTES), ("linear", "whole")]
+)
 def test_kernels_with_finitely_many_features(force, kernel, route, family):
     force(route)
     assert_right(family, kernel, np.float32 if route == "features" else np.float64)
 
 
-@pytest.mark.parametrize("family", ["plain", "rare classes", "huge column", "duplicates", "huge gamma", "wild value"])
+@pytest.mark.parametrize(
+    "family",
+    ["plain", "rare classes", "huge column", "duplicates", "huge gamma", "wild value"],
+)
 @pytest.mark.parametrize("route", ["whole", "tiles"])
 def test_an_indefinite_kernel(force, route, family):
     force(route)
     assert_right(family, "sigmoid")
 
 
-@pytest.mark.parametrize(("kernel", "family"), [("rbf", "rare classes"), ("rbf", "tiny gamma"), ("poly", "offset")])
+@pytest.mark.parametrize(
+    ("kernel", "family"),
+    [("rbf", "rare classes"), ("rbf", "tiny gamma"), ("poly", "offset")],
+)
 @pytest.mark.parametrize("route", ["tiles", "surveyed landmarks", "iterated landmarks"])
 def test_each_back_end(force, torch, da, route, kernel, family):
     force(route)
-    assert_right(family, kernel, convert=lambda rows: da.from_array(rows, chunks=(300, 3)))
-    assert_right(family, kernel, convert=lambda rows: cs.Chunks(lambda: iter(np.array_split(rows, 3))))
+    assert_right(
+        family, kernel, convert=lambda rows: da.from_array(rows, chunks=(300, 3))
+    )
+    assert_right(
+        family,
+        kernel,
+        convert=lambda rows: cs.Chunks(lambda: iter(np.array_split(rows, 3))),
+    )
     assert_right(family, kernel, convert=sparse.csr_array)
     with cs.settings(device="torch"):
         assert_right(family, kernel, convert=torch.tensor)
@@ -155,14 +190,22 @@ def test_either_side_of_a_threshold(rng, monkeypatch, size):
     counts = np.r_[rng.multinomial(size - 5, np.full(60, 1 / 60)), 3, 2]
     # Rows that repeat have the eigenvalues of the distinct ones, weighted by their counts.
     centring = np.sqrt(counts)[:, None] * (np.eye(62) - counts / size)
-    expected = np.linalg.eigvalsh(centring @ np.exp(-cdist(points, points, "sqeuclidean") / 2) @ centring.T)[::-1]
-    assert_bounded(cs.KernelPCA(3).fit(rng.permutation(np.repeat(points, counts, axis=0))), expected)
+    expected = np.linalg.eigvalsh(
+        centring @ np.exp(-cdist(points, points, "sqeuclidean") / 2) @ centring.T
+    )[::-1]
+    assert_bounded(
+        cs.KernelPCA(3).fit(rng.permutation(np.repeat(points, counts, axis=0))),
+        expected,
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_ten_far_rows_among_many(seed):
     rng = np.random.default_rng(seed)
-    rows = shifted(rng.normal(size=(120_000, 2)) * 0.01, (rng.choice(120_000, 10, replace=False), 5))
+    rows = shifted(
+        rng.normal(size=(120_000, 2)) * 0.01,
+        (rng.choice(120_000, 10, replace=False), 5),
+    )
     # The far rows share no kernel value with the others, and each group's Taylor series ends within rounding.
     far, columns = rows[:, 0] > 1, []
     for group, centre in ((far, 5), (~far, 0)):
@@ -170,11 +213,18 @@ def test_ten_far_rows_among_many(seed):
         envelope = group * np.exp(-(x**2 + y**2) / 2)
         for i, j in product(range(6), repeat=2):
             if i + j < 6:
-                columns.append(envelope * x**i * y**j / np.sqrt(math.factorial(i) * math.factorial(j)))
+                columns.append(
+                    envelope
+                    * x**i
+                    * y**j
+                    / np.sqrt(math.factorial(i) * math.factorial(j))
+                )
     features = np.transpose(columns) - np.mean(columns, axis=1)
     model = cs.KernelPCA(2, random_state=seed).fit(rows)
     expected = np.linalg.eigvalsh(features.T @ features)[::-1][:2]
-    assert np.abs(model.eigenvalues_ / expected - 1).max() <= model.error_bound_ + 1e-10  # the groups' e⁻²⁵
+    assert (
+        np.abs(model.eigenvalues_ / expected - 1).max() <= model.error_bound_ + 1e-10
+    )  # the groups' e⁻²⁵
     assert model.error_bound_ <= 1e-4
 
 
@@ -185,7 +235,9 @@ def test_the_bound_holds_when_no_route_can_follow(force, monkeypatch, route, see
     monkeypatch.setattr(components, "FALLBACK_ROWS", 0)
     rows, gamma, expected = case("plain", "rbf")
     with pytest.warns(cs.AccuracyWarning, match="memory budget"):
-        model = cs.KernelPCA(COUNT, gamma=gamma, memory=24 * (20 + 15 * seed) ** 2, random_state=seed).fit(rows)
+        model = cs.KernelPCA(
+            COUNT, gamma=gamma, memory=24 * (20 + 15 * seed) ** 2, random_state=seed
+        ).fit(rows)
     assert np.abs(model.eigenvalues_ / expected[:COUNT] - 1).max() <= model.error_bound_
 
 
@@ -193,8 +245,12 @@ def test_the_bound_holds_when_no_route_can_follow(force, monkeypatch, route, see
 @pytest.mark.parametrize("distinct", [40, ROWS])
 def test_single_precision_down_to_small_eigenvalues(force, count, distinct):
     force("tiles")
-    rows = np.resize(case("plain", "rbf")[0][:distinct], (ROWS, 3))  # equal rows are rounded alike
-    assert_bounded(cs.KernelPCA(count, gamma=0.3).fit(rows), eigenvalues_of(rows, "rbf", 0.3))
+    rows = np.resize(
+        case("plain", "rbf")[0][:distinct], (ROWS, 3)
+    )  # equal rows are rounded alike
+    assert_bounded(
+        cs.KernelPCA(count, gamma=0.3).fit(rows), eigenvalues_of(rows, "rbf", 0.3)
+    )
 
 
 def test_tiles_take_over_from_too_few_landmarks(force):
@@ -205,16 +261,22 @@ def test_tiles_take_over_from_too_few_landmarks(force):
 @pytest.mark.parametrize("route", ["whole", "tiles"])
 def test_rounding_is_judged_on_all_tiles(force, route):
     force(route)
-    rows = np.repeat([[0.0], [1e7]], 384, axis=0) + np.random.default_rng(0).normal(size=(768, 1))
+    rows = np.repeat([[0.0], [1e7]], 384, axis=0) + np.random.default_rng(0).normal(
+        size=(768, 1)
+    )
     # Half the squared distances, negated, centre to the linear kernel. They are small only within a tile.
     model = cs.KernelPCA(3, lambda x, y: -cdist(x, y, "sqeuclidean") / 2).fit(rows)
-    assert_allclose(model.eigenvalues_, [768 * rows.var(), 0, 0], rtol=model.error_bound_)
+    assert_allclose(
+        model.eigenvalues_, [768 * rows.var(), 0, 0], rtol=model.error_bound_
+    )
     assert model.negative_eigenvalue_ == 0
 
 
 def test_a_function_that_depends_on_its_block_is_refused(X):
     with pytest.raises(cs.InputError, match="not symmetric"):
-        cs.KernelPCA(2, lambda x, y: np.exp(-cdist(x, y) / x.std())).fit(np.r_[X[:384], 3 * X[:100]])
+        cs.KernelPCA(2, lambda x, y: np.exp(-cdist(x, y) / x.std())).fit(
+            np.r_[X[:384], 3 * X[:100]]
+        )
 
 
 def test_all_components_are_bounded():
@@ -231,7 +293,11 @@ def test_a_row_whose_rounding_hides_components_is_named(kernel):
 
 def test_a_tolerance_of_zero_asks_for_full_precision():
     rows, gamma, expected = case("plain", "rbf")
-    assert_allclose(cs.KernelPCA(COUNT, gamma=gamma, tol=0).fit(rows).eigenvalues_, expected[:COUNT], rtol=1e-12)
+    assert_allclose(
+        cs.KernelPCA(COUNT, gamma=gamma, tol=0).fit(rows).eigenvalues_,
+        expected[:COUNT],
+        rtol=1e-12,
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))

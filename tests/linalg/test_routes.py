@@ -8,7 +8,9 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import commonsvd as cs
-from commonsvd.linalg import operators, pca, streamed
+from commonsvd.linalg.pca import routes as pca
+from commonsvd.linalg.products import operators
+from commonsvd.linalg.products import streamed_operator as streamed
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -31,12 +33,20 @@ FAMILIES = {
     "offset": lambda A, rng: A + 1e5,
     "huge column": lambda A, rng: scaled_part(A, np.s_[:, 2], 3e6),
     "huge row": lambda A, rng: scaled_part(A, 0, 1e8),
-    "equal runs": lambda A, rng: np.repeat(A[:8] + 2, -(-len(A) // 8), axis=0)[: len(A)],
+    "equal runs": lambda A, rng: np.repeat(A[:8] + 2, -(-len(A) // 8), axis=0)[
+        : len(A)
+    ],
     "two levels": lambda A, rng: 0.1 * (0.5 * A.std() < A) + 0.07,
     "constant columns": lambda A, rng: np.where(np.arange(A.shape[1]) % 3 == 1, 0.1, A),
 }
 # Direct; the Gram matrix, and beyond one chunk; iterated on each side; most of the triplets.
-SHAPES = {"small": (40, 12), "narrow": (2500, 20), "long": (40_000, 8), "square": (450, 400), "wide": (150, 700)}
+SHAPES = {
+    "small": (40, 12),
+    "narrow": (2500, 20),
+    "long": (40_000, 8),
+    "square": (450, 400),
+    "wide": (150, 700),
+}
 RANK = 5
 
 
@@ -68,7 +78,12 @@ def test_svd(name, shape, dtype, monkeypatch):
     A = family(name, SHAPES[shape], dtype)
     wide = A.astype(float)
     exact = np.linalg.svdvals(wide)[:RANK]
-    for form in (np.asarray, sparse.csr_array, aslinearoperator, lambda A: in_passes(A, monkeypatch)):
+    for form in (
+        np.asarray,
+        sparse.csr_array,
+        aslinearoperator,
+        lambda A: in_passes(A, monkeypatch),
+    ):
         U, S, Vh = result = cs.svd(form(A), RANK)
         assert result.converged and U.dtype == S.dtype == Vh.dtype == dtype
         seen = np.arange(RANK) < result.numerical_rank()
@@ -87,12 +102,26 @@ def test_pca(name, shape, dtype, monkeypatch):
     exact = np.linalg.svdvals(centred)
     noise = np.sum(exact[RANK:] ** 2) / (len(A) - 1) / (min(A.shape) - RANK)
     once = lambda A: iter(np.array_split(A, 4))  # noqa: E731
-    for form in (np.asarray, sparse.csr_array, once, lambda A: in_passes(A, monkeypatch)):
+    for form in (
+        np.asarray,
+        sparse.csr_array,
+        once,
+        lambda A: in_passes(A, monkeypatch),
+    ):
         model = cs.PCA(RANK).fit(form(A))
-        assert_within(model.singular_values_, exact[:RANK], model.residual_, 2e-5 if dtype == np.float32 else 1e-6)
-        assert_allclose(model.noise_variance_, noise, rtol=5e-3, atol=1e-24 * exact[0] ** 2)
+        assert_within(
+            model.singular_values_,
+            exact[:RANK],
+            model.residual_,
+            2e-5 if dtype == np.float32 else 1e-6,
+        )
+        assert_allclose(
+            model.noise_variance_, noise, rtol=5e-3, atol=1e-24 * exact[0] ** 2
+        )
         reached = np.linalg.norm(centred @ model.components_.T, axis=0)
-        assert_allclose(reached, exact[:RANK], rtol=1e-4, atol=4 * np.finfo(dtype).eps * exact[0])
+        assert_allclose(
+            reached, exact[:RANK], rtol=1e-4, atol=4 * np.finfo(dtype).eps * exact[0]
+        )
 
 
 @pytest.mark.parametrize("factor", [1e10, 1e14, 1e20])
@@ -100,7 +129,10 @@ def test_pca(name, shape, dtype, monkeypatch):
 def test_a_huge_row_or_column_against_mpmath(rng, where, factor):
     A = scaled_part(rng.normal(size=(36, 28)), where, factor)
     with mpmath.workdps(50):
-        exact = np.array(mpmath.svd_r(mpmath.matrix(A.tolist()), compute_uv=False).T.tolist()[0], float)
+        exact = np.array(
+            mpmath.svd_r(mpmath.matrix(A.tolist()), compute_uv=False).T.tolist()[0],
+            float,
+        )
     for matrix in (A, A.T):
         assert_allclose(cs.svd(matrix).S, exact, rtol=1e-9)
         assert_allclose(cs.svd(matrix, full_matrices=True).S, exact, rtol=1e-9)
@@ -113,11 +145,16 @@ def test_a_huge_row_or_column_against_mpmath(rng, where, factor):
 def test_the_units_of_one_column(shape, form, factor):
     """In the limit, the other values are those of the other columns less their part along the huge one."""
     A = family("plain", SHAPES[shape], float)
-    for centre, fit in [(0, lambda A: cs.svd(A, 4).S), (1, lambda A: cs.PCA(4).fit(A).singular_values_)]:
+    for centre, fit in [
+        (0, lambda A: cs.svd(A, 4).S),
+        (1, lambda A: cs.PCA(4).fit(A).singular_values_),
+    ]:
         rows = A - centre * A.mean(axis=0)
         along = rows[:, 3] / np.linalg.norm(rows[:, 3])
         exact = np.linalg.svdvals(rows - np.outer(along, along @ rows))[:3]
-        assert_allclose(fit(form(scaled_part(A.copy(), np.s_[:, 3], factor)))[1:], exact, rtol=1e-6)
+        assert_allclose(
+            fit(form(scaled_part(A.copy(), np.s_[:, 3], factor)))[1:], exact, rtol=1e-6
+        )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -127,7 +164,9 @@ def test_one_larger_value_among_many_equal_ones(leading, excess, dtype):
     values = np.r_[leading, 1 + excess, np.ones(200_000)].astype(dtype)
     rank = len(leading) + 1
     result = cs.svd(sparse.diags_array(values), rank)
-    assert_within(result.S.astype(float), values[:rank].astype(float), result.residual, 1e-6)
+    assert_within(
+        result.S.astype(float), values[:rank].astype(float), result.residual, 1e-6
+    )
 
 
 @pytest.mark.parametrize("spacing", [3e-7, 3e-6, 3e-5])
@@ -156,13 +195,19 @@ def test_a_large_matrix_is_widened_a_chunk_at_a_time(monkeypatch):
 def test_the_variance_of_the_stored_numbers(X):
     rows = (X + 1e7).astype(np.float32)
     exact = np.linalg.eigvalsh(np.cov((rows - rows[0]).T.astype(float)))[::-1]
-    for model in (cs.PCA().fit(rows), cs.PCA().fit(np.tile(rows, (5, 1))), cs.PCA().partial_fit(rows)):
+    for model in (
+        cs.PCA().fit(rows),
+        cs.PCA().fit(np.tile(rows, (5, 1))),
+        cs.PCA().partial_fit(rows),
+    ):
         assert_allclose(model.explained_variance_, exact, rtol=1e-3)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_rows_that_mislead_a_sample(rng, compiled, monkeypatch):
-    monkeypatch.setattr("commonsvd.linalg.moments.worth_compiling", lambda _: compiled)
+    monkeypatch.setattr(
+        "commonsvd.linalg.pca.moments.worth_compiling", lambda _: compiled
+    )
     rows = (rng.normal(size=(32_000, 3)) + 1000).astype(np.float32)
     rows[0] = [6000, -4000, 6000]
     exact = np.linalg.eigvalsh(np.cov(rows.T.astype(float)))[-1]
@@ -171,7 +216,12 @@ def test_rows_that_mislead_a_sample(rng, compiled, monkeypatch):
 
 def test_an_operator_with_a_false_adjoint_is_refused():
     def fourier(inverse, dtype=complex):
-        return LinearOperator((256, 256), lambda x: np.fft.fft(x, axis=0), lambda y: inverse(y), dtype=dtype)
+        return LinearOperator(
+            (256, 256),
+            lambda x: np.fft.fft(x, axis=0),
+            lambda y: inverse(y),
+            dtype=dtype,
+        )
 
     with pytest.raises(cs.InputError, match="not the adjoint"):
         cs.svd(fourier(lambda y: np.fft.ifft(y, axis=0)), 1)
@@ -182,9 +232,16 @@ def test_an_operator_with_a_false_adjoint_is_refused():
 
 def test_an_operator_that_rounds_more_than_it_declares(rng):
     A = family("plain", SHAPES["square"], np.float32)
-    rounding = LinearOperator(A.shape, lambda x: A @ x.astype(A.dtype), lambda y: A.T @ y.astype(A.dtype), dtype=float)
+    rounding = LinearOperator(
+        A.shape,
+        lambda x: A @ x.astype(A.dtype),
+        lambda y: A.T @ y.astype(A.dtype),
+        dtype=float,
+    )
     result = cs.svd(rounding, 3)
-    assert_within(result.S, np.linalg.svdvals(A.astype(float))[:3], result.residual, 1e-6)
+    assert_within(
+        result.S, np.linalg.svdvals(A.astype(float))[:3], result.residual, 1e-6
+    )
 
 
 @pytest.mark.parametrize("solver", ["arpack", "covariance_eigh"])

@@ -23,17 +23,35 @@ def test_the_command_reruns_all_three_experiments(cli):
     (signal,) = report["lags"]
     assert signal["strongest_line_Hz"] == pytest.approx(107, rel=0.015)
     assert signal["in_common"] > signal["canonical_in_polynomials"]
-    assert by("block_basis", report["block_bases"])["p = q = 1"]["smallest_cosine_to_DCT"] > 0.99
+    assert (
+        by("block_basis", report["block_bases"])["p = q = 1"]["smallest_cosine_to_DCT"]
+        > 0.99
+    )
     scores = by("score_of", report["planted"])
-    assert scores["p = 1, ties left open"]["o=1"] < scores["p = 1, rc"]["o=1"] == scores["p = 1"]["o=1"] == 1
-    assert min(scores["refine's default"][f"o={ones}"] for ones in (1, 2, 3, 4, 8, 16)) >= 1
+    assert (
+        scores["p = 1, ties left open"]["o=1"]
+        < scores["p = 1, rc"]["o=1"]
+        == scores["p = 1"]["o=1"]
+        == 1
+    )
+    assert (
+        min(scores["refine's default"][f"o={ones}"] for ones in (1, 2, 3, 4, 8, 16))
+        >= 1
+    )
     descent, default = report["solvers"][:2]
-    assert default["value"] <= descent["value"] and 20 * default["iterations"] < descent["iterations"]
+    assert (
+        default["value"] <= descent["value"]
+        and 20 * default["iterations"] < descent["iterations"]
+    )
 
 
 def test_planted_sets_are_rotations_of_ones(rng):
     A, M = planted_ones(rng, 3)
-    assert M.shape == (10, 10, 10) and (M.sum(axis=(1, 2)) == 3).all() and set(M.flat) == {0, 1}
+    assert (
+        M.shape == (10, 10, 10)
+        and (M.sum(axis=(1, 2)) == 3).all()
+        and set(M.flat) == {0, 1}
+    )
     np.testing.assert_allclose(np.linalg.svd(A)[1], np.linalg.svd(M)[1], atol=1e-12)
 
 
@@ -44,7 +62,9 @@ def test_the_papers_own_data(data):
         assert bearing.fault_rate == pytest.approx(rate, abs=0.05)
         assert bearing.row()["strongest_line_Hz"] == pytest.approx(rate, rel=0.015)
     rows = study_blocks(cs.open_set(images, blocks=8)).rows()
-    assert [row["smallest_cosine_to_DCT"] for row in rows[:2]] == pytest.approx([0.992, 0.983], abs=1e-3)
+    assert [row["smallest_cosine_to_DCT"] for row in rows[:2]] == pytest.approx(
+        [0.992, 0.983], abs=1e-3
+    )
 
 
 def test_refusals(cli):

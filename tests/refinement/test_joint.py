@@ -17,11 +17,16 @@ def off_diagonal(C):
 
 def plain_jacobi(C):
     """Cardoso and Souloumiac's sweeps, one dense rotation at a time."""
-    for _, (p, q) in itertools.product(range(25), itertools.combinations(range(C.shape[1]), 2)):
+    for _, (p, q) in itertools.product(
+        range(25), itertools.combinations(range(C.shape[1]), 2)
+    ):
         g = np.stack([C[:, p, p] - C[:, q, q], 2 * C[:, p, q]])
         x, y = np.linalg.eigh(g @ g.T)[1][:, 1]
         angle, turn = np.arctan(y / x) / 2, np.eye(C.shape[1])
-        turn[np.ix_([p, q], [p, q])] = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
+        turn[np.ix_([p, q], [p, q])] = [
+            [np.cos(angle), -np.sin(angle)],
+            [np.sin(angle), np.cos(angle)],
+        ]
         C = turn.T @ C @ turn
     return C
 
@@ -31,8 +36,12 @@ def test_matches_plain_sweeps(commuting, rng, count):
     C, weights = commuting(count, noise=0.1)[0], rng.uniform(0, 2, count)
     roots = np.sqrt(weights)[:, None, None]
     basis = cs.joint_diagonalize(C, weights)
-    assert basis.objective == pytest.approx(off_diagonal(plain_jacobi(C * roots)), rel=1e-8)
-    assert basis.objective == pytest.approx(off_diagonal(basis.transform(C) * roots), rel=1e-11)
+    assert basis.objective == pytest.approx(
+        off_diagonal(plain_jacobi(C * roots)), rel=1e-8
+    )
+    assert basis.objective == pytest.approx(
+        off_diagonal(basis.transform(C) * roots), rel=1e-11
+    )
     assert np.array_equal(basis.U, basis.V)
 
 
@@ -49,7 +58,9 @@ def test_commuting_matrices_become_diagonal_to_rounding(commuting, count):
 def test_faint_directions_are_found_too(rng, orthogonal, count):
     U = orthogonal(5)
     C = (U * rng.uniform(1, 4, (count, 1, 5)) * [1, 1e-3, 1e-9, 1e-9, 1e-10]) @ U.T
-    np.testing.assert_allclose(np.abs(U.T @ cs.joint_diagonalize(C).U).max(axis=0), 1, atol=1e-6)
+    np.testing.assert_allclose(
+        np.abs(U.T @ cs.joint_diagonalize(C).U).max(axis=0), 1, atol=1e-6
+    )
 
 
 def test_multiples_of_the_identity_need_no_turn():
@@ -72,7 +83,14 @@ def test_units_order_and_back_end_change_nothing(commuting, rng, torch, da, coun
     C = commuting(count, noise=0.1)[0]
     C.flags.writeable = False
     basis = cs.joint_diagonalize(C)
-    for other in (C * 1e200, C * 1e-200, rng.permutation(C), list(C), np.asfortranarray(C), da.from_array(C, 5)):
+    for other in (
+        C * 1e200,
+        C * 1e-200,
+        rng.permutation(C),
+        list(C),
+        np.asfortranarray(C),
+        da.from_array(C, 5),
+    ):
         assert_same_basis(cs.joint_diagonalize(other), basis, 1e-8)
     assert_same_basis(cs.joint_diagonalize((C * 1e30).astype(np.float32)), basis, 1e-4)
     with cs.settings(device="torch"):
@@ -101,7 +119,18 @@ def test_bad_sets(commuting):
 
 def test_eeg_pipeline(data):
     eeg = loadmat(data / "eeg" / "MotorImagery.mat", simplify_cells=True)["data"]
-    C, labels, train, test = np.moveaxis(eeg["data"], -1, 0), eeg["labels"], eeg["idxTraining"] - 1, eeg["idxTest"] - 1
-    features = np.log(np.diagonal(cs.joint_diagonalize(C[train], whiten=True).transform(C), axis1=1, axis2=2))
-    classifier = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto").fit(features[train], labels[train])
+    C, labels, train, test = (
+        np.moveaxis(eeg["data"], -1, 0),
+        eeg["labels"],
+        eeg["idxTraining"] - 1,
+        eeg["idxTest"] - 1,
+    )
+    features = np.log(
+        np.diagonal(
+            cs.joint_diagonalize(C[train], whiten=True).transform(C), axis1=1, axis2=2
+        )
+    )
+    classifier = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto").fit(
+        features[train], labels[train]
+    )
     assert classifier.score(features[test], labels[test]) >= 0.76

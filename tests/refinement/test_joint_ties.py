@@ -23,7 +23,11 @@ def mixed(rng, mixing, count=30, samples=None):
 def assert_tie_spans(basis, mixing, tolerance):
     ((start, stop),) = basis.diagnosis.left.ties
     assert stop - start == 2 and f"vectors {start}-{stop - 1}" in repr(basis)
-    filters = np.asarray(basis.U) if basis.whitening is None else basis.whitening[0] @ np.asarray(basis.U)
+    filters = (
+        np.asarray(basis.U)
+        if basis.whitening is None
+        else basis.whitening[0] @ np.asarray(basis.U)
+    )
     gains = (filters.T @ mixing)[start:stop] ** 2
     assert gains[:, [1, 3]].sum() > (1 - tolerance) * gains.sum()
 
@@ -46,16 +50,25 @@ def test_an_exact_tie_is_reported_and_stable(seed, whiten, count, dtype):
 def test_a_tie_within_the_noise_of_sample_covariances(rng, optional, back_end):
     mixing = rng.normal(size=(5, 5))
     C = mixed(rng, mixing, samples=2000)
-    assert_tie_spans(through(back_end, partial(cs.joint_diagonalize, whiten=True), C, optional), mixing, 1e-2)
+    assert_tie_spans(
+        through(back_end, partial(cs.joint_diagonalize, whiten=True), C, optional),
+        mixing,
+        1e-2,
+    )
 
 
 def test_the_other_solver_and_a_saved_model(rng, orthogonal, tmp_path):
     C = mixed(rng, mixing := orthogonal(5))
-    cs.save(cs.refine(C, objective="diagonal", symmetric=True, method="lbfgs"), tmp_path / "model.npz")
+    cs.save(
+        cs.refine(C, objective="diagonal", symmetric=True, method="lbfgs"),
+        tmp_path / "model.npz",
+    )
     assert_tie_spans(cs.load(tmp_path / "model.npz"), mixing, 1e-8)
 
 
-@pytest.mark.parametrize(("count", "noise"), [(1, 0), (2, 1e-4), (12, 0), (12, 0.1), (100, 0.3)])
+@pytest.mark.parametrize(
+    ("count", "noise"), [(1, 0), (2, 1e-4), (12, 0), (12, 0.1), (100, 0.3)]
+)
 def test_distinct_sources_have_no_ties(commuting, count, noise):
     C = commuting(count, noise=noise)[0]
     for shifted in (C, C + 1e6 * np.eye(5)):

@@ -27,7 +27,9 @@ def test_four_planted_bases(rng, kind, shares):
     model = cs.BasisMixture(4).fit(A[:500])
     assert adjusted_rand_score(truth[:500], model.labels_) >= 0.95
     assert adjusted_rand_score(truth[500:], model.predict(A[500:])) >= 0.95
-    np.testing.assert_allclose(model.U_.mT @ model.U_, np.tile(np.eye(8), (4, 1, 1)), atol=1e-12)
+    np.testing.assert_allclose(
+        model.U_.mT @ model.U_, np.tile(np.eye(8), (4, 1, 1)), atol=1e-12
+    )
     assert (np.diff(np.bincount(model.labels_)) <= 0).all()
 
 
@@ -35,7 +37,9 @@ def test_transform_and_its_inverse(rng):
     A = mixed(rng)[0][:, :, :5]
     model = cs.BasisMixture(2, flatten=False).fit(A)
     labels, C = model.predict(A), model.transform(A)
-    np.testing.assert_allclose(C, model.U_[labels].mT @ A @ model.V_[labels], atol=1e-12)
+    np.testing.assert_allclose(
+        C, model.U_[labels].mT @ A @ model.V_[labels], atol=1e-12
+    )
     np.testing.assert_allclose(model.inverse_transform(C, labels), A, atol=1e-12)
     with pytest.raises(cs.InputError, match="pass the labels"):
         model.inverse_transform(C)
@@ -47,7 +51,9 @@ def test_transform_and_its_inverse(rng):
     np.testing.assert_allclose(model.inverse_transform(rows), A, atol=1e-12)
     table = A.reshape(200, 40)
     flat = clone(model).set_params(shape=(8, 5))
-    np.testing.assert_allclose(flat.inverse_transform(flat.fit_transform(table)), table, atol=1e-12)
+    np.testing.assert_allclose(
+        flat.inverse_transform(flat.fit_transform(table)), table, atol=1e-12
+    )
 
 
 def test_units_loudness_order_and_back_end_change_nothing(rng, torch, da):
@@ -65,11 +71,16 @@ def test_units_loudness_order_and_back_end_change_nothing(rng, torch, da):
     ):
         np.testing.assert_allclose(fit(other).U_, U, atol=1e-6)
     single = fit((A * 1e-30).astype(np.float32))
-    assert single.U_.dtype == np.float32 and adjusted_rand_score(truth, single.labels_) == 1
+    assert (
+        single.U_.dtype == np.float32
+        and adjusted_rand_score(truth, single.labels_) == 1
+    )
     with cs.settings(device="torch"):
         model = fit(torch.tensor(A))
         back = model.inverse_transform(model.transform(torch.tensor(A)))
-    assert all(isinstance(result, torch.Tensor) for result in (back, model.labels_, model.U_))
+    assert all(
+        isinstance(result, torch.Tensor) for result in (back, model.labels_, model.U_)
+    )
     np.testing.assert_allclose(np.asarray(model.U_), U, atol=1e-6)
     np.testing.assert_allclose(np.asarray(back), A, atol=1e-12)
 
@@ -77,7 +88,9 @@ def test_units_loudness_order_and_back_end_change_nothing(rng, torch, da):
 def test_zero_weights_and_zero_matrices_have_no_say(rng):
     A = mixed(rng)[0]
     more = np.concatenate([A, mixed(rng)[0], np.zeros((5, 8, 8))])
-    model = cs.BasisMixture(2).fit(more, sample_weight=np.repeat([3, 0, 1], [200, 200, 5]))
+    model = cs.BasisMixture(2).fit(
+        more, sample_weight=np.repeat([3, 0, 1], [200, 200, 5])
+    )
     np.testing.assert_allclose(model.U_, cs.BasisMixture(2).fit(A).U_, atol=1e-6)
     assert not model.labels_[-5:].any()
 
@@ -87,7 +100,9 @@ def test_more_bases_than_kinds_of_matrix(rng, shape):
     A = rng.normal(size=(2, *shape)).repeat(5, axis=0)
     model = cs.BasisMixture(6).fit(A)
     assert model.labels_.max() <= 1 and np.isfinite(model.scales_).all()
-    np.testing.assert_allclose(model.inverse_transform(model.transform(A)), A, atol=1e-12)
+    np.testing.assert_allclose(
+        model.inverse_transform(model.transform(A)), A, atol=1e-12
+    )
 
 
 def test_bad_input(rng):

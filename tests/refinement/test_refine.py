@@ -9,8 +9,8 @@ from scipy.optimize import minimize
 
 import commonsvd as cs
 from commonsvd.applications.paper.planted import planted_ones, score
-from commonsvd.basis.power import POWERS, choose_power
-from commonsvd.engine.inputs import as_source
+from commonsvd.basis.csvd.power import POWERS, choose_power
+from commonsvd.engine.sources.inputs import as_source
 
 pytestmark = pytest.mark.filterwarnings("error::commonsvd.ConvergenceWarning")
 
@@ -41,13 +41,21 @@ def test_result_is_a_minimum_and_says_so(planted, rng, name, method, shape):
     A, weights = planted(40, *shape, symmetric=symmetric)[0], rng.uniform(0, 3, 40)
     A.flags.writeable = False
     start = cs.csvd(A, weights, symmetric=symmetric, rank=options(name)["rank"])
-    basis = cs.refine(A, start, weights=weights, symmetric=symmetric, **options(name, method))
+    basis = cs.refine(
+        A, start, weights=weights, symmetric=symmetric, **options(name, method)
+    )
     assert basis.converged and basis.n_iter == len(basis.history) - 1
-    assert basis.objective == pytest.approx(value(name, basis.U, basis.V, A, weights), rel=1e-12)
-    assert basis.history[0] == pytest.approx(value(name, start.U, start.V, A, weights), rel=1e-12)
+    assert basis.objective == pytest.approx(
+        value(name, basis.U, basis.V, A, weights), rel=1e-12
+    )
+    assert basis.history[0] == pytest.approx(
+        value(name, start.U, start.V, A, weights), rel=1e-12
+    )
     assert (np.diff(basis.history) <= 0).all()
     slack = 1e-4 if name == "l1" else 1e-8
-    assert improved_by_scipy(name, basis, A, weights, symmetric) > basis.objective - slack * abs(basis.objective)
+    assert improved_by_scipy(
+        name, basis, A, weights, symmetric
+    ) > basis.objective - slack * abs(basis.objective)
     assert_orthonormal(basis)
     assert not symmetric or np.array_equal(basis.U, basis.V)
 
@@ -59,7 +67,9 @@ def test_every_solver_finds_the_planted_basis(planted, method):
     assert basis.objective < -np.sum(M**4)
     assert_same_basis(basis, cs.refine(A), 1e-4)
     assert (np.diff(basis.left_values) <= 0).all()
-    np.testing.assert_allclose(basis.left_values, (basis.transform(A) ** 2).sum(axis=(0, 2)))
+    np.testing.assert_allclose(
+        basis.left_values, (basis.transform(A) ** 2).sum(axis=(0, 2))
+    )
 
 
 @pytest.mark.parametrize("name", ["l4", "l1"])
@@ -70,7 +80,9 @@ def test_larger_sets_agree_with_the_plain_route(planted, name, shape):
     assert basis.objective == pytest.approx(value(name, basis.U, basis.V, A), rel=1e-12)
     with cs.settings(single_call=True):
         again = cs.refine(A, basis, objective=name, method="lbfgs")
-    assert again.objective == pytest.approx(basis.objective, rel=1e-3 if name == "l1" else 1e-8)
+    assert again.objective == pytest.approx(
+        basis.objective, rel=1e-3 if name == "l1" else 1e-8
+    )
 
 
 def test_sides_too_long_for_the_fused_kernel(planted):
@@ -87,12 +99,19 @@ def test_the_papers_sets(rng, ones):
 
 def test_absolute_values_reach_exact_sparsity(planted):
     A, M = planted(100, noise=0)
-    assert cs.refine(A, objective="l1").objective == pytest.approx(np.abs(M).sum(), rel=3e-5)
+    assert cs.refine(A, objective="l1").objective == pytest.approx(
+        np.abs(M).sum(), rel=3e-5
+    )
 
 
 def test_energy_matches_tensorly(planted, optional):
-    tucker, A = optional("tensorly.decomposition"), planted(30, 7, 6, noise=0.5)[0] * np.geomspace(1, 0.3, 6)
-    (core, _), _ = tucker.partial_tucker(A, rank=[3, 2], modes=[1, 2], tol=1e-14, n_iter_max=500)
+    tucker, A = (
+        optional("tensorly.decomposition"),
+        planted(30, 7, 6, noise=0.5)[0] * np.geomspace(1, 0.3, 6),
+    )
+    (core, _), _ = tucker.partial_tucker(
+        A, rank=[3, 2], modes=[1, 2], tol=1e-14, n_iter_max=500
+    )
     basis = cs.refine(A, objective="energy", rank=(3, 2))
     assert basis.rank == (3, 2)
     assert -basis.objective >= np.sum(core**2) * (1 - 1e-9)
@@ -101,7 +120,9 @@ def test_energy_matches_tensorly(planted, optional):
 def test_one_matrix_gives_its_svd(rng):
     A = rng.normal(size=(1, 6, 4))
     C = cs.refine(A, "identity", objective="diagonal").transform(A[0])
-    np.testing.assert_allclose(np.abs(C), np.eye(6, 4) * np.linalg.svd(A[0])[1], atol=1e-10)
+    np.testing.assert_allclose(
+        np.abs(C), np.eye(6, 4) * np.linalg.svd(A[0])[1], atol=1e-10
+    )
 
 
 @pytest.mark.parametrize("method", ["jacobi", "polar", "lbfgs"])
@@ -111,7 +132,10 @@ def test_a_start_where_the_gradient_vanishes_is_left(method):
 
 
 @pytest.mark.parametrize("name", ["l4", "l1", "diagonal"])
-@pytest.mark.parametrize("A", [np.full((3, 1, 1), 2.0), np.ones((4, 1, 3)), np.ones((2, 3, 3)), np.eye(3)[None]])
+@pytest.mark.parametrize(
+    "A",
+    [np.full((3, 1, 1), 2.0), np.ones((4, 1, 3)), np.ones((2, 3, 3)), np.eye(3)[None]],
+)
 def test_degenerate_sets(A, name):
     basis = cs.refine(A, objective=name)
     assert_orthonormal(basis)
@@ -127,15 +151,25 @@ def test_never_worse_than_an_optimal_start(planted, name, method):
     A = planted()[0]
     best = cs.refine(A, **options(name, method))
     again = cs.refine(A, best, **options(name, method))
-    assert value(name, again.U, again.V, A) <= best.objective + 1e-13 * abs(best.objective)
+    assert value(name, again.U, again.V, A) <= best.objective + 1e-13 * abs(
+        best.objective
+    )
 
 
 @pytest.mark.parametrize(("name", "method"), ROUTES)
 def test_units_order_layout_and_chunks_change_nothing(planted, rng, name, method):
     A, weights = planted(60)[0], rng.integers(0, 4, 60)
-    run = lambda A, weights: cs.refine(A, weights=weights, n_starts=1, **options(name, method))  # noqa: E731
-    basis, order, close = run(A, weights), rng.permutation(60), 1e-3 if name == "l1" else 1e-6
-    assert run(A * 3, weights * 2).objective == pytest.approx(2 * 3 ** DEGREES[name] * basis.objective, rel=close / 10)
+    run = lambda A, weights: cs.refine(
+        A, weights=weights, n_starts=1, **options(name, method)
+    )  # noqa: E731
+    basis, order, close = (
+        run(A, weights),
+        rng.permutation(60),
+        1e-3 if name == "l1" else 1e-6,
+    )
+    assert run(A * 3, weights * 2).objective == pytest.approx(
+        2 * 3 ** DEGREES[name] * basis.objective, rel=close / 10
+    )
     outliers = np.where(weights[:, None, None] == 0, 1e250, A)
     for other in (
         run(A * 1e200, weights),
@@ -175,7 +209,9 @@ def test_centring_whitening_and_rank_of_the_start_are_kept(planted):
     assert basis.objective == pytest.approx(-np.sum(basis.transform(A + 1e6) ** 4))
     assert basis.objective < -np.sum(start.transform(A + 1e6) ** 4)
     np.testing.assert_allclose(basis.U @ basis.U.T, start.U @ start.U.T, atol=1e-12)
-    assert_same_basis(basis, cs.refine(A, cs.csvd(A, center=True, whiten=whiten, rank=(3, 2))), 1e-6)
+    assert_same_basis(
+        basis, cs.refine(A, cs.csvd(A, center=True, whiten=whiten, rank=(3, 2))), 1e-6
+    )
 
 
 @pytest.mark.parametrize(("name", "method"), ROUTES)
@@ -183,25 +219,38 @@ def test_tensors(planted, rng, torch, name, method):
     A, weights = planted()[0], rng.integers(0, 3, 40)
     start = cs.csvd(A, center=True)
     with cs.settings(device="torch"):
-        basis = cs.refine(torch.from_numpy(A), start, weights=weights, **options(name, method))
+        basis = cs.refine(
+            torch.from_numpy(A), start, weights=weights, **options(name, method)
+        )
     assert isinstance(basis.U, torch.Tensor)
     assert_same_basis(
-        basis, cs.refine(A, start, weights=weights, **options(name, method)), 1e-3 if name == "l1" else 1e-6
+        basis,
+        cs.refine(A, start, weights=weights, **options(name, method)),
+        1e-3 if name == "l1" else 1e-6,
     )
 
 
 @pytest.mark.parametrize(("name", "method"), [ROUTES[i] for i in (0, 1, 3, 6)])
 def test_dask_takes_one_pass_for_each_iteration(planted, da, name, method):
     A, reads = planted()[0], []
-    lazy = da.from_array(A, chunks=(20, 5, 4)).map_blocks(lambda block: reads.append(1) or block, meta=A[:0])
+    lazy = da.from_array(A, chunks=(20, 5, 4)).map_blocks(
+        lambda block: reads.append(1) or block, meta=A[:0]
+    )
     basis = cs.refine(lazy, "identity", **options(name, method))
     assert len(reads) / 2 <= basis.n_iter + 4
-    assert_same_basis(basis, cs.refine(A, "identity", **options(name, method)), 1e-3 if name == "l1" else 1e-6)
+    assert_same_basis(
+        basis,
+        cs.refine(A, "identity", **options(name, method)),
+        1e-3 if name == "l1" else 1e-6,
+    )
 
 
 def test_not_converging_is_a_warning_with_numbers(planted):
     A = planted(700, 17, 14)[0]
-    with pytest.warns(cs.ConvergenceWarning, match=r"after 2 iterations: the last gained \d.*tol is 1e-10"):
+    with pytest.warns(
+        cs.ConvergenceWarning,
+        match=r"after 2 iterations: the last gained \d.*tol is 1e-10",
+    ):
         basis = cs.refine(A, max_iter=2)
     assert (basis.converged, basis.status, basis.n_iter) == (False, "max_iter", 2)
     assert basis.objective == pytest.approx(value("l4", basis.U, basis.V, A), rel=1e-12)
@@ -252,5 +301,7 @@ def test_bad_sets(planted, start):
 def test_the_power_with_the_best_score_is_chosen(rng, scale):
     A, weights = planted_ones(rng, 8)[0], rng.uniform(0, 1, 10)
     fits = {p: cs.csvd(A, weights, p=p) for p in POWERS}
-    best = min(fits.values(), key=lambda basis: value("l4", basis.U, basis.V, A, weights))
+    best = min(
+        fits.values(), key=lambda basis: value("l4", basis.U, basis.V, A, weights)
+    )
     assert choose_power(as_source(A * scale).weighted(weights), fits.get) is best

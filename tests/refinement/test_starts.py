@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import commonsvd as cs
-from commonsvd.basis.rotations import Rotations
+from commonsvd.basis.model.rotations import Rotations
 
 
 def distance_to(target):
@@ -22,7 +22,9 @@ def with_determinant(matrix, sign):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_an_orthogonal_target_of_either_determinant(orthogonal, side, sign):
     target = with_determinant(orthogonal(side), sign)
-    basis = cs.refine([np.eye(side)], "identity", objective=distance_to(target), n_starts=2)
+    basis = cs.refine(
+        [np.eye(side)], "identity", objective=distance_to(target), n_starts=2
+    )
     np.testing.assert_allclose(basis.transform(np.eye(side)), target, atol=1e-4)
 
 
@@ -32,7 +34,9 @@ def test_each_side_needs_its_own_determinant(rng, orthogonal, side, signs):
     A = rng.normal(size=(6, side, side))
     U, V = (with_determinant(orthogonal(side), sign) for sign in signs)
     target = U.T @ A @ V
-    objective = cs.Objective(lambda C, _: (np.sum((C - target) ** 2), 2 * (C - target)), over="set")
+    objective = cs.Objective(
+        lambda C, _: (np.sum((C - target) ** 2), 2 * (C - target)), over="set"
+    )
     assert cs.refine(A, objective=objective, n_starts=48).objective < 1e-6
 
 

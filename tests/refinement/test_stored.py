@@ -7,7 +7,12 @@ import commonsvd as cs
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "v1"
 TURN = np.array([[0.8, -0.6], [0.6, 0.8]])
-DIAGONAL = np.array([np.diag(pair) for pair in [(3.0, 1.0), (5.0, -2.0), (-4.0, 1.0), (2.0, 0.0), (6.0, 1.0)]])
+DIAGONAL = np.array(
+    [
+        np.diag(pair)
+        for pair in [(3.0, 1.0), (5.0, -2.0), (-4.0, 1.0), (2.0, 0.0), (6.0, 1.0)]
+    ]
+)
 TURNED = TURN @ DIAGONAL @ TURN.T
 
 
@@ -18,10 +23,14 @@ def test_a_refined_basis_of_the_first_format():
 
 
 def test_a_mixture_of_the_first_format():
-    model = cs.load(FIXTURES / "BasisMixture.npz")  # two bases for TURNED twice over, and DIAGONAL
+    model = cs.load(
+        FIXTURES / "BasisMixture.npz"
+    )  # two bases for TURNED twice over, and DIAGONAL
     A = np.concatenate([TURNED, DIAGONAL])
     assert model.predict(A).tolist() == [0] * 5 + [1] * 5
-    np.testing.assert_allclose(model.inverse_transform(model.transform(A)), A, atol=1e-12)
+    np.testing.assert_allclose(
+        model.inverse_transform(model.transform(A)), A, atol=1e-12
+    )
 
 
 def test_a_basis_from_your_own_objective_can_be_saved(tmp_path):

@@ -18,7 +18,11 @@ def images():
     """Six noisy copies of each of five smooth patterns; image k shows pattern k % 5."""
     rng = np.random.default_rng(0)
     patterns = gaussian_filter(rng.normal(size=(5, 24, 20)), (0, 2, 2))
-    noisy = (128 + 200 * np.tile(patterns, (6, 1, 1)) + rng.normal(0, 8, (30, 24, 20))).clip(0, 255).round()
+    noisy = (
+        (128 + 200 * np.tile(patterns, (6, 1, 1)) + rng.normal(0, 8, (30, 24, 20)))
+        .clip(0, 255)
+        .round()
+    )
     noisy.flags.writeable = False
     return noisy
 
@@ -33,7 +37,10 @@ def test_both_methods_match_plain_linear_algebra(images):
         "eigenimages": (4, PCA(4, svd_solver="full").fit_transform(rows)),
     }
     for method, (count, coefficients) in expected.items():
-        index, unit = cs.ImageSearch(count, method=method, shift=0).fit(images), normalize(coefficients)
+        index, unit = (
+            cs.ImageSearch(count, method=method, shift=0).fit(images),
+            normalize(coefficients),
+        )
         np.testing.assert_allclose(index.similarity(images), unit @ unit.T, atol=1e-4)
         flat = index.eigenimages_.reshape(-1, 480)
         np.testing.assert_allclose(flat @ flat.T, np.eye(len(flat)), atol=1e-4)
@@ -46,8 +53,19 @@ def test_units_dtype_layout_and_order_change_nothing(images, method, rng):
 
     with cs.settings(threads=1):
         expected = scores(images)
-    forms = [images * 1e200, images * 1e-200, images.astype(np.uint8), images.astype(np.uint16) * 257, iter(images)]
-    forms += [images.astype(np.float32) * 1e30, np.asfortranarray(images), images.tolist(), np.stack([images] * 3, -1)]
+    forms = [
+        images * 1e200,
+        images * 1e-200,
+        images.astype(np.uint8),
+        images.astype(np.uint16) * 257,
+        iter(images),
+    ]
+    forms += [
+        images.astype(np.float32) * 1e30,
+        np.asfortranarray(images),
+        images.tolist(),
+        np.stack([images] * 3, -1),
+    ]
     for form in [*forms, [Image.fromarray(image.astype(np.uint8)) for image in images]]:
         np.testing.assert_allclose(scores(form), expected, atol=1e-4)
     order = rng.permutation(30)
@@ -57,14 +75,25 @@ def test_units_dtype_layout_and_order_change_nothing(images, method, rng):
 def test_tensors_and_dask_arrays(images, torch, da):
     expected = cs.ImageSearch().fit(images).vectors_
     for form in (torch.tensor(images), da.from_array(images, (7, 24, 20))):
-        np.testing.assert_allclose(cs.ImageSearch().fit(form).vectors_, expected, atol=1e-5)
+        np.testing.assert_allclose(
+            cs.ImageSearch().fit(form).vectors_, expected, atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_mixed_sizes_search_cluster_and_add(images, method):
-    mixed = [np.kron(image, np.ones((1 + k % 3, 1 + k % 2))) for k, image in enumerate(images)]
-    index = cs.ImageSearch(method=method).fit(mixed[:25]).add(mixed[25:], names=list("vwxyz"))
-    assert sorted(hit.index for hit in index.search(images[1], 6)) == list(range(1, 30, 5))
+    mixed = [
+        np.kron(image, np.ones((1 + k % 3, 1 + k % 2)))
+        for k, image in enumerate(images)
+    ]
+    index = (
+        cs.ImageSearch(method=method)
+        .fit(mixed[:25])
+        .add(mixed[25:], names=list("vwxyz"))
+    )
+    assert sorted(hit.index for hit in index.search(images[1], 6)) == list(
+        range(1, 30, 5)
+    )
     assert index.similarity(np.dstack([images[1]] * 3)).shape == (1, 30)
     assert index.search(mixed[26], 1)[0].name == "w"
     assert adjusted_rand_score(index.cluster(5), np.arange(30) % 5) == 1
@@ -110,7 +139,9 @@ def test_bad_input_is_named(images):
 
 
 def test_figures_keep_labels_as_text(images):
-    figure = cs.plot.contact_sheet([images[0], None, np.zeros((5, 9, 3), np.uint8)], [r"$\oops$", "", "b"])
+    figure = cs.plot.contact_sheet(
+        [images[0], None, np.zeros((5, 9, 3), np.uint8)], [r"$\oops$", "", "b"]
+    )
     figure.draw_without_rendering()
     assert [text.get_text() for text in figure.axes[0].texts] == [r"$\oops$", "b"]
     assert len(cs.plot.eigenimages(cs.ImageSearch().fit(images), 5).axes[0].images) == 5
@@ -124,7 +155,11 @@ def test_a_stored_index_still_opens():
 
 def test_faces(data, tmp_path):
     def faces(shots):
-        return [np.asarray(Image.open(data / "orl_faces" / f"s{s}" / f"{k}.pgm")) for s in range(1, 41) for k in shots]
+        return [
+            np.asarray(Image.open(data / "orl_faces" / f"s{s}" / f"{k}.pgm"))
+            for s in range(1, 41)
+            for k in shots
+        ]
 
     cs.save(cs.ImageSearch().fit(faces(range(1, 6))), path := tmp_path / "faces.npz")
     best = cs.load(path).similarity(faces(range(6, 11))).argmax(axis=1)

@@ -22,14 +22,24 @@ def corpus():
     """Four subjects with 60 words each, and some words that all share."""
     rng = np.random.default_rng(0)
     draw = lambda prefix, count: [f"{prefix}{k}" for k in rng.zipf(1.3, count) % 60]  # noqa: E731
-    return [" ".join(draw("abcd"[k % 4], rng.integers(8, 30)) + draw("z", 6)) for k in range(160)]
+    return [
+        " ".join(draw("abcd"[k % 4], rng.integers(8, 30)) + draw("z", 6))
+        for k in range(160)
+    ]
 
 
 def test_the_textbook_example():
-    texts = ["banana cherry elder", "cherry elder", "apple banana date", "apple banana date date"]
+    texts = [
+        "banana cherry elder",
+        "cherry elder",
+        "apple banana date",
+        "apple banana date date",
+    ]
     index = cs.LSA(2, weighting="binary", center=True, blend=0).fit(texts)
     np.testing.assert_allclose(index.singular_values_, [2.070, 0.683], atol=1e-3)
-    np.testing.assert_allclose(index.components_[0], [0.481, 0.272, -0.481, 0.481, -0.481], atol=1e-3)
+    np.testing.assert_allclose(
+        index.components_[0], [0.481, 0.272, -0.481, 0.481, -0.481], atol=1e-3
+    )
     assert index.topics()[0][-1] == "banana"
     assert index.cluster(2).tolist() in ([0, 0, 1, 1], [1, 1, 0, 0])
 
@@ -37,7 +47,9 @@ def test_the_textbook_example():
 def weighted(corpus, weighting):
     counts = CountVectorizer().fit_transform(corpus).toarray()
     shares = counts / counts.sum(axis=0)
-    spread = 1 + np.sum(shares * np.log(np.where(counts, shares, 1)), axis=0) / np.log(len(counts) + 1)
+    spread = 1 + np.sum(shares * np.log(np.where(counts, shares, 1)), axis=0) / np.log(
+        len(counts) + 1
+    )
     tf_idf = TfidfVectorizer().fit_transform(corpus).toarray()
     choices = {"count": counts, "binary": counts > 0, "tf-idf": tf_idf}
     return choices.get(weighting, normalize(np.log1p(counts) * spread)).astype(float)
@@ -47,12 +59,18 @@ def weighted(corpus, weighting):
 @pytest.mark.parametrize("weighting", ["binary", "count", "tf-idf", "log-entropy"])
 def test_plain_lsa_matches_a_dense_svd(corpus, weighting, center):
     matrix = weighted(corpus, weighting)
-    left, values, _ = np.linalg.svd(matrix - center * matrix.mean(axis=0), full_matrices=False)
+    left, values, _ = np.linalg.svd(
+        matrix - center * matrix.mean(axis=0), full_matrices=False
+    )
     index = cs.LSA(5, weighting=weighting, center=center, **PLAIN)
-    np.testing.assert_allclose(abs(index.fit_transform(corpus)), abs(left[:, :5] * values[:5]), atol=2e-3)
+    np.testing.assert_allclose(
+        abs(index.fit_transform(corpus)), abs(left[:, :5] * values[:5]), atol=2e-3
+    )
     np.testing.assert_allclose(index.singular_values_, values[:5], rtol=1e-5)
     unit = normalize(left[:, :5] * values[:5])
-    np.testing.assert_allclose(index.similarity(corpus[:7]), unit[:7] @ unit.T, atol=2e-3)
+    np.testing.assert_allclose(
+        index.similarity(corpus[:7]), unit[:7] @ unit.T, atol=2e-3
+    )
 
 
 def test_a_full_blend_is_bm25(corpus):
@@ -60,17 +78,41 @@ def test_a_full_blend_is_bm25(corpus):
     lengths, scores = np.array([len(text) for text in words]), 0
     for word in ("a1", "b7", "z2"):
         counts = np.array([text.count(word) for text in words])
-        rarity = np.log(1 + (len(words) - np.count_nonzero(counts) + 0.5) / (np.count_nonzero(counts) + 0.5))
-        scores += rarity * counts * 2.2 / (counts + 1.2 * (0.25 + 0.75 * lengths / lengths.mean()))
-    np.testing.assert_allclose(cs.LSA(blend=1).fit(corpus).similarity("a1 b7 z2")[0], scores / scores.max(), atol=1e-6)
+        rarity = np.log(
+            1
+            + (len(words) - np.count_nonzero(counts) + 0.5)
+            / (np.count_nonzero(counts) + 0.5)
+        )
+        scores += (
+            rarity
+            * counts
+            * 2.2
+            / (counts + 1.2 * (0.25 + 0.75 * lengths / lengths.mean()))
+        )
+    np.testing.assert_allclose(
+        cs.LSA(blend=1).fit(corpus).similarity("a1 b7 z2")[0],
+        scores / scores.max(),
+        atol=1e-6,
+    )
 
 
 def test_subjects_and_rare_words_are_both_found(corpus):
-    index = cs.LSA(4).fit([*corpus, corpus[0] + " " + "filler " * 200 + "a quokka hides here " + "filler " * 200])
+    index = cs.LSA(4).fit(
+        [
+            *corpus,
+            corpus[0]
+            + " "
+            + "filler " * 200
+            + "a quokka hides here "
+            + "filler " * 200,
+        ]
+    )
     hits = index.search("b7", 30)
     assert all(hit.index % 4 == 1 for hit in hits)
     assert any("b7" not in corpus[hit.index].split() for hit in hits)
-    assert [hit.score for hit in hits] == sorted(index.similarity(["b7"])[0], reverse=True)[:30]
+    assert [hit.score for hit in hits] == sorted(
+        index.similarity(["b7"])[0], reverse=True
+    )[:30]
     best = index.search("Quokkas")[0]
     assert best.index == 160
     assert "a quokka hides" in best.snippet
@@ -101,7 +143,11 @@ def test_words_survive_and_equal_forms_match(query, text):
 
 
 def test_the_language_is_found():
-    texts = ["Die Häuser stehen an der Straße und sind alt", "Der Hund spielt mit dem Ball", "Das ist ein Baum"]
+    texts = [
+        "Die Häuser stehen an der Straße und sind alt",
+        "Der Hund spielt mit dem Ball",
+        "Das ist ein Baum",
+    ]
     index = cs.LSA().fit(texts)
     assert index.search("Haus")[0].index == 0
     assert index.search("der und") == []
@@ -111,7 +157,9 @@ def test_the_language_is_found():
 
 @pytest.mark.parametrize("options", [{}, {"center": True, "blend": 0}])
 def test_empty_documents_and_unknown_words(options):
-    index = cs.LSA(**options).fit(["", "cats purr", "the", "dogs bark", "cats and dogs"])
+    index = cs.LSA(**options).fit(
+        ["", "cats purr", "the", "dogs bark", "cats and dogs"]
+    )
     assert index.transform(["", "cats"]).shape == (2, index.vectors_.shape[1])
     assert not index.vectors_[[0, 2]].any()
     assert {hit.index for hit in index.search("cat")} == {1, 3, 4}
@@ -145,9 +193,16 @@ def test_order_batches_and_threads_change_nothing(corpus, rng, monkeypatch):
         index = cs.LSA().fit(corpus)
     monkeypatch.setattr(counting, "_BATCH", 500)
     with ThreadPoolExecutor(2) as pool:
-        others = list(pool.map(lambda texts: cs.LSA().fit(texts), [pd.Series(corpus)[order], np.array(corpus)[order]]))
+        others = list(
+            pool.map(
+                lambda texts: cs.LSA().fit(texts),
+                [pd.Series(corpus)[order], np.array(corpus)[order]],
+            )
+        )
     for other in others:
-        np.testing.assert_allclose(other.similarity(queries), index.similarity(queries)[:, order], atol=1e-3)
+        np.testing.assert_allclose(
+            other.similarity(queries), index.similarity(queries)[:, order], atol=1e-3
+        )
         np.testing.assert_array_equal(other.cluster(7), index.cluster(7)[order])
 
 
@@ -155,26 +210,38 @@ def _largest_cluster(texts):
     return np.bincount(cs.LSA().fit(texts).cluster(4)).max()
 
 
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
+@pytest.mark.skipif(
+    "fork" not in multiprocessing.get_all_start_methods(), reason="no fork here"
+)
 def test_a_forked_child_can_index(corpus):
     expected = _largest_cluster(corpus)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(_largest_cluster, [corpus]).get(60) == expected
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "kmeans"}, {"method": "ward"}, {"metric": "spearman"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "kmeans"}, {"method": "ward"}, {"metric": "spearman"}]
+)
 def test_clusters_are_the_subjects(corpus, options):
     index = cs.LSA(8).fit(corpus)
     labels = index.cluster(4, **options)
     assert adjusted_rand_score(np.arange(160) % 4, labels) > 0.85
     for k, letter in enumerate("abcd"):
-        assert {word[0] for word in index.cluster_words(labels, 4)[np.bincount(labels[k::4]).argmax()]} == {letter}
+        assert {
+            word[0]
+            for word in index.cluster_words(labels, 4)[
+                np.bincount(labels[k::4]).argmax()
+            ]
+        } == {letter}
 
 
 @pytest.mark.parametrize("size", [5, 3000, 100_003])
 def test_the_top_k_is_that_of_a_full_sort(rng, size):
     for scores in (rng.normal(size=size), rng.integers(0, 3, size).astype(float)):
-        assert best_first(scores, 10, -np.inf) == np.argsort(-scores, kind="stable")[:10].tolist()
+        assert (
+            best_first(scores, 10, -np.inf)
+            == np.argsort(-scores, kind="stable")[:10].tolist()
+        )
 
 
 @pytest.mark.parametrize(
@@ -201,7 +268,9 @@ def test_bad_input_is_named(options, texts, message):
 def test_saving_keeps_everything(corpus, tmp_path):
     index = cs.LSA(center=True).fit(corpus, names=range(1000, 1160)).add("quokka")
     cs.save(index, tmp_path / "index.npz")
-    assert cs.load(tmp_path / "index.npz").search("a1 quokka") == index.search("a1 quokka")
+    assert cs.load(tmp_path / "index.npz").search("a1 quokka") == index.search(
+        "a1 quokka"
+    )
 
 
 def test_a_stored_index_still_opens():
@@ -216,4 +285,7 @@ def test_mean_average_precision(data, name, target, monkeypatch):
     from benchmarks.groups.search import collection, mean_average_precision
 
     texts, queries, relevant = collection(data, name)
-    assert mean_average_precision(cs.LSA().fit(texts).similarity(queries), relevant) >= target
+    assert (
+        mean_average_precision(cs.LSA().fit(texts).similarity(queries), relevant)
+        >= target
+    )

@@ -9,7 +9,12 @@ from PIL import Image
 
 import commonsvd as cs
 
-NOTES = {"a.txt": "Cats chase mice.", "b.txt": "Banks lend money.", "deep/c": "Owls hunt.", "d.md": "Dogs bark."}
+NOTES = {
+    "a.txt": "Cats chase mice.",
+    "b.txt": "Banks lend money.",
+    "deep/c": "Owls hunt.",
+    "d.md": "Dogs bark.",
+}
 
 
 def write(folder, files):
@@ -41,7 +46,9 @@ def build(request, cli):
     return run
 
 
-@pytest.mark.parametrize("way", ["same", "absolute", "from within", "moved together", "index moved"])
+@pytest.mark.parametrize(
+    "way", ["same", "absolute", "from within", "moved together", "index moved"]
+)
 def test_the_index_follows_the_folder(cli, build, way, monkeypatch, tmp_path):
     write("work/notes", NOTES)
     write("work/other", {"a.txt": "Fish swim."})
@@ -62,7 +69,12 @@ def test_the_index_follows_the_folder(cli, build, way, monkeypatch, tmp_path):
     elif way == "index moved":
         index = shutil.move(index, tmp_path)
     assert update(cli, folder, index=index) == (2, 3)
-    assert texts(index) == ["Banks lend money.", "Bees hum.", "Cats eat grass.", "Fish swim."]
+    assert texts(index) == [
+        "Banks lend money.",
+        "Bees hum.",
+        "Cats eat grass.",
+        "Fish swim.",
+    ]
     assert cs.load(index).search("mice owls dogs") == []
     assert Path(cs.load(index).search("grass")[0].name).name == "a.txt"
     assert update(cli, folder, index=index) == (0, 0)
@@ -84,7 +96,9 @@ def test_an_emptied_folder(cli, build):
     assert update(cli, "more") == (0, 1)
     shutil.rmtree("notes")
     Path("notes").mkdir()
-    assert "no document would be left" in cli.error("text", "index", "notes", "-o", "index.npz", "--add")
+    assert "no document would be left" in cli.error(
+        "text", "index", "notes", "-o", "index.npz", "--add"
+    )
     assert texts() == sorted(NOTES.values())
 
 
@@ -98,11 +112,15 @@ def test_lines_keep_their_numbers_right(cli, build):
 
 def test_rows_follow_their_table_but_batches_add_up(cli, build):
     def table(path, **rows):
-        pd.DataFrame({"id": list(rows), "text": list(rows.values())}).to_csv(path, index=False)
+        pd.DataFrame({"id": list(rows), "text": list(rows.values())}).to_csv(
+            path, index=False
+        )
         return path
 
     build(table("t.csv", p="Cats purr", q="Owls hunt", r="Dogs bark"))
-    assert update(cli, table("t.csv", p="Cats purr", q="Owls sleep", r="Dogs bark")) == (1, 1)
+    assert update(
+        cli, table("t.csv", p="Cats purr", q="Owls sleep", r="Dogs bark")
+    ) == (1, 1)
     assert update(cli, table("u.csv", p="Fish swim", r="Dogs bark")) == (1, 0)
     assert update(cli, table("t.csv", p="Cats purr", q="Owls sleep")) == (0, 1)
     assert update(cli, table("t.csv", s="Bees hum")) == (1, 0)
@@ -113,7 +131,10 @@ def test_rows_follow_their_table_but_batches_add_up(cli, build):
 def test_documents_added_in_python_stay(cli):
     write("notes", NOTES)
     cli.json("text", "index", "notes", "-o", "index.npz")
-    cs.save(cs.load("index.npz").add(["Fish swim."], ["http://example.invalid/fish"]), "index.npz")
+    cs.save(
+        cs.load("index.npz").add(["Fish swim."], ["http://example.invalid/fish"]),
+        "index.npz",
+    )
     assert update(cli, ".") == (0, 0)
 
 
@@ -131,6 +152,12 @@ def test_images_follow_the_folder(cli, build, rng):
     assert update(cli, Path("shots").absolute(), kind="images") == (1, 3)
     index = cs.load("index.npz")
     hits = [index.search(images[k], 1)[0] for k in (7, 2, 3, 4, 5)]
-    assert [Path(hit.name).name for hit in hits] == ["0.bmp", "2.bmp", "3.bmp", "pages.tif#1", "pages.tif#2"]
+    assert [Path(hit.name).name for hit in hits] == [
+        "0.bmp",
+        "2.bmp",
+        "3.bmp",
+        "pages.tif#1",
+        "pages.tif#2",
+    ]
     assert len(index.names_) == 5 and min(hit.score for hit in hits) > 0.999
     assert update(cli, "shots", kind="images") == (0, 0)

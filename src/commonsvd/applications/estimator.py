@@ -23,14 +23,20 @@ class Estimator:
     def set_params(self, **params: Any) -> Self:
         """Change some of the constructor's arguments."""
         if unknown := params.keys() - (names := self._get_param_names()):
-            raise InputError(f"{type(self).__name__} has no parameter {min(unknown)!r}: use {', '.join(names)}")
+            raise InputError(
+                f"{type(self).__name__} has no parameter {min(unknown)!r}: use {', '.join(names)}"
+            )
         vars(self).update(params)
         return self
 
     def __repr__(self) -> str:
         given = {name: repr(value) for name, value in self.get_params().items()}
         usual = inspect.signature(type(self)).parameters
-        changed = (f"{name}={text}" for name, text in given.items() if text != repr(usual[name].default))
+        changed = (
+            f"{name}={text}"
+            for name, text in given.items()
+            if text != repr(usual[name].default)
+        )
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __sklearn_tags__(self) -> Any:
@@ -43,4 +49,6 @@ def check_is_fitted(model: Estimator) -> None:
     if model._stored[0] not in vars(model):
         from sklearn.exceptions import NotFittedError
 
-        raise NotFittedError(f"this {type(model).__name__} is not fitted: call fit first")
+        raise NotFittedError(
+            f"this {type(model).__name__} is not fitted: call fit first"
+        )

@@ -6,15 +6,33 @@ from typing import Annotated
 
 import typer
 
-from commonsvd.cli import bases, codec, completion, demo, images, lags, linalg, paper, ratings, text
+from commonsvd.cli import (
+    bases,
+    codec,
+    completion,
+    demo,
+    images,
+    lags,
+    linalg,
+    paper,
+    ratings,
+    text,
+)
 from commonsvd.cli.command import group
 from commonsvd.cli.encodings import print_any_character
-from commonsvd.io import arrow
+from commonsvd.io.tabular import arrow
 
-app = group("One pair of orthogonal bases for a set of matrices, and the SVD's everyday work.")
+app = group(
+    "One pair of orthogonal bases for a set of matrices, and the SVD's everyday work."
+)
 for module in (demo, bases, linalg, completion, lags, paper):
     app.add_typer(module.app)
-for name, module in {"text": text, "images": images, "ratings": ratings, "codec": codec}.items():
+for name, module in {
+    "text": text,
+    "images": images,
+    "ratings": ratings,
+    "codec": codec,
+}.items():
     app.add_typer(module.app, name=name)
 
 
@@ -28,13 +46,18 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, help="Print the version."),
+    ] = False,
 ) -> None:
     pass
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as for Ctrl-C, so no partial file stays
+    signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # unwind as for Ctrl-C, so no partial file stays
     arrow.owns_process = True
     print_any_character()
     try:

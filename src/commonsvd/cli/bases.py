@@ -7,14 +7,27 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from commonsvd.cli.command import command, group, source_of
-from commonsvd.cli.options import Axis, Blocks, ByPosition, Device, Output, Plot, Scheduler, parse_blocks, parse_rank
+from commonsvd.cli.options import (
+    Axis,
+    Blocks,
+    ByPosition,
+    Device,
+    Output,
+    Plot,
+    Scheduler,
+    parse_blocks,
+    parse_rank,
+)
 from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report, files_written
 from commonsvd.errors import InputError
 
 app = group()
 
-Data = Annotated[list[Path], Argument(help="Sets in .npy, .npz, .mat, HDF5 or Zarr files, images, or folders.")]
+Data = Annotated[
+    list[Path],
+    Argument(help="Sets in .npy, .npz, .mat, HDF5 or Zarr files, images, or folders."),
+]
 Model = Annotated[Path, Argument(help="A model file.")]
 
 
@@ -24,19 +37,36 @@ def fit(
     data: Data,
     output: Output,
     reading: Reading,
-    p: Annotated[str, Option("--p", help="Power of each matrix's term, or auto.")] = "1",
+    p: Annotated[
+        str, Option("--p", help="Power of each matrix's term, or auto.")
+    ] = "1",
     q: Annotated[float, Option("--q", help="Power of the weights.")] = 1.0,
     rank: Annotated[
         str | None,
-        Option("--rank", "-k", help="Vectors to keep: 5, a pair 5,3, or enough to keep a share of the energy, 0.9."),
+        Option(
+            "--rank",
+            "-k",
+            help="Vectors to keep: 5, a pair 5,3, or enough to keep a share of the energy, 0.9.",
+        ),
     ] = None,
-    normalize: Annotated[str | None, Option(help="rc, margins, correspondence or unit.")] = None,
-    center: Annotated[bool, Option("--center", help="Subtract the mean matrix.")] = False,
-    whiten: Annotated[bool, Option("--whiten", help="Whiten covariance matrices by their mean.")] = False,
-    symmetric: Annotated[bool, Option("--symmetric", help="One basis for both sides.")] = False,
-    refine: Annotated[str | None, Option(help="Then optimise directly: l4, l1, diagonal or energy.")] = None,
+    normalize: Annotated[
+        str | None, Option(help="rc, margins, correspondence or unit.")
+    ] = None,
+    center: Annotated[
+        bool, Option("--center", help="Subtract the mean matrix.")
+    ] = False,
+    whiten: Annotated[
+        bool, Option("--whiten", help="Whiten covariance matrices by their mean.")
+    ] = False,
+    symmetric: Annotated[
+        bool, Option("--symmetric", help="One basis for both sides.")
+    ] = False,
+    refine: Annotated[
+        str | None, Option(help="Then optimise directly: l4, l1, diagonal or energy.")
+    ] = None,
     weights: Annotated[
-        Path | None, Option(help="A weight for each matrix, in order or beside the files' names.")
+        Path | None,
+        Option(help="A weight for each matrix, in order or beside the files' names."),
     ] = None,
     blocks: Blocks = None,
     axis: Axis = None,
@@ -50,14 +80,22 @@ def fit(
     The output is a model file. One that ends in .mat, .h5, .nc, .npy or .csv gets plain arrays, for other programs.
     """
     import commonsvd as cs
-    from commonsvd.basis.fitting import fit_and_refine
-    from commonsvd.basis.recipe import Recipe
-    from commonsvd.engine.matching import with_rows_as_columns
-    from commonsvd.io.weights import read_weights
+    from commonsvd.basis.model.options import Recipe
+    from commonsvd.basis.refine.fitting import fit_and_refine
+    from commonsvd.cli.inputs.weights import read_weights
+    from commonsvd.engine.labels.matching import with_rows_as_columns
 
-    recipe = Recipe(_parse_power(p), q, parse_rank(rank), normalize, center, whiten, symmetric)
-    matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), by_position=by_position, **reading)
-    ordered = with_rows_as_columns(matrices, matrices.title) if symmetric or whiten else matrices
+    recipe = Recipe(
+        _parse_power(p), q, parse_rank(rank), normalize, center, whiten, symmetric
+    )
+    matrices = cs.open_set(
+        data, axis=axis, blocks=parse_blocks(blocks), by_position=by_position, **reading
+    )
+    ordered = (
+        with_rows_as_columns(matrices, matrices.title)
+        if symmetric or whiten
+        else matrices
+    )
     source = source_of(ordered, matrices.title, scheduler)
     source = source.weighted(weights and read_weights(weights, matrices), str(weights))
     with matrices.naming_files():
@@ -65,8 +103,16 @@ def fit(
     written = _write_basis(basis, output, [*data, *filter(None, [weights])])
     _draw(plot, basis, ordered)
     dominant = basis.diagnosis.dominant if basis.diagnosis else {}
-    rows = [{"dominant_matrix": matrices.name(index), "share": share} for index, share in dominant.items()]
-    return {**written, **_facts(basis), "dominant": rows or None, "notes": matrices.notes or None}
+    rows = [
+        {"dominant_matrix": matrices.name(index), "share": share}
+        for index, share in dominant.items()
+    ]
+    return {
+        **written,
+        **_facts(basis),
+        "dominant": rows or None,
+        "notes": matrices.notes or None,
+    }
 
 
 @command(app)
@@ -76,7 +122,9 @@ def apply(
     data: Data,
     output: Output,
     reading: Reading,
-    inverse: Annotated[bool, Option("--inverse", help="Turn coefficients or scores back into data.")] = False,
+    inverse: Annotated[
+        bool, Option("--inverse", help="Turn coefficients or scores back into data.")
+    ] = False,
     blocks: Blocks = None,
     axis: Axis = None,
     by_position: ByPosition = False,
@@ -89,32 +137,51 @@ def apply(
     A set's output to .npy, .h5 or .nc is streamed; .csv has a row for each matrix.
     """
     import commonsvd as cs
-    from commonsvd.engine.matching import matched
-    from commonsvd.io.names import axis_naming, position_remedy
-    from commonsvd.io.writing import check_output, write_set
+    from commonsvd.engine.labels.matching import matched
+    from commonsvd.io.files.names import axis_naming, position_remedy
+    from commonsvd.io.output.writing import check_output, write_set
 
     if type(fitted := cs.load(model)).__name__ in ("PCA", "KernelPCA"):
-        from commonsvd.cli.samples import project
+        from commonsvd.cli.inputs.samples import project
 
         if len(data) > 1 or blocks or plot or axis is not None:
-            raise InputError(f"{model} projects the rows of one file or folder, without --blocks, --axis or --plot")
-        return project(fitted, data[0], output, reading, inverse, by_position, scheduler)
+            raise InputError(
+                f"{model} projects the rows of one file or folder, without --blocks, --axis or --plot"
+            )
+        return project(
+            fitted, data[0], output, reading, inverse, by_position, scheduler
+        )
     if (basis := _basis_of(fitted)) is None:
-        raise InputError(f"{model} does not hold a basis or a PCA: make one with commonsvd fit, or pca --model")
+        raise InputError(
+            f"{model} does not hold a basis or a PCA: make one with commonsvd fit, or pca --model"
+        )
     check_output(output, "chunks")
-    matrices = cs.open_set(data, axis=axis, blocks=parse_blocks(blocks), by_position=by_position, **reading)
+    matrices = cs.open_set(
+        data, axis=axis, blocks=parse_blocks(blocks), by_position=by_position, **reading
+    )
     expected = replace(basis.expected, owner=str(model), remedy=position_remedy())
     if not inverse:
-        matrices = matrices.with_dimensions([labels and labels.title for labels in expected.axes])
+        matrices = matrices.with_dimensions(
+            [labels and labels.title for labels in expected.axes]
+        )
     values = _as_matrices(matrices, basis.rank if inverse else basis.shape)
     own = matrices.axis_labels or (None, None)
-    naming = axis_naming("matrix", own[0] if values is matrices else own[1] if len(matrices) == 1 else None)
+    naming = axis_naming(
+        "matrix",
+        own[0] if values is matrices else own[1] if len(matrices) == 1 else None,
+    )
     if inverse:
-        naming |= axis_naming("row", basis.row_labels) | axis_naming("column", basis.column_labels)
+        naming |= axis_naming("row", basis.row_labels) | axis_naming(
+            "column", basis.column_labels
+        )
     ordered = values if inverse else matched(values, matrices.title, expected)
     with matrices.naming_files():
-        chunks = basis.stream(source_of(ordered, matrices.title, scheduler), inverse=inverse)
-        shape = write_set(output, chunks, matrices.name if values is matrices else str, **naming)
+        chunks = basis.stream(
+            source_of(ordered, matrices.title, scheduler), inverse=inverse
+        )
+        shape = write_set(
+            output, chunks, matrices.name if values is matrices else str, **naming
+        )
     _draw(plot, basis, None if inverse else ordered)
     return {"output": output, "shape": shape, "notes": matrices.notes or None}
 
@@ -129,20 +196,38 @@ def info(model: Model, plot: Plot = None) -> Report:
         _draw(plot, basis, None)
         return {"class": type(loaded).__name__, **_facts(basis)}
     if plot:
-        raise InputError(f"{model} holds a {type(loaded).__name__}, and --plot draws only bases: leave it out")
-    return {"class": type(loaded).__name__, **(loaded.get_params() if hasattr(loaded, "get_params") else {})}
+        raise InputError(
+            f"{model} holds a {type(loaded).__name__}, and --plot draws only bases: leave it out"
+        )
+    return {
+        "class": type(loaded).__name__,
+        **(loaded.get_params() if hasattr(loaded, "get_params") else {}),
+    }
 
 
 def _write_basis(basis: Any, output: Path, inputs: list[Path]) -> Report:
     import commonsvd as cs
-    from commonsvd.io.names import axis_naming, by_field
-    from commonsvd.io.writing import write_arrays
+    from commonsvd.io.files.names import axis_naming, by_field
+    from commonsvd.io.output.writing import write_arrays
 
-    if output.suffix.lower() not in (".mat", ".h5", ".hdf5", ".nc", ".npy", ".csv", ".tsv"):
+    if output.suffix.lower() not in (
+        ".mat",
+        ".h5",
+        ".hdf5",
+        ".nc",
+        ".npy",
+        ".csv",
+        ".tsv",
+    ):
         cs.save(basis, output)
         return {"output": output, "model": output}
-    arrays = {name: getattr(basis, name) for name in ("U", "V", "left_values", "right_values", "mean")}
-    arrays |= zip(("left_whitening", "right_whitening"), basis.whitening or (), strict=False)
+    arrays = {
+        name: getattr(basis, name)
+        for name in ("U", "V", "left_values", "right_values", "mean")
+    }
+    arrays |= zip(
+        ("left_whitening", "right_whitening"), basis.whitening or (), strict=False
+    )
     present = {name: array for name, array in arrays.items() if array is not None}
     rows, columns = basis.expected.axes
     namings = {"U": axis_naming("row", rows), "V": axis_naming("row", columns)}
@@ -153,14 +238,16 @@ def _write_basis(basis: Any, output: Path, inputs: list[Path]) -> Report:
 
 def _as_matrices(matrices: Any, shape: tuple[int, int]) -> Any:
     """The set itself or, if it is a table as `apply` writes them, the matrices in its rows."""
-    from commonsvd.io.writing import entry_names
+    from commonsvd.io.output.writing import entry_names
 
     first = matrices.parts[0]
     if not matrices.blocks and first.columns and first.columns == entry_names(shape):
         return matrices[:].reshape(-1, *shape)
     if first.image and not matrices.blocks and matrices.shape[1:] != shape:
         raise InputError(
-            "{} is {}×{}, and this basis takes {}×{}: ".format(first.path, *first.shape[1:], *shape)
+            "{} is {}×{}, and this basis takes {}×{}: ".format(
+                first.path, *first.shape[1:], *shape
+            )
             + "pass --blocks {}x{} to cut it".format(*shape)
         )
     return matrices
@@ -172,11 +259,13 @@ def _parse_power(text: str) -> float | str:
     try:
         return text if text == "auto" else float(Fraction(text))
     except (ValueError, ArithmeticError):
-        raise InputError(f"--p is {text!r}: give a number above zero, such as 0.5, or auto") from None
+        raise InputError(
+            f"--p is {text!r}: give a number above zero, such as 0.5, or auto"
+        ) from None
 
 
 def _basis_of(model: Any) -> Any:
-    from commonsvd.basis.result import Basis
+    from commonsvd.basis.model.basis import Basis
 
     basis = getattr(model, "basis_", model)
     return basis if isinstance(basis, Basis) else None
@@ -185,7 +274,7 @@ def _basis_of(model: Any) -> Any:
 def _draw(path: Path | None, basis: Any, matrices: Any) -> None:
     if path:
         import commonsvd as cs
-        from commonsvd.io.figures import write_figure
+        from commonsvd.io.output.figures import write_figure
 
         write_figure(path, cs.plot.overview(basis, matrices))
 

@@ -15,7 +15,12 @@ app = group("Compress images with learned block transforms.")
 Images = Annotated[list[Path], Argument(help="Image files or folders of them.")]
 Model = Annotated[Path, Argument(help="A codec written by `commonsvd codec train`.")]
 Grey = Annotated[bool, Option("--grey", help="Read colour images as luma.")]
-Bases = Annotated[int | None, Option(help="Classes of blocks, up to 256. By default 64, or fewer for little data.")]
+Bases = Annotated[
+    int | None,
+    Option(
+        help="Classes of blocks, up to 256. By default 64, or fewer for little data."
+    ),
+]
 Rounds = Annotated[int, Option("--rounds", "--max-iter", help="Rounds of training.")]
 
 
@@ -23,7 +28,9 @@ Rounds = Annotated[int, Option("--rounds", "--max-iter", help="Rounds of trainin
 def train(
     images: Images,
     output: Output,
-    basis: Annotated[str, Option(help="learned, or dct for the same coder with a fixed transform.")] = "learned",
+    basis: Annotated[
+        str, Option(help="learned, or dct for the same coder with a fixed transform.")
+    ] = "learned",
     bases: Bases = None,
     rounds: Rounds = 15,
     grey: Grey = False,
@@ -31,11 +38,13 @@ def train(
 ) -> Report:
     """Learn a codec from images like those that it will code."""
     from commonsvd.applications.codec.block_codec import BlockCodec
-    from commonsvd.io.models import save
+    from commonsvd.io.stored.models import save
 
     check_model_path(output)
     pages = _read_all(images, grey)
-    codec = BlockCodec(basis, n_bases=bases, max_iter=rounds, random_state=seed).fit(pages)
+    codec = BlockCodec(basis, n_bases=bases, max_iter=rounds, random_state=seed).fit(
+        pages
+    )
     save(codec, output)
     return {
         "images": len(pages),
@@ -51,20 +60,30 @@ def train(
 @command(app)
 def encode(
     model: Model,
-    image: Annotated[Path, Argument(help="An image file, or an array in any file that commonsvd reads.")],
+    image: Annotated[
+        Path,
+        Argument(help="An image file, or an array in any file that commonsvd reads."),
+    ],
     output: Output,
-    step: Annotated[float | None, Option(help="The quantiser's step in grey levels; 20 by default.")] = None,
-    psnr: Annotated[float | None, Option(help="In place of a step, the PSNR to reach, in dB.")] = None,
+    step: Annotated[
+        float | None, Option(help="The quantiser's step in grey levels; 20 by default.")
+    ] = None,
+    psnr: Annotated[
+        float | None, Option(help="In place of a step, the PSNR to reach, in dB.")
+    ] = None,
     grey: Grey = False,
 ) -> Report:
     """Compress an image."""
     from commonsvd.applications.codec import container, pictures, quality
     from commonsvd.io.arrays import read
-    from commonsvd.io.atomic import replacing
-    from commonsvd.io.images import describe_image, is_image, read_image
+    from commonsvd.io.files.atomic import replacing
+    from commonsvd.io.pictures.images import describe_image, is_image, read_image
 
     codec = _load(model)
-    picture = pictures.as_picture(read_image(image, colour=not grey) if is_image(image) else read(image), str(image))
+    picture = pictures.as_picture(
+        read_image(image, colour=not grey) if is_image(image) else read(image),
+        str(image),
+    )
     data = codec.encode(picture.pixels, step, psnr=psnr)
     with replacing(output) as temporary:
         temporary.write_bytes(data)
@@ -73,7 +92,9 @@ def encode(
         "shape": picture.pixels.shape,
         "step": container.unpack(data, codec.model_.fingerprint)[0].step,
         "bytes": len(data),
-        "bits_per_pixel": 8 * len(data) / (picture.pixels.shape[0] * picture.pixels.shape[1]),
+        "bits_per_pixel": 8
+        * len(data)
+        / (picture.pixels.shape[0] * picture.pixels.shape[1]),
         "psnr": quality.psnr(picture.pixels, codec.decode(data)),
         "white": quality.white(picture.pixels),
         "output": output,
@@ -83,12 +104,16 @@ def encode(
 
 @command(app)
 def decode(
-    model: Model, coded: Annotated[Path, Argument(help="A file written by `commonsvd codec encode`.")], output: Output
+    model: Model,
+    coded: Annotated[
+        Path, Argument(help="A file written by `commonsvd codec encode`.")
+    ],
+    output: Output,
 ) -> Report:
     """Decompress an image, to an image file (.png, .tif, ...) or an array (.npy, .mat, ...)."""
     from commonsvd.engine.memory import require_memory
-    from commonsvd.io.images import is_image, write_image
-    from commonsvd.io.writing import write_array
+    from commonsvd.io.output.writing import write_array
+    from commonsvd.io.pictures.images import is_image, write_image
 
     codec = _load(model)
     require_memory(3 * coded.stat().st_size, f"Reading {coded}")
@@ -103,12 +128,24 @@ def decode(
 @command(app)
 def compare(
     images: Images,
-    train: Annotated[list[Path] | None, Option(help="Images to train on. May be given several times.")] = None,
-    model: Annotated[Path | None, Option(help="A trained codec, in place of training one.")] = None,
-    dct_model: Annotated[Path | None, Option(help="A codec trained with --basis dct, likewise.")] = None,
-    steps: Annotated[str, Option(help="Quantiser steps for 8 bits, with commas.")] = "7,12,21,36",
+    train: Annotated[
+        list[Path] | None,
+        Option(help="Images to train on. May be given several times."),
+    ] = None,
+    model: Annotated[
+        Path | None, Option(help="A trained codec, in place of training one.")
+    ] = None,
+    dct_model: Annotated[
+        Path | None, Option(help="A codec trained with --basis dct, likewise.")
+    ] = None,
+    steps: Annotated[
+        str, Option(help="Quantiser steps for 8 bits, with commas.")
+    ] = "7,12,21,36",
     peers: Annotated[
-        str, Option(help="With commas. Add AVIF-3 and AVIF-0 for AVIF's slower speeds, which make smaller files.")
+        str,
+        Option(
+            help="With commas. Add AVIF-3 and AVIF-0 for AVIF's slower speeds, which make smaller files."
+        ),
     ] = "JPEG,WebP,AVIF",
     bases: Bases = None,
     rounds: Rounds = 15,
@@ -121,28 +158,48 @@ def compare(
     Without --train or --model, every other image is trained on and the rest are measured.
     """
     from commonsvd.applications.codec.block_codec import BlockCodec
-    from commonsvd.applications.codec.comparison import PEERS, check_steps, compare_codecs
+    from commonsvd.applications.codec.comparison import (
+        PEERS,
+        check_steps,
+        compare_codecs,
+    )
     from commonsvd.engine.checks import check_choice
-    from commonsvd.io.figures import write_figure
+    from commonsvd.io.output.figures import write_figure
 
     try:
         numbers = [float(step) for step in steps.split(",")]
     except ValueError:
-        raise InputError(f"--steps is {steps!r}: give numbers with commas, such as 8,16,32") from None
+        raise InputError(
+            f"--steps is {steps!r}: give numbers with commas, such as 8,16,32"
+        ) from None
     numbers = check_steps(numbers)
-    names = [check_choice(name.strip(), "--peers", PEERS) for name in peers.split(",") if name.strip()]
+    names = [
+        check_choice(name.strip(), "--peers", PEERS)
+        for name in peers.split(",")
+        if name.strip()
+    ]
     tests, training = _read_all(images, grey), _read_all(train or [], grey)
     if not train and not model:
         if len(tests) < 2:
-            raise InputError("one image cannot be both trained on and measured: give more, or --train or --model")
+            raise InputError(
+                "one image cannot be both trained on and measured: give more, or --train or --model"
+            )
         training, tests = tests[::2], tests[1::2]
-    ours = _load(model) if model else BlockCodec(n_bases=bases, max_iter=rounds, random_state=seed).fit(training)
+    ours = (
+        _load(model)
+        if model
+        else BlockCodec(n_bases=bases, max_iter=rounds, random_state=seed).fit(training)
+    )
     codecs = {ours.basis: ours}
     if dct_model or (training and ours.basis != "dct"):
         settings = {**ours.get_params(), "basis": "dct", "n_bases": ours.model_.classes}
-        codecs["dct"] = _load(dct_model) if dct_model else BlockCodec(**settings).fit(training)
+        codecs["dct"] = (
+            _load(dct_model) if dct_model else BlockCodec(**settings).fit(training)
+        )
         if ours.basis != "learned" or codecs["dct"].basis != "dct":
-            raise InputError("--model must be trained with --basis learned, and --dct-model with --basis dct")
+            raise InputError(
+                "--model must be trained with --basis learned, and --dct-model with --basis dct"
+            )
     comparison = compare_codecs(codecs, tests, steps=numbers, peers=names)
     if plot:
         from commonsvd.plot.codecs import rate_distortion
@@ -160,7 +217,9 @@ def _summary(comparison: Any, codecs: dict[str, Any]) -> Report:
     if "dct" not in codecs:
         notes.append("dct is left out: give --train or --dct-model")
     elif not trained_alike(ours, codecs["dct"]):
-        notes.append("the two models differ in their images, classes or rounds, so not only in the basis")
+        notes.append(
+            "the two models differ in their images, classes or rounds, so not only in the basis"
+        )
     rows = [
         {
             "against": anchor,
@@ -183,19 +242,24 @@ def _summary(comparison: Any, codecs: dict[str, Any]) -> Report:
 def _load(path: Path) -> Any:
     from commonsvd.applications.codec.block_codec import BlockCodec
     from commonsvd.applications.codec.model import CodecModel
-    from commonsvd.io.models import load_as
+    from commonsvd.io.stored.models import load_as
 
     if not isinstance((codec := load_as(path, BlockCodec)).model_, CodecModel):
-        raise InputError(f"{path} is damaged (it holds no trained model): restore it or train again")
+        raise InputError(
+            f"{path} is damaged (it holds no trained model): restore it or train again"
+        )
     return codec
 
 
 def _read_all(paths: list[Path], grey: bool) -> list[Any]:
     from commonsvd.applications.codec.pictures import as_picture
     from commonsvd.engine.threads import parallel_map
-    from commonsvd.io.images import list_images, read_pages
+    from commonsvd.io.pictures.images import list_images, read_pages
 
     def read(path: Path) -> list[Any]:
-        return [as_picture(page, str(path)).pixels for page in read_pages(path, colour=not grey)]
+        return [
+            as_picture(page, str(path)).pixels
+            for page in read_pages(path, colour=not grey)
+        ]
 
     return [page for pages in parallel_map(read, list_images(paths)) for page in pages]

@@ -13,11 +13,14 @@ import typer
 
 from commonsvd.cli.report import Report, printable, render
 from commonsvd.errors import InputError, MissingExtraError
-from commonsvd.io.wording import naming_flags
+from commonsvd.io.files.wording import naming_flags
 
 _SHARED = {
     "as_json": (Annotated[bool, typer.Option("--json", help="Print JSON.")], False),
-    "threads": (Annotated[int | None, typer.Option(help="The most threads to use.")], None),
+    "threads": (
+        Annotated[int | None, typer.Option(help="The most threads to use.")],
+        None,
+    ),
 }
 _WRITTEN = {"output": "--output", "plot": "--plot", "saved_model": "--model"}
 
@@ -25,11 +28,17 @@ _WRITTEN = {"output": "--output", "plot": "--plot", "saved_model": "--model"}
 def group(summary: str | None = None) -> typer.Typer:
     # Plain help keeps Rich out of the start-up.
     return typer.Typer(
-        help=summary, rich_markup_mode=None, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+        help=summary,
+        rich_markup_mode=None,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
     )
 
 
-def command(app: typer.Typer, name: str | None = None) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
+def command(
+    app: typer.Typer, name: str | None = None
+) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
     """Register a function that returns a report.
 
     Its path parameters `output`, `plot` and `saved_model` are written, and named in the report; all others are read.
@@ -44,24 +53,40 @@ def command(app: typer.Typer, name: str | None = None) -> Callable[[Callable[...
 
                 _check_paths(options)
                 stack.enter_context(
-                    settings(threads=threads, device=options.get("device"), progress=True, single_call=True)
+                    settings(
+                        threads=threads,
+                        device=options.get("device"),
+                        progress=True,
+                        single_call=True,
+                    )
                 )
                 if options.get("scheduler"):
-                    from commonsvd.engine.cluster import connect
+                    from commonsvd.engine.sources.cluster import connect
 
                     stack.enter_context(connect(options["scheduler"]))
                     options = {key: _absolute(value) for key, value in options.items()}
                 report = function(**options)
-            report |= {key: options[key] for key in _WRITTEN if options.get(key) and not report.get(key)}
+            report |= {
+                key: options[key]
+                for key in _WRITTEN
+                if options.get(key) and not report.get(key)
+            }
             typer.echo(render(report, as_json))
 
         own = inspect.signature(function).parameters.values()
         shared = [
-            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+            inspect.Parameter(
+                key,
+                inspect.Parameter.KEYWORD_ONLY,
+                annotation=annotation,
+                default=default,
+            )
             for key, (annotation, default) in _SHARED.items()
         ]
         run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *shared]}
+        run.__annotations__ = {
+            parameter.name: parameter.annotation for parameter in [*own, *shared]
+        }
         app.command(name)(run)
         return function
 
@@ -70,12 +95,14 @@ def command(app: typer.Typer, name: str | None = None) -> Callable[[Callable[...
 
 def source_of(data: Any, name: str, scheduler: str | None) -> Any:
     """Data from files as a source with their labels. A cluster's workers read it for themselves."""
-    from commonsvd.engine.cluster import on_workers
-    from commonsvd.engine.containers import labels_of, unwrapped
-    from commonsvd.engine.inputs import as_source
+    from commonsvd.engine.labels.containers import labels_of, unwrapped
+    from commonsvd.engine.sources.cluster import on_workers
+    from commonsvd.engine.sources.inputs import as_source
 
     values = unwrapped(data, name)
-    source = as_source(on_workers(values) if scheduler else values, name, len(values.shape))
+    source = as_source(
+        on_workers(values) if scheduler else values, name, len(values.shape)
+    )
     source.labels = labels_of(data)
     return source
 
@@ -100,7 +127,10 @@ def _one_line_messages() -> Iterator[None]:
         except (InputError, MissingExtraError) as error:
             _say("error", error)
         except OSError as error:
-            _say("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+            _say(
+                "error",
+                f"{error.filename}: {error.strerror}" if error.filename else error,
+            )
         except MemoryError as error:
             _say("error", f"out of memory ({error}): use a smaller input or rank")
         else:
@@ -110,11 +140,15 @@ def _one_line_messages() -> Iterator[None]:
 
 def _check_paths(options: dict[str, Any]) -> None:
     """Refuse, before any work is done, an output that cannot be written or would replace an input."""
-    from commonsvd.io.figures import check_figure_path
+    from commonsvd.io.output.figures import check_figure_path
 
     outputs = [options[key] for key in _WRITTEN if options.get(key)]
     given = (value for key, value in options.items() if key not in _WRITTEN)
-    inputs = [path for value in given for path in (value if isinstance(value, list) else [value])]
+    inputs = [
+        path
+        for value in given
+        for path in (value if isinstance(value, list) else [value])
+    ]
     inputs = [path for path in inputs if isinstance(path, Path)]
     for path in inputs:
         if not path.exists():
@@ -124,16 +158,22 @@ def _check_paths(options: dict[str, Any]) -> None:
     for first, second in combinations(filter(options.get, _WRITTEN), 2):
         if options[first].resolve() == options[second].resolve():
             both = f"{_WRITTEN[first]} and {_WRITTEN[second]}"
-            raise InputError(f"{both} are both {options[first]}: give them different names")
+            raise InputError(
+                f"{both} are both {options[first]}: give them different names"
+            )
     for output in outputs:
         if not output.parent.is_dir():
-            raise InputError(f"cannot write {output}: the folder {output.parent} does not exist")
+            raise InputError(
+                f"cannot write {output}: the folder {output.parent} does not exist"
+            )
         if output.exists() and any(_is_part_of(output, path) for path in inputs):
-            raise InputError(f"{output} is one of the inputs and would be lost: choose another output name")
+            raise InputError(
+                f"{output} is one of the inputs and would be lost: choose another output name"
+            )
 
 
 def _is_part_of(output: Path, given: Path) -> bool:
-    from commonsvd.io.models import is_model
+    from commonsvd.io.stored.models import is_model
 
     # A model kept beside the images that it was fitted on may be fitted again.
     within = given.resolve() in (*output.resolve().parents, output.parent.resolve())

@@ -16,11 +16,16 @@ app = group()
 @command(app)
 @reading_options(labels=True)
 def complete(
-    data: Annotated[Path, Argument(help="A table or a matrix with empty, NA or NaN cells.")],
+    data: Annotated[
+        Path, Argument(help="A table or a matrix with empty, NA or NaN cells.")
+    ],
     reading: Reading,
     output: OptionalOutput = None,
     rank: Annotated[
-        int | None, Option("--rank", "-k", help="Factors besides the column means. Chosen by default.")
+        int | None,
+        Option(
+            "--rank", "-k", help="Factors besides the column means. Chosen by default."
+        ),
     ] = None,
     max_iter: Annotated[int, Option(help="The most iterations.")] = 500,
     seed: Seed = 0,
@@ -31,13 +36,24 @@ def complete(
     such as a typing slip, is named and left out of the fit. Errors are in standard deviations of the columns, and
     rank 0 stands for the column means.
     """
-    from commonsvd.applications.completion.table import fill_quietly, warn_of_doubts
-    from commonsvd.io.gapped import read_gapped
+    from commonsvd.applications.completion.tables.filling import (
+        fill_quietly,
+        warn_of_doubts,
+    )
+    from commonsvd.cli.inputs.gapped import read_gapped
 
     table = read_gapped(data, output, **reading)
-    filled, report = fill_quietly(table.numbers, rank, max_iter=max_iter, random_state=seed)
-    outliers = [{"place": table.place(cell.row), **cell._asdict()} for cell in report.outliers]
-    warn_of_doubts(report, max_iter, [f"{cell['place']}, column {cell['column']!r}" for cell in outliers])
+    filled, report = fill_quietly(
+        table.numbers, rank, max_iter=max_iter, random_state=seed
+    )
+    outliers = [
+        {"place": table.place(cell.row), **cell._asdict()} for cell in report.outliers
+    ]
+    warn_of_doubts(
+        report,
+        max_iter,
+        [f"{cell['place']}, column {cell['column']!r}" for cell in outliers],
+    )
     if output:
         table.write(output, filled)
     return {
@@ -49,5 +65,9 @@ def complete(
         "outliers": outliers,
         "output": output or "none: give -o FILE to write the filled table",
         "notes": table.notes or None,
-        "held_out": [{"rank": tried, "held_out_error": error} for tried, error in report.errors.items()] or None,
+        "held_out": [
+            {"rank": tried, "held_out_error": error}
+            for tried, error in report.errors.items()
+        ]
+        or None,
     }

@@ -7,7 +7,18 @@ import unicodedata
 from typing import Any
 
 _HANDLER = "commonsvd.respell"
-_PLAIN = {"≈": "~", "≠": "!=", "≤": "<=", "≥": ">=", "×": "x", "−": "-", "–": "-", "…": "...", "ᵀ": "^T", "½": "1/2"}
+_PLAIN = {
+    "≈": "~",
+    "≠": "!=",
+    "≤": "<=",
+    "≥": ">=",
+    "×": "x",
+    "−": "-",
+    "–": "-",
+    "…": "...",
+    "ᵀ": "^T",
+    "½": "1/2",
+}
 
 
 def _respell(error: Any) -> tuple[str, int]:
@@ -35,4 +46,6 @@ def print_any_character() -> None:
             continue
         stream.reconfigure(errors=_HANDLER)
         if codecs.lookup(stream.encoding).name == "ascii":
-            setattr(sys, name, _Ascii(stream.buffer, "ascii", _HANDLER, line_buffering=True))
+            setattr(
+                sys, name, _Ascii(stream.buffer, "ascii", _HANDLER, line_buffering=True)
+            )

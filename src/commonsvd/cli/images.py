@@ -17,25 +17,37 @@ _ROW, _ROWS = 10, 60  # of a contact sheet
 
 @command(app, "index")
 def make_index(
-    sources: Annotated[list[Path], Argument(help="Images of any sizes and formats, or folders of them.")],
+    sources: Annotated[
+        list[Path],
+        Argument(help="Images of any sizes and formats, or folders of them."),
+    ],
     output: Output,
     method: Annotated[str, Option(help="common or eigenimages.")] = "common",
     rank: Annotated[
         str | None,
-        Option("--rank", "--components", "-k", help="Basis vectors on each side (12 or 12x8), or eigenimages."),
+        Option(
+            "--rank",
+            "--components",
+            "-k",
+            help="Basis vectors on each side (12 or 12x8), or eigenimages.",
+        ),
     ] = None,
-    shape: Annotated[str | None, Option(help="Height and width at which to compare, such as 64x48.")] = None,
-    shift: Annotated[float, Option(help="Also try queries this share of a side out of place.")] = 0.025,
+    shape: Annotated[
+        str | None, Option(help="Height and width at which to compare, such as 64x48.")
+    ] = None,
+    shift: Annotated[
+        float, Option(help="Also try queries this share of a side out of place.")
+    ] = 0.025,
     plot: Plot = None,
     add: shared.Add = False,
 ) -> Report:
     """Index images. --plot draws the eigenimages."""
     import commonsvd as cs
     from commonsvd.applications.search.pixels import common_shape
-    from commonsvd.io.figures import write_figure
-    from commonsvd.io.image_files import ImageFiles
-    from commonsvd.io.image_updates import stamps_of, update_images
-    from commonsvd.io.models import load_as
+    from commonsvd.cli.inputs.image_files import ImageFiles
+    from commonsvd.cli.inputs.image_updates import stamps_of, update_images
+    from commonsvd.io.output.figures import write_figure
+    from commonsvd.io.stored.models import load_as
 
     check_model_path(output)
     files = ImageFiles(sources)
@@ -70,19 +82,25 @@ def search(
 ) -> Report:
     """List the images most like one image. --plot draws them."""
     import commonsvd as cs
-    from commonsvd.io.figures import write_figure
-    from commonsvd.io.images import read_image
-    from commonsvd.io.models import load_as
+    from commonsvd.io.output.figures import write_figure
+    from commonsvd.io.pictures.images import read_image
+    from commonsvd.io.stored.models import load_as
 
     hits = load_as(index, cs.ImageSearch).search(read_image(query), top)
     if plot:
-        from commonsvd.io.image_files import read_preview
+        from commonsvd.cli.inputs.image_files import read_preview
 
         shown = hits[: _ROW * _ROWS]
-        images = [read_image(query, colour=True), *(read_preview(hit.name) for hit in shown)]
+        images = [
+            read_image(query, colour=True),
+            *(read_preview(hit.name) for hit in shown),
+        ]
         labels = [f"{query}\nquery", *(f"{hit.name}\n{hit.score:.3f}" for hit in shown)]
         write_figure(plot, cs.plot.contact_sheet(images, labels))
-    return {"hits": [{"name": hit.name, "score": round(hit.score, 4)} for hit in hits], "reason": hits.reason}
+    return {
+        "hits": [{"name": hit.name, "score": round(hit.score, 4)} for hit in hits],
+        "reason": hits.reason,
+    }
 
 
 @command(app)
@@ -98,16 +116,28 @@ def cluster(
     """Group the images. --plot draws the ten most typical of each of the 60 largest groups, a row each."""
     import commonsvd as cs
     from commonsvd.applications.search.clusters import members
-    from commonsvd.io.figures import write_figure
-    from commonsvd.io.image_files import read_preview
-    from commonsvd.io.models import load_as
+    from commonsvd.cli.inputs.image_files import read_preview
+    from commonsvd.io.output.figures import write_figure
+    from commonsvd.io.stored.models import load_as
 
     model = load_as(index, cs.ImageSearch)
     labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)
     if plot:
-        groups = [list(map(model.name, group[:_ROW])) for group in members(model.vectors_, labels)[:_ROWS]]
+        groups = [
+            list(map(model.name, group[:_ROW]))
+            for group in members(model.vectors_, labels)[:_ROWS]
+        ]
         width = len(groups[0])
-        cells = [(k, name) for k, names in enumerate(groups, 1) for name in names + [""] * (width - len(names))]
+        cells = [
+            (k, name)
+            for k, names in enumerate(groups, 1)
+            for name in names + [""] * (width - len(names))
+        ]
         images = [read_preview(name) if name else None for _, name in cells]
-        write_figure(plot, cs.plot.contact_sheet(images, [f"{name}\ncluster {k}" for k, name in cells], columns=width))
+        write_figure(
+            plot,
+            cs.plot.contact_sheet(
+                images, [f"{name}\ncluster {k}" for k, name in cells], columns=width
+            ),
+        )
     return shared.cluster_report(model, labels, output)

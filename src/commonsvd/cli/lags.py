@@ -17,59 +17,114 @@ app = group()
 @command(app)
 @reading_options()
 def lags(
-    signal: Annotated[Path, Argument(help="A series: .mat, .wav, .csv, .npy and the like.")],
+    signal: Annotated[
+        Path, Argument(help="A series: .mat, .wav, .csv, .npy and the like.")
+    ],
     reading: Reading,
-    rate: Annotated[float | None, Option(help="Samples a second. A sound file gives its own.")] = None,
-    times: Annotated[
-        str | None, Option(help="Column or variable of the file's times, or none. Found by its values by default.")
+    rate: Annotated[
+        float | None, Option(help="Samples a second. A sound file gives its own.")
     ] = None,
-    second: Annotated[Path | None, Option(help="File of a second series, taken at the later time.")] = None,
-    second_key: Annotated[str | None, Option(help="Variable of the second series.")] = None,
-    second_column: Annotated[str | None, Option(help="Column or channel of the second series.")] = None,
-    max_lag: Annotated[int | None, Option(help="The largest lag, in samples. Suits the length by default.")] = None,
+    times: Annotated[
+        str | None,
+        Option(
+            help="Column or variable of the file's times, or none. Found by its values by default."
+        ),
+    ] = None,
+    second: Annotated[
+        Path | None, Option(help="File of a second series, taken at the later time.")
+    ] = None,
+    second_key: Annotated[
+        str | None, Option(help="Variable of the second series.")
+    ] = None,
+    second_column: Annotated[
+        str | None, Option(help="Column or channel of the second series.")
+    ] = None,
+    max_lag: Annotated[
+        int | None,
+        Option(help="The largest lag, in samples. Suits the length by default."),
+    ] = None,
     degree: Annotated[int, Option(help="How many polynomials of the ranks.")] = 10,
-    lines: Annotated[int, Option(min=1, help="The most lines to list, and the most resonances.")] = 10,
-    max_frequency: Annotated[float | None, Option(help="List and draw only what lies up to here.")] = None,
-    mark: Annotated[list[str] | None, Option(help="An expected frequency: 107.3 or outer=107.3. Repeatable.")] = None,
-    lag: Annotated[int | None, Option(help="Lag of the figure's joint density. The strongest by default.")] = None,
+    lines: Annotated[
+        int, Option(min=1, help="The most lines to list, and the most resonances.")
+    ] = 10,
+    max_frequency: Annotated[
+        float | None, Option(help="List and draw only what lies up to here.")
+    ] = None,
+    mark: Annotated[
+        list[str] | None,
+        Option(help="An expected frequency: 107.3 or outer=107.3. Repeatable."),
+    ] = None,
+    lag: Annotated[
+        int | None,
+        Option(help="Lag of the figure's joint density. The strongest by default."),
+    ] = None,
     plot: Plot = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="Save the analysis to this .npz file.")] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="Save the analysis to this .npz file."),
+    ] = None,
 ) -> Report:
     """Find what recurs in a signal: features over the lag, spectral lines and resonances."""
     import commonsvd as cs
+    from commonsvd.cli.inputs.signals import read_signal
     from commonsvd.engine.checks import check_positive
-    from commonsvd.io.figures import write_figure
-    from commonsvd.io.signals import read_signal
+    from commonsvd.io.output.figures import write_figure
 
-    highest = float("inf") if max_frequency is None else check_positive(max_frequency, "--max-frequency")
+    highest = (
+        float("inf")
+        if max_frequency is None
+        else check_positive(max_frequency, "--max-frequency")
+    )
     if rate is not None:
         check_positive(rate, "--rate")
     markers = dict(map(_parse_marker, mark or []))
     check_model_path(output)
     signals = [read_signal(signal, rate, times=times, **reading)]
     if second or second_key or second_column:
-        choice = {"key": second_key or reading.get("key"), "columns": second_column or reading.get("columns")}
-        signals.append(read_signal(second or signal, rate, times=times, **{**reading, **choice}))
+        choice = {
+            "key": second_key or reading.get("key"),
+            "columns": second_column or reading.get("columns"),
+        }
+        signals.append(
+            read_signal(second or signal, rate, times=times, **{**reading, **choice})
+        )
     rates = {one.rate for one in signals if one.rate}
     if len(rates) > 1:
-        raise InputError(f"{signal} and {second} have different sample rates: resample one of them")
-    analysis = cs.LagAnalysis(next(iter(rates), 1.0) if rate is None else rate, max_lag=max_lag, degree=degree)
+        raise InputError(
+            f"{signal} and {second} have different sample rates: resample one of them"
+        )
+    analysis = cs.LagAnalysis(
+        next(iter(rates), 1.0) if rate is None else rate, max_lag=max_lag, degree=degree
+    )
     try:
         analysis.fit(*(one.values for one in signals))
     except InputError as error:
         raise InputError(f"{signal}: {error}") from error
     if max(markers.values(), default=0) > analysis.sample_rate / 2:
-        raise InputError(f"a --mark is above half the sample rate ({analysis.sample_rate:g}): give --rate")
+        raise InputError(
+            f"a --mark is above half the sample rate ({analysis.sample_rate:g}): give --rate"
+        )
     if plot:
         title = " and ".join(one.name for one in signals)
-        write_figure(plot, cs.plot.lags(analysis, markers=markers, lag=lag, max_frequency=max_frequency, title=title))
+        write_figure(
+            plot,
+            cs.plot.lags(
+                analysis,
+                markers=markers,
+                lag=lag,
+                max_frequency=max_frequency,
+                title=title,
+            ),
+        )
     if output:
         cs.save(analysis, output)
     peaks = [peak for peak in analysis.peaks_ if peak.frequency <= highest]
     resonances = [one for one in analysis.resonances_ if one.frequency <= highest]
     notes = [note for one in signals for note in one.notes]
     if rate is None and not rates:
-        notes.append("frequencies are in cycles a sample: give the samples a second with --rate to get them in Hz")
+        notes.append(
+            "frequencies are in cycles a sample: give the samples a second with --rate to get them in Hz"
+        )
     return {
         "series": [one.name for one in signals],
         "samples": len(signals[0].values),
@@ -77,7 +132,10 @@ def lags(
         "notes": notes or None,
         "lines": [vars(peak) for peak in peaks[:lines]],
         "resonances": [_resonance_row(one) for one in resonances[:lines]],
-        "expected": [_beside_nearest(*marker, analysis.peaks_) for marker in markers.items()] or None,
+        "expected": [
+            _beside_nearest(*marker, analysis.peaks_) for marker in markers.items()
+        ]
+        or None,
     }
 
 
@@ -105,7 +163,9 @@ def _parse_marker(text: str) -> tuple[str, float]:
     try:
         return name or value, check_positive(float(value), "--mark")
     except ValueError:
-        raise InputError(f"--mark is {text!r}: give a frequency above zero, such as 107.3 or outer=107.3") from None
+        raise InputError(
+            f"--mark is {text!r}: give a frequency above zero, such as 107.3 or outer=107.3"
+        ) from None
 
 
 def _beside_nearest(name: str, frequency: float, peaks: list[Any]) -> Report:
@@ -114,6 +174,7 @@ def _beside_nearest(name: str, frequency: float, peaks: list[Any]) -> Report:
         "marker": name,
         "frequency": frequency,
         "nearest_line": nearest and nearest.frequency,
-        "off_by_percent": nearest and round(100 * (nearest.frequency / frequency - 1), 2) + 0.0,
+        "off_by_percent": nearest
+        and round(100 * (nearest.frequency / frequency - 1), 2) + 0.0,
         "strength": nearest and nearest.strength,
     }

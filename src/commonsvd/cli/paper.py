@@ -18,8 +18,15 @@ _DATA_HELP = "Folder of the paper's data: images, and 105.mat or 130.mat, in it 
 @command(app)
 def paper(
     data: Annotated[Path | None, Argument(help=_DATA_HELP)] = None,
-    output: Annotated[Path, Option("--output", "-o", help="Folder for the figures.")] = Path("commonsvd-paper"),
-    draws: Annotated[int, Option(min=1, help="Random sets for each number of ones in the third experiment.")] = 10,
+    output: Annotated[
+        Path, Option("--output", "-o", help="Folder for the figures.")
+    ] = Path("commonsvd-paper"),
+    draws: Annotated[
+        int,
+        Option(
+            min=1, help="Random sets for each number of ones in the third experiment."
+        ),
+    ] = 10,
     seed: Seed = 0,
 ) -> Report:
     """Rerun the paper's three experiments, and draw their figures. Without data, bundled and generated data serve."""
@@ -28,8 +35,8 @@ def paper(
     from commonsvd.applications.paper.blocks import study_blocks
     from commonsvd.applications.paper.planted import sweep_powers
     from commonsvd.engine.checks import check_seed
-    from commonsvd.io.figures import write_figure
-    from commonsvd.io.photographs import bundled_photographs
+    from commonsvd.io.output.figures import write_figure
+    from commonsvd.io.pictures.photographs import bundled_photographs
     from commonsvd.plot.paper import block_bases, power_sweep
 
     if output.exists() and not output.is_dir():
@@ -40,7 +47,10 @@ def paper(
     study, sweep = study_blocks(blocks), sweep_powers(draws, check_seed(seed))
     figures = {
         "figure-1.png": cs.plot.lags(
-            first.analysis, markers={first.fault: first.fault_rate}, max_frequency=1000, title=first.name
+            first.analysis,
+            markers={first.fault: first.fault_rate},
+            max_frequency=1000,
+            title=first.name,
         ),
         "figure-2.png": block_bases(study),
         "figure-3.png": power_sweep(sweep),
@@ -49,7 +59,9 @@ def paper(
     for name, figure in figures.items():
         write_figure(output / name, figure)
     return {
-        "images": f"{len(images)} from {images[0].parent}" if images else "bundled photographs",
+        "images": f"{len(images)} from {images[0].parent}"
+        if images
+        else "bundled photographs",
         "blocks": len(blocks),
         "figures": [output / name for name in figures],
         "lags": [bearing.row() for bearing in bearings],
@@ -63,20 +75,34 @@ def _find(folder: Path) -> tuple[list[Any], list[Path]]:
     """The bearing records and the images that a folder holds."""
     import commonsvd as cs
     from commonsvd.applications.paper.bearings import RECORDS, Bearing
-    from commonsvd.io.images import is_image
-    from commonsvd.io.signals import read_signal
+    from commonsvd.cli.inputs.signals import read_signal
+    from commonsvd.io.pictures.images import is_image
 
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. {_DATA_HELP}")
-    records, pictures = (folder / name if (folder / name).is_dir() else folder for name in ("cwru", "cvg_ugr"))
+    records, pictures = (
+        folder / name if (folder / name).is_dir() else folder
+        for name in ("cwru", "cvg_ugr")
+    )
     bearings = []
     for number, (fault, per_turn) in RECORDS.items():
         if (path := records / f"{number}.mat").is_file():
             turns = float(cs.read(path, key=f"X{number}RPM").item()) / 60
             bearings.append(
-                Bearing(path.name, read_signal(path, key=f"X{number}_DE_time").values, fault, per_turn * turns)
+                Bearing(
+                    path.name,
+                    read_signal(path, key=f"X{number}_DE_time").values,
+                    fault,
+                    per_turn * turns,
+                )
             )
-    images = sorted(path for path in pictures.iterdir() if is_image(path) and not path.name.startswith("."))
+    images = sorted(
+        path
+        for path in pictures.iterdir()
+        if is_image(path) and not path.name.startswith(".")
+    )
     if not bearings and not images:
-        raise InputError(f"{folder} holds no images and no bearing records. {_DATA_HELP}")
+        raise InputError(
+            f"{folder} holds no images and no bearing records. {_DATA_HELP}"
+        )
     return bearings, images

@@ -23,9 +23,13 @@ _OPTIONS = {
 }
 
 
-def reading_options(*names: str, labels: bool = False) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
+def reading_options(
+    *names: str, labels: bool = False
+) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
     """Replace a command's parameter `reading` by these options, or by all, and --labels. It receives a dictionary."""
-    chosen = {name: _OPTIONS[name] for name in names or _OPTIONS} | ({"labels": options.Labels} if labels else {})
+    chosen = {name: _OPTIONS[name] for name in names or _OPTIONS} | (
+        {"labels": options.Labels} if labels else {}
+    )
 
     def extend(function: Callable[..., Report]) -> Callable[..., Report]:
         @functools.wraps(function)
@@ -33,9 +37,18 @@ def reading_options(*names: str, labels: bool = False) -> Callable[[Callable[...
             reading = {name: given.pop(name, None) for name in chosen}
             return function(reading=reading, **given)
 
-        own = [parameter for name, parameter in inspect.signature(function).parameters.items() if name != "reading"]
+        own = [
+            parameter
+            for name, parameter in inspect.signature(function).parameters.items()
+            if name != "reading"
+        ]
         added = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=chosen[name], default=None)
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                annotation=chosen[name],
+                default=None,
+            )
             for name in chosen
         ]
         run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]

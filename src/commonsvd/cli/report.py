@@ -5,13 +5,18 @@ import math
 import re
 from typing import Any, TypeAlias
 
-from commonsvd.io.escaping import escape_controls
+from commonsvd.io.files.escaping import escape_controls
 
 # Values are numbers, text, vectors, or tables as lists of rows, each row a dict.
 Report: TypeAlias = dict[str, Any]
 
 _VECTOR_ITEMS = 10
-_JSON_ONLY = ("written", "model", "arrays", "picture")  # other names of "output", which programs may rely on
+_JSON_ONLY = (
+    "written",
+    "model",
+    "arrays",
+    "picture",
+)  # other names of "output", which programs may rely on
 
 
 def files_written(paths: list[Any]) -> Any:
@@ -63,7 +68,9 @@ def render(report: Report, as_json: bool) -> str:
         if isinstance(value, list) and value and isinstance(value[0], dict):
             names = list(value[0])
             rows = [[_cell(row.get(name)) for name in names] for row in value]
-            tables.append(_aligned([[_cell(name).replace("_", " ") for name in names], *rows]))
+            tables.append(
+                _aligned([[_cell(name).replace("_", " ") for name in names], *rows])
+            )
         elif key == "notes" and value:
             tables.append("\n".join(f"note: {_cell(note)}" for note in value))
         elif value is not None and key not in _JSON_ONLY:

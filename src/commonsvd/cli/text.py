@@ -14,47 +14,93 @@ from commonsvd.cli.report import Report
 app = group("Search and cluster texts by latent semantic analysis.")
 
 Column = Annotated[
-    str | None, Option("--column", "--columns", help="A table's text columns: names or numbers from 1, with commas.")
+    str | None,
+    Option(
+        "--column",
+        "--columns",
+        help="A table's text columns: names or numbers from 1, with commas.",
+    ),
 ]
 
 
 @command(app, "index")
 @reading_options("key", "header", "separator", "encoding", "skip")
 def make_index(
-    sources: Annotated[list[Path], Argument(help="Text files, mail, folders of them, JSON Lines files or tables.")],
+    sources: Annotated[
+        list[Path],
+        Argument(help="Text files, mail, folders of them, JSON Lines files or tables."),
+    ],
     output: Output,
     reading: Reading,
     column: Column = None,
-    names: Annotated[str | None, Option(help="The column that names each row. By default name, id or title.")] = None,
-    lines: Annotated[bool, Option("--lines", help="Each line of a text file is a document.")] = False,
-    rank: Annotated[
-        int | None, Option("--rank", "--components", "-k", help="Number of components. Suits the corpus by default.")
+    names: Annotated[
+        str | None,
+        Option(help="The column that names each row. By default name, id or title."),
     ] = None,
-    weighting: Annotated[str, Option(help="log-entropy, tf-idf, count or binary.")] = "log-entropy",
-    center: Annotated[bool, Option("--center", help="Subtract the mean document.")] = False,
-    blend: Annotated[float, Option(help="BM25's share of the score, from 0 to 1.")] = 0.2,
-    language: Annotated[str, Option(help="auto, none, or a Snowball language such as german.")] = "auto",
+    lines: Annotated[
+        bool, Option("--lines", help="Each line of a text file is a document.")
+    ] = False,
+    rank: Annotated[
+        int | None,
+        Option(
+            "--rank",
+            "--components",
+            "-k",
+            help="Number of components. Suits the corpus by default.",
+        ),
+    ] = None,
+    weighting: Annotated[
+        str, Option(help="log-entropy, tf-idf, count or binary.")
+    ] = "log-entropy",
+    center: Annotated[
+        bool, Option("--center", help="Subtract the mean document.")
+    ] = False,
+    blend: Annotated[
+        float, Option(help="BM25's share of the score, from 0 to 1.")
+    ] = 0.2,
+    language: Annotated[
+        str, Option(help="auto, none, or a Snowball language such as german.")
+    ] = "auto",
     stem: Annotated[bool, Option(help="Reduce words to their stems.")] = True,
-    stop_words: Annotated[bool, Option(help="Drop the language's function words.")] = True,
-    min_documents: Annotated[int, Option(help="Leave words that fewer documents hold out of the SVD.")] = 1,
-    topics: Annotated[int, Option(min=0, help="How many components to show by their words.")] = 5,
+    stop_words: Annotated[
+        bool, Option(help="Drop the language's function words.")
+    ] = True,
+    min_documents: Annotated[
+        int, Option(help="Leave words that fewer documents hold out of the SVD.")
+    ] = 1,
+    topics: Annotated[
+        int, Option(min=0, help="How many components to show by their words.")
+    ] = 5,
     add: shared.Add = False,
 ) -> Report:
     """Index documents, and show their main topics."""
     import commonsvd as cs
-    from commonsvd.io.corpora import read_corpus
-    from commonsvd.io.models import load_as
-    from commonsvd.io.text_updates import record_sources, update_index
-    from commonsvd.io.updates import real_paths
+    from commonsvd.cli.inputs.corpora import read_corpus
+    from commonsvd.cli.inputs.text_updates import record_sources, update_index
+    from commonsvd.cli.inputs.updates import real_paths
+    from commonsvd.io.stored.models import load_as
 
     check_model_path(output)
-    corpus = read_corpus(sources, column=column, names=names, lines=lines, may_be_empty=add, **reading)
+    corpus = read_corpus(
+        sources, column=column, names=names, lines=lines, may_be_empty=add, **reading
+    )
     if add:
         index = load_as(output, cs.LSA)
         changes = update_index(index, corpus, sources, output)
     else:
-        words = {"language": None if language == "none" else language.lower(), "stem": stem, "stop_words": stop_words}
-        index = cs.LSA(rank, weighting=weighting, center=center, blend=blend, min_documents=min_documents, **words)  # type: ignore[arg-type]
+        words = {
+            "language": None if language == "none" else language.lower(),
+            "stem": stem,
+            "stop_words": stop_words,
+        }
+        index = cs.LSA(
+            rank,
+            weighting=weighting,
+            center=center,
+            blend=blend,
+            min_documents=min_documents,
+            **words,
+        )  # type: ignore[arg-type]
         index.fit(corpus.texts, names=corpus.names)
         record_sources(index, real_paths(corpus.files), output)
     cs.save(index, output)
@@ -68,7 +114,10 @@ def make_index(
         "stemmer": index.vocabulary_.analyzer.stemmer,
         "components": len(index.singular_values_),
         "notes": corpus.notes or None,
-        "topics": [{"topic": k, "singular_value": value, "words": row} for k, (value, row) in enumerate(shown, 1)],
+        "topics": [
+            {"topic": k, "singular_value": value, "words": row}
+            for k, (value, row) in enumerate(shown, 1)
+        ],
     }
 
 
@@ -77,14 +126,19 @@ def search(
     index: shared.IndexFile,
     query: Annotated[list[str], Argument(help="Words to look for.")],
     top: shared.Top = 10,
-    min_score: Annotated[float, Option(help="Leave out hits that score no more than this.")] = 0.001,
+    min_score: Annotated[
+        float, Option(help="Leave out hits that score no more than this.")
+    ] = 0.001,
 ) -> Report:
     """List the documents that best match a query."""
     import commonsvd as cs
-    from commonsvd.io.models import load_as
+    from commonsvd.io.stored.models import load_as
 
     hits = load_as(index, cs.LSA).search(" ".join(query), top, min_score=min_score)
-    rows = [{"name": hit.name, "score": round(hit.score, 4), "snippet": hit.snippet} for hit in hits]
+    rows = [
+        {"name": hit.name, "score": round(hit.score, 4), "snippet": hit.snippet}
+        for hit in hits
+    ]
     return {"hits": rows, "reason": hits.reason}
 
 
@@ -99,8 +153,10 @@ def cluster(
 ) -> Report:
     """Group the documents, and show the words of each group."""
     import commonsvd as cs
-    from commonsvd.io.models import load_as
+    from commonsvd.io.stored.models import load_as
 
     model = load_as(index, cs.LSA)
     labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)
-    return shared.cluster_report(model, labels, output, words=model.cluster_words(labels))
+    return shared.cluster_report(
+        model, labels, output, words=model.cluster_words(labels)
+    )

@@ -20,7 +20,11 @@ def _libraries(per_thread: bool, _scipy_loaded: bool) -> list[Any]:
 
 
 def _is_per_thread(library: Any) -> bool:
-    return library.threading_layer == "openmp" if library.internal_api == "openblas" else library.internal_api == "mkl"
+    return (
+        library.threading_layer == "openmp"
+        if library.internal_api == "openblas"
+        else library.internal_api == "mkl"
+    )
 
 
 def _set(limits: Limits) -> None:
@@ -42,7 +46,9 @@ class _Cap:
         self.per_thread = per_thread
         self.lock = threading.Lock()
         self.holders: set[object] = set()
-        self.requests: dict[object, tuple[int, int]] = {}  # to the thread and its count, the oldest first
+        self.requests: dict[
+            object, tuple[int, int]
+        ] = {}  # to the thread and its count, the oldest first
         self.requested = 1
         self.before_holders: Limits = {}
         self.before_requests: Limits = {}
@@ -52,7 +58,10 @@ class _Cap:
         if self.holders:
             return self.before_holders
         # SciPy brings a BLAS of its own, so look again once it has been imported.
-        return {each: each.num_threads for each in _libraries(self.per_thread, "scipy.linalg" in sys.modules)}
+        return {
+            each: each.num_threads
+            for each in _libraries(self.per_thread, "scipy.linalg" in sys.modules)
+        }
 
     def hold(self, key: object) -> None:
         with self.lock:
@@ -85,7 +94,11 @@ class _Cap:
     def after_fork(self) -> None:
         """A child has no pool at work, and of the parent's threads only the one that forked."""
         self.lock = threading.Lock()
-        of_others = [key for key, (thread, _) in self.requests.items() if thread != threading.get_ident()]
+        of_others = [
+            key
+            for key, (thread, _) in self.requests.items()
+            if thread != threading.get_ident()
+        ]
         for key in [*self.holders, *of_others]:
             self.release(key)
 
@@ -96,8 +109,18 @@ class _Cap:
 
     def _restore(self, before: Limits, ours: int) -> None:
         # A limit above ours is the user's: a block of theirs in another thread has ended in the meantime.
-        now = self.before_holders if self.holders else {library: library.num_threads for library in before}
-        self._put({library: count for library, count in before.items() if now.get(library, ours) <= ours})
+        now = (
+            self.before_holders
+            if self.holders
+            else {library: library.num_threads for library in before}
+        )
+        self._put(
+            {
+                library: count
+                for library, count in before.items()
+                if now.get(library, ours) <= ours
+            }
+        )
 
     def _put(self, limits: Limits) -> None:
         if self.holders:
@@ -149,7 +172,10 @@ def limited_threads(count: int) -> Iterator[None]:
     import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be limited)  # isort: skip
 
     # OpenMP's limit is the calling thread's own.
-    openmp = {each: each.num_threads for each in ThreadpoolController().select(user_api="openmp").lib_controllers}
+    openmp = {
+        each: each.num_threads
+        for each in ThreadpoolController().select(user_api="openmp").lib_controllers
+    }
     key, caps = object(), (_shared, _local.cap)
     try:
         for cap in caps:

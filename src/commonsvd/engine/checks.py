@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.containers import is_pandas, unwrapped
-from commonsvd.engine.matching import matched_items
+from commonsvd.engine.labels.containers import is_pandas, unwrapped
+from commonsvd.engine.labels.matching import matched_items
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, is_tensor, to_numpy
 
@@ -34,11 +34,17 @@ def working_dtype(dtype: Any, name: str, *, allow_complex: bool = False) -> np.d
     dtype = np.dtype(dtype)
     if dtype.kind == "c":
         if not allow_complex:
-            raise InputError(f"Complex data not supported: pass the real part or the magnitude of {name}")
+            raise InputError(
+                f"Complex data not supported: pass the real part or the magnitude of {name}"
+            )
         return np.dtype(np.complex64 if dtype.itemsize == 8 else np.complex128)
     if dtype.kind not in "biuf":
-        raise InputError(f"{name} holds {dtype} values, not numbers: convert it, or leave those columns out")
-    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+        raise InputError(
+            f"{name} holds {dtype} values, not numbers: convert it, or leave those columns out"
+        )
+    return np.dtype(
+        np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
+    )
 
 
 def position(name: str, index: Any, start: int = 0) -> str:
@@ -48,7 +54,9 @@ def position(name: str, index: Any, start: int = 0) -> str:
 
 def require_dense(data: Any, name: str) -> None:
     if is_sparse(data) or (is_tensor(data) and "sparse" in str(data.layout)):
-        raise InputError(f"{name} is sparse, which is not supported here: make it dense first")
+        raise InputError(
+            f"{name} is sparse, which is not supported here: make it dense first"
+        )
 
 
 def as_numbers(data: Any, name: str, start: int = 0, depth: int = 0) -> np.ndarray:
@@ -62,22 +70,33 @@ def as_numbers(data: Any, name: str, start: int = 0, depth: int = 0) -> np.ndarr
     _require_finite_depth(data, name, depth)
     if is_masked_array(data) and np.ma.is_masked(data):
         where = position(name, np.argwhere(data.mask)[0], start)
-        raise InputError(f"{where} is masked: fill the gaps first, for example with commonsvd.complete")
+        raise InputError(
+            f"{where} is masked: fill the gaps first, for example with commonsvd.complete"
+        )
     if isinstance(data, list | tuple) and _holds_special_arrays(data):
         data = matched_items(data, name)
-        data = [as_numbers(item, f"{name}[{start + k}]", depth=depth + 1) for k, item in enumerate(data)]
+        data = [
+            as_numbers(item, f"{name}[{start + k}]", depth=depth + 1)
+            for k, item in enumerate(data)
+        ]
     require_dense(data, name)
     try:
-        array = data.to_numpy() if is_pandas(data) else to_numpy(data)  # NumPy's way takes ten times as long
+        array = (
+            data.to_numpy() if is_pandas(data) else to_numpy(data)
+        )  # NumPy's way takes ten times as long
     except (TypeError, ValueError) as error:
         if isinstance(data, Sequence):
             raise InputError(raggedness(data, name, depth)) from error
-        raise InputError(f"{name} is a {type(data).__name__} that gives no array ({error}): convert it") from error
+        raise InputError(
+            f"{name} is a {type(data).__name__} that gives no array ({error}): convert it"
+        ) from error
     if array.dtype != object:
         return array
     if array.ndim == 0:
         raise InputError(f"{name} is a {type(data).__name__}: pass an array or a list")
-    if array.ndim == 1 and array.size and _is_collection(array[0]):  # a column of matrices
+    if (
+        array.ndim == 1 and array.size and _is_collection(array[0])
+    ):  # a column of matrices
         return as_numbers(list(array), name, start, depth + 1)
     try:
         gaps = getattr(data, "isna", None)  # pandas' own missing value does not convert
@@ -88,14 +107,20 @@ def as_numbers(data: Any, name: str, start: int = 0, depth: int = 0) -> np.ndarr
                 as_numbers(column.astype(object), f"column {label!r} of {name}")
         if isinstance(error, TypeError) and not hasattr(data, "iloc"):
             raise  # as scikit-learn expects for an array of arbitrary objects
-        raise InputError(f"{name} holds values that are not numbers ({error}): leave those out") from error
+        raise InputError(
+            f"{name} holds values that are not numbers ({error}): leave those out"
+        ) from error
 
 
 def _is_collection(value: Any) -> bool:
     """Whether NumPy would look inside it."""
     if hasattr(value, "shape"):
         return np.size(value.shape) > 0
-    return hasattr(value, "__len__") and hasattr(value, "__getitem__") and not isinstance(value, str | bytes | Mapping)
+    return (
+        hasattr(value, "__len__")
+        and hasattr(value, "__getitem__")
+        and not isinstance(value, str | bytes | Mapping)
+    )
 
 
 def _require_finite_depth(data: Any, name: str, depth: int) -> None:
@@ -108,7 +133,9 @@ def _require_finite_depth(data: Any, name: str, depth: int) -> None:
         except (LookupError, TypeError, NotImplementedError):
             return
     outermost = name.partition("[")[0]
-    raise InputError(f"{outermost} holds items within items without end: pass an array of numbers")
+    raise InputError(
+        f"{outermost} holds items within items without end: pass an array of numbers"
+    )
 
 
 def _holds_special_arrays(items: Sequence[Any]) -> bool:
@@ -116,7 +143,9 @@ def _holds_special_arrays(items: Sequence[Any]) -> bool:
     if items and np.isscalar(items[0]):
         return False
     kinds = set(map(type, items)) - {list, tuple, np.ndarray}
-    return any(hasattr(kind, "shape") and not issubclass(kind, np.generic) for kind in kinds)
+    return any(
+        hasattr(kind, "shape") and not issubclass(kind, np.generic) for kind in kinds
+    )
 
 
 def raggedness(data: Any, name: str, depth: int = 0) -> str:
@@ -134,26 +163,48 @@ def raggedness(data: Any, name: str, depth: int = 0) -> str:
 def check_shape(shape: tuple[int, ...], ndim: int | Collection[int], name: str) -> None:
     allowed = [ndim] if isinstance(ndim, int) else sorted(ndim)
     if 0 in shape:
-        raise InputError(f"{name} is empty (shape {shape}): pass at least one value along each axis")
+        raise InputError(
+            f"{name} is empty (shape {shape}): pass at least one value along each axis"
+        )
     if len(shape) not in allowed:
-        forms = {1: "a vector", 2: "a matrix (rows, columns)", 3: "a set of matrices (K, n, m)"}
-        wanted = " or ".join(forms.get(count, f"{count}-dimensional") for count in allowed)
-        raise InputError(f"{name} has shape {shape} but must be {wanted}. Reshape your data")
+        forms = {
+            1: "a vector",
+            2: "a matrix (rows, columns)",
+            3: "a set of matrices (K, n, m)",
+        }
+        wanted = " or ".join(
+            forms.get(count, f"{count}-dimensional") for count in allowed
+        )
+        raise InputError(
+            f"{name} has shape {shape} but must be {wanted}. Reshape your data"
+        )
 
 
 def as_array(
-    data: Any, name: str, ndim: int | Collection[int], *, allow_complex: bool = False, finite: bool = True
+    data: Any,
+    name: str,
+    ndim: int | Collection[int],
+    *,
+    allow_complex: bool = False,
+    finite: bool = True,
 ) -> np.ndarray:
     """A checked floating-point NumPy array. It may be the caller's own, so it must not be written to."""
     array = as_numbers(data, name)
     check_shape(array.shape, ndim, name)
-    array = array.astype(working_dtype(array.dtype, name, allow_complex=allow_complex), copy=False)
+    array = array.astype(
+        working_dtype(array.dtype, name, allow_complex=allow_complex), copy=False
+    )
     if finite:
         require_finite(array, name)
     return array
 
 
-def require_finite(values: Array, name: str, start: int = 0, remedy: str = "remove it or fill it in first") -> None:
+def require_finite(
+    values: Array,
+    name: str,
+    start: int = 0,
+    remedy: str = "remove it or fill it in first",
+) -> None:
     """Refuse NaN and infinity, giving the position of the first."""
     if is_tensor(values):
         if bool(values.sum().isfinite()):
@@ -161,7 +212,9 @@ def require_finite(values: Array, name: str, start: int = 0, remedy: str = "remo
         values = to_numpy(values)
     elif values.flags.forc:
         flat = values.ravel(order="K")
-        if np.isfinite(np.vdot(flat, flat)):  # one read at BLAS speed; an overflow falls through to the exact test
+        if np.isfinite(
+            np.vdot(flat, flat)
+        ):  # one read at BLAS speed; an overflow falls through to the exact test
             return
     if not (good := np.isfinite(values)).all():
         index = np.unravel_index(np.argmin(good), values.shape)
@@ -169,30 +222,46 @@ def require_finite(values: Array, name: str, start: int = 0, remedy: str = "remo
         raise InputError(f"{position(name, index, start)} is {what}: {remedy}")
 
 
-def check_weights(weights: Any, length: int | None, name: str = "weights") -> np.ndarray | None:
+def check_weights(
+    weights: Any, length: int | None, name: str = "weights"
+) -> np.ndarray | None:
     """One finite weight ≥ 0 for each item, as float64."""
     if weights is None:
         return None
     array = as_array(weights, name, 1).astype(np.float64, copy=False)
     if length is not None and len(array) != length:
-        raise InputError(f"{name} has {len(array)} entries for {length} items: pass one for each")
+        raise InputError(
+            f"{name} has {len(array)} entries for {length} items: pass one for each"
+        )
     if array.min() < 0:
-        raise InputError(f"{name}[{array.argmin()}] is {array.min():g}: weights must be zero or more")
+        raise InputError(
+            f"{name}[{array.argmin()}] is {array.min():g}: weights must be zero or more"
+        )
     if array.max() == 0:
-        raise InputError(f"all {name} are zero: give at least one item a positive weight")
+        raise InputError(
+            f"all {name} are zero: give at least one item a positive weight"
+        )
     return array
 
 
-def check_count(value: Any, name: str, *, least: int = 1, most: int | None = None) -> int:
+def check_count(
+    value: Any, name: str, *, least: int = 1, most: int | None = None
+) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} is {value!r}: pass a whole number of at least {least}")
+        raise InputError(
+            f"{name} is {value!r}: pass a whole number of at least {least}"
+        )
     if most is not None and int(value) > most:
         raise InputError(f"{name} is {value}, but the largest allowed here is {most}")
     return int(value)
 
 
 def check_positive(value: Any, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not 0 < float(value) < math.inf
+    ):
         raise InputError(f"{name} is {value!r}: pass a finite number above zero")
     return float(value)
 
@@ -203,16 +272,27 @@ def check_flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def check_seed(random_state: Any) -> "np.random.Generator":  # quoted, so that only random methods load NumPy's
+def check_seed(
+    random_state: Any,
+) -> "np.random.Generator":  # quoted, so that only random methods load NumPy's
     """A generator from a seed, a generator or scikit-learn's kind of one. None is the seed 0: results repeat."""
     if isinstance(random_state, np.random.Generator):
         return random_state
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(1 << 30)
-    return np.random.default_rng(check_count(0 if random_state is None else random_state, "random_state", least=0))
+    return np.random.default_rng(
+        check_count(
+            0 if random_state is None else random_state, "random_state", least=0
+        )
+    )
 
 
 def check_choice(value: Any, name: str, choices: Collection[Any]) -> Any:
-    if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
-        raise InputError(f"{name} is {value!r}: choose one of {', '.join(map(repr, choices))}")
+    if not any(
+        value is choice or (isinstance(value, str) and value == choice)
+        for choice in choices
+    ):
+        raise InputError(
+            f"{name} is {value!r}: choose one of {', '.join(map(repr, choices))}"
+        )
     return value

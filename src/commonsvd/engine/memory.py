@@ -6,7 +6,10 @@ from pathlib import Path
 from commonsvd.errors import InputError
 
 _ALWAYS_FITS = 64 << 20
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CONTAINER_LIMITS = (
+    "/sys/fs/cgroup/memory.max",
+    "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+)
 
 
 def available_memory() -> int:
@@ -17,12 +20,17 @@ def available_memory() -> int:
     used = process.memory_info()
     room = [psutil.virtual_memory().available]
     if hasattr(process, "rlimit"):
-        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, getattr(used, "data", 0))):
+        for kind, taken in (
+            (psutil.RLIMIT_AS, used.vms),
+            (psutil.RLIMIT_DATA, getattr(used, "data", 0)),
+        ):
             if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
                 room.append(limit - taken)
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
-            room.append(int(Path(path).read_text()) - used.rss + getattr(used, "shared", 0))
+            room.append(
+                int(Path(path).read_text()) - used.rss + getattr(used, "shared", 0)
+            )
     return max(0, min(room))
 
 

@@ -31,7 +31,11 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
             from rich.markup import escape
             from rich.progress import Progress
 
-            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
+            bar = stack.enter_context(
+                Progress(
+                    console=Console(stderr=True), transient=True, redirect_stdout=False
+                )
+            )
             bar.add_task(escape(description), total=total)
         if bar is not None:
             bar.update(bar.task_ids[0], completed=done)
@@ -42,7 +46,9 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
         yield advance
 
 
-def shown_map(description: str, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def shown_map(
+    description: str, function: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """`ordered_map`, with a bar."""
     with progress(description, len(items)) as advance:
         for result in ordered_map(function, items):

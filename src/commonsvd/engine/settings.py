@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from commonsvd.engine.blas import limited_threads
 from commonsvd.engine.checks import check_count
+from commonsvd.engine.thresholds import CALL_SECONDS, LOAD_SECONDS
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ def current() -> Settings:
 
 def worth_compiling(seconds_saved: float) -> bool:
     """Whether a compiled kernel that would save about this much time should be loaded."""
-    return seconds_saved > (0.6 if current().single_call else 0.001)
+    return seconds_saved > (LOAD_SECONDS if current().single_call else CALL_SECONDS)
 
 
 @contextmanager

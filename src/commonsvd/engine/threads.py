@@ -30,7 +30,9 @@ def _pool(size: int) -> ThreadPoolExecutor:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # the parent's threads do not exist there
+    os.register_at_fork(
+        after_in_child=_pool.cache_clear
+    )  # the parent's threads do not exist there
 
 
 def thread_count() -> int:
@@ -52,7 +54,9 @@ def serial() -> Iterator[None]:
         _local.serial = before
 
 
-def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def ordered_map(
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """`map` on the pool. Results come in order, and only a few items are in flight at once."""
     items = iter(items)
     head = list(islice(items, 2))
@@ -67,8 +71,12 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
     pending: deque[Future[Result]] = deque()
     with single_blas():
         try:
-            if len(head) <= threads:  # the caller takes one, which spares a short job the time to wake a thread
-                pending.extend(_pool(threads).submit(function, item) for item in head[1:])
+            if (
+                len(head) <= threads
+            ):  # the caller takes one, which spares a short job the time to wake a thread
+                pending.extend(
+                    _pool(threads).submit(function, item) for item in head[1:]
+                )
                 with serial():
                     first, head = function(head[0]), []
                 yield first
@@ -82,7 +90,9 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
             wait([future for future in pending if not future.cancel()])
 
 
-def _in_batches(function: Callable[[Item], Result], items: Iterator[Item], threads: int) -> Iterator[Result]:
+def _in_batches(
+    function: Callable[[Item], Result], items: Iterator[Item], threads: int
+) -> Iterator[Result]:
     """As `ordered_map`, but the pool is idle and BLAS is free whenever an item is read or a result is yielded."""
     while batch := list(islice(items, 2 * threads)):
         with single_blas():
@@ -110,5 +120,7 @@ def for_user(results: Iterator[Result]) -> Iterator[Result]:
         yield result
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
     return list(ordered_map(function, items))

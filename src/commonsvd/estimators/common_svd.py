@@ -8,14 +8,14 @@ from zlib import crc32
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from commonsvd.basis.common import energy_sums, solve_sums
-from commonsvd.basis.fitting import fit_and_refine
-from commonsvd.basis.passes import accumulate
-from commonsvd.basis.preparation import Preparation, prepare
-from commonsvd.basis.recipe import ArrayFunction, Rank, Recipe
-from commonsvd.basis.result import Basis
-from commonsvd.basis.scatter import Scatter
-from commonsvd.basis.whitening import given_roots, matched_covariances
+from commonsvd.basis.csvd.decomposition import energy_sums, solve_sums
+from commonsvd.basis.model.basis import Basis
+from commonsvd.basis.model.options import ArrayFunction, Rank, Recipe
+from commonsvd.basis.model.passes import accumulate
+from commonsvd.basis.model.preparation import Preparation, prepare
+from commonsvd.basis.model.scatter import Scatter
+from commonsvd.basis.model.whitening import given_roots, matched_covariances
+from commonsvd.basis.refine.fitting import fit_and_refine
 from commonsvd.engine.checks import as_array
 from commonsvd.errors import InputError
 from commonsvd.estimators.fingerprints import are_different, fingerprint
@@ -70,7 +70,9 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the basis of a set, forgetting earlier batches."""
-        source = self._read(X, self.shape, reset=True).weighted(sample_weight, "sample_weight")
+        source = self._read(X, self.shape, reset=True).weighted(
+            sample_weight, "sample_weight"
+        )
         self.basis_, self.sums_ = fit_and_refine(source, self._recipe(), self.refine)
         self.summed_with_ = self._summing_options()
         self.n_samples_seen_ = source.length or 0
@@ -81,24 +83,41 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
         They are not read again, so ties are reported and not resolved, and the energy kept is known by a lower bound.
         """
-        source = self._read(X, self.shape, reset=not hasattr(self, "sums_"), adding=True)
+        source = self._read(
+            X, self.shape, reset=not hasattr(self, "sums_"), adding=True
+        )
         recipe = self._recipe()
         source = source.weighted(sample_weight, "sample_weight")
         recipe.check(source.item_shape)
         earlier: Scatter | None = getattr(self, "sums_", None)
         fitted_whole = earlier is None and hasattr(self, "sums_")
-        if reason := recipe.second_pass or (self.refine and "refine") or (fitted_whole and "The fitted model"):
-            raise InputError(f"{reason} needs the whole set at once: use fit, not partial_fit")
-        if earlier and (shape := (len(earlier.left), len(earlier.right))) != source.item_shape:
-            raise InputError(f"this batch holds matrices of shape {source.item_shape}, and earlier ones had {shape}")
+        if (
+            reason := recipe.second_pass
+            or (self.refine and "refine")
+            or (fitted_whole and "The fitted model")
+        ):
+            raise InputError(
+                f"{reason} needs the whole set at once: use fit, not partial_fit"
+            )
+        if (
+            earlier
+            and (shape := (len(earlier.left), len(earlier.right))) != source.item_shape
+        ):
+            raise InputError(
+                f"this batch holds matrices of shape {source.item_shape}, and earlier ones had {shape}"
+            )
         self._require_same_options()
         if earlier:
             energy_sums(earlier, recipe)  # refuses now, while the model is still whole
         seen = getattr(self, "n_samples_seen_", 0)
         preparation = prepare(source, recipe, last_pass=True)
-        batch = accumulate(source, recipe, preparation, with_plain=True).renumbered(seen)
+        batch = accumulate(source, recipe, preparation, with_plain=True).renumbered(
+            seen
+        )
         self.sums_ = earlier + batch if earlier else batch
-        self.summed_with_ = self._summing_options()  # after the work, because a function may keep a count or a cache
+        self.summed_with_ = (
+            self._summing_options()
+        )  # after the work, because a function may keep a count or a cache
         self.n_samples_seen_ = seen + (source.length or 0)
         self._example = source.result([])
         self.__dict__.pop("basis_", None)
@@ -111,16 +130,26 @@ class CommonSVD(SetTransformer, BaseEstimator):
             raise NotFittedError("this CommonSVD is not fitted: call fit first")
         shape = len(self.sums_.left), len(self.sums_.right)
         recipe = self._recipe()
-        preparation = replace(Preparation.whitening_by(given_roots(recipe.whiten, shape)), widen=True)
-        return solve_sums(self.sums_, recipe, preparation, self._example).with_labels(fitted_labels(self))
+        preparation = replace(
+            Preparation.whitening_by(given_roots(recipe.whiten, shape)), widen=True
+        )
+        return solve_sums(self.sums_, recipe, preparation, self._example).with_labels(
+            fitted_labels(self)
+        )
 
     def transform(self, X: Any) -> Array:
         """The coefficients of each matrix."""
-        return self._as_output(self.basis_.transform(self._read(X, self.shape, reset=False)))
+        return self._as_output(
+            self.basis_.transform(self._read(X, self.shape, reset=False))
+        )
 
     def inverse_transform(self, X: Any) -> Array:
         """The matrices with these coefficients: rows if the input is a table."""
-        return self._as_input(self.basis_.inverse_transform(as_set(in_output_order(X, self), self.basis_.rank)))
+        return self._as_input(
+            self.basis_.inverse_transform(
+                as_set(in_output_order(X, self), self.basis_.rank)
+            )
+        )
 
     @property
     def _coefficient_shape(self) -> tuple[int, int]:
@@ -137,13 +166,24 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     def _recipe(self) -> Recipe:
         whiten = matched_covariances(self.whiten, fitted_labels(self))
-        return Recipe(self.p, self.q, self.rank, self.normalize, self.center, whiten, self.symmetric)
+        return Recipe(
+            self.p,
+            self.q,
+            self.rank,
+            self.normalize,
+            self.center,
+            whiten,
+            self.symmetric,
+        )
 
     def _summing_options(self) -> dict[str, Any]:
         """The options that all batches must share, in a form that a file can keep."""
         options = {key: getattr(self, key) for key in ("p", "q", "normalize", "center")}
         pair = self.whiten if isinstance(self.whiten, tuple | list) else ()
-        options["whiten"] = [crc32(as_array(matrix, "whiten", 2).astype(float).tobytes()) for matrix in pair]
+        options["whiten"] = [
+            crc32(as_array(matrix, "whiten", 2).astype(float).tobytes())
+            for matrix in pair
+        ]
         for key in ("p", "normalize"):
             if callable(function := options[key]):
                 options[key] = getattr(function, "__name__", "a function")
@@ -162,4 +202,6 @@ class CommonSVD(SetTransformer, BaseEstimator):
                 changed = earlier != options.get(key)
                 what = f"{key} has changed"
             if changed:
-                raise InputError(f"{what} since the earlier batches: call fit to start again")
+                raise InputError(
+                    f"{what} since the earlier batches: call fit to start again"
+                )

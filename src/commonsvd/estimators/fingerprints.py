@@ -12,7 +12,9 @@ import numpy as np
 
 from commonsvd.kernels.arrays import is_tensor, to_numpy
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIBRARIES = tuple(
+    sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")
+)
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, np.dtype)
 
 
@@ -35,12 +37,16 @@ def are_different(first: str, second: str) -> bool:
 class _Digest:
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
-        self.seen: dict[int, tuple[int, Any]] = {}  # holds each object, so that no id is used twice
+        self.seen: dict[
+            int, tuple[int, Any]
+        ] = {}  # holds each object, so that no id is used twice
 
     def add(self, value: Any) -> None:
         if isinstance(value, _ATOMS):
             self.hash.update(f"{value!r},".encode())
-        elif isinstance(value, tuple):  # cannot hold itself, and Python shares equal ones at will
+        elif isinstance(
+            value, tuple
+        ):  # cannot hold itself, and Python shares equal ones at will
             self._add_parts(value)
         elif id(value) in self.seen:
             self.add(f"object {self.seen[id(value)][0]}")
@@ -92,14 +98,18 @@ def _function_parts(function: FunctionType) -> list[Any]:
     code = function.__code__
     cells = [_contents(cell) for cell in function.__closure__ or ()]
     parts = [code, function.__defaults__, function.__kwdefaults__, *cells]
-    if code.co_filename.startswith(_LIBRARIES):  # a library's globals are not the user's settings
+    if code.co_filename.startswith(
+        _LIBRARIES
+    ):  # a library's globals are not the user's settings
         return parts
     read = list(_names_read(code))
     global_names = {name for operation, name in read if operation == "LOAD_GLOBAL"}
     global_values = [function.__globals__.get(name) for name in sorted(global_names)]
     parts += global_values
     for module in (*cells, *global_values):
-        if isinstance(module, ModuleType) and _is_users(module):  # such as `config.scale`
+        if isinstance(module, ModuleType) and _is_users(
+            module
+        ):  # such as `config.scale`
             parts += [vars(module).get(name) for _, name in read]
     return parts
 
@@ -129,7 +139,11 @@ def _is_users(module: ModuleType | None) -> bool:
 def _class_parts(kind: type) -> list[Any]:
     if not _is_users(sys.modules.get(kind.__module__)):
         return [kind.__module__, kind.__qualname__]
-    members = [item for item in vars(kind).items() if item[0] == "__call__" or not item[0].startswith(("__", "_abc_"))]
+    members = [
+        item
+        for item in vars(kind).items()
+        if item[0] == "__call__" or not item[0].startswith(("__", "_abc_"))
+    ]
     return [kind.__bases__, *members]
 
 

@@ -10,17 +10,25 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from commonsvd.engine.checks import check_positive
-from commonsvd.engine.source import Source
+from commonsvd.engine.sources.source import Source
 from commonsvd.errors import InputError
 from commonsvd.estimators.tables import TableTransformer
 from commonsvd.kernels.arrays import Array, like, to_numpy
 from commonsvd.linalg.kernel_pca.edits import with_edits
+from commonsvd.linalg.kernel_pca.fitted_components import KernelComponents
 from commonsvd.linalg.kernel_pca.fitting import check_gamma, fit_components, suited_rows
 from commonsvd.linalg.kernel_pca.preimages import Preimage, fit_preimage
-from commonsvd.linalg.kernel_pca.result import KernelComponents
 
 _EDITABLE = ("eigenvalues_", "eigenvectors_", "gamma_")  # those that the scores follow
-_FITTED = (*_EDITABLE, "error_bound_", "negative_eigenvalue_", "n_components_", "result_", "preimage_", "_edited")
+_FITTED = (
+    *_EDITABLE,
+    "error_bound_",
+    "negative_eigenvalue_",
+    "n_components_",
+    "result_",
+    "preimage_",
+    "_edited",
+)
 
 
 class KernelPCA(TableTransformer):
@@ -81,9 +89,23 @@ class KernelPCA(TableTransformer):
     ) -> None:
         self.n_components, self.kernel, self.gamma = n_components, kernel, gamma
         self.degree, self.coef0, self.kernel_params = degree, coef0, kernel_params
-        self.fit_inverse_transform, self.alpha, self.remove_zero_eig = fit_inverse_transform, alpha, remove_zero_eig
-        self.tol, self.memory, self.max_iter, self.random_state = tol, memory, max_iter, random_state
-        self.eigen_solver, self.iterated_power, self.copy_X, self.n_jobs = eigen_solver, iterated_power, copy_X, n_jobs
+        self.fit_inverse_transform, self.alpha, self.remove_zero_eig = (
+            fit_inverse_transform,
+            alpha,
+            remove_zero_eig,
+        )
+        self.tol, self.memory, self.max_iter, self.random_state = (
+            tol,
+            memory,
+            max_iter,
+            random_state,
+        )
+        self.eigen_solver, self.iterated_power, self.copy_X, self.n_jobs = (
+            eigen_solver,
+            iterated_power,
+            copy_X,
+            n_jobs,
+        )
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of the rows, or of a precomputed kernel matrix."""
@@ -94,7 +116,9 @@ class KernelPCA(TableTransformer):
             self.__dict__.pop(name, None)
         stopping = self._stopping()
         if self.kernel == "precomputed" and self.fit_inverse_transform:
-            raise InputError("a precomputed kernel has no rows to return to: leave out fit_inverse_transform")
+            raise InputError(
+                "a precomputed kernel has no rows to return to: leave out fit_inverse_transform"
+            )
         ridge = check_positive(self.alpha, "alpha")
         names = ("kernel", "gamma", "degree", "coef0", "memory", "kernel_params")
         options = {name: getattr(self, name) for name in names}
@@ -104,7 +128,11 @@ class KernelPCA(TableTransformer):
             preimage = None
             if self.fit_inverse_transform:
                 preimage = fit_preimage(rows, found.scores, ridge, stopping.generator())
-        self._example = rows.result(np.empty(0)) if isinstance(rows, Source) else np.empty(0, rows.dtype)
+        self._example = (
+            rows.result(np.empty(0))
+            if isinstance(rows, Source)
+            else np.empty(0, rows.dtype)
+        )
         self.__dict__.update(result_=found, preimage_=preimage)
         return self
 
@@ -112,7 +140,11 @@ class KernelPCA(TableTransformer):
         """`fit`, and the scores of the same rows, which cost nothing more unless they need a gradient."""
         rows = self._prepared(X, reset=True)
         found = self._fit(rows).result_
-        return found.expansion(rows) if _is_tracked(rows) else self._typed(found.scores.copy())
+        return (
+            found.expansion(rows)
+            if _is_tracked(rows)
+            else self._typed(found.scores.copy())
+        )
 
     def transform(self, X: Any) -> Array:
         """The scores of new rows. With a precomputed kernel, X holds their kernel values with the training rows.
@@ -126,8 +158,12 @@ class KernelPCA(TableTransformer):
         if (preimage := self.preimage_) is not None:
             return preimage(self._scores(X))
         if vars(self)["preimage_"] is None:
-            raise NotFittedError("pre-images were not learned: fit with fit_inverse_transform=True")
-        raise InputError("the pre-images follow only changes of the components' signs and order: fit again")
+            raise NotFittedError(
+                "pre-images were not learned: fit with fit_inverse_transform=True"
+            )
+        raise InputError(
+            "the pre-images follow only changes of the components' signs and order: fit again"
+        )
 
     def _prepared(self, X: Any, reset: bool) -> Any:
         return suited_rows(self._rows(X, reset=reset), self.kernel)
@@ -159,7 +195,9 @@ class KernelPCA(TableTransformer):
     def gamma_(self) -> float:
         kernel = self._fitted.expansion.kernel
         is_scaled = kernel.name in ("rbf", "poly", "sigmoid")
-        return kernel.gamma if is_scaled else check_gamma(self.gamma, self.n_features_in_)
+        return (
+            kernel.gamma if is_scaled else check_gamma(self.gamma, self.n_features_in_)
+        )
 
     @cached_property
     def error_bound_(self) -> float:
@@ -180,14 +218,25 @@ class KernelPCA(TableTransformer):
     def _current(self) -> tuple[KernelComponents, Preimage | None]:
         """The result and its pre-images, with whatever the user has changed in the attributes."""
         model = self._fitted, vars(self)["preimage_"]
-        given = {name: to_numpy(vars(self)[name]) for name in _EDITABLE if name in vars(self)}
-        edits = {name: values for name, values in given.items() if not np.array_equal(values, self._unedited(name))}
+        given = {
+            name: to_numpy(vars(self)[name]) for name in _EDITABLE if name in vars(self)
+        }
+        edits = {
+            name: values
+            for name, values in given.items()
+            if not np.array_equal(values, self._unedited(name))
+        }
         if not edits:
             return model
         known, edited = vars(self).get("_edited", ({}, model))
-        if known.keys() != edits.keys() or not all(np.array_equal(known[name], edits[name]) for name in edits):
+        if known.keys() != edits.keys() or not all(
+            np.array_equal(known[name], edits[name]) for name in edits
+        ):
             edited = with_edits(*model, edits)
-            self._edited = {name: values.copy() for name, values in edits.items()}, edited
+            self._edited = (
+                {name: values.copy() for name, values in edits.items()},
+                edited,
+            )
         return edited
 
     def _unedited(self, name: str) -> np.ndarray:

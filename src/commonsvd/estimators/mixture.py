@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.exceptions import NotFittedError
 
-from commonsvd.basis.clustering import fit_mixture
-from commonsvd.basis.mixture import Mixture
+from commonsvd.basis.mixtures.clustering import fit_mixture
+from commonsvd.basis.mixtures.mixture import Mixture
 from commonsvd.engine.checks import as_array, is_dask
-from commonsvd.engine.inputs import as_source, is_one_item
-from commonsvd.engine.matching import aligned
+from commonsvd.engine.labels.matching import aligned
+from commonsvd.engine.sources.inputs import as_source, is_one_item
 from commonsvd.errors import InputError
 from commonsvd.estimators.fitted_labels import in_output_order
 from commonsvd.estimators.sets import SetTransformer, as_set
@@ -61,16 +61,30 @@ class BasisMixture(SetTransformer, ClusterMixin, BaseEstimator):
         shape: tuple[int, int] | None = None,
         flatten: bool = True,
     ) -> None:
-        self.n_bases, self.max_samples, self.tol, self.max_iter = n_bases, max_samples, tol, max_iter
+        self.n_bases, self.max_samples, self.tol, self.max_iter = (
+            n_bases,
+            max_samples,
+            tol,
+            max_iter,
+        )
         self.random_state, self.shape, self.flatten = random_state, shape, flatten
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the bases, and label every matrix."""
-        source = self._read(X, self.shape, reset=True).weighted(sample_weight, "sample_weight")
-        found, self.n_iter_ = fit_mixture(
-            source, self.n_bases, self.max_samples, self.tol, self.max_iter, self.random_state
+        source = self._read(X, self.shape, reset=True).weighted(
+            sample_weight, "sample_weight"
         )
-        self.U_, self.V_, self.scales_ = (source.result(part) for part in (found.U, found.V, found.scales))
+        found, self.n_iter_ = fit_mixture(
+            source,
+            self.n_bases,
+            self.max_samples,
+            self.tol,
+            self.max_iter,
+            self.random_state,
+        )
+        self.U_, self.V_, self.scales_ = (
+            source.result(part) for part in (found.U, found.V, found.scales)
+        )
         labels = self._mixture().labels(source)
         self.labels_ = labels.compute() if is_dask(labels) else labels
         return self
@@ -83,21 +97,30 @@ class BasisMixture(SetTransformer, ClusterMixin, BaseEstimator):
     def transform(self, X: Any) -> Array:
         """The coefficients of each matrix in its own basis."""
         mixture = self._mixture()
-        return mixture.transform(self._read(X, self.scales_.shape[1:], reset=False), spread=self.flatten)
+        return mixture.transform(
+            self._read(X, self.scales_.shape[1:], reset=False), spread=self.flatten
+        )
 
     def inverse_transform(self, X: Any, labels: Any = None) -> Array:
         """The matrices with these coefficients. Coefficients (K, n, m) need the `labels` that `predict` gave."""
         mixture = self._mixture()
         count, n, m = mixture.scales.shape
         if is_one_item(X, 2) and np.shape(X)[1] == count * n * m:
-            return self._as_input(mixture.restore(as_source(in_output_order(X, self), "X", 2), None))
+            return self._as_input(
+                mixture.restore(as_source(in_output_order(X, self), "X", 2), None)
+            )
         if labels is None:
             raise InputError(
                 f"X does not hold rows of {count * n * m} coefficients, so pass the labels from predict too"
             )
         source = as_set(X, (n, m))
-        labels = as_array(aligned(labels, "labels", source.item_names, "X"), "labels", 1)
-        if len(labels) != (source.length or len(labels)) or not np.isin(labels, np.arange(count)).all():
+        labels = as_array(
+            aligned(labels, "labels", source.item_names, "X"), "labels", 1
+        )
+        if (
+            len(labels) != (source.length or len(labels))
+            or not np.isin(labels, np.arange(count)).all()
+        ):
             raise InputError(
                 f"labels must hold a whole number from 0 to {count - 1} for each of {source.length} matrices"
             )
@@ -105,7 +128,13 @@ class BasisMixture(SetTransformer, ClusterMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """A name for each column of `transform`, such as `basis1_0_2`."""
-        return np.array(["basis{}_{}_{}".format(*place) for place in np.ndindex(self._mixture().scales.shape)], object)
+        return np.array(
+            [
+                "basis{}_{}_{}".format(*place)
+                for place in np.ndindex(self._mixture().scales.shape)
+            ],
+            object,
+        )
 
     def _mixture(self) -> Mixture:
         if not hasattr(self, "U_"):

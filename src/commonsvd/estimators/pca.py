@@ -9,20 +9,20 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from commonsvd.engine.checks import check_choice, check_flag
-from commonsvd.engine.frames import as_frame
-from commonsvd.engine.labels import Labels
-from commonsvd.engine.source import Source
+from commonsvd.engine.labels.axis import Labels
+from commonsvd.engine.labels.frames import as_frame
+from commonsvd.engine.sources.source import Source
 from commonsvd.errors import AccuracyWarning, InputError
-from commonsvd.estimators.edits import with_edits
 from commonsvd.estimators.fitted_labels import fitted_labels
+from commonsvd.estimators.pca_edits import with_edits
 from commonsvd.estimators.tables import TableTransformer
 from commonsvd.kernels.arrays import Array, like, numpy_dtype
-from commonsvd.linalg import gaussian
-from commonsvd.linalg.moments import Spread, source_spread
-from commonsvd.linalg.pca import as_spread, of_spread, pca
-from commonsvd.linalg.principal import Principal
-from commonsvd.linalg.sparse import sparse_source
-from commonsvd.linalg.truncated import check_rank
+from commonsvd.linalg.pca import gaussian
+from commonsvd.linalg.pca.moments import Spread, source_spread
+from commonsvd.linalg.pca.principal import Principal
+from commonsvd.linalg.pca.routes import as_spread, of_spread, pca
+from commonsvd.linalg.products.sparse_operator import sparse_source
+from commonsvd.linalg.svd.truncated import check_rank
 
 _EXACT_SOLVERS = ("full", "covariance_eigh", "arpack")
 _SOLVERS = ("auto", *_EXACT_SOLVERS, "randomized")
@@ -77,8 +77,15 @@ class PCA(TableTransformer):
     ) -> None:
         self.n_components, self.whiten = n_components, whiten
         self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
-        self.svd_solver, self.copy, self.iterated_power = svd_solver, copy, iterated_power
-        self.n_oversamples, self.power_iteration_normalizer = n_oversamples, power_iteration_normalizer
+        self.svd_solver, self.copy, self.iterated_power = (
+            svd_solver,
+            copy,
+            iterated_power,
+        )
+        self.n_oversamples, self.power_iteration_normalizer = (
+            n_oversamples,
+            power_iteration_normalizer,
+        )
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the principal axes of the rows, forgetting earlier batches."""
@@ -92,10 +99,20 @@ class PCA(TableTransformer):
 
     def _fit(self, rows: Any) -> Self:
         stopping = self._stopping()
-        tol = 1e-14 if check_choice(self.svd_solver, "svd_solver", _SOLVERS) in _EXACT_SOLVERS else stopping.tol
+        tol = (
+            1e-14
+            if check_choice(self.svd_solver, "svd_solver", _SOLVERS) in _EXACT_SOLVERS
+            else stopping.tol
+        )
         self.__dict__.pop("_batches", None)
         self._forget()
-        found = pca(rows, self._wanted(), tol=tol, max_iter=stopping.max_iter, random_state=self.random_state)
+        found = pca(
+            rows,
+            self._wanted(),
+            tol=tol,
+            max_iter=stopping.max_iter,
+            random_state=self.random_state,
+        )
         self.principal_ = self._reviewed(found)
         return self
 
@@ -108,9 +125,14 @@ class PCA(TableTransformer):
             check_rank(wanted, self.n_features_in_, "n_components")
         batch, example = source_spread(source), source.result(np.empty(0))
         if fitted:
-            earlier, example = vars(self).get("_batches") or (as_spread(self._found()), self._found().axes[:0, 0])
+            earlier, example = vars(self).get("_batches") or (
+                as_spread(self._found()),
+                self._found().axes[:0, 0],
+            )
             if earlier is None:
-                raise InputError("fit kept only the leading axes of this wide table: give all rows to partial_fit")
+                raise InputError(
+                    "fit kept only the leading axes of this wide table: give all rows to partial_fit"
+                )
             batch = earlier.merged(batch)
         self._batches: tuple[Spread, Array] = batch, example
         self._forget()
@@ -126,8 +148,16 @@ class PCA(TableTransformer):
             if "_batches" not in vars(self):
                 raise NotFittedError("this PCA is not fitted: call fit first")
             spread, example = self._batches
-            found = of_spread(spread, self._wanted(), numpy_dtype(example), self._stopping(), whole=True)
-            self.principal_ = self._reviewed(replace(found, axes=like(found.axes, example)))
+            found = of_spread(
+                spread,
+                self._wanted(),
+                numpy_dtype(example),
+                self._stopping(),
+                whole=True,
+            )
+            self.principal_ = self._reviewed(
+                replace(found, axes=like(found.axes, example))
+            )
         return vars(self)["principal_"]
 
     @property
@@ -142,15 +172,19 @@ class PCA(TableTransformer):
     def _wanted(self) -> int | float | None:
         check_flag(self.whiten, "whiten")
         wanted = self.n_components
-        return None if wanted is None or wanted == "mle" else check_rank(wanted, None, "n_components")
+        return (
+            None
+            if wanted is None or wanted == "mle"
+            else check_rank(wanted, None, "n_components")
+        )
 
     def _reviewed(self, found: Principal) -> Principal:
         if self.n_components == "mle":
             found = found.leading(gaussian.likeliest_rank(found))
-        if self.whiten and (null := len(found.axes) - np.count_nonzero(found.singular_values)):
-            message = (
-                f"the last {null} of {len(found.axes)} components have no variance: their whitened scores are zero"
-            )
+        if self.whiten and (
+            null := len(found.axes) - np.count_nonzero(found.singular_values)
+        ):
+            message = f"the last {null} of {len(found.axes)} components have no variance: their whitened scores are zero"
             warnings.warn(message, AccuracyWarning, stacklevel=4)
         return found
 
@@ -165,7 +199,9 @@ class PCA(TableTransformer):
     def score_samples(self, X: Any) -> Array:
         """The log-density of each row under probabilistic PCA."""
         found, rows = self.principal_, self._rows(X, reset=False)
-        return gaussian.log_densities(found, rows if isinstance(rows, Source) else sparse_source(rows, "X"))
+        return gaussian.log_densities(
+            found, rows if isinstance(rows, Source) else sparse_source(rows, "X")
+        )
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
@@ -173,7 +209,11 @@ class PCA(TableTransformer):
 
     def to_pandas(self) -> Any:
         """`components_` as a DataFrame, with the labels of the fitted columns."""
-        return as_frame(self.principal_.axes, Labels(self.get_feature_names_out()), *fitted_labels(self))
+        return as_frame(
+            self.principal_.axes,
+            Labels(self.get_feature_names_out()),
+            *fitted_labels(self),
+        )
 
     def get_covariance(self) -> Array:
         """The covariance matrix of probabilistic PCA."""
@@ -189,18 +229,30 @@ class PCA(TableTransformer):
     # Copies, made when first read, which the user may then change or replace.
     components_ = cached_property(lambda self: self._found().axes * 1)
     mean_ = cached_property(lambda self: self._found().typed(self._found().mean))
-    singular_values_ = cached_property(lambda self: self._found().typed(self._found().singular_values))
-    explained_variance_ = cached_property(lambda self: self._found().typed(self._found().variances))
-    explained_variance_ratio_ = cached_property(lambda self: self._found().typed(self._found().shares))
-    noise_variance_ = cached_property(lambda self: gaussian.noise_variance(self._found()))
+    singular_values_ = cached_property(
+        lambda self: self._found().typed(self._found().singular_values)
+    )
+    explained_variance_ = cached_property(
+        lambda self: self._found().typed(self._found().variances)
+    )
+    explained_variance_ratio_ = cached_property(
+        lambda self: self._found().typed(self._found().shares)
+    )
+    noise_variance_ = cached_property(
+        lambda self: gaussian.noise_variance(self._found())
+    )
     n_components_ = cached_property(lambda self: len(self._found().axes))
     n_samples_ = cached_property(lambda self: self._found().count)
     _n_features_out = property(lambda self: len(self.principal_.axes))
     n_samples_seen_ = property(lambda self: self._found().count)
     n_iter_ = property(lambda self: self._found().n_iter)
-    rank_ = property(lambda self: int(np.count_nonzero(self.principal_.singular_values)))
+    rank_ = property(
+        lambda self: int(np.count_nonzero(self.principal_.singular_values))
+    )
     residual_ = property(lambda self: self._found().residual)
     ties_ = property(lambda self: self._found().ties)
 
 
-_ATTRIBUTES = [name for name, value in vars(PCA).items() if isinstance(value, cached_property)]
+_ATTRIBUTES = [
+    name for name, value in vars(PCA).items() if isinstance(value, cached_property)
+]

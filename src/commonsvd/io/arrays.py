@@ -11,26 +11,51 @@ import numpy as np
 
 from commonsvd.engine.checks import is_sparse
 from commonsvd.errors import InputError
-from commonsvd.io.arranging import arranged, ending_in, group_axes
-from commonsvd.io.choosing import choose, rank, set_axis
-from commonsvd.io.images import describe_image, is_image, read_frames
-from commonsvd.io.loaded import FilePath, Loaded, dimensions, refusing, require_array
-from commonsvd.io.numpy_files import stacked
-from commonsvd.io.sound import SOUND_ENDINGS, read_sound
-from commonsvd.io.text import ending
-from commonsvd.io.variables import Role, Variable, with_stored_names
-from commonsvd.io.wording import option
+from commonsvd.io.containers.arranging import arranged, ending_in, group_axes
+from commonsvd.io.containers.choosing import choose, rank, set_axis
+from commonsvd.io.containers.numpy_files import stacked
+from commonsvd.io.containers.variables import Role, Variable, with_stored_names
+from commonsvd.io.files.loaded import (
+    FilePath,
+    Loaded,
+    dimensions,
+    refusing,
+    require_array,
+)
+from commonsvd.io.files.sound import SOUND_ENDINGS, read_sound
+from commonsvd.io.files.text import ending
+from commonsvd.io.files.wording import option
+from commonsvd.io.pictures.images import describe_image, is_image, read_frames
 
 # The module and the function that list a file's variables. They are imported on use, so that commands start quickly.
 CONTAINERS = {".npy": "numpy_files:npy_variables", ".npz": "numpy_files:npz_variables"}
 CONTAINERS |= {".mat": "matlab:mat_variables", ".nii": "nifti:nifti_variables"}
-CONTAINERS |= dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5", ".h5ad"), "hdf5:hdf5_variables")
+CONTAINERS |= dict.fromkeys(
+    (".h5", ".hdf5", ".hdf", ".he5", ".h5ad"), "hdf5:hdf5_variables"
+)
 CONTAINERS |= dict.fromkeys((".nc", ".nc4", ".cdf"), "netcdf:netcdf_variables")
-_OPTIONS = ("key", "columns", "header", "separator", "decimal", "encoding", "missing", "skip", "labels", "summaries")
+_OPTIONS = (
+    "key",
+    "columns",
+    "header",
+    "separator",
+    "decimal",
+    "encoding",
+    "missing",
+    "skip",
+    "labels",
+    "summaries",
+)
 _STREAM_ABOVE = 64 << 20  # bytes
 
 
-def read(path: FilePath, *, axis: int | None = None, ndim: int | Collection[int] | None = None, **options: Any) -> Any:
+def read(
+    path: FilePath,
+    *,
+    axis: int | None = None,
+    ndim: int | Collection[int] | None = None,
+    **options: Any,
+) -> Any:
     """Read any supported file, or a folder of images, as an array. A warning tells what was chosen or set aside.
 
     Args:
@@ -75,35 +100,49 @@ def open_array(
     The dimensions called `titles` come last, if the file has them.
     """
     if unknown := set(options).difference(_OPTIONS):
-        raise TypeError(f"unknown option {unknown.pop()!r}: choose among axis, ndim, {', '.join(_OPTIONS)}")
+        raise TypeError(
+            f"unknown option {unknown.pop()!r}: choose among axis, ndim, {', '.join(_OPTIONS)}"
+        )
     path, wanted = Path(path), {ndim} if isinstance(ndim, int) else set(ndim or ())
     options = {name: value for name, value in options.items() if value is not None}
     path.stat()  # one error for a missing file, whatever its format
     if reader := _container(path):
         with refusing(path):
             lazy = lazy and not {"columns", "missing", "labels"} & options.keys()
-            loaded = _open_variable(path, _variables(reader, path), options.get("key"), axis, wanted, lazy, titles)
+            loaded = _open_variable(
+                path,
+                _variables(reader, path),
+                options.get("key"),
+                axis,
+                wanted,
+                lazy,
+                titles,
+            )
     elif axis:
-        raise InputError(f"{option('axis')} applies to array files, such as .npy and HDF5, not to {path}: leave it out")
+        raise InputError(
+            f"{option('axis')} applies to array files, such as .npy and HDF5, not to {path}: leave it out"
+        )
     elif path.is_dir() or is_image(path):
         loaded = _open_images(path, options.get("key"), wanted, lazy)
     elif ending(path) in (".mtx", ".mm"):
-        from commonsvd.io.market import read_market
+        from commonsvd.io.containers.market import read_market
 
         with refusing(path):
             loaded = Loaded(read_market(path, options.get("encoding")))
     elif ending(path) in SOUND_ENDINGS:
         loaded = read_sound(path)[0]
     else:
-        from commonsvd.io.tables import numeric_table
+        from commonsvd.io.tabular.tables import numeric_table
 
-        return _conform(numeric_table(path, gaps=gaps, row_names=row_names, **options), wanted, path)
+        return _conform(
+            numeric_table(path, gaps=gaps, row_names=row_names, **options), wanted, path
+        )
     return _conform(select(loaded, path, options), wanted, path)
 
 
 def open_beside(path: FilePath, length: int, **options: Any) -> Loaded:
     """Values for `length` items. That number settles whether a doubtful first row is names."""
-    from commonsvd.io.headers import HeaderInDoubt
+    from commonsvd.io.tabular.headers import HeaderInDoubt
 
     open_values = partial(open_array, path, ndim=(1, 2), gaps=False, **options)
     try:
@@ -118,13 +157,13 @@ def _container(path: Path) -> str | None:
         return CONTAINERS.get(ending(path))
     if any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):
         return "zarr_stores:zarr_variables"
-    from commonsvd.io.single_cell import tenx_files
+    from commonsvd.io.containers.single_cell import tenx_files
 
     return "single_cell:tenx_folder_variables" if tenx_files(path) else None
 
 
 def _variables(reader: str, path: Path) -> dict[str, Variable]:
-    return with_stored_names(resolve_name(f"commonsvd.io.{reader}")(path))
+    return with_stored_names(resolve_name(f"commonsvd.io.containers.{reader}")(path))
 
 
 def is_container(path: Path) -> bool:
@@ -133,21 +172,31 @@ def is_container(path: Path) -> bool:
 
 
 def is_table(path: Path) -> bool:
-    return not (path.is_dir() or is_image(path) or ending(path) in (*CONTAINERS, *SOUND_ENDINGS, ".mtx", ".mm"))
+    return not (
+        path.is_dir()
+        or is_image(path)
+        or ending(path) in (*CONTAINERS, *SOUND_ENDINGS, ".mtx", ".mm")
+    )
 
 
 def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     """The arrays of numbers in a file that has variables, by name."""
     with refusing(path):
         found = _variables(reader, path) if (reader := _container(path)) else {}
-    return {name: v.shape for name, v in found.items() if v.dtype.kind in "biufc" and v.role > Role.AUXILIARY}
+    return {
+        name: v.shape
+        for name, v in found.items()
+        if v.dtype.kind in "biufc" and v.role > Role.AUXILIARY
+    }
 
 
 def _open_images(path: Path, key: str | None, wanted: set[int], lazy: bool) -> Loaded:
     from commonsvd.io.sets import open_set
 
     if not path.is_dir() and len((info := describe_image(path, key)).pages) == 1:
-        return Loaded(read_frames(info, info.frames, colour=not wanted)[0], notes=info.notes)
+        return Loaded(
+            read_frames(info, info.frames, colour=not wanted)[0], notes=info.notes
+        )
     images = open_set(path, key=key)
     return Loaded(images if lazy else np.asarray(images), notes=images.notes)
 
@@ -167,10 +216,19 @@ def _open_variable(
     variable, title = variables[name], f"{name} in {path}" if name else str(path)
     groups = group_axes(variable, set_axis(title, variable, axis, notes), wanted)
     regrouped = ending_in(groups, variable, titles)
-    groups = regrouped if axis is None or axis % len(variable.shape) in regrouped[0] else groups
+    groups = (
+        regrouped
+        if axis is None or axis % len(variable.shape) in regrouped[0]
+        else groups
+    )
     if variable.chunks:
         require_array(f"one stored chunk of {title}", variable.chunks, variable.dtype)
-    lazy = lazy and variable.read is not None and variable.size > _STREAM_ABOVE and rank(variable.shape) > 1
+    lazy = (
+        lazy
+        and variable.read is not None
+        and variable.size > _STREAM_ABOVE
+        and rank(variable.shape) > 1
+    )
     if not lazy and not variable.sparse:
         require_array(title, variable.shape, variable.dtype)
     loaded = arranged(variable, groups, title, lazy=lazy)
@@ -179,14 +237,20 @@ def _open_variable(
 
 
 def _select_columns(loaded: Loaded, path: FilePath, columns: Any, labels: Any) -> None:
-    from commonsvd.io.grids import choose_columns, choose_label
+    from commonsvd.io.tabular.grids import choose_columns, choose_label
 
     if loaded.values.ndim > 2:
         given = option("labels" if columns is None else "columns")
-        raise InputError(f"{path} is {dimensions(loaded.values.shape)}, not a table: leave out {given}")
+        raise InputError(
+            f"{path} is {dimensions(loaded.values.shape)}, not a table: leave out {given}"
+        )
     matrix = loaded.values.reshape(loaded.values.shape[0], -1)
     names = list(map(str, loaded.column_names or range(1, matrix.shape[1] + 1)))
-    chosen = list(range(len(names))) if columns is None else choose_columns(names, columns, path)
+    chosen = (
+        list(range(len(names)))
+        if columns is None
+        else choose_columns(names, columns, path)
+    )
     if labels is not None:
         cells = matrix[:, [label := choose_label(names, labels, path)]]
         cells = (cells.toarray() if is_sparse(cells) else cells).ravel()
@@ -194,7 +258,9 @@ def _select_columns(loaded: Loaded, path: FilePath, columns: Any, labels: Any) -
         loaded.row_title = None
         chosen = [index for index in chosen if index != label]
     loaded.values = matrix[:, chosen]
-    loaded.column_names = loaded.column_names and [loaded.column_names[index] for index in chosen]
+    loaded.column_names = loaded.column_names and [
+        loaded.column_names[index] for index in chosen
+    ]
 
 
 def select(loaded: Loaded, path: FilePath, options: dict[str, Any]) -> Loaded:
@@ -204,14 +270,20 @@ def select(loaded: Loaded, path: FilePath, options: dict[str, Any]) -> Loaded:
         _select_columns(loaded, path, columns, labels)
     if missing is not None:
         if is_sparse(loaded.values):
-            raise InputError(f"{path} is sparse, so {option('missing')} does not apply: leave it out")
+            raise InputError(
+                f"{path} is sparse, so {option('missing')} does not apply: leave it out"
+            )
         try:
             codes = np.array(missing, float)
         except ValueError:
             raise InputError(
                 f"{option('missing')} is {missing!r}, but {path} holds only numbers: give a number"
             ) from None
-        codes = codes.astype(loaded.values.dtype) if loaded.values.dtype.kind == "f" else codes
+        codes = (
+            codes.astype(loaded.values.dtype)
+            if loaded.values.dtype.kind == "f"
+            else codes
+        )
         loaded.values = np.where(np.isin(loaded.values, codes), np.nan, loaded.values)
     return loaded
 
@@ -229,14 +301,29 @@ def _conform(loaded: Loaded, wanted: set[int], path: Path) -> Loaded:
     elif 2 in wanted and len(shape) == 1:
         loaded.values = loaded.values[:, None]
     elif 2 in wanted and len(shape) == 3 and shape[0] == 1:
-        loaded.values, loaded.matrix_names, loaded.matrix_title = loaded.values[0], None, None
+        loaded.values, loaded.matrix_names, loaded.matrix_title = (
+            loaded.values[0],
+            None,
+            None,
+        )
     elif 3 in wanted and len(shape) == 2:
         loaded.values = np.asarray(loaded.values)[None]
     else:
         forms = " or ".join(
-            {1: "one series", 2: "one matrix"}.get(count, "a set of matrices") for count in sorted(wanted)
+            {1: "one series", 2: "one matrix"}.get(count, "a set of matrices")
+            for count in sorted(wanted)
         )
-        other = f"choose with {option('key')}" if _container(path) else "give one file with one matrix"
-        remedy = f"choose with {option('columns')}" if len(shape) == 2 else f"{other}, or save it in that shape"
-        raise InputError(f"{path} is {dimensions(shape)}, but {forms} is needed: {remedy}")
+        other = (
+            f"choose with {option('key')}"
+            if _container(path)
+            else "give one file with one matrix"
+        )
+        remedy = (
+            f"choose with {option('columns')}"
+            if len(shape) == 2
+            else f"{other}, or save it in that shape"
+        )
+        raise InputError(
+            f"{path} is {dimensions(shape)}, but {forms} is needed: {remedy}"
+        )
     return loaded

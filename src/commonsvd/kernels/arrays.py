@@ -12,7 +12,9 @@ Array: TypeAlias = Any  # a NumPy array or a torch tensor
 
 
 def is_tensor(value: object) -> bool:
-    return type(value) is not np.ndarray and isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return type(value) is not np.ndarray and isinstance(
+        value, getattr(sys.modules.get("torch"), "Tensor", ())
+    )
 
 
 def needs_gradient(*values: object) -> bool:
@@ -24,7 +26,9 @@ def needs_gradient(*values: object) -> bool:
 def require_supported_device(tensor: Array) -> None:
     """Other devices, such as Apple's, lack the double precision that sums and small problems need."""
     if tensor.device.type not in ("cpu", "cuda"):
-        raise InputError(f"tensors on the device {tensor.device} are not supported: move them with .cpu()")
+        raise InputError(
+            f"tensors on the device {tensor.device} are not supported: move them with .cpu()"
+        )
 
 
 def namespace(array: Array) -> Any:
@@ -53,7 +57,10 @@ def like(array: Any, model: Array, dtype: Any = None) -> Array:
     require_supported_device(model)
     if not is_tensor(array):
         array = torch.from_numpy(np.require(array, requirements=["C", "W"]))
-    return array.to(model.device, model.dtype if dtype is None else getattr(torch, np.dtype(dtype).name))
+    return array.to(
+        model.device,
+        model.dtype if dtype is None else getattr(torch, np.dtype(dtype).name),
+    )
 
 
 def numpy_dtype(array: Any) -> np.dtype:

@@ -5,11 +5,14 @@ from typing import Protocol
 
 import numpy as np
 
-from commonsvd.kernels import fused
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype
+from commonsvd.kernels.gpu import fused
 from commonsvd.kernels.products import gram
 
-_JACOBI_RANK = {4: 144, 8: 60}  # by bytes per number: beyond this, LAPACK's fewer flops win
+_JACOBI_RANK = {
+    4: 144,
+    8: 60,
+}  # by bytes per number: beyond this, LAPACK's fewer flops win
 _JACOBI_LENGTH = 192
 _GRAM_RANK = 24
 
@@ -41,24 +44,30 @@ def factorise(A: Array, squared_norms: Array, power: float, compiled: bool) -> F
     if is_tensor(A):
         return _tensor_factors(A, squared_norms, power)
     if compiled and fits_jacobi(A.shape[1:], A.dtype):
-        from commonsvd.kernels import jacobi
+        from commonsvd.kernels.cpu.vector import jacobi
 
         return jacobi.factorise(A, squared_norms, power)
     if min(A.shape[1:]) < _GRAM_RANK:
         U, S, Vh = lapack_svd(A)
         return DenseFactors(U.mT, S.T, Vh)
     wide = A.shape[1] < A.shape[2]
-    long, values, short = _through_gram((A.mT if wide else A).astype(np.float64), _trusted_share(power, numpy_dtype(A)))
-    return DenseFactors(short, values.T, long) if wide else DenseFactors(long, values.T, short)
+    long, values, short = _through_gram(
+        (A.mT if wide else A).astype(np.float64), _trusted_share(power, numpy_dtype(A))
+    )
+    return (
+        DenseFactors(short, values.T, long)
+        if wide
+        else DenseFactors(long, values.T, short)
+    )
 
 
 def _tensor_factors(A: Array, squared_norms: Array, power: float) -> Factors:
     if power > 0 and fused.fits_rotations(A):
-        from commonsvd.kernels import vetted
+        from commonsvd.kernels.gpu import vetted
 
         if (factors := vetted.factorise(A, squared_norms)) is not None:
             return factors
-    from commonsvd.kernels.torch_jacobi import stack_svd
+    from commonsvd.kernels.gpu.torch_jacobi import stack_svd
 
     left, values, right = stack_svd(A, squared_norms)
     return DenseFactors(left, values.T, right)
@@ -71,7 +80,13 @@ def lapack_svd(A: Array, full: bool = False) -> tuple[Array, Array, Array]:
     except np.linalg.LinAlgError:
         from scipy.linalg import svd
 
-        U, S, Vh = map(np.stack, zip(*(svd(a, full_matrices=full, lapack_driver="gesvd") for a in A), strict=True))
+        U, S, Vh = map(
+            np.stack,
+            zip(
+                *(svd(a, full_matrices=full, lapack_driver="gesvd") for a in A),
+                strict=True,
+            ),
+        )
         return U, S, Vh
 
 
@@ -83,7 +98,9 @@ def _trusted_share(power: float, dtype: np.dtype) -> float:
     return max(1e-4, (2.2e-16 / allowed) ** (1 / (2 - 2 * power)))
 
 
-def _through_gram(X: np.ndarray, trusted: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _through_gram(
+    X: np.ndarray, trusted: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Left vectors as rows, singular values and right vectors as rows, for tall matrices."""
     short = np.ascontiguousarray(np.linalg.eigh(X.mT @ X)[1].mT[:, ::-1])
     long = short @ X.mT
@@ -93,7 +110,12 @@ def _through_gram(X: np.ndarray, trusted: float) -> tuple[np.ndarray, np.ndarray
     for count in np.unique(doubtful[doubtful > 0]):
         # The space of the small values is right but its vectors are mixed: an SVD of that block alone parts them.
         which = np.flatnonzero(doubtful == count)
-        sound, block = long[which, :-count], long[which, -count:] * values[which, -count:, None]
-        turn, values[which, -count:], long[which, -count:] = lapack_svd(block - (block @ sound.mT) @ sound)
+        sound, block = (
+            long[which, :-count],
+            long[which, -count:] * values[which, -count:, None],
+        )
+        turn, values[which, -count:], long[which, -count:] = lapack_svd(
+            block - (block @ sound.mT) @ sound
+        )
         short[which, -count:] = turn.mT @ short[which, -count:]
     return long, values, short

@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 import torch
 
-from commonsvd.kernels import fused, vetted
 from commonsvd.kernels.arrays import Array, like, numpy_dtype
-from commonsvd.kernels.torch_products import outer_sum
+from commonsvd.kernels.gpu import fused, vetted
+from commonsvd.kernels.gpu.torch_products import outer_sum
 
 _LARGEST_STRETCH = 1.6  # more would send large singular values nearly to zero, where rounding swamps them
 
@@ -37,18 +37,27 @@ def polar_factors(A: Array, squared_norms: Array) -> Array:
     return newton_schulz(A, scales, steps) if found is None else found
 
 
-def newton_schulz(A: Array, scales: Array, steps: Sequence[tuple[float, float]]) -> Array:
+def newton_schulz(
+    A: Array, scales: Array, steps: Sequence[tuple[float, float]]
+) -> Array:
     """Apply each step (a, b), X ← a·X + b·X Xᵀ X, to the scaled matrices."""
     X, wide = A * scales[:, None, None], A.shape[1] < A.shape[2]
     for a, b in steps:
-        X = torch.baddbmm(X, *((X @ X.mT, X) if wide else (X, X.mT @ X)), beta=a, alpha=b)
+        X = torch.baddbmm(
+            X, *((X @ X.mT, X) if wide else (X, X.mT @ X)), beta=a, alpha=b
+        )
     return X
 
 
-def root_sums(A: Array, squared_norms: Array, weights: Array) -> tuple[np.ndarray, np.ndarray, Array]:
+def root_sums(
+    A: Array, squared_norms: Array, weights: Array
+) -> tuple[np.ndarray, np.ndarray, Array]:
     """Σ w (A Aᵀ)^½, Σ w (Aᵀ A)^½, and the trace of each term."""
     _, n, m = A.shape
     W = polar_factors(A, squared_norms).mul_(like(weights, A)[:, None, None])
     traces = (A * W).sum((1, 2))
-    left, right = outer_sum(A.mT.reshape(-1, n), W.mT.reshape(-1, n)), outer_sum(A.reshape(-1, m), W.reshape(-1, m))
+    left, right = (
+        outer_sum(A.mT.reshape(-1, n), W.mT.reshape(-1, n)),
+        outer_sum(A.reshape(-1, m), W.reshape(-1, m)),
+    )
     return (left + left.T) / 2, (right + right.T) / 2, traces

@@ -9,9 +9,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from commonsvd.kernels import fused
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import (
+    Array,
+    is_tensor,
+    like,
+    namespace,
+    numpy_dtype,
+    to_numpy,
+)
 from commonsvd.kernels.factors import Factors, factorise
+from commonsvd.kernels.gpu import fused
 from commonsvd.kernels.products import product_sums, squared_norms
 from commonsvd.kernels.scaling import balance, in_range, safe_range
 
@@ -31,7 +38,9 @@ class PowerSums(NamedTuple):
     exponent: float  # all three are in units of 2^exponent
 
 
-def power_sums(A: Array, log_weights: Array | None, p: Power, compiled: bool, stored: Any = None) -> PowerSums:
+def power_sums(
+    A: Array, log_weights: Array | None, p: Power, compiled: bool, stored: Any = None
+) -> PowerSums:
     """`stored` is the data's dtype, if A was widened. Raises `NotFiniteError` if A holds NaN or infinity."""
     if log_weights is not None:
         log_weights = like(log_weights, A, np.float64)
@@ -39,15 +48,25 @@ def power_sums(A: Array, log_weights: Array | None, p: Power, compiled: bool, st
         return _through_polar(A, log_weights)
     if p != 1:
         factors, roots, exponent = weighted_factors(A, log_weights, p, compiled, stored)
-        return PowerSums(*factors.sums(roots), namespace(roots).einsum("ij,ij->j", roots, roots), exponent)
+        return PowerSums(
+            *factors.sums(roots),
+            namespace(roots).einsum("ij,ij->j", roots, roots),
+            exponent,
+        )
     sums, norms = _products(A, log_weights, compiled)
-    if in_range(A, norms) and (log_weights is None or float(sums.traces.max()) > safe_range(A)[0]):
+    if in_range(A, norms) and (
+        log_weights is None or float(sums.traces.max()) > safe_range(A)[0]
+    ):
         return sums
     A, exponents = balance(A)
-    return _products(A, 2 * exponents + (0 if log_weights is None else log_weights), compiled)[0]
+    return _products(
+        A, 2 * exponents + (0 if log_weights is None else log_weights), compiled
+    )[0]
 
 
-def without_rounding(values: Array, side: int, p: Power, dtype: Any, stored: Any = None) -> Array:
+def without_rounding(
+    values: Array, side: int, p: Power, dtype: Any, stored: Any = None
+) -> Array:
     """Singular values (rank, K), found in `dtype`, with zeros in place of those that are rounding."""
     xp = namespace(values)
     largest = xp.max(values, axis=0)
@@ -75,25 +94,38 @@ def weighted_factors(
     xp, dtype = namespace(A), numpy_dtype(A)
     scaled, norms, exponents = _within_range(A)
     factors = factorise(scaled, norms, 0.0 if callable(p) else p, compiled)
-    if dtype == np.float32 and _magnifies_rounding(p) and _many_are_faint(factors.values):
+    if (
+        dtype == np.float32
+        and _magnifies_rounding(p)
+        and _many_are_faint(factors.values)
+    ):
         return weighted_factors(like(A, A, np.float64), log_weights, p, compiled, dtype)
     largest = xp.max(factors.values, axis=0)
     values = without_rounding(factors.values, max(A.shape[1:]), p, dtype, stored)
     if callable(p):
         with np.errstate(over="ignore"):
-            values = like(p(to_numpy(like(values, A, np.float64) * 2.0**exponents)), A, np.float64)
+            values = like(
+                p(to_numpy(like(values, A, np.float64) * 2.0**exponents)), A, np.float64
+            )
         p, exponents, largest = 0.5, 0.0, xp.max(values, axis=0)
-    if log_weights is None and isinstance(exponents, float):  # one scale serves all, which saves a logarithm each
+    if log_weights is None and isinstance(
+        exponents, float
+    ):  # one scale serves all, which saves a logarithm each
         top = float(largest.max()) or 1.0
         return factors, _raised(values / top, p, compiled), 2 * p * math.log2(top)
     gains, exponent = _gains(largest, exponents, log_weights, p)
-    return factors, _raised(values / xp.where(largest > 0, largest, 1.0), p, compiled) * like(gains, values), exponent
+    return (
+        factors,
+        _raised(values / xp.where(largest > 0, largest, 1.0), p, compiled)
+        * like(gains, values),
+        exponent,
+    )
 
 
 def _raised(shares: Array, p: float, compiled: bool) -> Array:
     if p == 0.5 or not compiled or is_tensor(shares):
         return shares**p
-    from commonsvd.kernels.elementary import raise_to
+    from commonsvd.kernels.cpu.elementary import raise_to
 
     raise_to((shares := np.ascontiguousarray(shares)).reshape(-1), p)
     return shares
@@ -105,7 +137,10 @@ def _through_polar(A: Array, log_weights: Array | None) -> PowerSums:
     A, norms, exponents = _within_range(A)
     sizes = norms**0.5
     gains, exponent = _gains(sizes, exponents, log_weights, 0.5)
-    return PowerSums(*root_sums(A, norms, gains**2 / namespace(A).where(sizes > 0, sizes, 1.0)), exponent)
+    return PowerSums(
+        *root_sums(A, norms, gains**2 / namespace(A).where(sizes > 0, sizes, 1.0)),
+        exponent,
+    )
 
 
 def _within_range(A: Array) -> tuple[Array, Array, Array]:
@@ -116,10 +151,14 @@ def _within_range(A: Array) -> tuple[Array, Array, Array]:
     return A, squared_norms(A), exponents
 
 
-def _gains(sizes: Array, exponents: Array, log_weights: Array | None, p: float) -> tuple[Array, float]:
+def _gains(
+    sizes: Array, exponents: Array, log_weights: Array | None, p: float
+) -> tuple[Array, float]:
     """√(w·size^2p) for each matrix relative to the largest, and the exponent of that largest's square."""
     with np.errstate(divide="ignore"):
-        logs = 2 * p * (namespace(sizes).log2(like(sizes, sizes, np.float64)) + exponents)
+        logs = (
+            2 * p * (namespace(sizes).log2(like(sizes, sizes, np.float64)) + exponents)
+        )
     return relative_roots(logs if log_weights is None else logs + log_weights)
 
 
@@ -130,13 +169,19 @@ def relative_roots(logs: Array) -> tuple[Array, float]:
     return namespace(logs).exp((logs - top) * (math.log(2) / 2)), top
 
 
-def _products(A: Array, log_weights: Array | None, compiled: bool) -> tuple[PowerSums, Array]:
-    roots, exponent = (None, 0.0) if log_weights is None else relative_roots(log_weights)
+def _products(
+    A: Array, log_weights: Array | None, compiled: bool
+) -> tuple[PowerSums, Array]:
+    roots, exponent = (
+        (None, 0.0) if log_weights is None else relative_roots(log_weights)
+    )
     found = None
     if fused.fits_products(A):
-        from commonsvd.kernels import vetted
+        from commonsvd.kernels.gpu import vetted
 
         found = vetted.product_sums(A, roots)
     left, right, norms = found or product_sums(A, roots, compiled)
     with np.errstate(invalid="ignore"):
-        return PowerSums(left, right, norms if roots is None else norms * roots**2, exponent), norms
+        return PowerSums(
+            left, right, norms if roots is None else norms * roots**2, exponent
+        ), norms

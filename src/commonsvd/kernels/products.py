@@ -17,29 +17,41 @@ def squared_norms(A: Array) -> Array:
     if is_tensor(A):
         return namespace(A).linalg.vector_norm(flat, axis=1) ** 2
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.vecdot(flat, flat) if flat.shape[1] > 32 else np.einsum("ki,ki->k", flat, flat)
+        return (
+            np.vecdot(flat, flat)
+            if flat.shape[1] > 32
+            else np.einsum("ki,ki->k", flat, flat)
+        )
 
 
 def gram(rows: Array) -> np.ndarray:
     """Σ x xᵀ over the last-axis vectors x of an array, as float64 on the host."""
     flat = rows.reshape(-1, rows.shape[-1])
     if is_tensor(flat):
-        from commonsvd.kernels.torch_products import outer_sum
+        from commonsvd.kernels.gpu.torch_products import outer_sum
 
         return outer_sum(flat, flat)
     return (flat.T @ flat).astype(np.float64, copy=False)
 
 
-def product_sums(A: Array, roots: Array | None, compiled: bool) -> tuple[np.ndarray, np.ndarray, Array]:
+def product_sums(
+    A: Array, roots: Array | None, compiled: bool
+) -> tuple[np.ndarray, np.ndarray, Array]:
     """Σ r²·A Aᵀ, Σ r²·Aᵀ A and each ‖A‖². Overflow and NaN are left for the caller to find in the norms."""
     count, n, m = A.shape
     if compiled and not is_tensor(A) and max(n, m) <= _ROW_SUM_SIDE:
-        from commonsvd.kernels import lane_products, row_products
+        from commonsvd.kernels.cpu.vector import lane_products, row_products
 
-        return (lane_products if max(n, m) <= _LANE_SIDE else row_products).product_sums(A, roots)
+        return (
+            lane_products if max(n, m) <= _LANE_SIDE else row_products
+        ).product_sums(A, roots)
     if n * m <= _FLAT_SIZE and count >= n * m and not is_tensor(A):
         return _flat_sums(A, roots)
-    step = count if is_tensor(A) else max(_CACHE_BYTES // A[0].nbytes, -(-max(n, m) // min(n, m)))
+    step = (
+        count
+        if is_tensor(A)
+        else max(_CACHE_BYTES // A[0].nbytes, -(-max(n, m) // min(n, m)))
+    )
     left, right, norms = np.zeros((n, n)), np.zeros((m, m)), []
     with np.errstate(over="ignore", invalid="ignore"):
         for start in range(0, count, step):
@@ -52,13 +64,21 @@ def product_sums(A: Array, roots: Array | None, compiled: bool) -> tuple[np.ndar
     return left, right, namespace(A).concat(norms)
 
 
-def _flat_sums(A: np.ndarray, roots: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _flat_sums(
+    A: np.ndarray, roots: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Both sums are partial traces of the flattened matrices' Gram matrix: more flops, but no transposed copy."""
     count, n, m = A.shape
     with np.errstate(over="ignore", invalid="ignore"):
         flat = A.reshape(count, -1)
-        sums = gram(flat if roots is None else flat * like(roots, A)[:, None]).reshape(n, m, n, m)
-        return sums.trace(axis1=1, axis2=3), sums.trace(axis1=0, axis2=2), squared_norms(A)
+        sums = gram(flat if roots is None else flat * like(roots, A)[:, None]).reshape(
+            n, m, n, m
+        )
+        return (
+            sums.trace(axis1=1, axis2=3),
+            sums.trace(axis1=0, axis2=2),
+            squared_norms(A),
+        )
 
 
 def two_sided(
@@ -78,7 +98,7 @@ def two_sided(
     if out is None:
         out = np.empty((count, left.shape[1], right.shape[1]), A.dtype)
     if compiled and max(n, m, *out.shape[1:]) <= _ROW_PRODUCT_SIDE:
-        from commonsvd.kernels import row_products
+        from commonsvd.kernels.cpu.vector import row_products
 
         if not row_products.two_sided(left, A, right, out):
             check()
@@ -88,7 +108,9 @@ def two_sided(
     rows, right = np.ascontiguousarray(left.T), np.ascontiguousarray(right)
     for start in range(0, count, step):
         half = A[start : start + step].reshape(-1, m) @ right
-        np.matmul(rows, half.reshape(-1, n, right.shape[1]), out=out[start : start + step])
+        np.matmul(
+            rows, half.reshape(-1, n, right.shape[1]), out=out[start : start + step]
+        )
     return out
 
 
@@ -97,11 +119,15 @@ def sums_in_lanes(shape: tuple[int, ...], compiled: bool) -> bool:
     return compiled and max(shape) <= _LANE_SIDE
 
 
-def kept_norms(left: Array, A: Array, right: Array, compiled: bool) -> tuple[Array, Array]:
+def kept_norms(
+    left: Array, A: Array, right: Array, compiled: bool
+) -> tuple[Array, Array]:
     """Each ‖leftᵀ·A·right‖² and each ‖A‖². Overflow is left for the caller to find in the latter."""
     if sums_in_lanes(A.shape[1:], compiled) and not is_tensor(A):
-        from commonsvd.kernels import lane_products
+        from commonsvd.kernels.cpu.vector import lane_products
 
         return lane_products.kept_norms(like(left, A), A, like(right, A))
     with np.errstate(over="ignore", invalid="ignore"):
-        return squared_norms(two_sided(left, A, right, compiled=compiled)), squared_norms(A)
+        return squared_norms(
+            two_sided(left, A, right, compiled=compiled)
+        ), squared_norms(A)

@@ -30,12 +30,20 @@ def balance(A: Array) -> tuple[Array, Array]:
     if not math.isfinite(float(largest.max())):
         raise NotFiniteError
     exponents = xp.floor(xp.log2(xp.where(largest > 0, largest, 1.0)))
-    half = xp.floor(exponents / 2)  # in two steps, because the reciprocal of a subnormal number overflows
-    scaled = A * like(2.0**-half, A)[:, None, None] * like(2.0 ** (half - exponents), A)[:, None, None]
+    half = xp.floor(
+        exponents / 2
+    )  # in two steps, because the reciprocal of a subnormal number overflows
+    scaled = (
+        A
+        * like(2.0**-half, A)[:, None, None]
+        * like(2.0 ** (half - exponents), A)[:, None, None]
+    )
     return scaled, xp.where(largest > 0, exponents, -math.inf)
 
 
 def in_data_units(values: np.ndarray, exponent: float) -> np.ndarray:
     """values·2^exponent, which is infinite or zero only if it cannot be represented."""
     with np.errstate(over="ignore"):
-        return np.ldexp(values * 2 ** (exponent % 1), max(-9999, min(9999, math.floor(exponent))))
+        return np.ldexp(
+            values * 2 ** (exponent % 1), max(-9999, min(9999, math.floor(exponent)))
+        )

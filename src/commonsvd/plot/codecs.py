@@ -31,8 +31,16 @@ def rate_distortion(comparison: "Comparison", *, ax: Any = None) -> Figure:
     figure, axes = canvas(ax, size=(7, 4.5))
     panel, lines = axes[0, 0], []
     for points in comparison.curves.values():
-        sizes, qualities = np.exp(np.log(points[..., 0]).mean(axis=0)), points[..., 1].mean(axis=0)
-        lines += panel.plot(sizes, np.where(np.isfinite(qualities), qualities, np.nan), marker="o", markersize=4)
+        sizes, qualities = (
+            np.exp(np.log(points[..., 0]).mean(axis=0)),
+            points[..., 1].mean(axis=0),
+        )
+        lines += panel.plot(
+            sizes,
+            np.where(np.isfinite(qualities), qualities, np.nan),
+            marker="o",
+            markersize=4,
+        )
     panel.set(xscale="log", xlabel="bits per pixel", ylabel="PSNR (dB)")
     panel.xaxis.set(
         major_locator=LogLocator(subs=(1, 2, 5)),
@@ -40,6 +48,8 @@ def rate_distortion(comparison: "Comparison", *, ax: Any = None) -> Figure:
         minor_formatter=NullFormatter(),
     )
     panel.grid(alpha=0.3)
-    for text in panel.legend(lines, list(comparison.curves), loc="lower right").get_texts():
+    for text in panel.legend(
+        lines, list(comparison.curves), loc="lower right"
+    ).get_texts():
         text.set_parse_math(False)
     return figure

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
-from commonsvd.engine.labels import Labels
+from commonsvd.engine.labels.axis import Labels
 
 _LONGEST = 20  # characters of a label or a title
 
@@ -28,7 +28,9 @@ def mark_labels(axes: Any, labels: Labels | None, most: int, first: int = 0) -> 
         names = [str(labels[place])[:_LONGEST] for place in shown]
         axes.set_xticks(shown + first, names, rotation=90, parse_math=False)
     elif scale.dtype.kind == "M":
-        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=1, maxticks=most))
+        axes.xaxis.set_major_locator(
+            locator := AutoDateLocator(minticks=1, maxticks=most)
+        )
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     else:
         axes.xaxis.set_major_locator(MaxNLocator(most // 3 + 1))
@@ -41,8 +43,12 @@ def _scale(labels: Labels) -> np.ndarray | None:
     """The labels as numbers or dates, also if a file gave them as text."""
     values = np.asarray(labels)
     if isinstance(values[0], date):
-        values = np.array([str(label)[:19] for label in values])  # the local time, without its zone
-    for dtype in ("datetime64[us]",) if values.dtype.kind == "M" else (float, "datetime64[us]"):
+        values = np.array(
+            [str(label)[:19] for label in values]
+        )  # the local time, without its zone
+    for dtype in (
+        ("datetime64[us]",) if values.dtype.kind == "M" else (float, "datetime64[us]")
+    ):
         with suppress(TypeError, ValueError, OverflowError):
             scale = values.astype(dtype)
             return scale if scale.ndim == 1 and np.isfinite(scale).all() else None

@@ -47,10 +47,16 @@ def lags(
     check_is_fitted(analysis)
     lag = analysis.strongest_lag_ if lag is None else lag
     density = analysis.density(lag)
-    named = list(markers.items()) if isinstance(markers, Mapping) else [(f"{value:g}", value) for value in markers]
+    named = (
+        list(markers.items())
+        if isinstance(markers, Mapping)
+        else [(f"{value:g}", value) for value in markers]
+    )
     for name, value in named:
         if check_positive(value, f"marker {name}") > analysis.sample_rate / 2:
-            raise InputError(f"marker {name} is above half the sample rate ({analysis.sample_rate:g}): give the rate")
+            raise InputError(
+                f"marker {name} is above half the sample rate ({analysis.sample_rate:g}): give the rate"
+            )
     figure, axes = canvas(ax, size=(14, 11))
     panel = figure.add_subfigure(axes[0, 0].get_subplotspec())
     axes[0, 0].remove()
@@ -59,7 +65,10 @@ def lags(
     _draw_functions(parts["functions"], analysis)
     _draw_spectrum(parts["spectrum"], analysis, named, max_frequency)
     _draw_density(parts["density"], density, lag)
-    panel.suptitle(f"{title}: {analysis.verdict_}" if title else analysis.verdict_, parse_math=False)
+    panel.suptitle(
+        f"{title}: {analysis.verdict_}" if title else analysis.verdict_,
+        parse_math=False,
+    )
     return figure
 
 
@@ -73,7 +82,9 @@ def _draw_features(parts: dict[Any, Any], analysis: "LagAnalysis") -> None:
         for kind, values in (("polynomial", matrix), ("common", common)):
             parts[f"{kind} {k}"].imshow(values, cmap="RdBu_r", vmin=-1, vmax=1)
             parts[f"{kind} {k}"].set(xticks=[], yticks=[])
-        parts[f"polynomial {k}"].set_ylabel(f"feature {k + 1}: {analysis.explained_variance_ratio_[k]:.1%}")
+        parts[f"polynomial {k}"].set_ylabel(
+            f"feature {k + 1}: {analysis.explained_variance_ratio_[k]:.1%}"
+        )
         curve, band = parts[f"curve {k}"], analysis.bands_[:, k]
         curve.fill_between(analysis.lags_, -band, band, color="0.8", linewidth=0)
         curve.plot(analysis.lags_, features[:, k], linewidth=0.7)
@@ -88,40 +99,111 @@ def _draw_functions(ax: Any, analysis: "LagAnalysis") -> None:
     first, second = (functions[:, :_SHOWN] for functions in analysis.functions_)
     quantiles = (np.arange(len(first)) + 0.5) / len(first)
     for k, values in enumerate(first.T):
-        ax.plot(quantiles, values, color=f"C{k}", label=f"{k + 1}: {analysis.parity_[0][k]}")
+        ax.plot(
+            quantiles, values, color=f"C{k}", label=f"{k + 1}: {analysis.parity_[0][k]}"
+        )
     if not np.array_equal(first, second):
         for k, values in enumerate(second.T):
-            ax.plot(quantiles, values, "--", color=f"C{k}", label=f"{k + 1} of y: {analysis.parity_[1][k]}")
-    ax.set(title="Leading functions of the common basis", xlabel="quantile", xlim=(0, 1))
+            ax.plot(
+                quantiles,
+                values,
+                "--",
+                color=f"C{k}",
+                label=f"{k + 1} of y: {analysis.parity_[1][k]}",
+            )
+    ax.set(
+        title="Leading functions of the common basis", xlabel="quantile", xlim=(0, 1)
+    )
     ax.legend(fontsize="small", ncols=2)
 
 
-def _draw_spectrum(ax: Any, analysis: "LagAnalysis", markers: list[tuple[str, float]], limit: float | None) -> None:
-    limit = min(analysis.sample_rate / 2, np.inf if limit is None else check_positive(limit, "max_frequency"))
+def _draw_spectrum(
+    ax: Any,
+    analysis: "LagAnalysis",
+    markers: list[tuple[str, float]],
+    limit: float | None,
+) -> None:
+    limit = min(
+        analysis.sample_rate / 2,
+        np.inf if limit is None else check_positive(limit, "max_frequency"),
+    )
     shown = analysis.frequencies_ <= limit
-    ax.plot(analysis.frequencies_[shown], analysis.spectrum_[shown], color="0.3", linewidth=0.8)
+    ax.plot(
+        analysis.frequencies_[shown],
+        analysis.spectrum_[shown],
+        color="0.3",
+        linewidth=0.8,
+    )
     peaks = [peak for peak in analysis.peaks_ if peak.frequency <= limit][:5]
     for peak in peaks:
-        top = (peak.frequency, np.interp(peak.frequency, analysis.frequencies_, analysis.spectrum_))
+        top = (
+            peak.frequency,
+            np.interp(peak.frequency, analysis.frequencies_, analysis.spectrum_),
+        )
         ax.plot(*top, ".", color=_COLOURS[peak.parity])
-        style: dict[str, Any] = {"color": _COLOURS[peak.parity], "fontsize": "small", "rotation": 90}
-        ax.annotate(f"{peak.frequency:.4g} {peak.parity}", top, (2, 3), textcoords="offset points", **style)
+        style: dict[str, Any] = {
+            "color": _COLOURS[peak.parity],
+            "fontsize": "small",
+            "rotation": 90,
+        }
+        ax.annotate(
+            f"{peak.frequency:.4g} {peak.parity}",
+            top,
+            (2, 3),
+            textcoords="offset points",
+            **style,
+        )
     resonances = [one for one in analysis.resonances_ if one.frequency <= limit][:5]
     for k, one in enumerate(resonances):
         edges = one.frequency - one.width / 2, one.frequency + one.width / 2
-        ax.axvspan(*edges, color="tab:orange", alpha=0.25, zorder=0, label=None if k else "resonance")
+        ax.axvspan(
+            *edges,
+            color="tab:orange",
+            alpha=0.25,
+            zorder=0,
+            label=None if k else "resonance",
+        )
     if resonances:
         ax.legend(fontsize="small")
     for name, frequency in markers:
         ax.axvline(frequency, color="tab:red", linestyle=":", linewidth=1, zorder=0)
-        style = {"color": "tab:red", "fontsize": "small", "rotation": 90, "ha": "right", "va": "top"}
-        ax.annotate(name, (frequency, 0.98), xycoords=("data", "axes fraction"), parse_math=False, **style)
-    ax.set(title="Spectral lines and resonances", xlabel=f"frequency ({analysis.frequency_unit_})", ylabel="strength")
+        style = {
+            "color": "tab:red",
+            "fontsize": "small",
+            "rotation": 90,
+            "ha": "right",
+            "va": "top",
+        }
+        ax.annotate(
+            name,
+            (frequency, 0.98),
+            xycoords=("data", "axes fraction"),
+            parse_math=False,
+            **style,
+        )
+    ax.set(
+        title="Spectral lines and resonances",
+        xlabel=f"frequency ({analysis.frequency_unit_})",
+        ylabel="strength",
+    )
     ax.set(xlim=(0, limit), ylim=(0, 1.45 * analysis.spectrum_[shown].max()))
 
 
 def _draw_density(ax: Any, density: np.ndarray, lag: int) -> None:
-    reach = max(float(np.quantile(np.abs(density - 1), 0.98)), 0.5)  # so that noise stays pale
-    image = ax.imshow(density.T, origin="lower", extent=(0, 1, 0, 1), cmap="RdBu_r", vmin=1 - reach, vmax=1 + reach)
+    reach = max(
+        float(np.quantile(np.abs(density - 1), 0.98)), 0.5
+    )  # so that noise stays pale
+    image = ax.imshow(
+        density.T,
+        origin="lower",
+        extent=(0, 1, 0, 1),
+        cmap="RdBu_r",
+        vmin=1 - reach,
+        vmax=1 + reach,
+    )
     ax.figure.colorbar(image, ax=ax, location="bottom")
-    ax.set(title=f"Density at lag {lag}", xlabel="earlier quantile", ylabel="later quantile")
+    ax.set(
+        title=f"Density at lag {lag}",
+        xlabel="earlier quantile",
+        ylabel="later quantile",
+    )

@@ -8,7 +8,12 @@ from commonsvd.applications.codec import coding
 from commonsvd.applications.codec.model import MOST_CLASSES, CodecModel
 from commonsvd.applications.codec.pictures import as_picture, as_pictures
 from commonsvd.applications.estimator import Estimator, check_is_fitted
-from commonsvd.engine.checks import check_choice, check_count, check_positive, check_seed
+from commonsvd.engine.checks import (
+    check_choice,
+    check_count,
+    check_positive,
+    check_seed,
+)
 from commonsvd.errors import InputError
 
 DEFAULT_STEP = 20.0
@@ -39,7 +44,12 @@ class BlockCodec(Estimator):
     _stored = ("model_", "trained_on_")
 
     def __init__(
-        self, basis: str = "learned", *, n_bases: int | None = None, max_iter: int = 15, random_state: int | None = 0
+        self,
+        basis: str = "learned",
+        *,
+        n_bases: int | None = None,
+        max_iter: int = 15,
+        random_state: int | None = 0,
     ) -> None:
         self.basis = basis
         self.n_bases = n_bases
@@ -56,7 +66,11 @@ class BlockCodec(Estimator):
         from commonsvd.applications.codec.training import train
 
         learned = check_choice(self.basis, "basis", ("learned", "dct")) == "learned"
-        classes = None if self.n_bases is None else check_count(self.n_bases, "n_bases", most=MOST_CLASSES)
+        classes = (
+            None
+            if self.n_bases is None
+            else check_count(self.n_bases, "n_bases", most=MOST_CLASSES)
+        )
         rounds = check_count(self.max_iter, "max_iter", least=2)
         rng = check_seed(self.random_state)
         pictures = as_pictures(images)
@@ -64,7 +78,9 @@ class BlockCodec(Estimator):
         self.trained_on_ = np.unique([picture.signature for picture in pictures])
         return self
 
-    def encode(self, image: Any, step: float | None = None, *, psnr: float | None = None) -> bytes:
+    def encode(
+        self, image: Any, step: float | None = None, *, psnr: float | None = None
+    ) -> bytes:
         """Compress an image.
 
         Args:
@@ -74,9 +90,15 @@ class BlockCodec(Estimator):
         """
         model, picture = self._model(), as_picture(image)
         if psnr is None:
-            return coding.encode(model, picture, check_positive(DEFAULT_STEP if step is None else step, "step"))[0]
+            return coding.encode(
+                model,
+                picture,
+                check_positive(DEFAULT_STEP if step is None else step, "step"),
+            )[0]
         if step is not None:
-            raise InputError("both a step and a PSNR are given, and each sets the other: give one")
+            raise InputError(
+                "both a step and a PSNR are given, and each sets the other: give one"
+            )
         return coding.encode_to_psnr(model, picture, check_positive(psnr, "psnr"))[0]
 
     def decode(self, data: bytes) -> np.ndarray:
@@ -95,5 +117,7 @@ class BlockCodec(Estimator):
     def _model(self) -> CodecModel:
         check_is_fitted(self)
         if not isinstance(self.model_, CodecModel):
-            raise InputError("this BlockCodec holds no model, so its file is damaged: restore it or fit again")
+            raise InputError(
+                "this BlockCodec holds no model, so its file is damaged: restore it or fit again"
+            )
         return self.model_

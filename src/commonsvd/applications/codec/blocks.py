@@ -2,29 +2,45 @@
 
 import numpy as np
 
-from commonsvd.applications.codec.layout import Layout, Symbols
+from commonsvd.applications.codec.kernels import block_pixels, block_rates
+from commonsvd.applications.codec.kernels.block_pixels import BORDER, REACH
+from commonsvd.applications.codec.layout import BlockLayout, Symbols
 from commonsvd.applications.codec.model import BIT, FILTER_KINDS, CodecModel
-from commonsvd.kernels import block_pixels, block_rates
-from commonsvd.kernels.block_pixels import BORDER, REACH
 
 _SHORTLIST = 4
 _OCTAVE = 2.0
 _RUN = 192  # blocks whose coefficients in every class stay in the cache
 
 
-def quantise(model: CodecModel, layout: Layout, source: np.ndarray, limits: np.ndarray) -> tuple[Symbols, np.ndarray]:
+def quantise(
+    model: CodecModel, layout: BlockLayout, source: np.ndarray, limits: np.ndarray
+) -> tuple[Symbols, np.ndarray]:
     """The symbols for the blocks `source`, and the blocks that a decoder will make of them."""
-    symbols, pixels = Symbols.blank(layout.neighbours, model.classes), np.zeros_like(source)
-    runs = [(at, min(at + _RUN, stop)) for start, stop in layout.waves for at in range(start, stop, _RUN)]
+    symbols, pixels = (
+        Symbols.blank(layout.neighbours, model.classes),
+        np.zeros_like(source),
+    )
+    runs = [
+        (at, min(at + _RUN, stop))
+        for start, stop in layout.waves
+        for at in range(start, stop, _RUN)
+    ]
     for start, stop in runs:
         inputs = np.empty((stop - start, 64 + BORDER), np.float32)
         block_pixels.gather(source, pixels, layout.neighbours, start, inputs)
-        _choose(model, (inputs @ model.analysis).reshape(stop - start, 64, -1), symbols, start)
+        _choose(
+            model,
+            (inputs @ model.analysis).reshape(stop - start, 64, -1),
+            symbols,
+            start,
+        )
         rebuild(model, symbols, limits, pixels, start, stop)
     return symbols, pixels
 
 
-def _choose(model: CodecModel, coefficients: np.ndarray, symbols: Symbols, start: int) -> None:
+def _choose(
+    model: CodecModel, coefficients: np.ndarray, symbols: Symbols, start: int
+) -> None:
     """Rank all classes roughly, and try the best few with the real probabilities."""
     count, labels, neighbours = len(coefficients), symbols.labels, symbols.neighbours
     odds = np.empty((count, model.classes))
@@ -41,15 +57,31 @@ def _choose(model: CodecModel, coefficients: np.ndarray, symbols: Symbols, start
     )  # fmt: skip
 
 
-def rebuild(model: CodecModel, symbols: Symbols, limits: np.ndarray, pixels: np.ndarray, start: int, stop: int) -> None:
+def rebuild(
+    model: CodecModel,
+    symbols: Symbols,
+    limits: np.ndarray,
+    pixels: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
     """Decode a run of blocks into `pixels`, each clipped to ± its limit."""
     block_pixels.rebuild(
-        pixels, symbols.neighbours, limits, start, stop, symbols.labels, symbols.values, *model.synthesis
+        pixels,
+        symbols.neighbours,
+        limits,
+        start,
+        stop,
+        symbols.labels,
+        symbols.values,
+        *model.synthesis,
     )
 
 
 def correction(model: CodecModel, plane: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """What the final filter would add to a decoded plane, whose blocks have these ends."""
     result = np.empty_like(plane)
-    block_pixels.filter_plane(np.pad(plane, REACH, "edge"), FILTER_KINDS[ends], model.filter_weights, result)
+    block_pixels.filter_plane(
+        np.pad(plane, REACH, "edge"), FILTER_KINDS[ends], model.filter_weights, result
+    )
     return result

@@ -33,13 +33,23 @@ class Peer:
 
 
 def _avif(speed: int) -> Peer:
-    settings = {"speed": speed, "subsampling": "4:4:4", "advanced": {"tune": "psnr"}, "max_threads": 1}
+    settings = {
+        "speed": speed,
+        "subsampling": "4:4:4",
+        "advanced": {"tune": "psnr"},
+        "max_threads": 1,
+    }
     return Peer("AVIF", (25, 45, 65, 85), 16384, settings)
 
 
 # Chroma is kept whole where the format can do so, since the error is measured in red, green and blue.
 PEERS = {
-    "JPEG": Peer("JPEG", (10, 20, 40, 70, 88, 96), 65500, {"optimize": True, "subsampling": "4:4:4"}),
+    "JPEG": Peer(
+        "JPEG",
+        (10, 20, 40, 70, 88, 96),
+        65500,
+        {"optimize": True, "subsampling": "4:4:4"},
+    ),
     "WebP": Peer("WebP", (5, 25, 55, 80, 92), 16383, {"method": 6}),
     "AVIF": _avif(6),
     "AVIF-3": _avif(3),
@@ -66,10 +76,16 @@ def bd_rate(curve: Any, anchor: Any) -> float:
     fronts = [_front(points) for points in (curve, anchor)]
     if min(map(len, fronts)) < 2:
         return math.nan
-    low, high = max(front[0, 1] for front in fronts), min(front[-1, 1] for front in fronts)
+    low, high = (
+        max(front[0, 1] for front in fronts),
+        min(front[-1, 1] for front in fronts),
+    )
     if low >= high:
         return math.nan
-    ours, theirs = (PchipInterpolator(front[:, 1], np.log(front[:, 0])).integrate(low, high) for front in fronts)
+    ours, theirs = (
+        PchipInterpolator(front[:, 1], np.log(front[:, 0])).integrate(low, high)
+        for front in fronts
+    )
     return 100 * math.expm1((ours - theirs) / (high - low))
 
 
@@ -78,7 +94,9 @@ def _front(points: Any) -> np.ndarray:
     points = as_array(points, "curve", 2, finite=False)
     points = points[np.isfinite(points).all(axis=1)]
     points = points[np.lexsort((-points[:, 1], points[:, 0]))]
-    return points[points[:, 1] > np.maximum.accumulate(np.append(-math.inf, points[:, 1]))[:-1]]
+    return points[
+        points[:, 1] > np.maximum.accumulate(np.append(-math.inf, points[:, 1]))[:-1]
+    ]
 
 
 @dataclass(frozen=True)
@@ -95,7 +113,12 @@ class Comparison:
 
     def bd_rates(self, name: str, anchor: str) -> np.ndarray:
         """For each image, the BD-rate of one codec against another."""
-        return np.array([bd_rate(*pair) for pair in zip(self.curves[name], self.curves[anchor], strict=True)])
+        return np.array(
+            [
+                bd_rate(*pair)
+                for pair in zip(self.curves[name], self.curves[anchor], strict=True)
+            ]
+        )
 
     def bd_rate(self, name: str, anchor: str) -> float:
         """The mean of `bd_rates` over the images that have one."""
@@ -140,10 +163,21 @@ def compare_codecs(
             coders[name] = partial(_peer_trip, peer), peer.qualities
     if coders.keys() & {"AVIF", "AVIF-3", "AVIF-0"} == {"AVIF"}:
         notes.append(_FAST_AVIF)
-    jobs = [(trip, picture, value) for trip, values in coders.values() for picture in pictures for value in values]
+    jobs = [
+        (trip, picture, value)
+        for trip, values in coders.values()
+        for picture in pictures
+        for value in values
+    ]
     points = list(shown_map("Comparing", lambda job: _point(*job), jobs))
-    parts = np.split(np.array(points), np.cumsum([len(pictures) * len(values) for _, values in coders.values()]))
-    return Comparison({name: parts[k].reshape(len(pictures), -1, 2) for k, name in enumerate(coders)}, notes)
+    parts = np.split(
+        np.array(points),
+        np.cumsum([len(pictures) * len(values) for _, values in coders.values()]),
+    )
+    return Comparison(
+        {name: parts[k].reshape(len(pictures), -1, 2) for k, name in enumerate(coders)},
+        notes,
+    )
 
 
 def check_steps(steps: Sequence[float]) -> list[float]:
@@ -152,40 +186,63 @@ def check_steps(steps: Sequence[float]) -> list[float]:
     return sorted(distinct)
 
 
-def _unseen(pictures: list[Picture], codecs: Mapping[str, BlockCodec]) -> tuple[list[Picture], list[str]]:
+def _unseen(
+    pictures: list[Picture], codecs: Mapping[str, BlockCodec]
+) -> tuple[list[Picture], list[str]]:
     for codec in codecs.values():
         check_is_fitted(codec)
-    seen = [any(np.isin(picture.signature, codec.trained_on_) for codec in codecs.values()) for picture in pictures]
+    seen = [
+        any(np.isin(picture.signature, codec.trained_on_) for codec in codecs.values())
+        for picture in pictures
+    ]
     if all(seen):
-        raise InputError("a codec was trained on every one of these images: compare on others")
+        raise InputError(
+            "a codec was trained on every one of these images: compare on others"
+        )
     if repeated := set(codecs) & set(PEERS):
         raise InputError(f"{min(repeated)} is a peer's name: give the codec another")
-    notes = [f"{sum(seen)} of the images are left out: a codec was trained on them"] if any(seen) else []
-    return [picture for picture, known in zip(pictures, seen, strict=True) if not known], notes
+    notes = (
+        [f"{sum(seen)} of the images are left out: a codec was trained on them"]
+        if any(seen)
+        else []
+    )
+    return [
+        picture for picture, known in zip(pictures, seen, strict=True) if not known
+    ], notes
 
 
 def trained_alike(first: BlockCodec, second: BlockCodec) -> bool:
     """Whether two codecs had the same images, classes and rounds."""
-    same_size = (first.model_.classes, first.max_iter) == (second.model_.classes, second.max_iter)
+    same_size = (first.model_.classes, first.max_iter) == (
+        second.model_.classes,
+        second.max_iter,
+    )
     return same_size and np.array_equal(first.trained_on_, second.trained_on_)
 
 
 def _obstacle(peer: Peer, pictures: list[Picture]) -> str | None:
     if not features.check(peer.format.lower().replace("jpeg", "jpg")):
         return "this Pillow was built without it"
-    if any(picture.pixels.dtype != np.uint8 or picture.pixels.shape[2:] not in ((), (3,)) for picture in pictures):
+    if any(
+        picture.pixels.dtype != np.uint8 or picture.pixels.shape[2:] not in ((), (3,))
+        for picture in pictures
+    ):
         return "Pillow writes it only for 8-bit grey and RGB images"
     if any(max(picture.pixels.shape) > peer.longest for picture in pictures):
         return f"it holds at most {peer.longest} pixels a side"
     return None
 
 
-def _point(trip: Callable[..., tuple[int, np.ndarray]], picture: Picture, setting: float) -> tuple[float, float]:
+def _point(
+    trip: Callable[..., tuple[int, np.ndarray]], picture: Picture, setting: float
+) -> tuple[float, float]:
     size, decoded = trip(picture, setting)
     return 8 * size / math.prod(decoded.shape[:2]), psnr(picture.pixels, decoded)
 
 
-def _our_trip(codec: BlockCodec, picture: Picture, step: float) -> tuple[int, np.ndarray]:
+def _our_trip(
+    codec: BlockCodec, picture: Picture, step: float
+) -> tuple[int, np.ndarray]:
     data = codec.encode(picture.pixels, step * picture.depth_factor)
     return len(data), codec.decode(data)
 
@@ -193,6 +250,8 @@ def _our_trip(codec: BlockCodec, picture: Picture, step: float) -> tuple[int, np
 def _peer_trip(peer: Peer, picture: Picture, quality: int) -> tuple[int, np.ndarray]:
     image, file, settings = Image.fromarray(picture.pixels), BytesIO(), peer.settings
     if image.mode == "L":
-        settings = {key: value for key, value in settings.items() if key != "subsampling"}
+        settings = {
+            key: value for key, value in settings.items() if key != "subsampling"
+        }
     image.save(file, peer.format, quality=quality, **settings)
     return len(file.getvalue()), np.asarray(Image.open(file).convert(image.mode))

@@ -9,11 +9,21 @@ from typing import Any
 import numpy as np
 
 from commonsvd.applications.codec.container import damaged
-from commonsvd.applications.codec.layout import Layout, Symbols
-from commonsvd.applications.codec.model import TOKEN_STARTS, TOKEN_WIDTHS, CodecModel, tokens_of
+from commonsvd.applications.codec.kernels import block_rates
+from commonsvd.applications.codec.kernels.block_rates import (
+    FACTS,
+    HISTORY,
+    LARGEST_SIZE,
+    LEVELS,
+)
+from commonsvd.applications.codec.layout import BlockLayout, Symbols
+from commonsvd.applications.codec.model import (
+    TOKEN_STARTS,
+    TOKEN_WIDTHS,
+    CodecModel,
+    tokens_of,
+)
 from commonsvd.errors import MissingExtraError
-from commonsvd.kernels import block_rates
-from commonsvd.kernels.block_rates import FACTS, HISTORY, LARGEST_SIZE, LEVELS
 
 
 def _coders() -> tuple[Any, Any, Any]:
@@ -25,7 +35,11 @@ def _coders() -> tuple[Any, Any, Any]:
             "coding images needs constriction, which is not installed: run pip install constriction, "
             "or where it has no wheel, as for Linux on ARM, build it from its source with Rust"
         ) from error
-    return stream.stack.AnsCoder, stream.model.Categorical(perfect=False), stream.model.Uniform()
+    return (
+        stream.stack.AnsCoder,
+        stream.model.Categorical(perfect=False),
+        stream.model.Uniform(),
+    )
 
 
 def _empty_history(symbols: Symbols) -> np.ndarray:
@@ -40,35 +54,54 @@ def history_of(symbols: Symbols) -> np.ndarray:
     return history
 
 
-def positions(model: CodecModel, symbols: Symbols, history: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+def positions(
+    model: CodecModel, symbols: Symbols, history: np.ndarray
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """For each position: the blocks that have a value there, sorted by table, and how many each table has."""
     active = np.arange(len(history))
     for position in range(symbols.labels[1, :-1].max()):
         blocks, counts = np.empty_like(active), np.zeros(2 * LEVELS, np.int64)
         kept = block_rates.sort_by_context(
-            position, symbols.labels, history, model.history_weights, model.size_gains, active, blocks, counts
+            position,
+            symbols.labels,
+            history,
+            model.history_weights,
+            model.size_gains,
+            active,
+            blocks,
+            counts,
         )
         active = active[:kept]
         yield position, blocks[:kept], counts
 
 
-def _label_runs(model: CodecModel, layout: Layout, symbols: Symbols) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _label_runs(
+    model: CodecModel, layout: BlockLayout, symbols: Symbols
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Views of the labels in coding order, each with its odds given the labels before it."""
     stages = [(0, model.class_scores), (1, model.end_scores)][model.classes == 1 :]
     for start, stop in layout.waves:
         for stage, scores in stages:
             odds = np.empty((stop - start, scores.shape[2]))
-            block_rates.label_odds(stage, symbols.labels, symbols.neighbours, start, scores, odds)
+            block_rates.label_odds(
+                stage, symbols.labels, symbols.neighbours, start, scores, odds
+            )
             yield symbols.labels[stage, start:stop], odds
 
 
 def _tables(model: CodecModel, counts: np.ndarray) -> list[tuple[Any, int]]:
-    return [(table, count) for table, count in zip(model.tables, counts.tolist(), strict=True) if count]
+    return [
+        (table, count)
+        for table, count in zip(model.tables, counts.tolist(), strict=True)
+        if count
+    ]
 
 
-def write(model: CodecModel, layout: Layout, symbols: Symbols) -> bytes:
+def write(model: CodecModel, layout: BlockLayout, symbols: Symbols) -> bytes:
     new_coder, any_odds, plain_bits = _coders()
-    calls: list[tuple[Any, ...]] = [(run, any_odds, odds) for run, odds in _label_runs(model, layout, symbols)]
+    calls: list[tuple[Any, ...]] = [
+        (run, any_odds, odds) for run, odds in _label_runs(model, layout, symbols)
+    ]
     for position, blocks, counts in positions(model, symbols, history_of(symbols)):
         values = symbols.values[blocks, position]
         tokens, start = tokens_of(np.abs(values)), 0
@@ -84,7 +117,7 @@ def write(model: CodecModel, layout: Layout, symbols: Symbols) -> bytes:
     return coder.get_compressed().astype("<u4").tobytes()
 
 
-def read(model: CodecModel, layout: Layout, data: bytes) -> Symbols:
+def read(model: CodecModel, layout: BlockLayout, data: bytes) -> Symbols:
     """The inverse of `write`. Any bits decode to symbols within range, so the kernels need no checks."""
     if data.endswith(bytes(4)):
         raise damaged("its bits end in an empty word")
@@ -95,11 +128,15 @@ def read(model: CodecModel, layout: Layout, data: bytes) -> Symbols:
         run[:] = coder.decode(any_odds, odds)
     history = _empty_history(symbols)
     for position, blocks, counts in positions(model, symbols, history):
-        tokens = np.concatenate([coder.decode(table, count) for table, count in _tables(model, counts)])
+        tokens = np.concatenate(
+            [coder.decode(table, count) for table, count in _tables(model, counts)]
+        )
         used = np.flatnonzero(tokens > 0)
         blocks, tokens = blocks[used], tokens[used]
         plain = coder.decode(plain_bits, 2 * TOKEN_WIDTHS.take(tokens))
-        block_rates.record(position, blocks, TOKEN_STARTS.take(tokens), plain, symbols.values, history)
+        block_rates.record(
+            position, blocks, TOKEN_STARTS.take(tokens), plain, symbols.values, history
+        )
     if not coder.is_empty():
         raise damaged("its bits do not end where its blocks do")
     return symbols

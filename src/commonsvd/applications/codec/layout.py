@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 
-class Layout:
+class BlockLayout:
     """Where each block of some planes stands in the coding order.
 
     Attributes:
@@ -17,19 +17,30 @@ class Layout:
     """
 
     def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
-        times = [np.add.outer(2 * np.arange(-(-rows // 8)), np.arange(-(-columns // 8))) for rows, columns in shapes]
+        times = [
+            np.add.outer(2 * np.arange(-(-rows // 8)), np.arange(-(-columns // 8)))
+            for rows, columns in shapes
+        ]
         flat = np.concatenate([time.ravel() for time in times])
         self.count = len(flat)
         numbers = np.empty(self.count, np.int32)
         numbers[np.argsort(flat, kind="stable")] = np.arange(self.count)
-        parts = np.split(numbers, np.cumsum([time.size for time in times[:-1]], dtype=int))
-        self.grids = [part.reshape(time.shape) for part, time in zip(parts, times, strict=True)]
-        self.waves = list(pairwise(np.unique([0, *np.cumsum(np.bincount(flat))]).tolist()))
+        parts = np.split(
+            numbers, np.cumsum([time.size for time in times[:-1]], dtype=int)
+        )
+        self.grids = [
+            part.reshape(time.shape) for part, time in zip(parts, times, strict=True)
+        ]
+        self.waves = list(
+            pairwise(np.unique([0, *np.cumsum(np.bincount(flat))]).tolist())
+        )
         self.neighbours = np.empty((self.count, 4), np.int32)
         for grid in self.grids:
             edged = np.full(np.add(grid.shape, (1, 2)), -1, np.int32)
             edged[1:, 1:-1] = grid
-            self.neighbours[grid] = np.dstack([edged[1:, :-2], edged[:-1, 1:-1], edged[:-1, :-2], edged[:-1, 2:]])
+            self.neighbours[grid] = np.dstack(
+                [edged[1:, :-2], edged[:-1, 1:-1], edged[:-1, :-2], edged[:-1, 2:]]
+            )
 
     def cut(self, planes: Sequence[np.ndarray]) -> np.ndarray:
         """The blocks as rows of 64. The last row and column of a plane are repeated to fill them."""
@@ -49,7 +60,12 @@ class Layout:
 
 def join(blocks: np.ndarray, grid: np.ndarray) -> np.ndarray:
     """The plane that `grid` numbers, with its sides still filled up to multiples of 8."""
-    return blocks.take(grid, axis=0).reshape(*grid.shape, 8, 8).swapaxes(1, 2).reshape(8 * len(grid), -1)
+    return (
+        blocks.take(grid, axis=0)
+        .reshape(*grid.shape, 8, 8)
+        .swapaxes(1, 2)
+        .reshape(8 * len(grid), -1)
+    )
 
 
 @dataclass
@@ -57,7 +73,7 @@ class Symbols:
     """What a file says about some blocks.
 
     Attributes:
-        neighbours: As in `Layout`.
+        neighbours: As in `BlockLayout`.
         labels: Classes and ends, as (2, blocks + 1). The last column stands for a missing neighbour.
         values: The quantised coefficients, as (blocks, 64).
     """
@@ -74,10 +90,16 @@ class Symbols:
 
     @classmethod
     def joined(cls, parts: Sequence["Symbols"]) -> "Symbols":
-        starts = np.cumsum([0, *(len(part.values) for part in parts[:-1])], dtype=np.int32)
+        starts = np.cumsum(
+            [0, *(len(part.values) for part in parts[:-1])], dtype=np.int32
+        )
         neighbours = [
             np.where(part.neighbours < 0, -1, part.neighbours + start)
             for part, start in zip(parts, starts, strict=True)
         ]
-        labels = np.hstack([*(part.labels[:, :-1] for part in parts), parts[0].labels[:, -1:]])
-        return cls(np.vstack(neighbours), labels, np.vstack([part.values for part in parts]))
+        labels = np.hstack(
+            [*(part.labels[:, :-1] for part in parts), parts[0].labels[:, -1:]]
+        )
+        return cls(
+            np.vstack(neighbours), labels, np.vstack([part.values for part in parts])
+        )

@@ -4,8 +4,8 @@ from copy import deepcopy
 
 import numpy as np
 
-from commonsvd.basis.cosine import dct_basis
-from commonsvd.kernels.block_pixels import BORDER
+from commonsvd.applications.codec.kernels.block_pixels import BORDER
+from commonsvd.basis.model.cosine import dct_basis
 
 DCT = np.kron(dct_basis(8), dct_basis(8)).T
 _MEMORY = 0.5  # the share of earlier rounds' sums that is kept
@@ -30,11 +30,15 @@ class BlockClass:
 
     def fit_predictor(self, inputs: np.ndarray) -> None:
         """Least squares, with less weight on large residuals, since bits grow only with their logarithm."""
-        weighted = inputs / np.sqrt(1 + 10 * np.square(self.residuals(inputs)).mean(axis=1, keepdims=True))
+        weighted = inputs / np.sqrt(
+            1 + 10 * np.square(self.residuals(inputs)).mean(axis=1, keepdims=True)
+        )
         self.scatter = _MEMORY * self.scatter + weighted.T @ weighted
         gram, moments = self.scatter[64:, 64:], self.scatter[64:, :64]
         ridge = _RIDGE + 1e-6 * gram.diagonal().max()
-        self.predictor = np.linalg.solve(gram + ridge * np.eye(BORDER), moments + ridge * self.usual)
+        self.predictor = np.linalg.solve(
+            gram + ridge * np.eye(BORDER), moments + ridge * self.usual
+        )
 
     def fit_basis(self, count: int) -> None:
         """The principal axes of the weighted residuals. With a small `count` of blocks they move little."""
@@ -52,7 +56,9 @@ class BlockClass:
         # A coefficient that is small, and expected to be, costs its square. A large one costs only bits.
         weights = 1 / (1 + 2.5 * (squares + energy * profile / (profile.mean() + 1e-9)))
         pull, cross = (weights * coefficients).T @ coefficients, weights.T @ squares
-        curvature = np.abs(cross + cross.T - np.add.outer(cross.diagonal(), cross.diagonal()))
+        curvature = np.abs(
+            cross + cross.T - np.add.outer(cross.diagonal(), cross.diagonal())
+        )
         self.curvature = 0.8 * self.curvature + curvature
         half = np.clip((pull.T - pull) / (self.curvature + 5), -0.3, 0.3) / 2
         half = (half - half.T) / 2  # rounding must not spoil the orthogonality

@@ -7,16 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.applications.codec.kernels.block_pixels import BORDER, REACH, TAPS
+from commonsvd.applications.codec.kernels.block_rates import (
+    FACTS,
+    FEATURES,
+    HISTORY,
+    LARGEST_SIZE,
+    LEVELS,
+    SIZE_LIMIT,
+    ZONE_COUNT,
+)
 from commonsvd.errors import InputError
-from commonsvd.kernels.block_pixels import BORDER, REACH, TAPS
-from commonsvd.kernels.block_rates import FACTS, FEATURES, HISTORY, LARGEST_SIZE, LEVELS, SIZE_LIMIT, ZONE_COUNT
 
 BIT = 0.11  # the squared error, in steps, that one bit is worth
 MOST_CLASSES = 256
 FILTER_KINDS = np.searchsorted([0, 3, 11], np.arange(65))  # of an end
 
 # A size is a token, which stands for a range, and plain bits for its place in that range and for its sign.
-TOKEN_STARTS = np.array([*range(16), *(half << shift for shift in range(3, 24) for half in (2, 3))], np.int32)
+TOKEN_STARTS = np.array(
+    [*range(16), *(half << shift for shift in range(3, 24) for half in (2, 3))],
+    np.int32,
+)
 TOKEN_WIDTHS = np.diff(TOKEN_STARTS, append=SIZE_LIMIT).astype(np.int32)
 
 # [position, i] is true where entry i of a block's history is known before the value at that position.
@@ -73,11 +84,21 @@ class CodecModel:
         # The kernels check no bounds, so nothing from a model file reaches them unchecked.
         for name, (dtype, shape) in shapes(len(self.bases)).items():
             array = getattr(self, name)
-            fits = isinstance(array, np.ndarray) and array.dtype.type is dtype and array.shape == shape
+            fits = (
+                isinstance(array, np.ndarray)
+                and array.dtype.type is dtype
+                and array.shape == shape
+            )
             if not fits or not np.isfinite(array).all():
-                raise ValueError(f"the codec's {name} are not finite {np.dtype(dtype)} numbers of shape {shape}")
+                raise ValueError(
+                    f"the codec's {name} are not finite {np.dtype(dtype)} numbers of shape {shape}"
+                )
             object.__setattr__(self, name, np.require(array, dtype, ["C", "A", "W"]))
-        if not 1 <= self.classes <= MOST_CLASSES or self.frequencies.min() < 1 or self.usage.min() < 0:
+        if (
+            not 1 <= self.classes <= MOST_CLASSES
+            or self.frequencies.min() < 1
+            or self.usage.min() < 0
+        ):
             raise ValueError("the codec's tables are out of range")
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray, ...]]:
@@ -93,7 +114,10 @@ class CodecModel:
 
     @cached_property
     def fingerprint(self) -> bytes:
-        content = b"".join(array.astype(array.dtype.newbyteorder("<")).tobytes() for array in self.arrays)
+        content = b"".join(
+            array.astype(array.dtype.newbyteorder("<")).tobytes()
+            for array in self.arrays
+        )
         return hashlib.sha256(content).digest()[:4]
 
     @cached_property
@@ -106,10 +130,18 @@ class CodecModel:
         bases = self.bases.astype(np.float64)
         defect = bases @ bases.mT - np.eye(64)
         if np.abs(defect).max() > 0.01:
-            raise InputError("this codec's bases are not orthogonal, so its file is damaged: restore it or fit again")
-        inverses = np.linalg.inv(bases)  # rounding to float16 leaves the transposes too inexact for 16-bit images
-        stacked = np.concatenate([inverses, -self.predictors.astype(np.float64) @ inverses], axis=1)
-        return np.ascontiguousarray(stacked.transpose(1, 2, 0), np.float32).reshape(64 + BORDER, -1)
+            raise InputError(
+                "this codec's bases are not orthogonal, so its file is damaged: restore it or fit again"
+            )
+        inverses = np.linalg.inv(
+            bases
+        )  # rounding to float16 leaves the transposes too inexact for 16-bit images
+        stacked = np.concatenate(
+            [inverses, -self.predictors.astype(np.float64) @ inverses], axis=1
+        )
+        return np.ascontiguousarray(stacked.transpose(1, 2, 0), np.float32).reshape(
+            64 + BORDER, -1
+        )
 
     @cached_property
     def history_weights(self) -> np.ndarray:
@@ -121,23 +153,36 @@ class CodecModel:
     @cached_property
     def prices(self) -> np.ndarray:
         """What each size costs under each table, sign included, as squared error."""
-        bits = np.log2(self.frequencies.sum(axis=1, keepdims=True) / self.frequencies * TOKEN_WIDTHS)
+        bits = np.log2(
+            self.frequencies.sum(axis=1, keepdims=True)
+            / self.frequencies
+            * TOKEN_WIDTHS
+        )
         bits[:, 1:] += 1
-        return np.ascontiguousarray(BIT * bits[:, tokens_of(np.arange(LARGEST_SIZE + 1))], np.float32)
+        return np.ascontiguousarray(
+            BIT * bits[:, tokens_of(np.arange(LARGEST_SIZE + 1))], np.float32
+        )
 
     @cached_property
     def entry_prices(self) -> np.ndarray:
         """Roughly what a value of one costs in place of a zero, as (64, classes)."""
         usage = self.usage.T.astype(np.float32, order="C") + 1e-3
-        return (0.08 + BIT * (2.5 + 0.6 * np.log2(usage.max(axis=0) / usage))).astype(np.float32)
+        return (0.08 + BIT * (2.5 + 0.6 * np.log2(usage.max(axis=0) / usage))).astype(
+            np.float32
+        )
 
     @cached_property
     def tables(self) -> list[Any]:
         from constriction import stream
 
-        return [stream.model.Categorical(row, perfect=False) for row in self.frequencies.astype(np.float64)]
+        return [
+            stream.model.Categorical(row, perfect=False)
+            for row in self.frequencies.astype(np.float64)
+        ]
 
     @cached_property
     def filter_weights(self) -> np.ndarray:
         rows = self.filters.astype(np.float32).mT.reshape(-1, TAPS, 8, 8)
-        return np.pad(rows, [(0, 0), (0, 0), (0, 0), (0, 2 * REACH)]).reshape(len(rows), TAPS, -1)
+        return np.pad(rows, [(0, 0), (0, 0), (0, 0), (0, 2 * REACH)]).reshape(
+            len(rows), TAPS, -1
+        )

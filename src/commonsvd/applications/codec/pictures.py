@@ -9,12 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.applications.codec.container import DTYPES, HIGHEST, LOWEST, WIDEST, Header, check_size
+from commonsvd.applications.codec.container import (
+    DTYPES,
+    HIGHEST,
+    LOWEST,
+    WIDEST,
+    Header,
+    check_size,
+)
 from commonsvd.engine.checks import as_numbers, require_finite
 from commonsvd.errors import InputError
 
 # Orthonormal, so that an error in the planes is the same error in red, green and blue.
-_COLOURS = (np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])).astype(np.float32)
+_COLOURS = (
+    np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
+).astype(np.float32)
 _CONVERT = "convert it to uint8 or uint16, for example with skimage.util.img_as_ubyte"
 
 
@@ -34,27 +43,41 @@ class Picture:
     @cached_property
     def signature(self) -> int:
         """A hash of the picture, whatever its dtype and brightness."""
-        levels = np.subtract(self.pixels, self.low, dtype=np.int32, casting="unsafe", order="C").astype("<u2")
+        levels = np.subtract(
+            self.pixels, self.low, dtype=np.int32, casting="unsafe", order="C"
+        ).astype("<u2")
         return int.from_bytes(hashlib.sha256(levels.data).digest()[:7])
 
     def header(self, step: float) -> Header:
-        return Header(self.pixels.shape, self.pixels.dtype.newbyteorder("="), self.low, self.span, step)
+        return Header(
+            self.pixels.shape,
+            self.pixels.dtype.newbyteorder("="),
+            self.low,
+            self.span,
+            step,
+        )
 
 
 def as_picture(image: Any, name: str = "image") -> Picture:
     pixels = as_numbers(image, name)
     if pixels.ndim not in (2, 3) or not pixels.size or math.prod(pixels.shape[2:]) > 4:
-        raise InputError(f"{name} has shape {pixels.shape}: pass (rows, columns) or (rows, columns, 1 to 4 channels)")
+        raise InputError(
+            f"{name} has shape {pixels.shape}: pass (rows, columns) or (rows, columns, 1 to 4 channels)"
+        )
     if pixels.dtype.newbyteorder("=") not in DTYPES:
         raise InputError(f"{name} holds {pixels.dtype} values: {_CONVERT}")
     check_size(pixels.shape, pixels.dtype, name)
     if pixels.dtype.kind == "f":
         require_finite(pixels, name)
         if (pixels != np.rint(pixels)).any():
-            raise InputError(f"{name} holds fractions, and the codec takes whole grey levels: {_CONVERT}")
+            raise InputError(
+                f"{name} holds fractions, and the codec takes whole grey levels: {_CONVERT}"
+            )
     low, high = int(pixels.min()), int(pixels.max())
     if low < LOWEST or high > HIGHEST or high - low > WIDEST:
-        raise InputError(f"{name} runs from {low:g} to {high:g}, which is more than 16 bits hold: {_CONVERT}")
+        raise InputError(
+            f"{name} runs from {low:g} to {high:g}, which is more than 16 bits hold: {_CONVERT}"
+        )
     return Picture(pixels, low, high - low)
 
 
@@ -64,8 +87,14 @@ def as_pictures(images: Any, name: str = "images") -> list[Picture]:
     if len(shape) == 2 or (len(shape) == 3 and shape[-1] <= 4):
         return [as_picture(images, name)]
     if isinstance(images, str | bytes) or not isinstance(images, Iterable):
-        raise InputError(f"{name} is a {type(images).__name__}: pass a list of arrays, such as commonsvd.read returns")
-    if not (pictures := [as_picture(image, f"{name}[{k}]") for k, image in enumerate(images)]):
+        raise InputError(
+            f"{name} is a {type(images).__name__}: pass a list of arrays, such as commonsvd.read returns"
+        )
+    if not (
+        pictures := [
+            as_picture(image, f"{name}[{k}]") for k, image in enumerate(images)
+        ]
+    ):
         raise InputError(f"{name} is empty: pass at least one image")
     return pictures
 
@@ -74,13 +103,17 @@ def _mix(matrix: np.ndarray, planes: list[np.ndarray]) -> list[np.ndarray]:
     if len(planes) < 3:
         return planes
     # Not a matrix product, whose rounding differs between machines.
-    return [a * planes[0] + b * planes[1] + c * planes[2] for a, b, c in matrix] + planes[3:]
+    return [
+        a * planes[0] + b * planes[1] + c * planes[2] for a, b, c in matrix
+    ] + planes[3:]
 
 
 def to_planes(pixels: np.ndarray, header: Header) -> list[np.ndarray]:
     middle, step = np.float32(header.low + header.span / 2), np.float32(header.step)
     channels = np.moveaxis(np.atleast_3d(pixels), 2, 0)
-    return _mix(_COLOURS, [(channel.astype(np.float32) - middle) / step for channel in channels])
+    return _mix(
+        _COLOURS, [(channel.astype(np.float32) - middle) / step for channel in channels]
+    )
 
 
 def from_planes(planes: list[np.ndarray], header: Header, out: np.ndarray) -> None:
@@ -97,5 +130,9 @@ def from_planes(planes: list[np.ndarray], header: Header, out: np.ndarray) -> No
 def plane_limits(header: Header) -> list[float]:
     """For each plane, the size that its values cannot exceed."""
     channels = math.prod(header.shape[2:])
-    gains = [math.sqrt(3), math.sqrt(2), 4 / math.sqrt(6), 1.0] if channels >= 3 else [1.0, 1.0]
+    gains = (
+        [math.sqrt(3), math.sqrt(2), 4 / math.sqrt(6), 1.0]
+        if channels >= 3
+        else [1.0, 1.0]
+    )
     return [gain * header.span / 2 / header.step for gain in gains[:channels]]

@@ -26,6 +26,8 @@ def psnr(original: np.ndarray, copy: np.ndarray) -> float:
     rows = max(1, _PIECE // original[0].size)
     squares = 0.0
     for top in range(0, len(original), rows):
-        errors = np.subtract(original[top : top + rows], copy[top : top + rows], dtype=float)
+        errors = np.subtract(
+            original[top : top + rows], copy[top : top + rows], dtype=float
+        )
         squares += float(np.square(errors / peak).sum())
     return 10 * math.log10(original.size / squares) if squares else math.inf

@@ -6,10 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.containers import other_frame
+from commonsvd.engine.labels.containers import other_frame
 
 # What pandas infers of a column of objects that are numbers, apart from its gaps.
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "integer-na", "decimal", "boolean")
+_NUMBERS = (
+    "integer",
+    "floating",
+    "mixed-integer-float",
+    "integer-na",
+    "decimal",
+    "boolean",
+)
 
 
 def is_pandas_frame(data: Any) -> bool:
@@ -34,12 +41,21 @@ def numeric_columns(frame: Any) -> tuple[list[int], Any]:
     Objects count if they are all numbers or gaps, as `replace(-999, pd.NA)` leaves them.
     """
     kinds = [dtype.kind for dtype in frame.dtypes]
-    objects = [place for place, dtype in enumerate(frame.dtypes) if dtype == np.dtype(object) or _is_decimal(dtype)]
+    objects = [
+        place
+        for place, dtype in enumerate(frame.dtypes)
+        if dtype == np.dtype(object) or _is_decimal(dtype)
+    ]
     converted = [place for place in objects if _holds_numbers(frame.iloc[:, place])]
     if converted:
         frame = frame.copy(deep=False)
-        frame.isetitem(converted, with_nan_gaps(frame.iloc[:, converted].to_numpy(object)).astype(np.float64))
-    places = sorted({*converted, *(place for place, kind in enumerate(kinds) if kind in "biufc")})
+        frame.isetitem(
+            converted,
+            with_nan_gaps(frame.iloc[:, converted].to_numpy(object)).astype(np.float64),
+        )
+    places = sorted(
+        {*converted, *(place for place, kind in enumerate(kinds) if kind in "biufc")}
+    )
     return places, frame.iloc[:, places]
 
 
@@ -66,7 +82,11 @@ def numbers_as_pandas(frame: Any) -> Any:
     """The numeric columns of a `collected` frame."""
     import narwhals as nw
 
-    names = [name for name, dtype in frame.schema.items() if dtype.is_numeric() or dtype == nw.Boolean]
+    names = [
+        name
+        for name, dtype in frame.schema.items()
+        if dtype.is_numeric() or dtype == nw.Boolean
+    ]
     return frame.select(names).to_pandas()
 
 
@@ -75,11 +95,18 @@ def with_columns(frame: Any, columns: Any, original: Any) -> Any:
     import narwhals as nw
 
     backend = frame.implementation
-    result = frame.with_columns(nw.new_series(name, part.to_numpy(), backend=backend) for name, part in columns.items())
+    result = frame.with_columns(
+        nw.new_series(name, part.to_numpy(), backend=backend)
+        for name, part in columns.items()
+    )
     source = nw.from_native(original)
     if isinstance(source, nw.LazyFrame) and source.implementation == backend:
         result = result.lazy()
-    return _retyped(result.to_native(), columns) if backend.is_pyarrow() else result.to_native()
+    return (
+        _retyped(result.to_native(), columns)
+        if backend.is_pyarrow()
+        else result.to_native()
+    )
 
 
 def _retyped(table: Any, columns: Any) -> Any:
@@ -88,5 +115,9 @@ def _retyped(table: Any, columns: Any) -> Any:
         return table
     for column in remembered["columns"]:
         if column["name"] in columns:
-            column["numpy_type"] = column["pandas_type"] = str(columns[column["name"]].dtype)
-    return table.replace_schema_metadata({**table.schema.metadata, b"pandas": json.dumps(remembered)})
+            column["numpy_type"] = column["pandas_type"] = str(
+                columns[column["name"]].dtype
+            )
+    return table.replace_schema_metadata(
+        {**table.schema.metadata, b"pandas": json.dumps(remembered)}
+    )

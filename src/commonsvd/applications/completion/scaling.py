@@ -16,17 +16,32 @@ class Scaling:
     high: Any
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
-        halved = np.multiply(values, 0.5, dtype=np.float64)  # a difference of two large values could overflow
+        halved = np.multiply(
+            values, 0.5, dtype=np.float64
+        )  # a difference of two large values could overflow
         halved -= self.center / 2
         halved /= np.where(self.spread > 0, self.spread, 1) / 2
         return halved
 
     def restore(self, standard: np.ndarray, *, clip: bool = False) -> np.ndarray:
         if clip:
-            standard = np.clip(standard, *self.standardise(np.array([self.low, self.high])), dtype=np.float64)
-        with np.errstate(over="ignore"):  # only where the value itself is beyond float64, and is cut back below
-            values = 2 * (np.multiply(standard, self.spread / 2, dtype=np.float64) + self.center / 2)
-        return np.clip(values, self.low, self.high) if clip else within_range(values, np.float64)
+            standard = np.clip(
+                standard,
+                *self.standardise(np.array([self.low, self.high])),
+                dtype=np.float64,
+            )
+        with np.errstate(
+            over="ignore"
+        ):  # only where the value itself is beyond float64, and is cut back below
+            values = 2 * (
+                np.multiply(standard, self.spread / 2, dtype=np.float64)
+                + self.center / 2
+            )
+        return (
+            np.clip(values, self.low, self.high)
+            if clip
+            else within_range(values, np.float64)
+        )
 
 
 def within_range(values: np.ndarray, dtype: Any) -> np.ndarray:
@@ -45,9 +60,13 @@ def without_gaps(values: np.ndarray) -> np.ndarray:
 def find_scaling(values: np.ndarray) -> Scaling:
     """Statistics along the first axis, without the NaNs. Equal values have a spread of exactly zero."""
     values = np.asfortranarray(values)  # reductions across short rows are slow
-    low, high = (extreme(values, axis=0).astype(np.float64) for extreme in (np.nanmin, np.nanmax))
+    low, high = (
+        extreme(values, axis=0).astype(np.float64) for extreme in (np.nanmin, np.nanmax)
+    )
     middle, reach = low + (high / 2 - low / 2), high / 2 - low / 2
-    unit = Scaling(middle, reach, low, high).standardise(values)  # within ±1, so that squares are safe
+    unit = Scaling(middle, reach, low, high).standardise(
+        values
+    )  # within ±1, so that squares are safe
     counts = np.count_nonzero(~np.isnan(unit), axis=0)
     mean = without_gaps(unit).sum(axis=0) / counts
     unit -= mean

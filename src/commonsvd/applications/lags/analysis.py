@@ -13,9 +13,9 @@ from commonsvd.applications.lags.lines import even_share, parity
 from commonsvd.applications.lags.ranks import RankFunctions, check_pair
 from commonsvd.applications.lags.resonances import Resonance, lines_and_resonances
 from commonsvd.applications.lags.slow_lines import with_slow_ones
-from commonsvd.applications.lags.spectrum import Spectrum
-from commonsvd.basis.common import csvd
-from commonsvd.basis.eigenmatrices import eigenmatrices
+from commonsvd.applications.lags.spectrum import PowerSpectrum
+from commonsvd.basis.csvd.decomposition import csvd
+from commonsvd.basis.csvd.eigenmatrices import eigenmatrices
 from commonsvd.engine.checks import check_count, check_positive
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.threads import parallel_map
@@ -63,7 +63,9 @@ class LagAnalysis(Estimator):
         "coefficients_", "polynomials_", "eigenmatrices_", "explained_variance_ratio_", "basis_", "bands_",
         "spectrum_", "peaks_", "resonances_",
     )  # fmt: skip
-    resonances_: Sequence[Resonance] = ()  # for files from before resonances were stored
+    resonances_: Sequence[
+        Resonance
+    ] = ()  # for files from before resonances were stored
 
     def __init__(
         self,
@@ -86,43 +88,77 @@ class LagAnalysis(Estimator):
         length = len(series[0])
         degree, max_lag = self._check_options(length)
         check_indexes(x, y, float(self.sample_rate))
-        functions = parallel_map(lambda one: RankFunctions.of(one, degree).orthonormal(), series)
+        functions = parallel_map(
+            lambda one: RankFunctions.of(one, degree).orthonormal(), series
+        )
         own = [lagged_means(one, one, max_lag) for one in functions]
-        coefficients = own[0] if y is None else lagged_means(functions[0], functions[1], max_lag)
+        coefficients = (
+            own[0] if y is None else lagged_means(functions[0], functions[1], max_lag)
+        )
 
         matrices, variances = eigenmatrices(coefficients[1:])
-        count = check_count(self.n_features, "n_features", most=len(matrices)) if self.n_features else _FEATURES
-        shares = variances / variances.sum() if variances.any() else np.full(len(variances), 1 / len(variances))
+        count = (
+            check_count(self.n_features, "n_features", most=len(matrices))
+            if self.n_features
+            else _FEATURES
+        )
+        shares = (
+            variances / variances.sum()
+            if variances.any()
+            else np.full(len(variances), 1 / len(variances))
+        )
         self.coefficients_, self.eigenmatrices_ = coefficients, matrices[:count]
         self.explained_variance_ratio_ = shares[:count]
         self.basis_ = csvd(matrices, shares, symmetric=y is None)
 
         quantiles, values = zip(*map(tabulate, functions), strict=True)
         self.polynomials_ = quantiles[0], quantiles[-1]
-        inflation = np.ones(1) if y is None else variance_inflation(self.eigenmatrices_, *own)
-        self.bands_ = chance_bands(self.eigenmatrices_, list(values), length - self.lags_, inflation, self.level)
+        inflation = (
+            np.ones(1) if y is None else variance_inflation(self.eigenmatrices_, *own)
+        )
+        self.bands_ = chance_bands(
+            self.eigenmatrices_,
+            list(values),
+            length - self.lags_,
+            inflation,
+            self.level,
+        )
 
-        spectra = [Spectrum(*pair) for pair in zip(functions, own, strict=True)]
+        spectra = [PowerSpectrum(*pair) for pair in zip(functions, own, strict=True)]
         self.spectrum_ = np.sqrt(spectra[0].power * spectra[-1].power)
         rate = float(self.sample_rate)
         if self.max_lag is None:
-            self.peaks_, self.resonances_ = with_slow_ones(spectra, self.spectrum_, rate, self.level)
+            self.peaks_, self.resonances_ = with_slow_ones(
+                spectra, self.spectrum_, rate, self.level
+            )
         else:
-            self.peaks_, self.resonances_ = lines_and_resonances(spectra, rate, self.level)
+            self.peaks_, self.resonances_ = lines_and_resonances(
+                spectra, rate, self.level
+            )
         return self
 
     def _check_options(self, length: int) -> tuple[int, int]:
         check_positive(self.sample_rate, "sample_rate")
         if check_positive(self.level, "level") >= 1:
-            raise InputError(f"level is {self.level}: pass a chance between 0 and 1, such as 0.001")
+            raise InputError(
+                f"level is {self.level}: pass a chance between 0 and 1, such as 0.001"
+            )
         if self.n_features is not None:
             check_count(self.n_features, "n_features")
         if length < 4 * _LEAST_LAGS:
-            raise InputError(f"x has {length} samples: lag analysis needs at least {4 * _LEAST_LAGS}")
+            raise InputError(
+                f"x has {length} samples: lag analysis needs at least {4 * _LEAST_LAGS}"
+            )
         degree = check_count(self.degree, "degree", most=MAX_DEGREE)
         usual = min(length // 4, max(2000, min(length // 50, 20000)))
-        max_lag = check_lag(usual if self.max_lag is None else self.max_lag, length, degree, _LEAST_LAGS)
-        require_memory(160 * max_lag * degree**2, f"The spectrum of {max_lag} lags", "lower max_lag or degree")
+        max_lag = check_lag(
+            usual if self.max_lag is None else self.max_lag, length, degree, _LEAST_LAGS
+        )
+        require_memory(
+            160 * max_lag * degree**2,
+            f"The spectrum of {max_lag} lags",
+            "lower max_lag or degree",
+        )
         return degree, max_lag
 
     @property
@@ -132,7 +168,9 @@ class LagAnalysis(Estimator):
 
     @property
     def features_(self) -> np.ndarray:
-        return np.tensordot(self.coefficients_[1:], self.eigenmatrices_, ((1, 2), (1, 2)))
+        return np.tensordot(
+            self.coefficients_[1:], self.eigenmatrices_, ((1, 2), (1, 2))
+        )
 
     @property
     def significant_lags_(self) -> np.ndarray:
@@ -153,7 +191,9 @@ class LagAnalysis(Estimator):
         """The strongest line in words, or "no clear periodicity" and the strongest resonance, if there is one."""
         if not self.peaks_ and self.resonances_:
             hump = self.resonances_[0]
-            where = f"{hump.frequency:.4g} {self.frequency_unit_}, {hump.width:.2g} wide"
+            where = (
+                f"{hump.frequency:.4g} {self.frequency_unit_}, {hump.width:.2g} wide"
+            )
             return f"no clear periodicity; a resonance at {where}"
         if not self.peaks_:
             return "no clear periodicity"
@@ -168,12 +208,16 @@ class LagAnalysis(Estimator):
     @property
     def functions_(self) -> tuple[np.ndarray, np.ndarray]:
         """For x and for y, the common basis as functions (columns) at 256 evenly spaced quantiles."""
-        return self.polynomials_[0] @ self.basis_.U, self.polynomials_[1] @ self.basis_.V
+        return self.polynomials_[0] @ self.basis_.U, self.polynomials_[
+            1
+        ] @ self.basis_.V
 
     @property
     def parity_(self) -> tuple[list[str], list[str]]:
         """For x and for y, whether each basis function is mostly "even" (amplitude) or "odd" (value)."""
-        return list(map(parity, even_share(self.basis_.U))), list(map(parity, even_share(self.basis_.V)))
+        return list(map(parity, even_share(self.basis_.U))), list(
+            map(parity, even_share(self.basis_.V))
+        )
 
     def density(self, lag: int) -> np.ndarray:
         """The joint density of the quantiles of x[t] (rows) and y[t + lag] (columns), on a 256×256 grid.
@@ -182,4 +226,6 @@ class LagAnalysis(Estimator):
         """
         check_is_fitted(self)
         lag = check_count(lag, "lag", least=0, most=len(self.coefficients_) - 1)
-        return 1 + self.polynomials_[0] @ self.coefficients_[lag] @ self.polynomials_[1].T
+        return (
+            1 + self.polynomials_[0] @ self.coefficients_[lag] @ self.polynomials_[1].T
+        )

@@ -19,8 +19,12 @@ from commonsvd.kernels.arrays import Array, like
 MAX_DEGREE = 64
 _FEW_LAGS = 8  # up to here, one product for each lag is cheaper than the transforms
 _PIECE = 1 << 15  # samples that one thread takes at a time
-_CACHED = 1 << 17  # values in a temporary array: larger ones leave the cache, and fresh pages are slow
-_LEAST_BLOCKS = 16  # in a piece, so that the product at each frequency is worth its call
+_CACHED = (
+    1 << 17
+)  # values in a temporary array: larger ones leave the cache, and fresh pages are slow
+_LEAST_BLOCKS = (
+    16  # in a piece, so that the product at each frequency is worth its call
+)
 
 
 def lag_coefficients(x: Any, y: Any = None, *, max_lag: int, degree: int = 10) -> Array:
@@ -55,8 +59,14 @@ def lag_coefficients(x: Any, y: Any = None, *, max_lag: int, degree: int = 10) -
 def check_lag(max_lag: Any, length: int, degree: int, least: int = 0) -> int:
     max_lag = check_count(max_lag, "max_lag", least=least)
     if max_lag >= length:
-        raise InputError(f"max_lag is {max_lag}, but the series has {length} samples: pass at most {length - 1}")
-    require_memory(64 * max_lag * degree**2, f"{max_lag} lags of degree {degree}", "lower max_lag or degree")
+        raise InputError(
+            f"max_lag is {max_lag}, but the series has {length} samples: pass at most {length - 1}"
+        )
+    require_memory(
+        64 * max_lag * degree**2,
+        f"{max_lag} lags of degree {degree}",
+        "lower max_lag or degree",
+    )
     return max_lag
 
 
@@ -74,12 +84,18 @@ def lagged_means(first: Any, second: Any, max_lag: int) -> np.ndarray:
 
     def piece_sums(start: int) -> np.ndarray:
         later = second.between(start, start + step + block)
-        earlier = later[:, :step] if first is second else first.between(start, start + step)
+        earlier = (
+            later[:, :step] if first is second else first.between(start, start + step)
+        )
         if few:
             return _products(earlier, later, max_lag)
-        return _cross_spectra(None if first is second else earlier, later, block, step // block)
+        return _cross_spectra(
+            None if first is second else earlier, later, block, step // block
+        )
 
-    sums = functools.reduce(operator.iadd, shown_map("Lags", piece_sums, range(0, length, step)))
+    sums = functools.reduce(
+        operator.iadd, shown_map("Lags", piece_sums, range(0, length, step))
+    )
     if not few:
         sums = np.fft.irfft(sums, axis=0)[: max_lag + 1]
     return sums / (length - np.arange(max_lag + 1))[:, None, None]
@@ -88,7 +104,10 @@ def lagged_means(first: Any, second: Any, max_lag: int) -> np.ndarray:
 def _block_length(max_lag: int) -> int:
     """The least length with small prime factors that holds every lag."""
     wanted = max(max_lag, 16)
-    return min(odd << max(0, math.ceil(math.log2(wanted / odd))) for odd in (1, 3, 5, 9, 15, 25))
+    return min(
+        odd << max(0, math.ceil(math.log2(wanted / odd)))
+        for odd in (1, 3, 5, 9, 15, 25)
+    )
 
 
 def _products(earlier: np.ndarray, later: np.ndarray, max_lag: int) -> np.ndarray:
@@ -106,11 +125,15 @@ def _block_spectra(values: np.ndarray, block: int, count: int) -> np.ndarray:
         if short := group * block - run.shape[1]:
             run = np.pad(run, ((0, 0), (0, short)))
         padded[:, :, :block] = run.reshape(len(values), group, block).transpose(1, 0, 2)
-        spectra[:, start : start + group] = np.fft.rfft(padded[: count - start]).transpose(2, 0, 1)
+        spectra[:, start : start + group] = np.fft.rfft(
+            padded[: count - start]
+        ).transpose(2, 0, 1)
     return spectra
 
 
-def _cross_spectra(earlier: np.ndarray | None, later: np.ndarray, block: int, count: int) -> np.ndarray:
+def _cross_spectra(
+    earlier: np.ndarray | None, later: np.ndarray, block: int, count: int
+) -> np.ndarray:
     """Summed over blocks: each block of `earlier` (by default `later` itself) against two blocks of `later`."""
     spectra = _block_spectra(later, block, count + 1)
     left = spectra[:, :-1] if earlier is None else _block_spectra(earlier, block, count)

@@ -4,13 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from commonsvd.applications.lags.spectrum import POINTS, Spectrum
+from commonsvd.applications.lags.spectrum import POINTS, PowerSpectrum
 from commonsvd.applications.lags.steadiness import are_steady
 
-_IN_TUNE = 0.5  # steps of the spectrum between a harmonic and its multiple of the fundamental
+_IN_TUNE = (
+    0.5  # steps of the spectrum between a harmonic and its multiple of the fundamental
+)
 _LOW_HARMONICS = 4  # the highest multiple that may vouch for its fundamental
 _NEARLY = 0.1  # the chance in noise above which a peak lends no support to another
-_PAIRS = 5  # pairs in tune that the comb of an echo offers, among which the level is shared
+_PAIRS = (
+    5  # pairs in tune that the comb of an echo offers, among which the level is shared
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ def parity(share: float) -> str:
     return "even" if share > 0.5 else "odd"
 
 
-def sort_peaks(spectrum: Spectrum, level: float) -> Found:
+def sort_peaks(spectrum: PowerSpectrum, level: float) -> Found:
     """Tell the lines from the peaks that a resonance could have made."""
     peaks = spectrum.peaks(level)
     if not peaks:
@@ -54,11 +58,17 @@ def sort_peaks(spectrum: Spectrum, level: float) -> Found:
     mixes = spectrum.mixes(list(peaks))
     positions = np.array([position for position, _ in peaks.values()])
     frequencies = positions / (2 * (len(spectrum.power) - 1))
-    steady, chances = are_steady(spectrum.functions, mixes, frequencies, spectrum.max_lag, level)
-    steady |= _vouched_for(positions, np.where(steady, np.minimum(chances, level), chances), level)
+    steady, chances = are_steady(
+        spectrum.functions, mixes, frequencies, spectrum.max_lag, level
+    )
+    steady |= _vouched_for(
+        positions, np.where(steady, np.minimum(chances, level), chances), level
+    )
     in_value = mixes[:, 0] ** 2 > 0.5
     for row in np.flatnonzero(steady & ~in_value).tolist():
-        steady[row] = not _doubles_a_resonance(spectrum, positions[row], positions[steady])
+        steady[row] = not _doubles_a_resonance(
+            spectrum, positions[row], positions[steady]
+        )
 
     # A harmonic wanders further than its fundamental and is weaker, so it may be unable to prove itself.
     multiples, errors = _tuning(positions, positions[steady])
@@ -69,24 +79,36 @@ def sort_peaks(spectrum: Spectrum, level: float) -> Found:
             lines[index] = peaks[index]
         else:
             unsteady[index] = peaks[index]
-    return Found(lines, unsteady, dict(zip(peaks, even_share(mixes.T).tolist(), strict=True)))
+    return Found(
+        lines, unsteady, dict(zip(peaks, even_share(mixes.T).tolist(), strict=True))
+    )
 
 
-def _tuning(positions: np.ndarray, fundamentals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _tuning(
+    positions: np.ndarray, fundamentals: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """For each position (rows) and fundamental (columns), the nearest multiple and the distance from it."""
     multiples = np.rint(positions[:, None] / fundamentals)
     return multiples, np.abs(positions[:, None] - multiples * fundamentals)
 
 
-def _vouched_for(positions: np.ndarray, chances: np.ndarray, level: float) -> np.ndarray:
+def _vouched_for(
+    positions: np.ndarray, chances: np.ndarray, level: float
+) -> np.ndarray:
     """The fundamentals that pass together with one of their harmonics, as a daily cycle does under changing weather."""
     multiples, errors = _tuning(positions, positions)
-    in_tune = (multiples > 1) & (multiples <= _LOW_HARMONICS) & (errors < multiples * _IN_TUNE)
+    in_tune = (
+        (multiples > 1)
+        & (multiples <= _LOW_HARMONICS)
+        & (errors < multiples * _IN_TUNE)
+    )
     chances = np.where(chances < _NEARLY, chances, np.inf)
     return (in_tune & (np.outer(chances, chances) < level / _PAIRS)).any(axis=0)
 
 
-def _doubles_a_resonance(spectrum: Spectrum, position: float, lines: np.ndarray) -> bool:
+def _doubles_a_resonance(
+    spectrum: PowerSpectrum, position: float, lines: np.ndarray
+) -> bool:
     """The even polynomials repeat a resonance at twice its frequency, with too little skirt to give it away."""
     last = len(spectrum.power) - 1
     for half in (
@@ -100,7 +122,9 @@ def _doubles_a_resonance(spectrum: Spectrum, position: float, lines: np.ndarray)
     return False
 
 
-def find_lines(spectra: list[Spectrum], found: list[Found], sample_rate: float) -> list[Peak]:
+def find_lines(
+    spectra: list[PowerSpectrum], found: list[Found], sample_rate: float
+) -> list[Peak]:
     """The lines of one series, or those that two share, strongest first. No other line can persist between two."""
     first, second = found[0], found[-1]
     step = sample_rate / (2 * (len(spectra[0].power) - 1))
@@ -110,7 +134,13 @@ def find_lines(spectra: list[Spectrum], found: list[Found], sample_rate: float) 
             if other in second.lines:
                 shared = float(np.sqrt(strength * second.lines[other][1]))
                 share = (first.even_shares[index] + second.even_shares[other]) / 2
-                peaks.append(Peak((position + second.lines[other][0]) / 2 * step, min(shared, 1.0), parity(share)))
+                peaks.append(
+                    Peak(
+                        (position + second.lines[other][0]) / 2 * step,
+                        min(shared, 1.0),
+                        parity(share),
+                    )
+                )
                 break
     peaks = _pool_harmonics(peaks, len(spectra[0].functions), step) if peaks else peaks
     return sorted(peaks, key=lambda peak: (-peak.strength, peak.frequency))
@@ -127,7 +157,9 @@ def _pool_harmonics(peaks: list[Peak], length: int, step: float) -> list[Peak]:
     family = [lowest]
     for peak in rivals:
         multiple = round(peak.frequency / lowest.frequency)
-        close = abs(peak.frequency - multiple * lowest.frequency) < min(multiple * step / 2, lowest.frequency / 20)
+        close = abs(peak.frequency - multiple * lowest.frequency) < min(
+            multiple * step / 2, lowest.frequency / 20
+        )
         if close and peak.strength > lowest.strength:
             family.append(peak)
     mean = sum(peak.strength for peak in family) / len(family)

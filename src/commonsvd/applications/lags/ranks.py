@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 
 from commonsvd.applications.lags.times import FILL_THE_GAP
-from commonsvd.engine.checks import as_numbers, check_shape, require_finite, working_dtype
-from commonsvd.engine.matching import aligned, first_axis
+from commonsvd.engine.checks import (
+    as_numbers,
+    check_shape,
+    require_finite,
+    working_dtype,
+)
+from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.threads import ordered_map, parallel_map
 from commonsvd.errors import InputError
@@ -26,34 +31,54 @@ def as_series(data: Any, name: str) -> np.ndarray:
     if series.dtype.kind == "f":
         require_finite(series, name, remedy=FILL_THE_GAP)
     if series.min() == series.max():
-        raise InputError(f"{name} is constant (every sample is {series[0]}): pass a series that varies")
+        raise InputError(
+            f"{name} is constant (every sample is {series[0]}): pass a series that varies"
+        )
     return series
 
 
 def check_pair(x: Any, y: Any) -> list[np.ndarray]:
     """One series, or two of the same length."""
     y = aligned(y, "y", first_axis(x), "x")
-    series = [as_series(x, "x")] if y is None else [as_series(x, "x"), as_series(y, "y")]
+    series = (
+        [as_series(x, "x")] if y is None else [as_series(x, "x"), as_series(y, "y")]
+    )
     if len(series[0]) != len(series[-1]):
-        raise InputError(f"x has {len(series[0])} samples and y has {len(series[-1])}: cut them to the same times")
+        raise InputError(
+            f"x has {len(series[0])} samples and y has {len(series[-1])}: cut them to the same times"
+        )
     return series
 
 
 def _centred_ranks(series: np.ndarray) -> np.ndarray:
     """N(2u − 1) for u = (rank − ½)/N. Ties share their mean rank, and this is still a whole number."""
     length = len(series)
-    require_memory(length * (12 + 2 * series.itemsize), f"Ranking {length} samples", "analyse a part at a time")
-    order = np.argsort(series, kind="stable" if series.itemsize <= 2 else None)  # a radix sort, for 16 bits
+    require_memory(
+        length * (12 + 2 * series.itemsize),
+        f"Ranking {length} samples",
+        "analyse a part at a time",
+    )
+    order = np.argsort(
+        series, kind="stable" if series.itemsize <= 2 else None
+    )  # a radix sort, for 16 bits
     ordered = series[order]
     ranks = np.empty(length, np.int32 if length < 2**31 else np.int64)
 
     def fill(start: int) -> None:
         run = ordered[start : start + _RUN]
-        edges = np.flatnonzero(np.concatenate([[True], run[1:] != run[:-1], [True]])) + start
+        edges = (
+            np.flatnonzero(np.concatenate([[True], run[1:] != run[:-1], [True]]))
+            + start
+        )
         sizes = np.diff(edges)
-        edges[0], edges[-1] = ordered.searchsorted(run[0]), ordered.searchsorted(run[-1], "right")
+        edges[0], edges[-1] = (
+            ordered.searchsorted(run[0]),
+            ordered.searchsorted(run[-1], "right"),
+        )
         values = edges[:-1] + edges[1:] - length
-        ranks[order[start : start + _RUN]] = values if len(values) == len(run) else np.repeat(values, sizes)
+        ranks[order[start : start + _RUN]] = (
+            values if len(values) == len(run) else np.repeat(values, sizes)
+        )
 
     parallel_map(fill, range(0, length, _RUN))
     return ranks
@@ -80,7 +105,9 @@ class RankFunctions:
 
     ranks: np.ndarray
     degree: int
-    mixing: np.ndarray | None = None  # rows combine f_0 … f_degree; None stands for f_1 … f_degree themselves
+    mixing: np.ndarray | None = (
+        None  # rows combine f_0 … f_degree; None stands for f_1 … f_degree themselves
+    )
 
     @classmethod
     def of(cls, series: np.ndarray, degree: int) -> "RankFunctions":

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-FILL_THE_GAP = "fill it in, for example by interpolation, or analyse a stretch without gaps"
+FILL_THE_GAP = (
+    "fill it in, for example by interpolation, or analyse a stretch without gaps"
+)
 _RARE = 2000  # one odd step in this many, such as a change of the clocks, moves no line
 
 
@@ -18,13 +20,19 @@ def first_uneven(times: np.ndarray) -> int | None:
     counts = np.arange(len(times))
     step = abs(np.polyfit(counts, times, 1)[0])
     # Rounding and jitter make short steps too, and leave the times near a line. Missing samples make only long ones.
-    scattered = 2 * (ratios[uneven] < 1).sum() >= len(uneven) > 2 and np.std(times - step * counts) < 0.3 * step
+    scattered = (
+        2 * (ratios[uneven] < 1).sum() >= len(uneven) > 2
+        and np.std(times - step * counts) < 0.3 * step
+    )
     return None if scattered else int(uneven[0]) + 1
 
 
 def counts_of_dates(dates: np.ndarray) -> list[np.ndarray]:
     """Dates as seconds and, if none is on a weekend, as working days."""
-    readings, days = [(dates - dates[0]) / np.timedelta64(1, "s")], dates.astype("datetime64[D]")
+    readings, days = (
+        [(dates - dates[0]) / np.timedelta64(1, "s")],
+        dates.astype("datetime64[D]"),
+    )
     if not np.isnat(days).any() and np.is_busday(days).all() and np.diff(days).all():
         readings.append(np.busday_count(days[0], days))
     return readings

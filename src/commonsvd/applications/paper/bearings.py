@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.applications.lags.analysis import LagAnalysis
-from commonsvd.basis.refinement import refine
+from commonsvd.basis.refine.refinement import refine
 from commonsvd.errors import ConvergenceWarning
 
 # Records of the Case Western Reserve University Bearing Data Center, at 12 kHz: faults passed in one turn of the shaft.
@@ -34,13 +34,21 @@ class Bearing:
         """The strongest line, and how near the features are to single entries and pairs in three bases."""
         analysis = self.analysis
         matrices, shares = analysis.eigenmatrices_, analysis.explained_variance_ratio_
-        bases = {"common": analysis.basis_, "refined": refine(matrices, weights=shares, symmetric=True)}
+        bases = {
+            "common": analysis.basis_,
+            "refined": refine(matrices, weights=shares, symmetric=True),
+        }
         return {
             "signal": self.name,
             "fault_Hz": round(self.fault_rate, 1),
-            "strongest_line_Hz": round(analysis.peaks_[0].frequency, 1) if analysis.peaks_ else None,
+            "strongest_line_Hz": round(analysis.peaks_[0].frequency, 1)
+            if analysis.peaks_
+            else None,
             "canonical_in_polynomials": _canonical_share(matrices, shares),
-            **{f"in_{name}": _canonical_share(basis.transform(matrices), shares) for name, basis in bases.items()},
+            **{
+                f"in_{name}": _canonical_share(basis.transform(matrices), shares)
+                for name, basis in bases.items()
+            },
         }
 
     def solver_rows(self) -> list[dict[str, Any]]:
@@ -53,9 +61,17 @@ class Bearing:
         rows = []
         for objective in ("l4", "l1"):
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ConvergenceWarning)  # the table shows how far each one got
+                warnings.simplefilter(
+                    "ignore", ConvergenceWarning
+                )  # the table shows how far each one got
                 runs = [
-                    refine(self.analysis.eigenmatrices_, "identity", objective=objective, method=method, **options)
+                    refine(
+                        self.analysis.eigenmatrices_,
+                        "identity",
+                        objective=objective,
+                        method=method,
+                        **options,
+                    )
                     for method in ("gradient", "auto")
                 ]
             rows += [
@@ -82,6 +98,14 @@ def simulated_bearing(rng: np.random.Generator) -> Bearing:
     """Five seconds of a resonance that a fault rings 107 times a second, with a little slip, under noise."""
     length, rate, ring = 5 * int(SAMPLE_RATE), 107.0, np.arange(120) / SAMPLE_RATE
     times = np.cumsum(1 + 0.005 * rng.standard_normal(int(5 * rate) - 5)) / rate
-    strikes = np.bincount((times * SAMPLE_RATE).astype(int), 1 + 0.2 * rng.standard_normal(len(times)), length)
-    ringing = np.convolve(strikes, np.exp(-700 * ring) * np.sin(2 * np.pi * 3400 * ring))[:length]
-    return Bearing("simulated", ringing + 0.05 * rng.standard_normal(length), "fault", rate)
+    strikes = np.bincount(
+        (times * SAMPLE_RATE).astype(int),
+        1 + 0.2 * rng.standard_normal(len(times)),
+        length,
+    )
+    ringing = np.convolve(
+        strikes, np.exp(-700 * ring) * np.sin(2 * np.pi * 3400 * ring)
+    )[:length]
+    return Bearing(
+        "simulated", ringing + 0.05 * rng.standard_normal(length), "fault", rate
+    )

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.basis.common import csvd, mean_svd
-from commonsvd.basis.cosine import dct_basis, dct_cosines
-from commonsvd.basis.eigenmatrices import eigenmatrices
-from commonsvd.basis.result import Basis
+from commonsvd.basis.csvd.decomposition import csvd, mean_svd
+from commonsvd.basis.csvd.eigenmatrices import eigenmatrices
+from commonsvd.basis.model.basis import Basis
+from commonsvd.basis.model.cosine import dct_basis, dct_cosines
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,12 @@ class BlockStudy:
         return [
             {
                 "block_basis": name,
-                "smallest_cosine_to_DCT": round(min(dct_cosines(basis.U).min(), dct_cosines(basis.V).min()), 4),
-                "share_in_one_entry": round((basis.transform(self.matrices) ** 2).max(axis=(1, 2)).mean(), 3),
+                "smallest_cosine_to_DCT": round(
+                    min(dct_cosines(basis.U).min(), dct_cosines(basis.V).min()), 4
+                ),
+                "share_in_one_entry": round(
+                    (basis.transform(self.matrices) ** 2).max(axis=(1, 2)).mean(), 3
+                ),
             }
             for name, basis in self.bases.items()
         ]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.basis.common import csvd, mean_svd
-from commonsvd.basis.refinement import refine
-from commonsvd.basis.result import Basis
+from commonsvd.basis.csvd.decomposition import csvd, mean_svd
+from commonsvd.basis.model.basis import Basis
+from commonsvd.basis.refine.refinement import refine
 from commonsvd.engine.progress import progress
 
 ONES = (1, 2, 3, 4, 8, 16)
@@ -18,9 +18,15 @@ _COUNT = _SIDE = 10
 
 def planted_ones(rng: np.random.Generator, ones: int) -> tuple[np.ndarray, np.ndarray]:
     """Ten 10×10 matrices U M Vᵀ, and the M, each with `ones` ones among zeros."""
-    M = (rng.random((_COUNT, _SIDE * _SIDE)).argsort(axis=1) < ones).reshape(_COUNT, _SIDE, _SIDE).astype(np.float64)
+    M = (
+        (rng.random((_COUNT, _SIDE * _SIDE)).argsort(axis=1) < ones)
+        .reshape(_COUNT, _SIDE, _SIDE)
+        .astype(np.float64)
+    )
     Q, R = np.linalg.qr(rng.standard_normal((2, _SIDE, _SIDE)))
-    U, V = Q * np.sign(np.diagonal(R, axis1=1, axis2=2))[:, None]  # the signs make them uniformly random
+    U, V = (
+        Q * np.sign(np.diagonal(R, axis1=1, axis2=2))[:, None]
+    )  # the signs make them uniformly random
     return U @ M @ V.T, M
 
 
@@ -49,17 +55,25 @@ class Sweep:
         for name, scores in (("", self.common), (", refined", self.refined)):
             for index, normalize in enumerate(NORMALIZATIONS):
                 for power in (0.5, 1.0, 4.0) if not name else (1.0,):
-                    lines[f"p = {power:g}{', rc' if normalize else ''}{name}"] = scores[..., index, POWERS.index(power)]
+                    lines[f"p = {power:g}{', rc' if normalize else ''}{name}"] = scores[
+                        ..., index, POWERS.index(power)
+                    ]
         return [
             {"score_of": name}
-            | {f"o={ones}": round(mean, 2) for ones, mean in zip(ONES, scores.mean(axis=1), strict=True)}
+            | {
+                f"o={ones}": round(mean, 2)
+                for ones, mean in zip(ONES, scores.mean(axis=1), strict=True)
+            }
             for name, scores in lines.items()
         ]
 
 
 def _with_open_ties(A: np.ndarray) -> Basis:
     """p = 1 to the letter: between equal eigenvalues, rounding picks the vectors."""
-    (left, U), (right, V) = np.linalg.eigh((A @ A.mT).sum(axis=0)), np.linalg.eigh((A.mT @ A).sum(axis=0))
+    (left, U), (right, V) = (
+        np.linalg.eigh((A @ A.mT).sum(axis=0)),
+        np.linalg.eigh((A.mT @ A).sum(axis=0)),
+    )
     return Basis(U=U, V=V, left_values=left, right_values=right)
 
 
@@ -70,7 +84,11 @@ def sweep_powers(draws: int, rng: np.random.Generator) -> Sweep:
         "p = 1, ties left open": _with_open_ties,
     }
     shape = (len(ONES), draws, len(NORMALIZATIONS), len(POWERS))
-    sweep = Sweep(np.empty(shape), np.empty(shape), {name: np.empty(shape[:2]) for name in methods})
+    sweep = Sweep(
+        np.empty(shape),
+        np.empty(shape),
+        {name: np.empty(shape[:2]) for name in methods},
+    )
     with progress("Planted bases", len(ONES) * draws) as advance:
         for place in np.ndindex(shape[:2]):
             A, M = planted_ones(rng, ONES[place[0]])

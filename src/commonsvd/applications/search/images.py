@@ -10,14 +10,14 @@ import numpy as np
 from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.applications.search.index import Index, as_list, check_names, unit_rows
 from commonsvd.applications.search.pixels import prepared, shifters, suitable_shape
-from commonsvd.basis.common import fit_basis
-from commonsvd.basis.recipe import Recipe
+from commonsvd.basis.csvd.decomposition import fit_basis
+from commonsvd.basis.model.options import Recipe
 from commonsvd.engine.checks import check_choice, check_count, is_dask
-from commonsvd.engine.inputs import as_source
-from commonsvd.engine.matching import aligned, first_axis
+from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.engine.memory import require_memory
+from commonsvd.engine.sources.inputs import as_source
 from commonsvd.errors import InputError
-from commonsvd.linalg.decomposition import svd
+from commonsvd.linalg.svd.decomposition import svd
 
 _SIDES, _EIGENIMAGES = 12, 100
 _NOISE = 1e-5  # in a float32 image of length one
@@ -65,17 +65,33 @@ class ImageSearch(Index):
         self.shape = shape
         self.shift = shift
 
-    def fit(self, images: Any, y: None = None, *, names: Iterable[Any] | None = None) -> Self:
+    def fit(
+        self, images: Any, y: None = None, *, names: Iterable[Any] | None = None
+    ) -> Self:
         """Learn the basis from `images`, one array (K, height, width) or a list of any sizes, and index them."""
         check_choice(self.method, "method", ("common", "eigenimages"))
         self._shifts()
         names = aligned(names, "names", first_axis(images), "images")
-        if len(size := tuple(getattr(images, "shape", ()))) == 3 and size[2] in (3, 4) and size[1] > 4:
-            raise InputError(f"images has shape {size}, that of one colour picture: pass a list of several images")
+        if (
+            len(size := tuple(getattr(images, "shape", ()))) == 3
+            and size[2] in (3, 4)
+            and size[1] > 4
+        ):
+            raise InputError(
+                f"images has shape {size}, that of one colour picture: pass a list of several images"
+            )
         images = _as_images(images)
         names = check_names(names, len(images))
-        shape = _pair(self.shape, "shape") if self.shape is not None else suitable_shape(images)
-        require_memory(12 * len(images) * shape[0] * shape[1], f"{len(images)} images", "pass a smaller shape")
+        shape = (
+            _pair(self.shape, "shape")
+            if self.shape is not None
+            else suitable_shape(images)
+        )
+        require_memory(
+            12 * len(images) * shape[0] * shape[1],
+            f"{len(images)} images",
+            "pass a smaller shape",
+        )
         stack, filled = np.empty((len(images), *shape), np.float32), 0
         for run in prepared(images, shape):
             stack[filled : filled + len(run)] = run
@@ -83,25 +99,50 @@ class ImageSearch(Index):
         mean = stack.mean(axis=0, dtype=np.float64).astype(np.float32)
         stack -= mean
         if np.einsum("kij,kij->k", stack, stack).max() <= _NOISE**2:
-            raise InputError("the images are all alike apart from brightness: pass at least two that differ")
-        self.factors_ = self._common_basis(stack) if self.method == "common" else self._eigenimages(stack)
-        self.shape_, self.names_, self.offset_ = shape, names, self._project(mean[None])[0]
+            raise InputError(
+                "the images are all alike apart from brightness: pass at least two that differ"
+            )
+        self.factors_ = (
+            self._common_basis(stack)
+            if self.method == "common"
+            else self._eigenimages(stack)
+        )
+        self.shape_, self.names_, self.offset_ = (
+            shape,
+            names,
+            self._project(mean[None])[0],
+        )
         self.sources_ = None
         self.vectors_ = unit_rows(self._project(stack), _NOISE)
         return self
 
     def _common_basis(self, stack: np.ndarray) -> tuple[np.ndarray, ...]:
         usual = min(_SIDES, stack.shape[1]), min(_SIDES, stack.shape[2])
-        rank = usual if self.n_components is None else _pair(self.n_components, "n_components")
-        basis = fit_basis(as_source(stack), Recipe(rank=rank))[0]  # `csvd` would also measure the energy kept
+        rank = (
+            usual
+            if self.n_components is None
+            else _pair(self.n_components, "n_components")
+        )
+        basis = fit_basis(as_source(stack), Recipe(rank=rank))[
+            0
+        ]  # `csvd` would also measure the energy kept
         sides = (basis.U, basis.left_values), (basis.V, basis.right_values)
         # Directions in which no image varies are arbitrary.
-        return tuple(vectors[:, values[: vectors.shape[1]] > 1e-6 * values[0]] for vectors, values in sides)
+        return tuple(
+            vectors[:, values[: vectors.shape[1]] > 1e-6 * values[0]]
+            for vectors, values in sides
+        )
 
     def _eigenimages(self, stack: np.ndarray) -> tuple[np.ndarray, ...]:
         rows = stack.reshape(len(stack), -1)
-        count = min(_EIGENIMAGES, *rows.shape) if self.n_components is None else self.n_components
-        _, values, vectors = svd(rows, rank=check_count(count, "n_components", most=min(rows.shape)))
+        count = (
+            min(_EIGENIMAGES, *rows.shape)
+            if self.n_components is None
+            else self.n_components
+        )
+        _, values, vectors = svd(
+            rows, rank=check_count(count, "n_components", most=min(rows.shape))
+        )
         return (vectors[values > 1e-4 * values[0]].T,)
 
     def _project(self, stack: np.ndarray) -> np.ndarray:
@@ -112,7 +153,12 @@ class ImageSearch(Index):
     def transform(self, images: Any) -> np.ndarray:
         """The centred coefficients of each image, a row each."""
         check_is_fitted(self)
-        return np.concatenate(list(map(self._project, prepared(self._take(images), self.shape_)))) - self.offset_
+        return (
+            np.concatenate(
+                list(map(self._project, prepared(self._take(images), self.shape_)))
+            )
+            - self.offset_
+        )
 
     @property
     def eigenimages_(self) -> np.ndarray:
@@ -133,21 +179,36 @@ class ImageSearch(Index):
 
     def _shifts(self) -> list[float]:
         if not isinstance(self.shift, Real) or not 0 <= self.shift < 0.5:
-            raise InputError(f"shift is {self.shift!r}: pass a share of a side, from 0 to below 0.5")
+            raise InputError(
+                f"shift is {self.shift!r}: pass a share of a side, from 0 to below 0.5"
+            )
         return [0, -self.shift, self.shift] if self.shift else [0]
 
     def _score(self, queries: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
         down, across = (shifters(side, *self._shifts()) for side in self.shape_)
-        if len(self.factors_) == 2:  # shifting the basis instead makes the products small
+        if (
+            len(self.factors_) == 2
+        ):  # shifting the basis instead makes the products small
             down, across = self.factors_[0].T @ down, self.factors_[1].T @ across
         scores, blank = [], []
         for stack in prepared(queries, self.shape_, _QUERIES):
-            moved = (down[:, None] @ stack)[:, None] @ across.mT[:, None]  # (down, across, query, height, width)
+            moved = (down[:, None] @ stack)[:, None] @ across.mT[
+                :, None
+            ]  # (down, across, query, height, width)
             moved = moved.reshape(-1, down.shape[1] * across.shape[1])
-            vectors = unit_rows((moved if len(self.factors_) == 2 else self._project(moved)) - self.offset_, _NOISE)
-            cosines = (vectors @ self.vectors_.T).reshape(-1, len(stack), len(self.vectors_))
+            vectors = unit_rows(
+                (moved if len(self.factors_) == 2 else self._project(moved))
+                - self.offset_,
+                _NOISE,
+            )
+            cosines = (vectors @ self.vectors_.T).reshape(
+                -1, len(stack), len(self.vectors_)
+            )
             blank.append(np.count_nonzero(vectors[: len(stack)], axis=1) == 0)
-            scores.append(np.maximum(cosines[0], cosines.max(axis=0) - _SHIFT_COST) * ~blank[-1][:, None])
+            scores.append(
+                np.maximum(cosines[0], cosines.max(axis=0) - _SHIFT_COST)
+                * ~blank[-1][:, None]
+            )
         return np.concatenate(scores), np.concatenate(blank)
 
 
@@ -164,5 +225,7 @@ def _as_images(items: Any) -> Sequence[Any]:
 
 
 def _pair(value: Any, name: str) -> tuple[int, int]:
-    first, second = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
+    first, second = (
+        value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
+    )
     return check_count(first, name), check_count(second, name)

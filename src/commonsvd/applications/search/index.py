@@ -9,7 +9,7 @@ import numpy as np
 from commonsvd.applications.estimator import Estimator, check_is_fitted
 from commonsvd.applications.search.clusters import cluster_vectors
 from commonsvd.engine.checks import check_count
-from commonsvd.engine.matching import aligned, first_axis
+from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import AccuracyWarning, InputError
 
@@ -34,17 +34,27 @@ class Hits(list[Hit]):
 def unit_rows(rows: np.ndarray, least: Any = 0.0) -> np.ndarray:
     """Rows of length one, as float32. A row no longer than `least` is rounding noise, and becomes zero."""
     lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    return (rows / np.where(lengths > least, lengths, np.inf)[:, None]).astype(np.float32, copy=False)
+    return (rows / np.where(lengths > least, lengths, np.inf)[:, None]).astype(
+        np.float32, copy=False
+    )
 
 
 def contenders(scores: np.ndarray, k: int, above: float) -> np.ndarray:
     """Positions of the k highest scores over `above`, and of any that tie with them, in the order of `scores`."""
     # The kth highest of the blocks' maxima bounds the kth highest score, and is far cheaper to find.
     block = min(_BLOCK, len(scores) // (4 * k))
-    maxima = scores if block < 32 else np.maximum.reduceat(scores, np.arange(0, len(scores), block))
+    maxima = (
+        scores
+        if block < 32
+        else np.maximum.reduceat(scores, np.arange(0, len(scores), block))
+    )
     bound = np.partition(maxima, -k)[-k] if k < len(maxima) else -np.inf
     found = np.flatnonzero(scores >= bound if bound > above else scores > above)
-    return found if len(found) <= k else found[scores[found] >= np.partition(scores[found], -k)[-k]]
+    return (
+        found
+        if len(found) <= k
+        else found[scores[found] >= np.partition(scores[found], -k)[-k]]
+    )
 
 
 def best_first(scores: np.ndarray, k: int, above: float) -> list[int]:
@@ -57,7 +67,11 @@ def as_list(items: Iterable[Any]) -> list[Any]:
     for method in ("to_pylist", "to_list"):
         if hasattr(items, method):
             return getattr(items, method)()
-    return list(items.to_numpy() if hasattr(items, "coords") and hasattr(items, "to_numpy") else items)
+    return list(
+        items.to_numpy()
+        if hasattr(items, "coords") and hasattr(items, "to_numpy")
+        else items
+    )
 
 
 def check_names(names: Iterable[Any] | None, count: int) -> list[str] | None:
@@ -65,7 +79,9 @@ def check_names(names: Iterable[Any] | None, count: int) -> list[str] | None:
         return None
     checked = [names] if isinstance(names, str) else list(map(str, as_list(names)))
     if len(checked) != count:
-        raise InputError(f"names has {len(checked)} entries for {count} items: pass one for each")
+        raise InputError(
+            f"names has {len(checked)} entries for {count} items: pass one for each"
+        )
     return checked
 
 
@@ -74,7 +90,9 @@ class Index(Estimator):
 
     vectors_: np.ndarray
     names_: list[str] | None
-    sources_: list[str] | None = None  # by which the commands know each item's file again; "" for none
+    sources_: list[str] | None = (
+        None  # by which the commands know each item's file again; "" for none
+    )
     _blank = ""  # why a query cannot be compared with anything
 
     def _take(self, items: Any) -> Sequence[Any]:
@@ -104,7 +122,11 @@ class Index(Estimator):
         """The score of every item for each query, with shape (queries, items). A blank query scores zero."""
         check_is_fitted(self)
         queries = self._take(queries)
-        require_memory(8 * len(queries) * len(self.vectors_), "The scores", "pass fewer queries at a time")
+        require_memory(
+            8 * len(queries) * len(self.vectors_),
+            "The scores",
+            "pass fewer queries at a time",
+        )
         scores, blank = self._score(queries)
         if blank.any():
             message = f"query {blank.argmax()} {self._blank}, so it scores zero ({blank.sum()} such in all)"
@@ -128,12 +150,25 @@ class Index(Estimator):
         scores[self._empty_items()] = -np.inf
         best = [] if blank else best_first(scores, k, min_score)
         snippets = zip(best, self._snippets(query, best), strict=True)
-        hits = Hits(Hit(i, float(scores[i]), self.name(i), snippet) for i, snippet in snippets)
+        hits = Hits(
+            Hit(i, float(scores[i]), self.name(i), snippet) for i, snippet in snippets
+        )
         if not hits:
-            hits.reason = f"the query {self._blank}" if blank else f"nothing scores above {min_score:g}"
+            hits.reason = (
+                f"the query {self._blank}"
+                if blank
+                else f"nothing scores above {min_score:g}"
+            )
         return hits
 
-    def cluster(self, n: int, *, method: str = "auto", metric: str = "cosine", random_state: int = 0) -> np.ndarray:
+    def cluster(
+        self,
+        n: int,
+        *,
+        method: str = "auto",
+        metric: str = "cosine",
+        random_state: int = 0,
+    ) -> np.ndarray:
         """A label for each item: 0 for the largest cluster up to n − 1, or −1 for an item with no vector.
 
         Args:
@@ -152,7 +187,9 @@ class Index(Estimator):
         names = aligned(names, "names", first_axis(items), "items")
         items = self._take(items)
         names, before = check_names(names, len(items)), len(self.vectors_)
-        require_memory(4 * (before + len(items)) * self.vectors_.shape[1], "The larger index")
+        require_memory(
+            4 * (before + len(items)) * self.vectors_.shape[1], "The larger index"
+        )
         self.vectors_ = np.concatenate([self.vectors_, self._absorb(items)])
         if names or self.names_:
             added = names or map(str, range(before, len(self.vectors_)))

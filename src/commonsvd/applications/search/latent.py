@@ -11,8 +11,8 @@ from commonsvd.applications.search.weights import row_lengths, weigh
 from commonsvd.engine.checks import check_count
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.threads import parallel_map
-from commonsvd.linalg.decomposition import svd
-from commonsvd.linalg.pca import pca
+from commonsvd.linalg.pca.routes import pca
+from commonsvd.linalg.svd.decomposition import svd
 
 _MOST_COMPONENTS = 128
 _SMALL = 300_000  # counts; up to here a tighter tolerance costs next to nothing
@@ -33,27 +33,52 @@ class LatentSpace:
 
     @classmethod
     def learn(
-        cls, counts: csr_array, weights: np.ndarray, weighting: str, rank: int | None, center: bool
+        cls,
+        counts: csr_array,
+        weights: np.ndarray,
+        weighting: str,
+        rank: int | None,
+        center: bool,
     ) -> "LatentSpace":
         documents, terms = counts.shape
         most = min(terms, documents)
         usual = min(most, _MOST_COMPONENTS, math.ceil(4 * math.sqrt(documents)))
         count = usual if rank is None else check_count(rank, "n_components", most=most)
-        require_memory(8 * count * (terms + documents), f"{count} components", "lower n_components")
+        require_memory(
+            8 * count * (terms + documents), f"{count} components", "lower n_components"
+        )
         matrix = weigh(counts, weights, weighting)
-        tolerance = 1e-3 if matrix.nnz <= _SMALL else 1e-2  # of the residuals; the values are far closer
+        tolerance = (
+            1e-3 if matrix.nnz <= _SMALL else 1e-2
+        )  # of the residuals; the values are far closer
         if center:
             principal = pca(matrix, count, tol=tolerance)
-            rows, values, offset = principal.axes, principal.singular_values, principal.axes @ principal.mean
+            rows, values, offset = (
+                principal.axes,
+                principal.singular_values,
+                principal.axes @ principal.mean,
+            )
         else:
-            (_, values, rows), offset = svd(matrix, count, tol=tolerance), np.zeros(count)
+            (_, values, rows), offset = (
+                svd(matrix, count, tol=tolerance),
+                np.zeros(count),
+            )
         emphasis = _fading(values) if rank is None and count < most else np.ones(count)
         emphasis = np.where(values > _NOISE * values[0], emphasis, 0).astype(np.float32)
-        return cls(weighting, weights, np.ascontiguousarray(rows.T), values, emphasis, offset.astype(np.float32))
+        return cls(
+            weighting,
+            weights,
+            np.ascontiguousarray(rows.T),
+            values,
+            emphasis,
+            offset.astype(np.float32),
+        )
 
     def weigh(self, counts: csr_array) -> csr_array:
         """Terms that came after the fit have no place here."""
-        known = counts if counts.shape[1] == len(self.axes) else counts[:, : len(self.axes)]
+        known = (
+            counts if counts.shape[1] == len(self.axes) else counts[:, : len(self.axes)]
+        )
         return weigh(known, self.term_weights, self.weighting)
 
     def coordinates(self, counts: csr_array) -> np.ndarray:
@@ -64,14 +89,18 @@ class LatentSpace:
         vectors = np.empty((counts.shape[0], len(self.offset)), np.float32)
 
         def fill(start: int) -> np.ndarray:
-            weighted = self.weigh(counts[start : start + _RUN] if len(vectors) > _RUN else counts)
+            weighted = self.weigh(
+                counts[start : start + _RUN] if len(vectors) > _RUN else counts
+            )
             lengths = row_lengths(weighted)
             lengths[lengths == 0] = np.inf
             rows = (weighted @ self.axes - self.offset) * self.emphasis
             vectors[start : start + _RUN] = units = unit_rows(rows, _NOISE * lengths)
             return np.einsum("ij,ij->i", rows, units) / lengths
 
-        return vectors, np.concatenate(parallel_map(fill, range(0, len(vectors), _RUN))).astype(np.float32)
+        return vectors, np.concatenate(
+            parallel_map(fill, range(0, len(vectors), _RUN))
+        ).astype(np.float32)
 
 
 def _fading(values: np.ndarray) -> np.ndarray:

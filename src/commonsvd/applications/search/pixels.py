@@ -23,7 +23,9 @@ _STACKED_BYTES = 256 << 20
 def common_shape(shapes: Any) -> tuple[int, int]:
     """The median height and width, shrunk to at most 128 a side, or 64 for over 10,000 images."""
     median = np.median(shapes, axis=0)
-    height, width = np.maximum(median * min(1, (128 if len(shapes) <= 10_000 else 64) / median.max()), 1)
+    height, width = np.maximum(
+        median * min(1, (128 if len(shapes) <= 10_000 else 64) / median.max()), 1
+    )
     return round(height), round(width)
 
 
@@ -31,19 +33,39 @@ def _grey(image: Any, name: str) -> np.ndarray:
     """One checked image as float32 luma, scaled so that its largest magnitude is one."""
     if isinstance(image, str | os.PathLike):
         raise InputError(f"{name} is a path: open it first with commonsvd.read")
-    if getattr(image, "mode", None) in ("P", "PA", "CMYK", "YCbCr", "HSV"):  # Pillow's, whose numbers are not light
+    if getattr(image, "mode", None) in (
+        "P",
+        "PA",
+        "CMYK",
+        "YCbCr",
+        "HSV",
+    ):  # Pillow's, whose numbers are not light
         image = image.convert("RGBA")
     raw = as_numbers(image, name)
     if raw.ndim not in (2, 3) or (raw.ndim == 3 and raw.shape[2] > 4):
-        raise InputError(f"{name} has shape {raw.shape}: pass (height, width), or (height, width, 3) for colour")
-    values = as_array(raw.astype(np.float32) if raw.dtype.kind in "biu" else raw, name, (2, 3))
+        raise InputError(
+            f"{name} has shape {raw.shape}: pass (height, width), or (height, width, 3) for colour"
+        )
+    values = as_array(
+        raw.astype(np.float32) if raw.dtype.kind in "biu" else raw, name, (2, 3)
+    )
     if values.ndim == 3:
         light = values[..., :3] @ _LUMA if values.shape[2] > 2 else values[..., 0]
-        if values.shape[2] % 2 == 0:  # the last channel is opacity, and the background white
-            white = max(values.max(), np.iinfo(raw.dtype).max if raw.dtype.kind == "u" else 0) or 1
+        if (
+            values.shape[2] % 2 == 0
+        ):  # the last channel is opacity, and the background white
+            white = (
+                max(
+                    values.max(),
+                    np.iinfo(raw.dtype).max if raw.dtype.kind == "u" else 0,
+                )
+                or 1
+            )
             light = white + (light - white) * (values[..., -1] / white)
         values = light
-    return (values / (np.abs(values).max() or 1)).astype(np.float32, order="C", copy=False)
+    return (values / (np.abs(values).max() or 1)).astype(
+        np.float32, order="C", copy=False
+    )
 
 
 def _resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -51,11 +73,20 @@ def _resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         return image
     from PIL import Image
 
-    return np.asarray(Image.fromarray(image).resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3))
+    return np.asarray(
+        Image.fromarray(image).resize(
+            shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3
+        )
+    )
 
 
 def _is_stack(images: Any) -> bool:
-    return type(images) is np.ndarray and images.ndim == 3 and images.dtype.kind in "biuf" and images.size > 0
+    return (
+        type(images) is np.ndarray
+        and images.ndim == 3
+        and images.dtype.kind in "biuf"
+        and images.size > 0
+    )
 
 
 def _as_stack(images: Any) -> Any:
@@ -64,10 +95,16 @@ def _as_stack(images: Any) -> Any:
         return to_numpy(images)
     alike = isinstance(images, list | tuple) and set(map(type, images)) == {np.ndarray}
     alike = alike and len({(image.shape, image.dtype) for image in images}) == 1
-    return np.asarray(images) if alike and len(images) * images[0].nbytes <= _STACKED_BYTES else images
+    return (
+        np.asarray(images)
+        if alike and len(images) * images[0].nbytes <= _STACKED_BYTES
+        else images
+    )
 
 
-def prepared(images: Any, shape: tuple[int, int], step: int | None = None) -> Iterator[np.ndarray]:
+def prepared(
+    images: Any, shape: tuple[int, int], step: int | None = None
+) -> Iterator[np.ndarray]:
     """Runs of images of one shape and length one, so that neither exposure nor bit depth matters."""
     ready = _is_stack(whole := _as_stack(images)) and whole.shape[1:] == shape
     step = step or (max(1, _PIXELS // whole[0].size) if ready else _RUN)
@@ -81,7 +118,9 @@ def prepared(images: Any, shape: tuple[int, int], step: int | None = None) -> It
                 return np.multiply(stack, squares[:, None, None] ** -0.5, out=stack)
             if whole is images:
                 require_finite(images[start : run.stop], "images", start)
-        stack = np.stack([_resize(_grey(images[k], f"images[{k}]"), shape) for k in run])
+        stack = np.stack(
+            [_resize(_grey(images[k], f"images[{k}]"), shape) for k in run]
+        )
         return unit_rows(stack.reshape(len(run), -1)).reshape(stack.shape)
 
     return shown_map("Reading images", prepare, range(0, len(images), step))

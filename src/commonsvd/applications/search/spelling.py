@@ -7,7 +7,9 @@ import unicodedata
 
 import regex
 
-VERSION = 2  # the first knows only case, width and composition, and takes C# and C++ for C
+VERSION = (
+    2  # the first knows only case, width and composition, and takes C# and C++ for C
+)
 
 # Scripts that do not set their words apart. Their letters and pairs of letters stand in for words.
 _SCRIPTS = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -18,10 +20,14 @@ _RUN = rf"(?:({_UNSPACED}\p{{M}}*))+|{_LETTER}[{_LETTER}\p{{M}}]*"
 # Only a single letter keeps its sign, so that "count++" and "page#" are still found by their words.
 _SIGNED = r"[a-z](?:\+\+|#)(?![a-z])"
 _WORD = {1: regex.compile(f"(?V1){_RUN}"), 2: regex.compile(f"(?V1){_SIGNED}|{_RUN}")}
-_SILENT = regex.compile(r"[\u00ad\u200c\u200d\u2060\p{Variation_Selector}]|(?<=\w)['’](?:s|t|d|m|re|ve|ll)\b")
+_SILENT = regex.compile(
+    r"[\u00ad\u200c\u200d\u2060\p{Variation_Selector}]|(?<=\w)['’](?:s|t|d|m|re|ve|ll)\b"
+)
 
 # The zero-width space parts words. U+0640 only stretches an Arabic word, and U+093C is Devanagari's nukta.
-_INVISIBLE = regex.compile(r"(?V1)[[\p{Default_Ignorable_Code_Point}--\u200b]\u0640\u093c]")
+_INVISIBLE = regex.compile(
+    r"(?V1)[[\p{Default_Ignorable_Code_Point}--\u200b]\u0640\u093c]"
+)
 _OPTIONAL_MARKS = regex.compile(
     r"""(?x)
     \p{Mn} (?<= [\p{Arabic}\p{Hebrew}\p{Syriac}\p{Greek}] . ) \p{Mn}*  # vowels, hamza, and accents that capitals drop
@@ -71,15 +77,23 @@ def spaced_words(pieces: list[str], version: int) -> list[str]:
     """The words of each piece, with spaces between them. No piece may hold a line break."""
     if not pieces:
         return []
-    folded = _SILENT.sub("", fold("\n".join(pieces), version))  # in one go, which is several times faster
+    folded = _SILENT.sub(
+        "", fold("\n".join(pieces), version)
+    )  # in one go, which is several times faster
     return [" ".join(_words_of(piece, version)) for piece in folded.split("\n")]
 
 
 def _words_of(folded: str, version: int) -> list[str]:
-    if folded.isalnum() and max(folded) < _FIRST_UNSPACED:  # the usual piece, which is one word
+    if (
+        folded.isalnum() and max(folded) < _FIRST_UNSPACED
+    ):  # the usual piece, which is one word
         return [folded]
     words = []
     for match in _WORD[version].finditer(folded):
         letters = match.captures(1)
-        words += [*letters, *map(str.__add__, letters, letters[1:])] if letters else [match[0]]
+        words += (
+            [*letters, *map(str.__add__, letters, letters[1:])]
+            if letters
+            else [match[0]]
+        )
     return words

@@ -11,15 +11,21 @@ from scipy.sparse import csr_array, hstack
 from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.applications.search.clusters import check_labels, membership
 from commonsvd.applications.search.documents import Documents, check_texts, snippet
-from commonsvd.applications.search.index import Index, best_first, check_names, contenders, unit_rows
+from commonsvd.applications.search.index import (
+    Index,
+    best_first,
+    check_names,
+    contenders,
+    unit_rows,
+)
 from commonsvd.applications.search.latent import LatentSpace
 from commonsvd.applications.search.vocabulary import Vocabulary
 from commonsvd.applications.search.weights import WEIGHTINGS, bm25, term_weights
 from commonsvd.engine.checks import check_choice, check_count
-from commonsvd.engine.matching import aligned, first_axis
+from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
-from commonsvd.linalg.sparse import entry_rows
+from commonsvd.linalg.products.sparse_operator import entry_rows
 
 _FEEDBACK = 10  # documents
 _QUERIES = 16  # share one read of their terms' postings
@@ -52,7 +58,15 @@ class LSA(Index):
     'Banks lend money.'
     """
 
-    _stored = ("vectors_", "names_", "sources_", "documents_", "vocabulary_", "postings_", "space_")
+    _stored = (
+        "vectors_",
+        "names_",
+        "sources_",
+        "documents_",
+        "vocabulary_",
+        "postings_",
+        "space_",
+    )
     _blank = "has no word that the index knows (stop words are not indexed)"
 
     def __init__(
@@ -76,20 +90,28 @@ class LSA(Index):
         self.stop_words = stop_words
         self.min_documents = min_documents
 
-    def fit(self, texts: Any, y: None = None, *, names: Iterable[Any] | None = None) -> Self:
+    def fit(
+        self, texts: Any, y: None = None, *, names: Iterable[Any] | None = None
+    ) -> Self:
         """Index `texts`, any iterable of strings. `names` are shown in hits."""
         check_choice(self.weighting, "weighting", WEIGHTINGS)
         check_count(self.min_documents, "min_documents")
         self._checked_blend()
         if isinstance(texts, str):
-            raise InputError("texts is one string: pass a list with a string for each document")
+            raise InputError(
+                "texts is one string: pass a list with a string for each document"
+            )
         names = aligned(names, "names", first_axis(texts), "texts")
         documents = Documents.of(check_texts(texts))
         names = check_names(names, len(documents))
-        vocabulary, counts = Vocabulary.learn(documents, self.language, self.stem, self.stop_words)
+        vocabulary, counts = Vocabulary.learn(
+            documents, self.language, self.stem, self.stop_words
+        )
         postings = counts.T.tocsr()
         weights = term_weights(postings, self.weighting, self.min_documents)
-        self.space_ = LatentSpace.learn(postings.T.tocsr(), weights, self.weighting, self.n_components, self.center)
+        self.space_ = LatentSpace.learn(
+            postings.T.tocsr(), weights, self.weighting, self.n_components, self.center
+        )
         self.names_, self.documents_, self.vocabulary_ = names, documents, vocabulary
         self.sources_ = None
         self.vectors_ = self.space_.directions(counts)[0]
@@ -101,7 +123,9 @@ class LSA(Index):
         check_is_fitted(self)
         return self.space_.coordinates(self._count(self._take(texts)))
 
-    def fit_transform(self, texts: Any, y: None = None, *, names: Iterable[Any] | None = None) -> np.ndarray:
+    def fit_transform(
+        self, texts: Any, y: None = None, *, names: Iterable[Any] | None = None
+    ) -> np.ndarray:
         return self.fit(texts, names=names).space_.coordinates(self.postings_.T.tocsr())
 
     @property
@@ -121,7 +145,10 @@ class LSA(Index):
         """For each component, the words that weigh most in it. Those on its negative side begin with "-"."""
         check_is_fitted(self)
         words = self.vocabulary_.words
-        return [["-" * bool(row[i] < 0) + words[i] for i in _leading(abs(row), n_words)] for row in self.components_]
+        return [
+            ["-" * bool(row[i] < 0) + words[i] for i in _leading(abs(row), n_words)]
+            for row in self.components_
+        ]
 
     def cluster_words(self, labels: Any, n_words: int = 8) -> list[list[str]]:
         """For each cluster in `labels`, the words that most set it apart from the corpus."""
@@ -129,12 +156,19 @@ class LSA(Index):
         weighted = self.space_.weigh(self.postings_.T.tocsr())
         means = membership(check_labels(labels, len(self.vectors_))) @ weighted
         usual = weighted.mean(axis=0) if means.shape[0] > 1 else 0
-        excess = (means[[label]].toarray()[0] - usual for label in range(means.shape[0]))
-        return [[self.vocabulary_.words[i] for i in _leading(row, n_words)] for row in excess]
+        excess = (
+            means[[label]].toarray()[0] - usual for label in range(means.shape[0])
+        )
+        return [
+            [self.vocabulary_.words[i] for i in _leading(row, n_words)]
+            for row in excess
+        ]
 
     def _checked_blend(self) -> float:
         if not isinstance(self.blend, Real) or not 0 <= float(self.blend) <= 1:
-            raise InputError(f"blend is {self.blend!r}: pass a share from 0 (LSA alone) to 1 (BM25 alone)")
+            raise InputError(
+                f"blend is {self.blend!r}: pass a share from 0 (LSA alone) to 1 (BM25 alone)"
+            )
         return float(self.blend)
 
     def _set_postings(self, postings: csr_array) -> None:
@@ -185,10 +219,15 @@ class LSA(Index):
 
     def _matches(self, counts: csr_array) -> np.ndarray:
         """Each query's BM25 score for each document."""
-        scores, table = np.empty((counts.shape[0], len(self.vectors_)), np.float32), self._bm25
+        scores, table = (
+            np.empty((counts.shape[0], len(self.vectors_)), np.float32),
+            self._bm25,
+        )
 
         def fill(start: int) -> None:
-            batch = counts[start : start + _QUERIES] if len(scores) > _QUERIES else counts
+            batch = (
+                counts[start : start + _QUERIES] if len(scores) > _QUERIES else counts
+            )
             terms, places = np.unique(batch.indices, return_inverse=True)
             repeats = np.zeros((len(terms), batch.shape[0]), np.float32)
             repeats[places, entry_rows(batch)] = batch.data
@@ -205,9 +244,17 @@ class LSA(Index):
 
     def _snippets(self, query: str, positions: list[int]) -> Sequence[str | None]:
         found, ends = self._count([query]).indices, self.postings_.indptr
-        terms = [self.vocabulary_.terms[i] for i in found[np.argsort(ends[found + 1] - ends[found])]]  # rarest first
-        return [snippet(self.documents_[i], terms, self.vocabulary_.analyzer) for i in positions]
+        terms = [
+            self.vocabulary_.terms[i]
+            for i in found[np.argsort(ends[found + 1] - ends[found])]
+        ]  # rarest first
+        return [
+            snippet(self.documents_[i], terms, self.vocabulary_.analyzer)
+            for i in positions
+        ]
 
 
 def _leading(weights: np.ndarray, count: int) -> list[int]:
-    return best_first(weights, check_count(count, "n_words"), above=1e-6 * max(weights.max(), 0))
+    return best_first(
+        weights, check_count(count, "n_words"), above=1e-6 * max(weights.max(), 0)
+    )

@@ -24,7 +24,11 @@ class Vocabulary:
 
     @classmethod
     def learn(
-        cls, texts: Documents, language: str | None, stem: bool, stop_words: bool | Iterable[str]
+        cls,
+        texts: Documents,
+        language: str | None,
+        stem: bool,
+        stop_words: bool | Iterable[str],
     ) -> tuple["Vocabulary", csr_array]:
         """The vocabulary of `texts`, and their counts in it."""
         found = WordCounts(texts, VERSION)
@@ -32,7 +36,9 @@ class Vocabulary:
         analyzer = Analyzer.learn(found.words, totals, language, stem, stop_words)
         vocabulary, counts = cls(analyzer, [], [])._extended(found, totals)
         if not vocabulary.terms:
-            raise InputError("the texts hold no words other than stop words: check them, or keep the stop words")
+            raise InputError(
+                "the texts hold no words other than stop words: check them, or keep the stop words"
+            )
         return vocabulary, counts
 
     def grown(self, texts: Documents) -> tuple["Vocabulary", csr_array]:
@@ -53,11 +59,24 @@ class Vocabulary:
         columns = self._columns
         return found.by_text([columns.get(term, -1) for term in terms], len(self.terms))
 
-    def _extended(self, found: WordCounts, totals: np.ndarray) -> tuple["Vocabulary", csr_array]:
-        words, terms, known = found.words, self.analyzer.terms(found.words), self._columns
+    def _extended(
+        self, found: WordCounts, totals: np.ndarray
+    ) -> tuple["Vocabulary", csr_array]:
+        words, terms, known = (
+            found.words,
+            self.analyzer.terms(found.words),
+            self._columns,
+        )
         # Sorted, so that the order of the documents leaves no trace. The commonest word for a term comes last.
-        by_word = np.array(sorted(range(len(words)), key=words.__getitem__, reverse=True), np.int64)
-        shown = {terms[i]: words[i] for i in by_word[np.argsort(totals[by_word], kind="stable")].tolist()}
+        by_word = np.array(
+            sorted(range(len(words)), key=words.__getitem__, reverse=True), np.int64
+        )
+        shown = {
+            terms[i]: words[i]
+            for i in by_word[np.argsort(totals[by_word], kind="stable")].tolist()
+        }
         new = sorted(term for term in shown if term is not None and term not in known)
-        larger = Vocabulary(self.analyzer, self.terms + new, self.words + [shown[term] for term in new])
+        larger = Vocabulary(
+            self.analyzer, self.terms + new, self.words + [shown[term] for term in new]
+        )
         return larger, larger._merged(found, terms)

@@ -8,7 +8,11 @@ import numpy as np
 import regex
 import Stemmer
 
-from commonsvd.applications.search.languages import by_script, detect_languages, stop_words_of
+from commonsvd.applications.search.languages import (
+    by_script,
+    detect_languages,
+    stop_words_of,
+)
 from commonsvd.applications.search.spelling import VERSION, split_words
 from commonsvd.engine.checks import check_choice
 from commonsvd.errors import InputError
@@ -40,16 +44,26 @@ class Analyzer:
 
     @classmethod
     def learn(
-        cls, words: list[str], totals: np.ndarray, language: str | None, stem: bool, stop_words: bool | Iterable[str]
+        cls,
+        words: list[str],
+        totals: np.ndarray,
+        language: str | None,
+        stem: bool,
+        stop_words: bool | Iterable[str],
     ) -> "Analyzer":
         """For a corpus in which each of the `words` occurs `totals` times."""
         algorithms = Stemmer.algorithms()
         check_choice(language, "language", ["auto", None, *algorithms])
         detected = detect_languages(words, totals) if language == "auto" else {}
-        stops = _chosen_stop_words(stop_words, detected.values() if detected else [language])
+        stops = _chosen_stop_words(
+            stop_words, detected.values() if detected else [language]
+        )
         if not stem:
             return cls(None, stops, VERSION)
-        stemmers = {script: name if name in algorithms else None for script, name in detected.items()}
+        stemmers = {
+            script: name if name in algorithms else None
+            for script, name in detected.items()
+        }
         return cls(next(iter(stemmers.values()), language), stops, VERSION, stemmers)
 
     @cached_property
@@ -63,7 +77,10 @@ class Analyzer:
             stemmer = self.script_stemmers.get(script, self.stemmer)
             stems[places] = self._stems(stems[places].tolist(), stemmer)
         stops = self._stops
-        return [None if word in stops else stem or word for word, stem in zip(words, stems.tolist(), strict=True)]
+        return [
+            None if word in stops else stem or word
+            for word, stem in zip(words, stems.tolist(), strict=True)
+        ]
 
     def _stems(self, words: list[str], stemmer: str | None) -> list[str]:
         if stemmer is None:
@@ -78,9 +95,13 @@ def _arabic_stem(word: str) -> str:
     return _ARABIC_ENDING.sub("", _ARABIC_PREFIXES.sub("", word))
 
 
-def _chosen_stop_words(stop_words: bool | Iterable[str], languages: Iterable[str | None]) -> list[str]:
+def _chosen_stop_words(
+    stop_words: bool | Iterable[str], languages: Iterable[str | None]
+) -> list[str]:
     if isinstance(stop_words, str):
-        raise InputError(f"stop_words is {stop_words!r}: pass True, False or a list, and name the language apart")
+        raise InputError(
+            f"stop_words is {stop_words!r}: pass True, False or a list, and name the language apart"
+        )
     if isinstance(stop_words, Iterable):
         return sorted(set(split_words(" ".join(stop_words))))
     if not stop_words:

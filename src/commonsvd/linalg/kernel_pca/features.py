@@ -9,15 +9,21 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import is_sparse
-from commonsvd.engine.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
-from commonsvd.linalg.dense import EPSILON, double, length, safe_svd, triangular_factor
+from commonsvd.linalg.kernel_pca.fitted_components import KernelComponents
 from commonsvd.linalg.kernel_pca.functions import Expansion, Kernel
-from commonsvd.linalg.kernel_pca.result import KernelComponents
 from commonsvd.linalg.kernel_pca.sampling import take_rows
-from commonsvd.linalg.moments import Spread, spread_of
-from commonsvd.linalg.pca import pca
-from commonsvd.linalg.truncated import Stopping
+from commonsvd.linalg.pca.moments import Spread, spread_of
+from commonsvd.linalg.pca.routes import pca
+from commonsvd.linalg.products.dense import (
+    EPSILON,
+    double,
+    length,
+    safe_svd,
+    triangular_factor,
+)
+from commonsvd.linalg.svd.subspaces import Stopping
 
 _ROUNDINGS = 2  # of a factor or a factorisation, in units of epsilon
 _BEYOND_NOISE = 8  # how far a singular value must exceed its rounding to count
@@ -36,8 +42,12 @@ class FeatureKernel(Kernel):
         factors, weights = _monomials(rows.shape[1], int(self.degree), self.coef0 > 0)
         constant = like(np.full((len(rows), 1), math.sqrt(self.coef0)), rows)
         with np.errstate(all="ignore"):
-            terms = namespace(rows).concat([rows * math.sqrt(self.gamma), constant], axis=1)
-            return self._checked(math.prod(terms[:, factor] for factor in factors) * like(weights, rows))
+            terms = namespace(rows).concat(
+                [rows * math.sqrt(self.gamma), constant], axis=1
+            )
+            return self._checked(
+                math.prod(terms[:, factor] for factor in factors) * like(weights, rows)
+            )
 
     def lift(self, rows: Any, right: bool = False) -> Any:
         if right:
@@ -50,10 +60,17 @@ class FeatureKernel(Kernel):
 
 
 @cache
-def _monomials(width: int, degree: int, with_constant: bool) -> tuple[list[list[int]], np.ndarray]:
+def _monomials(
+    width: int, degree: int, with_constant: bool
+) -> tuple[list[list[int]], np.ndarray]:
     """For each factor, its column in every monomial; and the roots of the multinomial coefficients."""
-    monomials = list(combinations_with_replacement(range(width + with_constant), degree))
-    repeats = [math.prod(math.factorial(monomial.count(column)) for column in set(monomial)) for monomial in monomials]
+    monomials = list(
+        combinations_with_replacement(range(width + with_constant), degree)
+    )
+    repeats = [
+        math.prod(math.factorial(monomial.count(column)) for column in set(monomial))
+        for monomial in monomials
+    ]
     weights = np.sqrt([math.factorial(degree) / repeat for repeat in repeats])
     return np.transpose(monomials).tolist(), weights
 
@@ -62,8 +79,12 @@ def feature_count(kernel: Kernel, width: int) -> float:
     """How many features the kernel has for rows of this width; infinite for most kernels."""
     if kernel.name == "cosine":
         return width
-    if kernel.name == "poly" and kernel.is_definite and kernel.degree <= 100:  # higher factorials overflow
-        return math.comb(width + (kernel.coef0 > 0) + int(kernel.degree) - 1, int(kernel.degree))
+    if (
+        kernel.name == "poly" and kernel.is_definite and kernel.degree <= 100
+    ):  # higher factorials overflow
+        return math.comb(
+            width + (kernel.coef0 > 0) + int(kernel.degree) - 1, int(kernel.degree)
+        )
     return math.inf
 
 
@@ -80,8 +101,12 @@ def from_features(source: Source, given: Kernel, count: int | None) -> KernelCom
 
     width = int(feature_count(given, len(first)))
     rows = max(CHUNK_BYTES // (8 * width), 4 * width)
-    spread = source.reduce(summary, Spread.merged, chunk_bytes=rows * len(first) * source.dtype.itemsize)
-    centred = np.r_[to_numpy(spread.rows()), np.zeros((1, width))]  # one row alone leaves none
+    spread = source.reduce(
+        summary, Spread.merged, chunk_bytes=rows * len(first) * source.dtype.itemsize
+    )
+    centred = np.r_[
+        to_numpy(spread.rows()), np.zeros((1, width))
+    ]  # one row alone leaves none
     _, values, axes = safe_svd(centred)
     # A feature is rounded in proportion to its size before centring, unless it is the same in every row.
     sizes = np.abs(spread.mean) * centred.any(axis=0) * math.sqrt(spread.count)
@@ -92,11 +117,15 @@ def from_features(source: Source, given: Kernel, count: int | None) -> KernelCom
     axes, values = axes[:kept], values[:kept]
     weights = np.eye(len(axes), kept) * (np.arange(kept) < rank)
     expansion = Expansion(replace(kernel, origin=first), axes, weights, np.zeros(kept))
-    found = KernelComponents(expansion, to_numpy(expansion(source, np.float64)), values @ weights, 0.0).oriented()
+    found = KernelComponents(
+        expansion, to_numpy(expansion(source, np.float64)), values @ weights, 0.0
+    ).oriented()
     return _measured(found, 0.0, noise)
 
 
-def linear_components(rows: Source | Any, count: int | None, stopping: Stopping) -> KernelComponents:
+def linear_components(
+    rows: Source | Any, count: int | None, stopping: Stopping
+) -> KernelComponents:
     """The linear kernel's features are the rows themselves, so it has every route of PCA."""
     width = rows.item_shape[0] if isinstance(rows, Source) else rows.shape[1]
     found = pca(
@@ -109,14 +138,22 @@ def linear_components(rows: Source | Any, count: int | None, stopping: Stopping)
     rank = int(np.count_nonzero(found.singular_values))
     axes, kept = to_numpy(double(found.axes)), count or max(rank, 1)
     weights = np.eye(len(axes), kept) * (np.arange(kept) < rank)
-    origin, offset = (None, found.mean @ axes.T @ weights) if is_sparse(rows) else (found.mean, np.zeros(kept))
+    origin, offset = (
+        (None, found.mean @ axes.T @ weights)
+        if is_sparse(rows)
+        else (found.mean, np.zeros(kept))
+    )
     expansion = Expansion(Kernel("linear", origin=origin), axes, weights, offset)
     roots = found.singular_values @ weights
-    components = KernelComponents(expansion, to_numpy(expansion(rows, np.float64)), roots, 0.0)
+    components = KernelComponents(
+        expansion, to_numpy(expansion(rows, np.float64)), roots, 0.0
+    )
     return _measured(components, found.residual, _ROUNDINGS * EPSILON * length(roots))
 
 
-def _measured(found: KernelComponents, residual: float, noise: float) -> KernelComponents:
+def _measured(
+    found: KernelComponents, residual: float, noise: float
+) -> KernelComponents:
     """With its error: that of the iteration, that of rounding, and how far all rows' scores are from the roots."""
     real = found.roots > 0
     if real.any():

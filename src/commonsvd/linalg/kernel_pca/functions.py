@@ -10,11 +10,20 @@ import numpy as np
 
 from commonsvd.engine.checks import is_sparse
 from commonsvd.engine.settings import worth_compiling
-from commonsvd.engine.source import Source
+from commonsvd.engine.sources.source import Source
 from commonsvd.engine.threads import parallel_map
+from commonsvd.engine.thresholds import EXPONENTIAL_SAVING
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, needs_gradient, numpy_dtype, to_numpy
-from commonsvd.linalg.dense import double, largest
+from commonsvd.kernels.arrays import (
+    Array,
+    is_tensor,
+    like,
+    namespace,
+    needs_gradient,
+    numpy_dtype,
+    to_numpy,
+)
+from commonsvd.linalg.products.dense import double, largest
 
 NAMES = ("linear", "rbf", "poly", "polynomial", "sigmoid", "cosine", "precomputed")
 TILE = 384  # a square of this side stays in cache
@@ -35,7 +44,9 @@ class Kernel:
     @property
     def is_definite(self) -> bool:
         """Whether its matrices are known to have no negative eigenvalue."""
-        whole_power = self.name == "poly" and self.coef0 >= 0 and self.degree == int(self.degree)
+        whole_power = (
+            self.name == "poly" and self.coef0 >= 0 and self.degree == int(self.degree)
+        )
         return whole_power or self.name in ("linear", "rbf", "cosine")
 
     @property
@@ -45,21 +56,40 @@ class Kernel:
 
     def lift(self, rows: Any, right: bool = False) -> Any:
         """Rows in the form that `between` takes: for most kernels, one in which a dot product does nearly all."""
-        rows = rows.toarray() if is_sparse(rows) and (self.origin is not None or callable(self.name)) else rows
+        rows = (
+            rows.toarray()
+            if is_sparse(rows) and (self.origin is not None or callable(self.name))
+            else rows
+        )
         rows = rows.astype(np.float64) if is_sparse(rows) else double(rows)
-        if self.origin is not None and not (right and self.name == "linear"):  # whose centres are directions
+        if self.origin is not None and not (
+            right and self.name == "linear"
+        ):  # whose centres are directions
             rows = rows - like(self.origin, rows)
         with np.errstate(over="ignore"):
             if self.name == "rbf":
                 rows = rows * math.sqrt(2 * self.gamma)
                 halves = _squares(rows) / -2
-                return _widened(rows, *(namespace(halves).ones_like(halves), halves)[:: -1 if right else 1])
+                return _widened(
+                    rows,
+                    *(namespace(halves).ones_like(halves), halves)[
+                        :: -1 if right else 1
+                    ],
+                )
         if self.name == "cosine":
-            sizes = abs(rows).max(axis=1).toarray() if is_sparse(rows) else namespace(rows).max(abs(rows), axis=1)
+            sizes = (
+                abs(rows).max(axis=1).toarray()
+                if is_sparse(rows)
+                else namespace(rows).max(abs(rows), axis=1)
+            )
             rows = rows / (sizes + (sizes == 0))[:, None]
             rows = rows / (_squares(rows) + (sizes == 0))[:, None] ** 0.5
             return rows.tocsr() if is_sparse(rows) else rows
-        return rows * self.gamma if self.name in ("poly", "sigmoid") and not right else rows
+        return (
+            rows * self.gamma
+            if self.name in ("poly", "sigmoid") and not right
+            else rows
+        )
 
     def between(self, left: Any, right: Any, compiled: bool = False) -> Array:
         """The matrix for lifted rows, in their precision."""
@@ -75,20 +105,36 @@ class Kernel:
         else:
             with np.errstate(all="ignore"):
                 values = self._of_products(_products(left, right))
-        return self._checked(values) if self.name != "linear" and self.name != "cosine" else values
+        return (
+            self._checked(values)
+            if self.name != "linear" and self.name != "cosine"
+            else values
+        )
 
     def _checked(self, values: Array) -> Array:
         if not math.isfinite(largest(_detached(values))):
-            remedy = "check the function" if callable(self.name) else "lower gamma, or use a whole degree"
-            raise InputError(f"the kernel gives NaN or infinity on these rows: {remedy}")
+            remedy = (
+                "check the function"
+                if callable(self.name)
+                else "lower gamma, or use a whole degree"
+            )
+            raise InputError(
+                f"the kernel gives NaN or infinity on these rows: {remedy}"
+            )
         return values
 
     def diagonal(self, rows: Any) -> Array:
         """k(x, x) for each row, for a definite kernel."""
         if self.name == "poly":
             with np.errstate(over="ignore"):
-                return self._checked(self._of_products(_squares(self.lift(rows, right=True)) * self.gamma))
-        return like(np.ones(rows.shape[0]), np.empty(0) if is_sparse(rows) else rows, np.float64)
+                return self._checked(
+                    self._of_products(
+                        _squares(self.lift(rows, right=True)) * self.gamma
+                    )
+                )
+        return like(
+            np.ones(rows.shape[0]), np.empty(0) if is_sparse(rows) else rows, np.float64
+        )
 
     def magnification(self, lifted: Any) -> float:
         """How many roundings of its own size a value can be off by, for lifted rows."""
@@ -114,7 +160,7 @@ class Kernel:
 
 def is_long_job(entries: float) -> bool:
     """Whether so many kernel values repay loading the compiled exponential."""
-    return entries > 4e6 and worth_compiling(entries * 1e-9)
+    return entries > 4e6 and worth_compiling(entries * EXPONENTIAL_SAVING)
 
 
 def _detached(values: Any) -> Any:
@@ -130,7 +176,9 @@ def _widened(rows: Any, *columns: Array) -> Any:
         from scipy.sparse import hstack
 
         return hstack([rows, np.stack(columns, axis=1)], format="csr")
-    return namespace(rows).concat([rows, *(column[:, None] for column in columns)], axis=1)
+    return namespace(rows).concat(
+        [rows, *(column[:, None] for column in columns)], axis=1
+    )
 
 
 def _products(left: Any, right: Any) -> Array:
@@ -140,13 +188,17 @@ def _products(left: Any, right: Any) -> Array:
 
 def reach(lifted: Any) -> float:
     """The largest γ‖x‖² among rows lifted for the Gaussian kernel, or one if that is more."""
-    return largest(lifted[:, -2:].toarray() if is_sparse(lifted) else _detached(lifted)[:, -2:])
+    return largest(
+        lifted[:, -2:].toarray() if is_sparse(lifted) else _detached(lifted)[:, -2:]
+    )
 
 
 def gaussian_exponents(left: Any, right: Any) -> Array:
     """−γ‖x − y‖² for rows lifted for the Gaussian kernel."""
     # Single precision is chosen only for rows that are known to be near.
-    if numpy_dtype(left) == np.float32 or (min(far := (reach(left), reach(right))) < FAR and max(far) < 1e300):
+    if numpy_dtype(left) == np.float32 or (
+        min(far := (reach(left), reach(right))) < FAR and max(far) < 1e300
+    ):
         return _products(left, right)
     return squared_distances(left[:, :-2], right[:, :-2]) / -2
 
@@ -154,11 +206,18 @@ def gaussian_exponents(left: Any, right: Any) -> Array:
 def squared_distances(left: Any, right: Any) -> Array:
     """From the rows' differences, which lose nothing to their distance from the origin."""
     if is_tensor(left):
-        distances = sys.modules["torch"].cdist(left, right, compute_mode="donot_use_mm_for_euclid_dist")
-        return distances.clamp(max=1e154) ** 2  # an infinite one would make the gradient NaN
+        distances = sys.modules["torch"].cdist(
+            left, right, compute_mode="donot_use_mm_for_euclid_dist"
+        )
+        return (
+            distances.clamp(max=1e154) ** 2
+        )  # an infinite one would make the gradient NaN
     from scipy.spatial.distance import cdist
 
-    return cdist(*(side.toarray() if is_sparse(side) else side for side in (left, right)), "sqeuclidean")
+    return cdist(
+        *(side.toarray() if is_sparse(side) else side for side in (left, right)),
+        "sqeuclidean",
+    )
 
 
 def exponential(exponents: Array, compiled: bool) -> Array:
@@ -166,28 +225,40 @@ def exponential(exponents: Array, compiled: bool) -> Array:
     if is_tensor(exponents):
         return exponents.exp_()
     if compiled and exponents.flags.c_contiguous:
-        from commonsvd.kernels.elementary import decay
+        from commonsvd.kernels.cpu.elementary import decay
 
         decay(exponents)
         return exponents
     return np.exp(exponents, out=exponents)
 
 
-def blockwise(function: Callable[..., Any], parameters: dict[str, Any], row: np.ndarray) -> Callable[..., Any]:
+def blockwise(
+    function: Callable[..., Any], parameters: dict[str, Any], row: np.ndarray
+) -> Callable[..., Any]:
     """A user's kernel as a function of two blocks of rows, whether it was written for blocks or for two rows."""
 
     def for_blocks(left: np.ndarray, right: np.ndarray) -> Any:
         return function(left, right, **parameters)
 
     def for_rows(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        values = np.array([[function(x, y, **parameters) for y in right] for x in left], dtype=np.float64)
+        values = np.array(
+            [[function(x, y, **parameters) for y in right] for x in left],
+            dtype=np.float64,
+        )
         if values.size != len(left) * len(right):
-            raise InputError("the kernel must return one number for two rows, or a matrix for two blocks of rows")
+            raise InputError(
+                "the kernel must return one number for two rows, or a matrix for two blocks of rows"
+            )
         return values.reshape(len(left), len(right))
 
-    shape = (4, 5) if len(row) in (2, 3) else (2, 3)  # unlike the width, so that nothing broadcasts by accident
+    shape = (
+        (4, 5) if len(row) in (2, 3) else (2, 3)
+    )  # unlike the width, so that nothing broadcasts by accident
     try:
-        takes_blocks = np.shape(for_blocks(*(np.tile(row, (count, 1)) for count in shape))) == shape
+        takes_blocks = (
+            np.shape(for_blocks(*(np.tile(row, (count, 1)) for count in shape)))
+            == shape
+        )
     except (ValueError, TypeError, IndexError):
         takes_blocks = False
     return for_blocks if takes_blocks else for_rows
@@ -202,22 +273,40 @@ class Expansion:
     coefficients: np.ndarray
     offset: np.ndarray
 
-    def __call__(self, rows: Source | Any, dtype: Any = None, single: bool = False) -> Array:
+    def __call__(
+        self, rows: Source | Any, dtype: Any = None, single: bool = False
+    ) -> Array:
         """The values for a source's rows, or for those of a checked CSR matrix. `single` rounds the kernel's values."""
         count = rows.length or 0 if isinstance(rows, Source) else rows.shape[0]
-        centres = None if self.centres is None else self.kernel.lift(self.centres, right=True)
+        centres = (
+            None if self.centres is None else self.kernel.lift(self.centres, right=True)
+        )
 
-        centres = centres.astype(np.float32) if single and centres is not None else centres
+        centres = (
+            centres.astype(np.float32) if single and centres is not None else centres
+        )
         compiled = is_long_job(count * len(self.coefficients))
 
         def evaluate(values: Any) -> Array:
             return self.of_block(values, centres, compiled)
 
         if isinstance(rows, Source):
-            chunk_bytes = TILE * rows.item_shape[0] * rows.dtype.itemsize * max(1, 2048 // len(self.coefficients))
+            chunk_bytes = (
+                TILE
+                * rows.item_shape[0]
+                * rows.dtype.itemsize
+                * max(1, 2048 // len(self.coefficients))
+            )
             shape = self.offset.shape
-            return rows.map(lambda chunk: evaluate(chunk.values), shape, dtype=dtype, chunk_bytes=chunk_bytes)
-        parts = parallel_map(lambda start: evaluate(rows[start : start + TILE]), range(0, count, TILE))
+            return rows.map(
+                lambda chunk: evaluate(chunk.values),
+                shape,
+                dtype=dtype,
+                chunk_bytes=chunk_bytes,
+            )
+        parts = parallel_map(
+            lambda start: evaluate(rows[start : start + TILE]), range(0, count, TILE)
+        )
         return np.concatenate(parts, dtype=dtype or rows.dtype)
 
     def of_block(self, rows: Any, centres: Any, compiled: bool) -> Array:
@@ -230,9 +319,15 @@ class Expansion:
         left = left if is_sparse(left) else like(left, model)
         if is_tensor(model):
             centres = like(centres.toarray() if is_sparse(centres) else centres, model)
-        step = max(64, (DEVICE_TILE if is_tensor(model) else TILE) ** 2 // left.shape[0])
+        step = max(
+            64, (DEVICE_TILE if is_tensor(model) else TILE) ** 2 // left.shape[0]
+        )
         starts = range(0, len(weights), step)
         return (
-            sum(self.kernel.between(left, centres[at : at + step], compiled) @ weights[at : at + step] for at in starts)
+            sum(
+                self.kernel.between(left, centres[at : at + step], compiled)
+                @ weights[at : at + step]
+                for at in starts
+            )
             - offset
         )

@@ -7,15 +7,22 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import is_sparse
-from commonsvd.engine.source import Source
+from commonsvd.engine.sources.source import Source
 from commonsvd.kernels.arrays import Array, namespace, to_numpy
-from commonsvd.linalg.dense import double
-from commonsvd.linalg.kernel_pca.functions import Kernel, exponential, gaussian_exponents, squared_distances
+from commonsvd.linalg.kernel_pca.functions import (
+    Kernel,
+    exponential,
+    gaussian_exponents,
+    squared_distances,
+)
 from commonsvd.linalg.kernel_pca.sampling import take_rows
+from commonsvd.linalg.products.dense import double
 
 _MEDIAN_ROWS = 65  # the origin need only lie among most of the rows
 _FLAT = 1e-3  # a mean distance of the values from one, below which they lose three digits to it
-_REMOTE = 1e12  # γ‖x − origin‖² beyond which rounding x − origin costs the values six digits
+_REMOTE = (
+    1e12  # γ‖x − origin‖² beyond which rounding x − origin costs the values six digits
+)
 
 
 class FlatGaussian(Kernel):
@@ -63,7 +70,9 @@ def gaussian_for(rows: Source | Any, gamma: float) -> Kernel:
         return to_numpy(_column(plain.lift(values), -1))
 
     if isinstance(rows, Source):
-        reaches = -np.concatenate(rows.reduce(lambda chunk: [exponents(chunk.values).copy()], operator.add))
+        reaches = -np.concatenate(
+            rows.reduce(lambda chunk: [exponents(chunk.values).copy()], operator.add)
+        )
     else:
         reaches = -exponents(rows)
     if not reaches.max() < _REMOTE:

@@ -4,9 +4,9 @@ import operator
 
 import numpy as np
 
-from commonsvd.engine.source import Chunk, Source
+from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.kernels.arrays import to_numpy
-from commonsvd.linalg.dense import double
+from commonsvd.linalg.products.dense import double
 
 _ROUNDS = 8  # of handing on the draws that rows certain to be taken do not need
 
@@ -15,7 +15,9 @@ def chances_by(draws: float, *measures: np.ndarray) -> np.ndarray:
     """Each row's chance, in a sample of about `draws` rows that is shared evenly among measures of importance."""
     if draws >= len(measures[0]):
         return np.ones(len(measures[0]))
-    return np.minimum(sum(_proportional(draws / len(measures), measure) for measure in measures), 1)
+    return np.minimum(
+        sum(_proportional(draws / len(measures), measure) for measure in measures), 1
+    )
 
 
 def _proportional(draws: float, measure: np.ndarray) -> np.ndarray:
@@ -38,7 +40,11 @@ def take_rows(source: Source, chosen: np.ndarray) -> np.ndarray:
     """The rows at ascending positions, as float64 on the host."""
 
     def pick(chunk: Chunk) -> list[np.ndarray]:
-        first, stop = np.searchsorted(chosen, [chunk.start, chunk.start + len(chunk.values)])
-        return [to_numpy(double(chunk.values[(chosen[first:stop] - chunk.start).tolist()]))]
+        first, stop = np.searchsorted(
+            chosen, [chunk.start, chunk.start + len(chunk.values)]
+        )
+        return [
+            to_numpy(double(chunk.values[(chosen[first:stop] - chunk.start).tolist()]))
+        ]
 
     return np.concatenate(source.reduce(pick, operator.add))

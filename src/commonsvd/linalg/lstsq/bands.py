@@ -7,16 +7,22 @@ from functools import partial
 
 import numpy as np
 
-from commonsvd.engine.source import Chunk, Source
+from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.kernels.arrays import to_numpy
-from commonsvd.linalg.dense import epsilon, safe_svd, triangular_factor
 from commonsvd.linalg.lstsq.doubled import unit_powers
-from commonsvd.linalg.lstsq.normal_equations import Factors, column_scales
+from commonsvd.linalg.lstsq.normal_equations import ScaledFactors, column_scales
 from commonsvd.linalg.lstsq.solution import LIKE_SIZES, spread
+from commonsvd.linalg.products.dense import epsilon, safe_svd, triangular_factor
 
-_CANCELLED = 16  # roundings of an ordinary row, which is what cancellation may leave of one
-_MAX_SWEEPS = 16  # a full matrix needs two, and a rough answer serves for one with many zeros
-_BAND_BITS = 8  # mixing rows within a band costs the lightest of them at most so many bits
+_CANCELLED = (
+    16  # roundings of an ordinary row, which is what cancellation may leave of one
+)
+_MAX_SWEEPS = (
+    16  # a full matrix needs two, and a rough answer serves for one with many zeros
+)
+_BAND_BITS = (
+    8  # mixing rows within a band costs the lightest of them at most so many bits
+)
 
 
 @dataclass(frozen=True)
@@ -34,20 +40,35 @@ class Bands:
     def of_chunk(self, chunk: Chunk) -> np.ndarray:
         return self.of_row[chunk.start :][: len(chunk.values)]
 
-    def factors(self, source: Source, function: Callable[[Chunk], np.ndarray]) -> list[np.ndarray]:
+    def factors(
+        self, source: Source, function: Callable[[Chunk], np.ndarray]
+    ) -> list[np.ndarray]:
         """For each band, a triangular factor of its rows of `function(chunk)`."""
 
         def of_chunk(chunk: Chunk) -> list[np.ndarray]:
             rows, bands = function(chunk), self.of_chunk(chunk)
-            return [triangular_factor(rows[bands == band]) for band in range(len(self.weights))]
+            return [
+                triangular_factor(rows[bands == band])
+                for band in range(len(self.weights))
+            ]
 
-        def merge(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
-            return [triangular_factor(np.concatenate(pair)) for pair in zip(first, second, strict=True)]
+        def merge(
+            first: list[np.ndarray], second: list[np.ndarray]
+        ) -> list[np.ndarray]:
+            return [
+                triangular_factor(np.concatenate(pair))
+                for pair in zip(first, second, strict=True)
+            ]
 
-        return source.reduce(of_chunk, merge, chunk_bytes=chunk_bytes(source), check=False)
+        return source.reduce(
+            of_chunk, merge, chunk_bytes=chunk_bytes(source), check=False
+        )
 
     def weighted(self, factors: list[np.ndarray]) -> list[np.ndarray]:
-        return [weight * factor for weight, factor in zip(self.weights, factors, strict=True)]
+        return [
+            weight * factor
+            for weight, factor in zip(self.weights, factors, strict=True)
+        ]
 
 
 def chunk_bytes(source: Source) -> int:
@@ -56,11 +77,18 @@ def chunk_bytes(source: Source) -> int:
     return max(1 << 19, 16 * width * min(width, source.length or 0))
 
 
-def one_band(source: Source, factors: Factors) -> Bands:
-    return Bands(factors.scales, np.zeros(source.length or 0, np.int16), np.ones(1), factors.factor)
+def one_band(source: Source, factors: ScaledFactors) -> Bands:
+    return Bands(
+        factors.scales,
+        np.zeros(source.length or 0, np.int16),
+        np.ones(1),
+        factors.factor,
+    )
 
 
-def best_bands(source: Source, factors: Factors, targets: np.ndarray, cutoff: float) -> Bands:
+def best_bands(
+    source: Source, factors: ScaledFactors, targets: np.ndarray, cutoff: float
+) -> Bands:
     """Bands that raise the rank or lower the condition number by much, or else a single one."""
     best = one_band(source, factors)
     rank, loss = _rank_and_loss(best, cutoff)
@@ -89,7 +117,9 @@ def _rank_and_loss(bands: Bands, cutoff: float) -> tuple[int, float]:
 
 def _median_units(source: Source) -> np.ndarray:
     """Scales by each column's median entry, which a few heavy rows do not move."""
-    medians = source.reduce(lambda chunk: [_medians(to_numpy(chunk.values))], operator.add, check=False)
+    medians = source.reduce(
+        lambda chunk: [_medians(to_numpy(chunk.values))], operator.add, check=False
+    )
     return unit_powers(_medians(np.array(medians, float)))
 
 
@@ -104,12 +134,18 @@ def _geometric_units(source: Source) -> np.ndarray:
         rows = to_numpy(chunk.values)
         filled = rows != 0
         exponents = (np.frexp(rows)[1] + shifts) * filled
-        of_rows = exponents.sum(axis=1, keepdims=True) / np.maximum(filled.sum(axis=1, keepdims=True), 1)
-        return np.stack([((exponents - of_rows) * filled).sum(axis=0), filled.sum(axis=0)])
+        of_rows = exponents.sum(axis=1, keepdims=True) / np.maximum(
+            filled.sum(axis=1, keepdims=True), 1
+        )
+        return np.stack(
+            [((exponents - of_rows) * filled).sum(axis=0), filled.sum(axis=0)]
+        )
 
     shifts = np.zeros(source.item_shape[0])
     for _ in range(_MAX_SWEEPS):
-        totals, counts = source.reduce(partial(misfit, shifts), operator.add, check=False)
+        totals, counts = source.reduce(
+            partial(misfit, shifts), operator.add, check=False
+        )
         step = totals / np.maximum(counts, 1)
         shifts = shifts - step
         if np.abs(step).max() < 0.5:
@@ -133,29 +169,45 @@ def _banded(source: Source, scales: np.ndarray, targets: np.ndarray) -> Bands | 
     if not np.isfinite(sizes.max()):
         return None
     median = np.quantile(sizes[sizes > 0], 0.5, method="higher")
-    sizes = _trusted(sizes, median, targets, len(sizes) > len(scales), epsilon(source.dtype))
-    steps, of_row = np.unique(np.rint((np.log2(median) - np.log2(sizes)) / _BAND_BITS), return_inverse=True)
+    sizes = _trusted(
+        sizes, median, targets, len(sizes) > len(scales), epsilon(source.dtype)
+    )
+    steps, of_row = np.unique(
+        np.rint((np.log2(median) - np.log2(sizes)) / _BAND_BITS), return_inverse=True
+    )
     if len(steps) == 1:
         return None
     weights = np.exp2(np.minimum(_BAND_BITS * (steps - steps[0]), 1000))
-    bands = Bands(scales * unit_powers(sizes.max()), of_row.astype(np.int16), weights, np.empty(0))
-    factor = triangular_factor(np.concatenate(bands.weighted(bands.factors(source, bands.rows))))
+    bands = Bands(
+        scales * unit_powers(sizes.max()), of_row.astype(np.int16), weights, np.empty(0)
+    )
+    factor = triangular_factor(
+        np.concatenate(bands.weighted(bands.factors(source, bands.rows)))
+    )
     rescale = column_scales(factor)
     return replace(bands, scales=bands.scales * rescale, factor=factor * rescale)
 
 
-def _trusted(sizes: np.ndarray, median: float, targets: np.ndarray, tall: bool, eps: float) -> np.ndarray:
+def _trusted(
+    sizes: np.ndarray, median: float, targets: np.ndarray, tall: bool, eps: float
+) -> np.ndarray:
     """The rows' sizes, with the median for light rows that may carry the rounding of ordinary ones."""
     light = sizes < eps**0.75 * median
-    if targets.shape[1]:  # an equation in small units has a small b too, and a row that cancelled has not
+    if targets.shape[
+        1
+    ]:  # an equation in small units has a small b too, and a row that cancelled has not
         wanted = np.abs(targets).max(axis=1)
         usual = wanted[~light].max()
         rounding = light & (wanted > eps**0.5 * usual) & (wanted < usual / eps**0.5)
     else:  # rows that cancelled are few and about one rounding in size, and no others lead down to them
         rounding = (sizes > eps**1.25 * median) & (sizes < _CANCELLED * eps * median)
-        leading_down = (sizes >= _CANCELLED * eps * median) & (sizes < eps**0.375 * median)
+        leading_down = (sizes >= _CANCELLED * eps * median) & (
+            sizes < eps**0.375 * median
+        )
         rounding &= not leading_down.any() and 3 * rounding.sum() <= len(sizes)
     sizes = np.where(rounding | (sizes == 0), median, sizes)
-    if tall and sizes.min() >= eps**0.75 * median:  # among many rows, some are this light by chance
+    if (
+        tall and sizes.min() >= eps**0.75 * median
+    ):  # among many rows, some are this light by chance
         return np.maximum(sizes, median)
     return sizes

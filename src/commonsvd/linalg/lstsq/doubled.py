@@ -28,7 +28,9 @@ def add_pairs(a: Pair, b: Pair) -> Pair:
 
 def _slices(values: Array, bound: Array, bits: int) -> tuple[Array, Array, Array]:
     """Three parts that add up to `values`. The first two are `bits`-bit multiples of a power of two set by `bound`."""
-    magnet = like(np.ldexp(1.5, np.frexp(bound)[1] + 52 - bits), values)  # adding it rounds to that multiple
+    magnet = like(
+        np.ldexp(1.5, np.frexp(bound)[1] + 52 - bits), values
+    )  # adding it rounds to that multiple
     first = values + magnet
     first -= magnet
     rest, magnet = values - first, magnet * 2.0**-bits
@@ -45,14 +47,20 @@ class SlicedMatrix:
         self.bits = (52 - math.ceil(math.log2(max(matrix.shape)))) // 2
         self.parts = _slices(matrix, np.array([bound]), self.bits)
 
-    def times(self, high: Array, low: Array | float = 0.0, *, transposed: bool = False) -> Pair:
+    def times(
+        self, high: Array, low: Array | float = 0.0, *, transposed: bool = False
+    ) -> Pair:
         """The product with the columns `high + low`."""
-        first, second, rest = (part.mT for part in self.parts) if transposed else self.parts
+        first, second, rest = (
+            (part.mT for part in self.parts) if transposed else self.parts
+        )
         bound = to_numpy(namespace(high).max(abs(high), axis=0))
         top, middle, bottom = _slices(high, bound, self.bits)
         bottom += low
         total, error = two_sum(first @ top, first @ middle + second @ top)
-        return total, error + (first @ bottom + second @ (middle + bottom) + rest @ high)
+        return total, error + (
+            first @ bottom + second @ (middle + bottom) + rest @ high
+        )
 
 
 def unit_powers(sizes: np.ndarray) -> np.ndarray:

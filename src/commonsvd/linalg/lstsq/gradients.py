@@ -4,24 +4,30 @@ from typing import Any
 
 import torch
 
-from commonsvd.kernels.torch_products import full_precision
+from commonsvd.kernels.gpu.torch_products import full_precision
 
 
 class _Pseudoinverse(torch.autograd.Function):
     """The derivative at constant rank (Golub and Pereyra). It is written in torch, so it has derivatives in turn."""
 
     @staticmethod
-    def forward(matrix: torch.Tensor, inverse: torch.Tensor, ranks: torch.Tensor) -> torch.Tensor:
+    def forward(
+        matrix: torch.Tensor, inverse: torch.Tensor, ranks: torch.Tensor
+    ) -> torch.Tensor:
         return inverse.clone()
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
+    def setup_context(
+        ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor
+    ) -> None:
         ctx.save_for_backward(inputs[0], output, inputs[2])
 
     @staticmethod
     def backward(ctx: Any, outer: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         matrix, inverse, ranks = ctx.saved_tensors
-        if wide := matrix.shape[-2] < matrix.shape[-1]:  # so that every square product has the shorter side
+        if (
+            wide := matrix.shape[-2] < matrix.shape[-1]
+        ):  # so that every square product has the shorter side
             matrix, inverse, outer = matrix.mH, inverse.mH, outer.mH
         with full_precision():
             gradient = -inverse.mH @ (outer @ inverse.mH)
@@ -31,19 +37,28 @@ class _Pseudoinverse(torch.autograd.Function):
                 gradient = gradient + outside_range @ (inverse @ inverse.mH)
             if (ranks < matrix.shape[-1]).any():
                 crossed = inverse @ outer.mH
-                gradient = gradient + inverse.mH @ (crossed - crossed @ (inverse @ matrix))
+                gradient = gradient + inverse.mH @ (
+                    crossed - crossed @ (inverse @ matrix)
+                )
         return gradient.mH if wide else gradient, None, None
 
 
 def tracked_inverse(matrix: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
     """`inverse`, the pseudoinverse of a matrix or a stack, as a function of `matrix`."""
     matrix = matrix.to(inverse.dtype)
-    ranks = (inverse.mT * matrix.detach()).sum((-2, -1)).real.round()  # the trace of a projection
+    ranks = (
+        (inverse.mT * matrix.detach()).sum((-2, -1)).real.round()
+    )  # the trace of a projection
     return _Pseudoinverse.apply(matrix, inverse, ranks)
 
 
 def tracked_solution(
-    matrix: torch.Tensor, targets: torch.Tensor, inverse: torch.Tensor, rank: int, x: torch.Tensor, norms: torch.Tensor
+    matrix: torch.Tensor,
+    targets: torch.Tensor,
+    inverse: torch.Tensor,
+    rank: int,
+    x: torch.Tensor,
+    norms: torch.Tensor,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """`x` and the residuals' `norms`, as functions of the matrix and of the columns `targets`."""
     matrix, targets = matrix.to(inverse), targets.to(inverse)

@@ -6,9 +6,17 @@ import numpy as np
 
 from commonsvd.linalg.lstsq.doubled import unit_powers
 from commonsvd.linalg.lstsq.equations import Equations
-from commonsvd.linalg.lstsq.solution import LIKE_SIZES, Progress, column_lengths, spread, worst_share
+from commonsvd.linalg.lstsq.solution import (
+    LIKE_SIZES,
+    Progress,
+    column_lengths,
+    spread,
+    worst_share,
+)
 
-_WELL_CONDITIONED = 1e3  # up to this estimate, a small backward error is taken for a small error
+_WELL_CONDITIONED = (
+    1e3  # up to this estimate, a small backward error is taken for a small error
+)
 _STRICT_ROUNDS = 4  # for entries of b that are rounding beside the largest. Each round gains about `tol`
 _SEEN = 1e-8  # how well a random solution must meet each row
 _FAINT = 1e-6  # of the median row. Among many rows, some are that light by chance
@@ -18,7 +26,7 @@ _RECOVERED = 1e-5  # how well a random solution must come back. In a null space 
 
 
 @dataclass(frozen=True)
-class Run:
+class IterationResult:
     x: np.ndarray
     condition: float
     converged: bool  # whether LSMR stopped within its steps
@@ -28,24 +36,36 @@ class Run:
 
     @property
     def is_certain(self) -> bool:
-        return self.converged and self.passed and self.strictly and self.shortest and self.condition < _WELL_CONDITIONED
+        return (
+            self.converged
+            and self.passed
+            and self.strictly
+            and self.shortest
+            and self.condition < _WELL_CONDITIONED
+        )
 
 
 def allowed_error(equations: Equations, tol: float) -> float:
     return _SLACK * max(tol, 16 * equations.rounding)
 
 
-def iterate(equations: Equations, targets: np.ndarray, tol: float, max_iter: int) -> Run:
+def iterate(
+    equations: Equations, targets: np.ndarray, tol: float, max_iter: int
+) -> IterationResult:
     """LSMR's solution, and how it fared in the checks."""
     height, width = equations.shape
-    lsmr = _Lsmr(equations, np.ones(height), equations.scales, tol, max_iter, rows_only=False)
+    lsmr = _Lsmr(
+        equations, np.ones(height), equations.scales, tol, max_iter, rows_only=False
+    )
     if not _has_uneven_rows(equations):
         return _shortest(lsmr, targets)
 
     # Weights change the best fit, unless it meets every row.
     weights = unit_powers(equations.row_terms(np.ones(width)))
     scales = unit_powers(equations.column_terms(weights))
-    balanced = _shortest(replace(lsmr, weights=weights, scales=scales, rows_only=True), targets)
+    balanced = _shortest(
+        replace(lsmr, weights=weights, scales=scales, rows_only=True), targets
+    )
     if balanced.passed or (not balanced.converged and height <= width):
         return balanced
 
@@ -53,7 +73,9 @@ def iterate(equations: Equations, targets: np.ndarray, tol: float, max_iter: int
     run = _shortest(lsmr, targets)
     if not (run.passed and run.converged):
         return run
-    return replace(run, passed=lsmr.heeds_every_row(run.x.sum(axis=1), targets.sum(axis=1)))
+    return replace(
+        run, passed=lsmr.heeds_every_row(run.x.sum(axis=1), targets.sum(axis=1))
+    )
 
 
 def _has_uneven_rows(equations: Equations) -> bool:
@@ -68,7 +90,7 @@ def _has_uneven_rows(equations: Equations) -> bool:
     return False
 
 
-def _shortest(scaled: "_Lsmr", targets: np.ndarray) -> Run:
+def _shortest(scaled: "_Lsmr", targets: np.ndarray) -> IterationResult:
     """Unscaled, LSMR overlooks small columns. Scaled, it finds the shortest solution only if there is no other."""
     plain = replace(scaled, scales=np.ones_like(scaled.scales))
     if spread(scaled.scales) <= LIKE_SIZES:
@@ -82,7 +104,10 @@ def _shortest(scaled: "_Lsmr", targets: np.ndarray) -> Run:
     unscaled = plain.solve(targets)
     if unscaled.passed:
         return unscaled
-    if not scaled.rows_only and np.abs(scaled.equations.times(unscaled.x - run.x)).max() < _SAME_FIT:
+    if (
+        not scaled.rows_only
+        and np.abs(scaled.equations.times(unscaled.x - run.x)).max() < _SAME_FIT
+    ):
         return replace(run, x=unscaled.x)
     return replace(run, shortest=False)
 
@@ -98,11 +123,19 @@ class _Lsmr:
     max_iter: int
     rows_only: bool
 
-    def solve(self, targets: np.ndarray) -> Run:
+    def solve(self, targets: np.ndarray) -> IterationResult:
         runs = [self._rounds(b) for b in targets.T]
-        x, condition = np.stack([run.x for run in runs], axis=1), max(run.condition for run in runs)
-        converged, passed = all(run.converged for run in runs), all(run.passed for run in runs)
-        return Run(x, condition, converged, passed, all(run.strictly for run in runs))
+        x, condition = (
+            np.stack([run.x for run in runs], axis=1),
+            max(run.condition for run in runs),
+        )
+        converged, passed = (
+            all(run.converged for run in runs),
+            all(run.passed for run in runs),
+        )
+        return IterationResult(
+            x, condition, converged, passed, all(run.strictly for run in runs)
+        )
 
     def recover(self) -> tuple[np.ndarray, np.ndarray]:
         """A random solution, and what LSMR makes of its right-hand side."""
@@ -116,19 +149,30 @@ class _Lsmr:
             sizes = scales * (np.abs(x / scales).max() or 1)
             probe = sizes * np.random.default_rng(0).standard_normal(len(sizes))
             found = self._rounds(self.equations.times(probe) + residual).x
-            if worst_share(self.equations.times(found - probe), self.equations.row_terms(sizes)) > _SEEN:
+            if (
+                worst_share(
+                    self.equations.times(found - probe), self.equations.row_terms(sizes)
+                )
+                > _SEEN
+            ):
                 return False
         return True
 
-    def _rounds(self, b: np.ndarray) -> Run:
+    def _rounds(self, b: np.ndarray) -> IterationResult:
         allowed = allowed_error(self.equations, self.tol)
         x, condition, converged = self.step(b)
         progress, gaining = Progress(), True
         while True:
             strictly = self.equations.error(x, b, True, self.rows_only) <= allowed
-            passed = strictly or self.equations.error(x, b, False, self.rows_only) <= allowed
-            if strictly or (passed and progress.count >= _STRICT_ROUNDS) or not (converged and gaining):
-                return Run(x, condition, converged, passed, strictly)
+            passed = (
+                strictly or self.equations.error(x, b, False, self.rows_only) <= allowed
+            )
+            if (
+                strictly
+                or (passed and progress.count >= _STRICT_ROUNDS)
+                or not (converged and gaining)
+            ):
+                return IterationResult(x, condition, converged, passed, strictly)
             step, estimate, converged = self.step(self.equations.unmet(x, b))
             x, condition = x + step, max(condition, estimate)
             gaining = progress.continues(step / self.scales, x / self.scales)
@@ -146,5 +190,12 @@ class _Lsmr:
         )
         b = weights * b
         unit = unit_powers(column_lengths(b[:, None]))[0]
-        found = lsmr(linear, unit * b, atol=self.tol, btol=self.tol, conlim=0, maxiter=self.max_iter)
+        found = lsmr(
+            linear,
+            unit * b,
+            atol=self.tol,
+            btol=self.tol,
+            conlim=0,
+            maxiter=self.max_iter,
+        )
         return scales * found[0] / unit, found[6], found[1] < 6

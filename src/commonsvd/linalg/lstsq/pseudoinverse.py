@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from commonsvd.linalg.dense import adjoint, double, epsilon
 from commonsvd.linalg.lstsq.direct import direct_inverse
 from commonsvd.linalg.lstsq.solution import LIKE_SIZES, column_lengths
+from commonsvd.linalg.products.dense import adjoint, double, epsilon
 
 _ROUNDINGS = 256  # of each row's and column's own size, that a product of three matrices may be off
 
@@ -22,7 +22,9 @@ def needs_balancing(matrices: np.ndarray, inverses: np.ndarray) -> np.ndarray:
             restored = matrices @ (inverses @ matrices)
         else:
             restored = (matrices @ inverses) @ matrices
-        uneven[uneven] = ~(np.abs(restored - matrices) <= tol * sizes[uneven]).all(axis=(1, 2))
+        uneven[uneven] = ~(np.abs(restored - matrices) <= tol * sizes[uneven]).all(
+            axis=(1, 2)
+        )
     return uneven
 
 
@@ -37,9 +39,16 @@ def balanced_inverse(matrix: np.ndarray, cutoff: float) -> np.ndarray:
     if matrix.shape[0] < matrix.shape[1]:
         return adjoint(balanced_inverse(adjoint(matrix), cutoff))
     magnitudes = double(np.abs(matrix))
-    symmetric = len(matrix) == matrix.shape[1] and np.allclose(magnitudes, magnitudes.T, rtol=1e-3, atol=0)
-    least = 0 if symmetric else epsilon(matrix.dtype) ** 1.25  # a covariance holds the squares of roundings too
-    rows, columns = (_is_rounding(column_lengths(part), least, cutoff) for part in (magnitudes.T, magnitudes))
+    symmetric = len(matrix) == matrix.shape[1] and np.allclose(
+        magnitudes, magnitudes.T, rtol=1e-3, atol=0
+    )
+    least = (
+        0 if symmetric else epsilon(matrix.dtype) ** 1.25
+    )  # a covariance holds the squares of roundings too
+    rows, columns = (
+        _is_rounding(column_lengths(part), least, cutoff)
+        for part in (magnitudes.T, magnitudes)
+    )
     matrix = matrix * ~(rows[:, None] | columns)
     return direct_inverse(matrix, None, np.empty((len(matrix), 0)), None)
 
@@ -53,7 +62,9 @@ def _is_rounding(sizes: np.ndarray, least: float, cutoff: float) -> np.ndarray:
     if tiny.all():
         return ~tiny
     usual = np.median(sizes[~tiny])
-    below = sizes < 4 * cutoff * usual  # the cutoff is a share of σ₁, which exceeds the usual size
+    below = (
+        sizes < 4 * cutoff * usual
+    )  # the cutoff is a share of σ₁, which exceeds the usual size
     if (tiny & ~below).any():
         return np.zeros_like(tiny)
     return tiny & below & (sizes > least * usual)

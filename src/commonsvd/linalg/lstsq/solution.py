@@ -5,11 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commonsvd.linalg.dense import EPSILON
 from commonsvd.linalg.lstsq.doubled import unit_powers
+from commonsvd.linalg.products.dense import EPSILON
 
-LIKE_SIZES = 2.0**10  # within this ratio, an error that is small beside one row or column is so beside all
-_MAX_CORRECTIONS = 24  # at thirteen digits each, they span the range of double precision
+LIKE_SIZES = (
+    2.0**10
+)  # within this ratio, an error that is small beside one row or column is so beside all
+_MAX_CORRECTIONS = (
+    24  # at thirteen digits each, they span the range of double precision
+)
 CENTRE = "if a column lies far from zero, as times do, centre it before taking its powers or products"
 
 
@@ -22,7 +26,9 @@ class Solution:
     rank: int | None
     condition: Callable[[], float]
     left_out: tuple[int, ...] = ()
-    doubt: Warning | None = None  # what the user must be told, if no other route does better
+    doubt: Warning | None = (
+        None  # what the user must be told, if no other route does better
+    )
 
 
 class Progress:
@@ -53,7 +59,11 @@ def spread(scales: np.ndarray) -> float:
 def worst_share(errors: np.ndarray, sizes: np.ndarray) -> float:
     """The largest |error| / size. No error in something of no size counts as none."""
     with np.errstate(over="ignore"):
-        return float((np.abs(errors) / np.maximum(sizes, np.finfo(float).tiny / EPSILON)).max(initial=0))
+        return float(
+            (np.abs(errors) / np.maximum(sizes, np.finfo(float).tiny / EPSILON)).max(
+                initial=0
+            )
+        )
 
 
 def with_floor(solution: np.ndarray, scales: np.ndarray) -> np.ndarray:

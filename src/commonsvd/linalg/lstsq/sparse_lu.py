@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.memory import available_memory
+from commonsvd.engine.thresholds import SPARSE_LU_WORK
 from commonsvd.linalg.lstsq.doubled import unit_powers
 from commonsvd.linalg.lstsq.equations import Equations
 from commonsvd.linalg.lstsq.solution import Progress
 
-_MOST_WORK = 4e12  # of a banded factorisation. SuperLU's own order usually needs far less
 _RECOVERED = 1e-5  # how well a random solution must come back. In a null space it is lost altogether
-_DAMPINGS = (1e-4, 1e-9)  # the augmented matrix is best conditioned if this is near the least singular value
+_DAMPINGS = (
+    1e-4,
+    1e-9,
+)  # the augmented matrix is best conditioned if this is near the least singular value
 
 
 def lu_solution(equations: Equations, targets: np.ndarray) -> np.ndarray | None:
@@ -42,10 +45,17 @@ def lu_solution(equations: Equations, targets: np.ndarray) -> np.ndarray | None:
             corner = damping * eye_array(width)
             system = block_array([[corner, entries.conj().T], [entries, None]])
         else:  # the rows' weights move into the diagonal, where a heavy row becomes a constraint
-            corner = diags_array(damping * np.minimum(weights / np.median(weights), 1e100) ** 2)
+            corner = diags_array(
+                damping * np.minimum(weights / np.median(weights), 1e100) ** 2
+            )
             system = block_array([[None, entries.conj().T], [entries, corner]])
         if (solve := _solver(system)) is not None:
-            return scales[:, None] * solve(np.concatenate([np.zeros((width, targets.shape[1])), targets]))[:width]
+            return (
+                scales[:, None]
+                * solve(np.concatenate([np.zeros((width, targets.shape[1])), targets]))[
+                    :width
+                ]
+            )
     return None
 
 
@@ -54,7 +64,9 @@ def _column_units(entries: Any) -> np.ndarray:
     columns = abs(entries).tocsc()
     counts = np.diff(columns.indptr)
     order = np.lexsort((columns.data, np.repeat(np.arange(len(counts)), counts)))
-    middles = np.minimum(columns.indptr[:-1] + np.maximum(counts - 1, 0) // 2, len(order) - 1)
+    middles = np.minimum(
+        columns.indptr[:-1] + np.maximum(counts - 1, 0) // 2, len(order) - 1
+    )
     return unit_powers(columns.data[order[middles]])
 
 
@@ -66,7 +78,10 @@ def _solver(system: Any) -> Callable[[np.ndarray], np.ndarray] | None:
         return None
     try:
         factors = splu(system.tocsc())
-    except (RuntimeError, MemoryError):  # exactly singular, or larger than was estimated
+    except (
+        RuntimeError,
+        MemoryError,
+    ):  # exactly singular, or larger than was estimated
         return None
 
     def solve(targets: np.ndarray) -> np.ndarray:
@@ -79,7 +94,9 @@ def _solver(system: Any) -> Callable[[np.ndarray], np.ndarray] | None:
 
     probe = np.random.default_rng(0).standard_normal((system.shape[0], 1))
     with np.errstate(all="ignore"):
-        return solve if np.abs(solve(system @ probe) - probe).max() < _RECOVERED else None
+        return (
+            solve if np.abs(solve(system @ probe) - probe).max() < _RECOVERED else None
+        )
 
 
 def _is_affordable(system: Any) -> bool:
@@ -89,7 +106,9 @@ def _is_affordable(system: Any) -> bool:
     pattern = abs(system).tocsr()
     pattern = pattern + pattern.T
     side = pattern.shape[0]
-    thin = np.flatnonzero(np.diff(pattern.indptr) <= 10 * math.sqrt(side))  # as COLAMD tells a dense row
+    thin = np.flatnonzero(
+        np.diff(pattern.indptr) <= 10 * math.sqrt(side)
+    )  # as COLAMD tells a dense row
     widths = np.full(len(thin), float(side - len(thin)))
     if len(thin):
         pattern = pattern[thin][:, thin]
@@ -99,4 +118,4 @@ def _is_affordable(system: Any) -> bool:
         np.minimum.at(first, rows, place[columns])
         widths += place - first
     work = widths @ widths + float(side - len(thin)) ** 3
-    return work < _MOST_WORK and 4 * widths.sum() < available_memory()
+    return work < SPARSE_LU_WORK and 4 * widths.sum() < available_memory()

@@ -1,0 +1,187 @@
+"""The share of a set's energy that a truncated basis keeps, and the ranks that keep a given share.
+
+The energy is Σ w ‖A‖² of the matrices once whitened and centred. Powers and normalisations have no part in it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from commonsvd.basis.model.basis import Basis
+from commonsvd.basis.model.means import in_double, log_weights
+from commonsvd.basis.model.passes import products_compiled
+from commonsvd.basis.model.preparation import Preparation
+from commonsvd.basis.model.scatter import Scatter
+from commonsvd.basis.model.spectrum import energy_along
+from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
+from commonsvd.kernels.products import (
+    kept_norms,
+    squared_norms,
+    sums_in_lanes,
+    two_sided,
+)
+from commonsvd.kernels.scaling import balance, in_range
+
+B = TypeVar("B", bound=Basis)
+
+_ROUNDING = 1e-14  # a share that falls short by no more than this counts as reached
+_FAINT_LOSS = 1e-3  # sums of squares in float32 leave two digits of such a loss
+
+
+@dataclass(frozen=True)
+class _Energies:
+    """The energy of the coefficients, one by one or together, and that of the matrices; in units of 2^exponent."""
+
+    kept: np.ndarray
+    total: float
+    exponent: float
+
+    def __add__(self, other: "_Energies") -> "_Energies":
+        if other.exponent > self.exponent:
+            return other + self
+        if other.exponent == -math.inf:
+            return self
+        factor = 2.0 ** (other.exponent - self.exponent)
+        return _Energies(
+            self.kept + factor * other.kept,
+            self.total + factor * other.total,
+            self.exponent,
+        )
+
+
+def _coefficient_squares(
+    U: np.ndarray, A: Array, V: np.ndarray, compiled: bool
+) -> tuple[Array, Array]:
+    """As `kept_norms`, with a row for each matrix that holds the square of each coefficient."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        C = two_sided(U, A, V, compiled=compiled).reshape(len(A), -1)
+        C *= C
+    return C, squared_norms(A)
+
+
+def _chunk_energies(
+    preparation: Preparation,
+    U: np.ndarray,
+    V: np.ndarray,
+    one_by_one: bool,
+    compiled: bool,
+    chunk: Chunk,
+) -> _Energies:
+    measure = _coefficient_squares if one_by_one else kept_norms
+    A, logs = preparation(chunk), log_weights(chunk)
+    squares, norms = measure(U, A, V, compiled)
+    if not in_range(A, norms):
+        A, exponents = balance(A)
+        squares, norms = measure(U, A, V, compiled)
+        logs = 2 * to_numpy(exponents) + (0 if logs is None else logs)
+    top = 0.0 if logs is None else float(logs.max())
+    if top == -math.inf:
+        return _Energies(np.zeros(()), 0.0, top)
+    weights = None if logs is None else np.exp2(logs - top)
+    total = float(_summed(norms, weights))
+    return _Energies(_summed(squares, weights), total, top if total else -math.inf)
+
+
+def _summed(terms: Array, weights: np.ndarray | None) -> np.ndarray:
+    """Over the first axis, in float64."""
+    terms = like(terms, terms, np.float64)
+    if weights is None and terms.ndim == 1:
+        return to_numpy(terms.sum())
+    return to_numpy(
+        like(np.ones(len(terms)) if weights is None else weights, terms) @ terms
+    )
+
+
+def _shares(source: Source, basis: Basis, one_by_one: bool) -> np.ndarray:
+    """One pass: the share of the energy in each coefficient, or in all of them."""
+    preparation = Preparation(basis.mean, basis.whitening)
+    U, V = _vectors(basis)
+    compiled = products_compiled(source)
+    work = partial(_chunk_energies, preparation, U, V, one_by_one, compiled)
+    # A chunk that is copied, or read twice, should stay in the cache.
+    copied = one_by_one or source.copies or not preparation.is_nothing
+    read_once = not copied and sums_in_lanes(source.item_shape, compiled)
+    chunk_bytes = 2 * CHUNK_BYTES if read_once else CHUNK_BYTES // 4
+    energies = source.reduce(
+        work, _Energies.__add__, chunk_bytes=chunk_bytes, check=False
+    )
+    return energies.kept / energies.total
+
+
+def _vectors(basis: Basis) -> list[Array]:
+    """In float64, and with the lengths that rounding to float32 has changed put back."""
+    sides = [to_numpy(side).astype(np.float64) for side in (basis.U, basis.V)]
+    return [side / np.linalg.norm(side, axis=0) for side in sides]
+
+
+def with_energy(source: Source, basis: B) -> B:
+    """The basis with the share that it keeps of this set."""
+    if basis.energy_kept is not None:
+        return basis
+    if basis.rank == basis.shape:
+        return replace(basis, energy_kept=1.0)
+    kept = float(_shares(source, basis, False))
+    if source.dtype == np.float32 and kept > 1 - _FAINT_LOSS:
+        kept = float(_shares(in_double(source), basis, False))
+    return replace(basis, energy_kept=min(1.0, kept))
+
+
+def cut_to_share(source: Source, whole: Basis, share: float, symmetric: bool) -> Basis:
+    """The fewest coefficients of a whole basis that keep `share` of this set."""
+    table = _shares(source, whole, True).reshape(whole.rank)
+    kept = table.cumsum(axis=0).cumsum(axis=1)
+    cut, share = _cut(whole, kept / kept[-1, -1], share, symmetric)
+    return replace(cut, energy_kept=share)
+
+
+def with_least_energy(
+    basis: Basis, plain: Scatter | None, share: float | None, symmetric: bool
+) -> Basis:
+    """For a set that cannot be read again: the basis with a lower bound on its share, and cut to `share` if given.
+
+    `plain` holds L and R at p = q = 1. They give the energy outside the kept rows, and outside the kept columns; the
+    two overlap, so their sum is at least what is lost.
+    """
+    if plain is None:
+        return replace(basis, energy_kept=1.0) if basis.rank == basis.shape else basis
+    U, V = _vectors(basis)
+    left = energy_along(U, plain.left).cumsum()
+    right = energy_along(V, plain.right).cumsum()
+    if share is None:
+        least = max(0.0, float(left[-1] + right[-1]) / plain.trace - 1)
+    else:
+        basis, least = _cut(
+            basis,
+            np.add.outer(left / left[-1], right / right[-1]) - 1,
+            share,
+            symmetric,
+        )
+    if basis.rank == basis.shape:
+        return replace(basis, energy_kept=1.0)
+    return replace(basis, least_energy_kept=min(1.0, least))
+
+
+def _cut(
+    whole: Basis, kept: np.ndarray, share: float, symmetric: bool
+) -> tuple[Basis, float]:
+    """The cut basis and its share. `kept` holds the share for each pair of ranks, from (1, 1) on."""
+    # Rounded vectors spill the square of their rounding into every coefficient.
+    slack = max(_ROUNDING, (4 * float(np.finfo(numpy_dtype(whole.U)).eps)) ** 2)
+    enough = kept >= share - slack
+    if symmetric:
+        enough &= np.eye(len(kept), dtype=bool)
+    rows, columns = np.nonzero(enough)
+    best = np.lexsort((-kept[rows, columns], (rows + 1) * (columns + 1)))[0]
+    row, column = int(rows[best]), int(columns[best])
+    diagnosis = whole.diagnosis and whole.diagnosis.truncated(row + 1, column + 1)
+    cut = replace(
+        whole,
+        U=whole.U[:, : row + 1] * 1,
+        V=whole.V[:, : column + 1] * 1,
+        diagnosis=diagnosis,
+    )  # copies
+    return cut, float(kept[row, column])

@@ -1,0 +1,1 @@
+"""Direct optimisation of a basis, and joint diagonalisation."""

@@ -1,0 +1,26 @@
+"""The common SVD followed by an optional refinement, as the estimator and the command offer it."""
+
+from typing import Any
+
+from commonsvd.basis.csvd.decomposition import fit_basis, fit_measured
+from commonsvd.basis.model.basis import Basis
+from commonsvd.basis.model.options import Recipe
+from commonsvd.basis.model.scatter import Scatter
+from commonsvd.engine.sources.source import Source
+
+
+def fit_and_refine(
+    source: Source, recipe: Recipe, objective: Any
+) -> tuple[Basis, Scatter | None]:
+    """The basis, and the sums if later batches can be added to them."""
+    if objective is None:
+        return fit_measured(source, recipe)
+    from commonsvd.basis.refine.objectives import check_objective
+    from commonsvd.basis.refine.refinement import refine
+
+    check_objective(objective)
+    source.require_repeatable("Refinement")
+    start = fit_basis(source, recipe)[0]
+    return refine(
+        source, start, objective=objective, symmetric=recipe.symmetric, n_starts="auto"
+    ), None

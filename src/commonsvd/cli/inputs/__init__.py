@@ -1,0 +1,1 @@
+"""Readers that only the commands use."""

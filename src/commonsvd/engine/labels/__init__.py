@@ -1,0 +1,1 @@
+"""The names of rows, columns and matrices."""

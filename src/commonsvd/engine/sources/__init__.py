@@ -1,0 +1,1 @@
+"""Data that can be walked in chunks."""

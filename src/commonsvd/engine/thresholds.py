@@ -1,0 +1,137 @@
+"""Where one route gives way to another, and what each compiled kernel saves.
+
+A threshold changes the time that a call takes, and its result only within the tolerance. Limits that a kernel's registers
+or tiles set stand with that kernel.
+"""
+
+
+# ---- Sources and threads
+
+# Data on disk or on a cluster up to this size is loaded: a pass over it would cost more
+# in calls than in work.
+SMALL_BYTES = 16 << 20
+
+# So is a matrix up to this size that is wider than long, which no one pass can reduce.
+LOADED_BYTES = 256 << 20
+
+# Handing fewer values than this to a thread costs more than it saves.
+THREAD_VALUES = 1 << 17
+
+# Products with a larger dense matrix run on our threads: it gives two of them their
+# least share.
+POOLED_VALUES = 1 << 18
+
+# With fewer entries, laying a block out for the kernel costs more than SciPy's product.
+COMPILED_SPARSE_ENTRIES = 50_000
+
+
+# ---- One matrix
+
+# Rows × columns × the shorter side, below which LAPACK is done before an iteration has
+# started.
+DIRECT_SVD_WORK = 30_000
+
+# Up to this many triplets need hardly more steps with a block of four, which is half
+# the work.
+FEW_TRIPLETS = 24
+
+# LAPACK takes a table of so few values whole before any other route has started.
+SMALL_PCA_VALUES = 1 << 12
+
+# Up to this many columns, finding all axes costs little more. They are kept, so that
+# rows can be added later.
+PCA_REMAINDER_SIDE = 256
+
+# The most cells of a sparse matrix that are filled in, a chunk at a time, to measure
+# what the axes leave out: some seconds.
+PCA_FILLED_CELLS = 1 << 30
+
+# Beyond this many columns, BLAS's blocking beats our one read of the rows.
+COMPILED_SCATTER_WIDTH = 200
+
+# Rows × columns × the shorter side, up to which a sparse problem is filled in and
+# factorised: some seconds.
+DIRECT_LSTSQ_WORK = 1e11
+
+# And its cells, so that the dense copy stays within 400 MB.
+DIRECT_LSTSQ_VALUES = 5e7
+
+# The same work, up to which filling in is still better than a doubtful solution.
+LAST_RESORT_WORK = 1e12
+
+# The most work of a banded factorisation for which sparse LU is tried. SuperLU's own
+# order usually needs far less.
+SPARSE_LU_WORK = 4e12
+
+# The kernel for residuals takes one right-hand side at a time. Beyond this many, matrix
+# products win.
+COMPILED_RIGHT_SIDES = 10
+
+
+# ---- Kernel PCA
+
+# Up to this many rows the kernel matrix is formed, and solving it to full precision
+# costs no more.
+WHOLE_ROWS = 1000
+
+# Up to here, passes over the whole matrix cost less than choosing landmarks.
+EXACT_ROWS = 30_000
+
+# Up to here those passes are made if landmarks fall short. Beyond, they would take
+# hours.
+FALLBACK_ROWS = 1_000_000
+
+# Narrower sparse rows are faster filled in.
+FILLED_KERNEL_WIDTH = 256
+
+
+# ---- Sets of matrices
+
+# Beyond this side, the eigenproblem of L or R costs more than iterating for a few
+# vectors.
+ITERATED_SIDE_FOR_PRODUCTS = 2500
+
+# The same at p ≠ 1, where each pass of the iteration must factorise every matrix again.
+ITERATED_SIDE_FOR_POWERS = 6000
+
+# A set up to this size is read and prepared once, and not in each step of a refinement.
+REFINED_IN_MEMORY_BYTES = 256 << 20
+
+# Jacobi sweeps need the set in memory, and revisit it for every pair: at most 128 MB.
+JACOBI_HELD_VALUES = 1 << 24
+
+# Beyond this side, BLAS's own blocking beats the fused kernel.
+FUSED_PENALTY_SIDE = 96
+
+# Multiplications in one transform of the set, summed over the starts, up to which
+# further starts go unnoticed.
+CHEAP_STARTS_WORK = 1e6
+
+# With fewer values, a mixture's bases are improved one after another: threads would
+# only wait for the GIL.
+THREADED_MIXTURE_VALUES = 100_000
+
+
+# ---- Compiled kernels
+
+# Loading Numba and a cached kernel takes about this long, which a process that makes one
+# call must win back.
+LOAD_SECONDS = 0.6
+
+# A process that goes on pays that once, so a kernel need only outweigh its own call.
+CALL_SECONDS = 0.001
+
+# Seconds that each kernel saves over NumPy, for each unit of its work, through a whole
+# call. `python -m benchmarks costs` measures them.
+SCATTER_SAVING = 1e-9  # a value of the rows
+EXPONENTIAL_SAVING = 1e-9  # an entry of a kernel matrix
+RESIDUAL_SAVING = 1e-8  # a value of A
+SPARSE_PRODUCT_SAVING = 4e-7  # an entry, over an iteration
+DENSE_PRODUCT_SAVING = 1e-8  # a value, over an iteration
+ORTHOGONALISATION_SAVING = 4e-9  # length × the square of the count
+STACK_SVD_SAVING = 1e-7  # a value of the stack
+POSTERIOR_SAVING = 2e-6  # rows × the square of the rank
+SET_PRODUCT_SAVING = 2e-9  # a value of the set
+SET_POWER_SAVING = 8e-8  # a value of the set
+MIXTURE_SAVING = 2e-6  # bases × values of the sample
+REFINEMENT_SAVING = 2e-7  # a value of the set, over all steps

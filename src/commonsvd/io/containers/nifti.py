@@ -1,0 +1,43 @@
+"""NIfTI volumes, through nibabel."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.memory import available_memory
+from commonsvd.io.containers.variables import Variable, on_disk, unpacked
+from commonsvd.io.files.packing import declared_packing
+from commonsvd.io.files.science import science_module
+
+_COPIES = 4  # the stored numbers, the unpacked ones, and room to work
+
+
+def nifti_variables(path: Path) -> dict[str, Variable]:
+    nibabel = science_module("nibabel", path)
+    proxy = nibabel.load(path.resolve()).dataobj
+    layout = (proxy.shape, proxy.dtype, proxy.offset)
+    unscaled = nibabel.arrayproxy.ArrayProxy(
+        str(path.resolve()), layout, mmap=False, keep_file_open=False
+    )
+    variable = on_disk(
+        proxy.shape, proxy.dtype, partial(_fetch, unscaled), path.stat().st_size
+    )
+    packing = declared_packing(
+        {"scalefactor": proxy.slope, "addoffset": proxy.inter}, proxy.dtype, path
+    )
+    variable = unpacked(variable, packing)
+    if path.suffix.lower() != ".nii" and _COPIES * variable.size < available_memory():
+        variable.read = (
+            None  # each part of a compressed file is inflated from the file's start
+        )
+    if (
+        len(proxy.shape) > 3
+    ):  # x, y, z and then time: volumes hold slices, and a slice is a matrix
+        variable.nesting = (*range(len(proxy.shape) - 1, 1, -1), 0, 1)
+    return {"": variable}
+
+
+def _fetch(proxy: Any, index: Any) -> np.ndarray:
+    return np.require(proxy[index], requirements="W")

@@ -1,0 +1,186 @@
+"""From the numbers that a file stores to those that it means: a scale, an offset, and codes for gaps."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from commonsvd.errors import InputError
+
+# Attributes go by their letters alone, so that CF's `scale_factor` is HDF-EOS's `ScaleFactor`.
+_GAP_CODES = ("fillvalue", "missingvalue", "nodata", "nodatavalue")
+_LIMITS = ("validrange", "validmin", "validmax")
+PACKING_ATTRIBUTES = (
+    *_GAP_CODES,
+    *_LIMITS,
+    "scalefactor",
+    "addoffset",
+    "offset",
+    "unsigned",
+)
+
+
+def plain_name(attribute: str) -> str:
+    return attribute.replace("_", "").lower()
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A stored number x means `scale * x + offset`, or a gap if it is among `codes` or outside `valid`."""
+
+    stored: np.dtype
+    scale: float = 1.0
+    offset: float = 0.0
+    codes: tuple[Any, ...] = ()
+    valid: tuple[float, float] = (-math.inf, math.inf)
+
+    @property
+    def scaled(self) -> bool:
+        return (self.scale, self.offset) != (1, 0)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(
+            self.stored if self.stored.kind in "fc" and not self.scaled else np.float64,
+            self.stored,
+        )
+
+    def unpack(self, values: np.ndarray, *, whole: bool = False) -> np.ndarray:
+        """The values as `dtype`. A `whole` array that turns out to need no change keeps its own type."""
+        values = values.astype(self.stored, copy=False)
+        gaps = np.zeros(values.shape, bool)
+        for code in self.codes:
+            gaps |= values == code
+        if any(map(math.isfinite, self.valid)):
+            gaps |= (values < self.valid[0]) | (values > self.valid[1])
+        if whole and not self.scaled and not gaps.any():
+            return values
+        values = values.astype(self.dtype)
+        values[gaps] = np.nan
+        if self.scaled:
+            values *= self.scale
+            values += self.offset
+        return values
+
+
+def declared_packing(
+    attributes: Mapping[str, Any], dtype: np.dtype, title: object
+) -> Packing | None:
+    """What attributes in the manner of the CF conventions declare; None if the numbers mean themselves.
+
+    The keys are `plain_name`s.
+    """
+    if dtype.kind not in "iufc" or not attributes:
+        return None
+    stored = dtype = dtype.newbyteorder("=")
+    if dtype.kind == "i" and as_text(attributes.get("unsigned", "")).lower() == "true":
+        stored = np.dtype(
+            f"u{dtype.itemsize}"
+        )  # classic NetCDF has only signed integers
+    scale = _one_number(attributes.get("scalefactor", 1), "scale", title)
+    beside_scale = (
+        attributes.get("offset", 0) if "scalefactor" in attributes else 0
+    )  # alone, it may mean anything
+    offset = _one_number(attributes.get("addoffset", beside_scale), "offset", title)
+    if scale == 0:
+        raise InputError(
+            f"{title} declares the scale 0, which would make all its values equal: correct the file"
+        )
+    given = (
+        _as_stored(code, dtype, stored)
+        for name in _GAP_CODES
+        for code in _numbers(attributes.get(name, ()))
+    )
+    codes = tuple(dict.fromkeys(code for code in given if _can_occur(code, stored)))
+    packing = Packing(
+        stored,
+        scale,
+        offset,
+        codes,
+        _valid_range(attributes, dtype, stored, scale, offset),
+    )
+    return None if packing == Packing(dtype) else packing
+
+
+def has_spare_value(dtype: np.dtype) -> bool:
+    """Bytes have none to stand for a gap, unless they declare one. NetCDF holds the same."""
+    return dtype.kind in "iuf" and dtype.itemsize > 1
+
+
+def is_gap_code(fill: Any, dtype: np.dtype) -> bool:
+    """Whether the value that HDF5 or Zarr gives to unwritten entries means a gap. `zeros` and `ones` use 0 and 1."""
+    return (
+        has_spare_value(dtype)
+        and fill is not None
+        and fill not in (0, 1)
+        and not np.isnan(fill)
+    )
+
+
+def as_text(value: Any) -> str:
+    items = np.ravel(value).tolist()
+    return " ".join(
+        item.decode(errors="replace") if isinstance(item, bytes) else str(item)
+        for item in items
+    )
+
+
+def _numbers(value: Any) -> list[Any]:
+    """The numbers in an attribute, which may be one, several or text."""
+    if np.asarray(value).dtype.kind in "iuf":
+        return np.ravel(value).tolist()
+    with suppress(ValueError):
+        return [float(word) for word in as_text(value).replace(",", " ").split()]
+    return []
+
+
+def _one_number(value: Any, what: str, title: object) -> float:
+    numbers = set(_numbers(value))
+    if len(numbers) != 1 or not math.isfinite(number := numbers.pop()):
+        raise InputError(
+            f"{title} declares the {what} {as_text(value)[:40]!r}, which is not one number: save the unpacked values"
+        )
+    return float(number)
+
+
+def _as_stored(number: Any, dtype: np.dtype, stored: np.dtype) -> Any:
+    """A number of the header as it would stand among the data, which may have fewer digits or no sign."""
+    if stored.kind in "fc":
+        with np.errstate(over="ignore"):
+            return np.finfo(stored).dtype.type(number).item()
+    return (
+        number + 2 ** (8 * stored.itemsize)
+        if stored != dtype and number < 0
+        else number
+    )
+
+
+def _can_occur(code: Any, stored: np.dtype) -> bool:
+    if stored.kind in "fc":
+        return not math.isnan(code)
+    return np.iinfo(stored).min <= code <= np.iinfo(stored).max and code == int(code)
+
+
+def _valid_range(
+    attributes: Mapping[str, Any],
+    dtype: np.dtype,
+    stored: np.dtype,
+    scale: float,
+    offset: float,
+) -> tuple[float, float]:
+    both, least, most = (_numbers(attributes.get(name, ())) for name in _LIMITS)
+    limits = (
+        both
+        if len(both) == 2
+        else [*(least[:1] or [-math.inf]), *(most[:1] or [math.inf])]
+    )
+    fractional = any(isinstance(limit, float) for limit in (*both, *least, *most))
+    if stored.kind in "iu" and fractional and (scale, offset) != (1, 0):
+        # Such limits are of the unpacked values. Packing rounds, which may move a value half a step past them.
+        low, high = sorted((limit - offset) / scale for limit in limits)
+        return low - 0.5, high + 0.5
+    low, high = (_as_stored(limit, dtype, stored) for limit in limits)
+    return (low, high) if low < high and stored.kind != "c" else (-math.inf, math.inf)

@@ -1,0 +1,226 @@
+"""Writing HDF5 files, and NetCDF files, which are HDF5 with named dimensions."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from io import FileIO
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from commonsvd.errors import InputError
+from commonsvd.io.containers.variables import AXIS_KINDS
+from commonsvd.io.files.science import science_module
+from commonsvd.io.output.naming import Naming, are_dates, storable
+
+_CHUNK_BYTES = 1 << 20  # the size of HDF5's cache
+# NetCDF has no booleans or half floats, and takes one value of each 16-bit type for a gap.
+_NETCDF_TYPES = {
+    "bool": "int8",
+    "float16": "float32",
+    "int16": "int32",
+    "uint16": "int32",
+}
+_TIME_UNITS = {"D": "days", "s": "seconds", "us": "microseconds"}
+
+
+def write_hdf5(file: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    import h5py
+
+    with _creating(file, h5py.File) as (archive, _):
+        archive.update(arrays)
+
+
+def stream_hdf5(
+    file: Path, first: np.ndarray, rest: Iterator[np.ndarray], naming: Naming
+) -> tuple[int, ...]:
+    import h5py
+
+    item = first.shape[1:]
+    with _creating(file, h5py.File) as (archive, stream):
+        data = archive.create_dataset(
+            "data",
+            (0, *item),
+            first.dtype,
+            maxshape=(None, *item),
+            chunks=_chunk(first),
+        )
+        for array in chain([first], rest):
+            data.resize(len(data) + len(array), axis=0)
+            data[len(data) - len(array) :] = array
+            stream.check()
+        archive.update(naming.beside("data"))
+        return data.shape
+
+
+def _chunk(first: np.ndarray) -> tuple[int, ...]:
+    return (
+        max(1, min(len(first), _CHUNK_BYTES // max(1, first[:1].nbytes))),
+        *first.shape[1:],
+    )
+
+
+def write_netcdf(
+    file: Path,
+    path: object,
+    arrays: Mapping[str, np.ndarray],
+    namings: Mapping[str, Naming],
+) -> None:
+    with _creating(file, science_module("h5netcdf", path).File) as (archive, _):
+        dimensions = _Dimensions(archive, set(arrays))
+        for name, values in arrays.items():
+            axes = dimensions.of(name, values.shape, namings[name])
+            variable = _new_variable(archive, path, name, axes, values.dtype)
+            variable[...] = values.astype(variable.dtype, copy=False)
+        dimensions.write_coordinates()
+
+
+def stream_netcdf(
+    file: Path,
+    path: object,
+    first: np.ndarray,
+    rest: Iterator[np.ndarray],
+    naming: Naming,
+) -> tuple[int, ...]:
+    with _creating(file, science_module("h5netcdf", path).File) as (archive, stream):
+        dimensions = _Dimensions(archive, {"data"})
+        axes = dimensions.of("data", (None, *first.shape[1:]), naming)
+        data, length = (
+            _new_variable(
+                archive, path, "data", axes, first.dtype, chunks=_chunk(first)
+            ),
+            0,
+        )
+        for array in chain([first], rest):
+            archive.resize_dimension(axes[0], length + len(array))
+            data[length : length + len(array)] = array.astype(data.dtype, copy=False)
+            length += len(array)
+            stream.check()
+        dimensions.write_coordinates()
+    return (length, *first.shape[1:])
+
+
+def _new_variable(
+    archive: Any,
+    path: object,
+    name: str,
+    axes: tuple[str, ...],
+    dtype: np.dtype,
+    **layout: Any,
+) -> Any:
+    if dtype.kind == "c":
+        raise InputError(
+            f"{path} cannot hold complex numbers: end the name with .npy, .mat or .h5"
+        )
+    dtype = np.dtype(_NETCDF_TYPES.get(dtype.name, dtype.name))
+    return archive.create_variable(
+        name, axes, dtype, fillvalue=np.nan if dtype.kind == "f" else None, **layout
+    )
+
+
+class _Dimensions:
+    """Arrays share a dimension where its title, length and names agree."""
+
+    def __init__(self, archive: Any, taken: set[str]) -> None:
+        self.archive, self.taken = archive, taken
+        self.made: dict[str, tuple[int | None, list[Any] | None]] = {}
+
+    def of(
+        self, name: str, shape: tuple[int | None, ...], naming: Naming
+    ) -> tuple[str, ...]:
+        kinds = AXIS_KINDS.get(len(shape))
+        axes: list[str] = []
+        for axis, length in enumerate(shape):
+            title, names = (
+                (naming.title(kinds[axis]), naming.names(kinds[axis]))
+                if kinds
+                else (None, None)
+            )
+            title = (
+                re.sub(r"\W+", "_", title or "").strip("_")
+                or f"{name}_{kinds[axis] if kinds else axis}"
+            )
+            axes.append(self._dimension(title, (length, names), axes))
+        return tuple(axes)
+
+    def _dimension(
+        self, title: str, content: tuple[int | None, list[Any] | None], used: list[str]
+    ) -> str:
+        free = (
+            name
+            for name in chain([title], (f"{title}_{k}" for k in count(2)))
+            if name not in {*self.taken, *used}
+        )
+        name = next(name for name in free if self.made.get(name, content) == content)
+        if name not in self.made:
+            self.made[name] = content
+            self.archive.dimensions[name] = content[0]
+        return name
+
+    def write_coordinates(self) -> None:
+        import h5py
+
+        for name, (_, names) in self.made.items():
+            if names:
+                values, attributes = (
+                    _as_times(names) if are_dates(names) else (storable(names), {})
+                )
+                dtype = h5py.string_dtype() if values.dtype == object else values.dtype
+                self.archive.create_variable(
+                    name, (name,), dtype, data=values
+                ).attrs.update(attributes)
+
+
+def _as_times(dates: list[Any]) -> tuple[np.ndarray, dict[str, str]]:
+    """Whole numbers of the longest unit that is exact, as the CF conventions have them."""
+    times = np.array(dates, "datetime64[us]")
+    unit = next(
+        unit
+        for unit in _TIME_UNITS
+        if (times.astype(f"datetime64[{unit}]") == times).all()
+    )
+    attributes = {
+        "units": f"{_TIME_UNITS[unit]} since 1970-01-01",
+        "calendar": "proleptic_gregorian",
+    }
+    return times.astype(f"datetime64[{unit}]").astype(np.int64), attributes
+
+
+class _PatientFile(FileIO):
+    """Keeps a failure for later, because the HDF5 library ends the process if a write fails while it closes."""
+
+    failure: BaseException | None = None
+
+    def write(self, content: Any) -> int:
+        rest = whole = memoryview(content).cast("B")
+        try:
+            while rest and self.failure is None:
+                rest = rest[super().write(rest) :]
+        except (OSError, KeyboardInterrupt) as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+    def check(self) -> None:
+        if self.failure is not None:
+            raise self.failure
+
+
+@contextmanager
+def _creating(
+    file: Path, library_file: Callable[..., Any]
+) -> Iterator[tuple[Any, _PatientFile]]:
+    with _PatientFile(file, "w+") as stream:
+        try:
+            with library_file(stream, "w") as archive:
+                yield archive, stream
+        finally:
+            stream.check()

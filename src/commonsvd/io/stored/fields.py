@@ -1,0 +1,420 @@
+"""The form of every field of every stored class. A model file is checked against this table before it is used.
+
+A parameter that only `fit` reads needs no form, since `fit` checks it. `io/stored/relations.py` compares fields.
+"""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from commonsvd.io.stored.forms import (
+    ANYTHING,
+    FLAG,
+    LARGEST,
+    NONE,
+    TEXT,
+    TINIEST,
+    Axis,
+    Form,
+    Items,
+    Lookup,
+    Plain,
+    Row,
+    Sizes,
+    Sparse,
+    Values,
+    Whole,
+    bind,
+    choice,
+    number,
+    require,
+)
+from commonsvd.io.stored.relations import RELATIONS
+
+
+def check_model(model: Any, where: str) -> Sizes:
+    """Raise ValueError unless the model's fields have their forms and fit together. Returns its axes' lengths."""
+    name = type(model).__name__
+    sizes: Sizes = {}
+    for field, form in FIELDS[name].items():
+        form.check(vars(model).get(field, _Absent()), f"{where}.{field}", sizes)
+    if name in RELATIONS:
+        RELATIONS[name](model, sizes)
+    return sizes
+
+
+def may_be_absent(name: str, field: str) -> bool:
+    """Whether a file may lack this field of a class. The class's own default then holds."""
+    return field in FIELDS[name] and FIELDS[name][field].suits(_Absent())
+
+
+class NestedModel(Form):
+    """A model of one of these classes. `axes` ties its axes, as keywords, to those of the model that holds it."""
+
+    def __init__(self, *classes: str, **axes: Axis) -> None:
+        self.classes = classes
+        self.axes = axes
+
+    def suits(self, value: Any) -> bool:
+        return type(value).__name__ in self.classes
+
+    def check_contents(self, value: Any, where: str, sizes: Sizes) -> None:
+        own = check_model(value, where)
+        for name, axis in self.axes.items():
+            bind(sizes, axis, own[name], where)
+
+
+class _Absent:
+    """In place of a field that the file lacks."""
+
+
+def _is_hashable(value: Any) -> bool:
+    return (
+        all(map(_is_hashable, value))
+        if isinstance(value, tuple)
+        else isinstance(value, Hashable)
+    )
+
+
+class _Names(Form):
+    """An array of labels of any type."""
+
+    def suits(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray) and value.ndim == 1
+
+    def check_contents(self, value: Any, where: str, sizes: Sizes) -> None:
+        bind(sizes, "labels", len(value), where)
+        require(
+            value.dtype != object or all(map(_is_hashable, value)),
+            f"{where} holds what cannot be a label",
+        )
+
+
+ABSENT = Plain(lambda value: isinstance(value, _Absent))
+COUNT = Whole(1)
+LABEL = Plain(_is_hashable)  # of a row or a column
+POSITIVE = Plain(lambda value: type(value) in (int, float) and 0 < value <= LARGEST)
+SHARE = number(0, 1.001)
+SWITCH = Plain(
+    lambda value: not isinstance(value, np.ndarray) or value.size == 1
+)  # whatever `if` takes
+LEFT_OUT = Plain(
+    lambda value: isinstance(value, str) and value.startswith("<")
+)  # a user's function or generator
+PAIR = Row(COUNT, COUNT) | Values(2, low=1, dtypes=(np.integer,))
+LOGARITHM = number(-math.inf)
+SINGLE = (np.float32,)
+INDICES = (np.intc, np.long, np.longlong)  # NumPy has two types for one of the widths
+
+# Bounds on what has no units, so far above any fitted value that only products which would overflow are refused.
+_MODERATE = 1e6
+
+
+def _unit(*axes: Axis, **options: Any) -> Form:
+    """Vectors of length one at most."""
+    return Values(*axes, low=-1.01, high=1.01, **options)
+
+
+def _moderate(*axes: Axis, low: float = -_MODERATE, **options: Any) -> Form:
+    return Values(*axes, low=low, high=_MODERATE, **options)
+
+
+def _summable(*axes: Axis) -> Form:
+    """Values of any units that leave room for a sum of their products."""
+    return Values(*axes, low=-LARGEST / 16, high=LARGEST / 16)
+
+
+def _labels(axis: Axis) -> Form:
+    return NONE | NestedModel("Labels", labels=axis)
+
+
+def _columns(axis: Axis, optional: bool = False) -> dict[str, Form]:
+    """What scikit-learn remembers of a table."""
+    count = Whole(1, axis)
+    return {
+        "n_features_in_": count | ABSENT if optional else count,
+        "feature_names_in_": Items(TEXT, axis, (np.ndarray,)) | ABSENT,
+        "axis_labels_": Row(_labels(axis)) | Row(_labels("n"), _labels("m")) | ABSENT,
+    }
+
+
+_BASIS: dict[str, Form] = {
+    "U": _unit("n", "left rank"),
+    "V": _unit("m", "right rank"),
+    "left_values": Values(None, low=-math.inf, high=math.inf),
+    "right_values": Values(None, low=-math.inf, high=math.inf),
+    "mean": NONE | Values("n", "m"),
+    "whitening": NONE | Row(_summable("n", "n"), _summable("m", "m")),
+    "diagnosis": NONE | NestedModel("Diagnosis"),
+    "energy_kept": NONE | SHARE | ABSENT,
+    "least_energy_kept": NONE | SHARE | ABSENT,
+    "row_labels": _labels("n") | ABSENT,
+    "column_labels": _labels("m") | ABSENT,
+}
+_RANGES = Items(Row(Whole(), Whole()))
+
+_BASES: dict[str, dict[str, Form]] = {
+    "Labels": {
+        "values": _Names(),
+        "title": LABEL,
+        "counted_from": NONE | Whole(-(2**63)),
+    },
+    "Basis": _BASIS,
+    "RefinedBasis": {
+        **_BASIS,
+        "objective_name": TEXT,
+        "method": TEXT,
+        "history": Values(None, low=-math.inf, high=math.inf),
+        "status": choice("converged", "max_iter", "stalled"),
+    },
+    "Diagnosis": {
+        "count": Whole(),
+        "p": NONE | POSITIVE,
+        "left": NestedModel("SideDiagnosis"),
+        "right": NestedModel("SideDiagnosis"),
+        "dominant": Lookup(Whole(), SHARE),
+    },
+    "SideDiagnosis": {
+        "shares": _unit("side"),
+        "rank": COUNT,
+        "ties": _RANGES,
+        "open_ties": _RANGES,
+        "unresolved": Whole(),
+    },
+    "Mean": {"value": Values("n", "m"), "log_weight": LOGARITHM},
+    "Scatter": {
+        "left": Values("n", "n"),
+        "right": Values("m", "m"),
+        "exponent": LOGARITHM,
+        "count": Whole(),
+        "heavy": Lookup(Whole(), number(0)),
+        "single": NONE | Values("n", "m"),
+        "pivot": NONE | NestedModel("Mean", n="n", m="m"),
+        "mean": NONE | NestedModel("Mean", n="n", m="m"),
+        "plain": NONE | NestedModel("Scatter", n="n", m="m") | ABSENT,
+    },
+    "CommonSVD": {
+        "rank": NONE | COUNT | number(TINIEST, 1) | PAIR,
+        "p": POSITIVE | choice("auto") | LEFT_OUT,
+        "q": POSITIVE,
+        "normalize": NONE | TEXT,
+        "center": FLAG,
+        "whiten": NONE | FLAG | LEFT_OUT | Row(ANYTHING, ANYTHING),
+        "symmetric": FLAG,
+        "refine": SWITCH,
+        "flatten": SWITCH,
+        "basis_": NestedModel("Basis", "RefinedBasis", n="n", m="m"),
+        "n_samples_seen_": Whole(),
+        "sums_": NONE | NestedModel("Scatter", n="n", m="m"),
+        "summed_with_": Lookup(TEXT, NONE | TEXT | number() | Items(Whole())),
+        **_columns("columns", optional=True),
+    },
+    "BasisMixture": {
+        "flatten": SWITCH,
+        "U_": _unit("bases", "n", "n"),
+        "V_": _unit("bases", "m", "m"),
+        "scales_": Values("bases", "n", "m", low=1e-30, high=1e30),
+        "labels_": Values(None, low=0, dtypes=INDICES),
+        **_columns("columns", optional=True),
+        "n_iter_": Whole(),
+    },
+}
+
+_KERNELS = ("linear", "rbf", "poly", "sigmoid", "cosine", "precomputed")
+_KERNEL: dict[str, Form] = {
+    "name": choice(*_KERNELS),
+    "gamma": POSITIVE,
+    "degree": POSITIVE,
+    "coef0": number(),
+    "origin": NONE | Values("columns"),
+}
+
+_COMPONENTS: dict[str, dict[str, Form]] = {
+    "Principal": {
+        "mean": Values("columns"),
+        "axes": _moderate("components", "columns"),
+        "singular_values": Values("components", low=0),
+        "norm": number(0, math.inf),
+        "count": COUNT,
+        "freedom": number(0),
+        "residual": number(0, math.inf),
+        "remainder": NONE
+        | Values(None, "columns", low=-math.inf, high=math.inf, may_be_empty=True),
+        "n_iter": Whole(),
+        "following": ABSENT | NONE | number(0, math.inf),
+        "rest": ABSENT | NONE | number(0, math.inf),
+    },
+    "PCA": {
+        "n_components": NONE | COUNT | number(TINIEST, 1) | choice("mle"),
+        "whiten": FLAG,
+        "tol": number(0),
+        "max_iter": NONE | COUNT,
+        "principal_": NestedModel("Principal", columns="columns"),
+        **_columns("columns"),
+    },
+    "Kernel": _KERNEL,
+    "FlatGaussian": {**_KERNEL, "name": choice("rbf")},
+    "FarGaussian": {**_KERNEL, "name": choice("rbf"), "origin": NONE},
+    "FeatureKernel": {
+        **_KERNEL,
+        "name": choice("poly", "cosine"),
+        "origin": Values("columns"),
+    },
+    "Expansion": {
+        "kernel": NestedModel("Kernel", "FlatGaussian", "FarGaussian", "FeatureKernel"),
+        "centres": NONE
+        | Values("centres", "columns")
+        | Sparse("centres", "columns", may_be_empty=True),
+        "coefficients": _summable("centres", "outputs"),
+        "offset": _summable("outputs"),
+    },
+    "KernelComponents": {
+        "expansion": NestedModel("Expansion", columns="columns", outputs="components"),
+        "scores": Values(None, "components"),
+        "roots": Values("components", low=0),
+        "error": number(0, math.inf),
+        "negative": number(high=0),
+    },
+    "Preimage": {
+        "unit": POSITIVE,
+        "linear": Values("components", "columns"),
+        "curved": NestedModel("Expansion", columns="components", outputs="columns"),
+    },
+    "KernelPCA": {
+        "kernel": choice(*_KERNELS, "polynomial"),
+        "gamma": NONE | POSITIVE,
+        "result_": NestedModel(
+            "KernelComponents", columns="columns", components="components"
+        ),
+        "preimage_": NONE
+        | NestedModel("Preimage", columns="columns", components="components"),
+        "_example": Values(0, may_be_empty=True),
+        **_columns("columns"),
+    },
+}
+
+_WEIGHTING = choice("log-entropy", "tf-idf", "count", "binary")
+_NAMES = NONE | Items(TEXT, "items")
+
+_SEARCH: dict[str, dict[str, Form]] = {
+    "Documents": {
+        "content": Values("bytes", dtypes=(np.uint8,)),
+        "bounds": Values("items+1", low=0, dtypes=INDICES),
+    },
+    "Analyzer": {
+        "stemmer": NONE | TEXT,
+        "stop_words": Items(TEXT),
+        "version": Whole(1) | ABSENT,
+        "script_stemmers": Lookup(TEXT, NONE | TEXT) | ABSENT,
+    },
+    "Vocabulary": {
+        "analyzer": NestedModel("Analyzer"),
+        "terms": Items(TEXT, "terms"),
+        "words": Items(TEXT, "terms"),
+    },
+    "LatentSpace": {
+        "weighting": _WEIGHTING,
+        "term_weights": _moderate("fitted terms", low=-1e-3, dtypes=SINGLE),
+        "axes": _unit("fitted terms", "components", dtypes=SINGLE),
+        "singular_values": Values("components", low=0),
+        "emphasis": Values("components", low=0, high=1, dtypes=SINGLE),
+        "offset": Values("components", low=-1e12, high=1e12, dtypes=SINGLE),
+    },
+    "LSA": {
+        "blend": number(0, 1),
+        "vectors_": _unit("items", "components", dtypes=SINGLE),
+        "names_": _NAMES,
+        "sources_": _NAMES | ABSENT,
+        "documents_": NestedModel("Documents", items="items"),
+        "vocabulary_": NestedModel("Vocabulary", terms="terms"),
+        "postings_": Sparse("terms", "items", low=1, high=1e12, dtypes=SINGLE),
+        "space_": NestedModel("LatentSpace", components="components"),
+    },
+    "ImageSearch": {
+        "shift": number(0, math.nextafter(0.5, 0)),
+        "vectors_": _unit("items", "components", dtypes=SINGLE),
+        "names_": _NAMES,
+        "sources_": _NAMES | ABSENT,
+        "shape_": Row(Whole(1, "height"), Whole(1, "width")),
+        "factors_": Row(_unit("height", None), _unit("width", None))
+        | Row(_unit("pixels", "components")),
+        "offset_": _moderate("components"),
+    },
+}
+
+
+def _ids(axis: Axis) -> Form:
+    text_or_number = Plain(lambda value: type(value) in (int, str))
+    return Values(axis, dtypes=INDICES) | Items(text_or_number, axis, (np.ndarray,))
+
+
+_RATINGS: dict[str, dict[str, Form]] = {
+    "Scaling": {
+        "center": number(),
+        "spread": number(0),
+        "low": number(),
+        "high": number(),
+    },
+    "Side": {
+        "vectors": _moderate("ids+1", "factors", dtypes=SINGLE),
+        "noise": Values("ids+1", low=1e-12, high=1e12, dtypes=SINGLE),
+        "doubt": Values("ids+1", low=0, high=1e12, dtypes=SINGLE),
+    },
+    "Ranking": {"levels": Values(None), "vectors": _unit("ranked items", None)},
+    "MatrixCompletion": {
+        "method": choice("bayes", "svd", "gradient"),
+        "max_iter": NONE | COUNT,
+        "users_": _ids("users"),
+        "items_": _ids("items"),
+        "history_": Sparse("users", "items"),
+        "scaling_": NestedModel("Scaling"),
+        "user_side_": NestedModel("Side", ids="users", factors="factors"),
+        "item_side_": NestedModel("Side", ids="items", factors="factors"),
+        "ranking_": NestedModel("Ranking"),
+        "n_iter_": Whole(),
+        "n_repeats_": Whole(),
+        "feature_names_in_": Items(TEXT, 2, (np.ndarray,)) | ABSENT,
+    },
+}
+
+_LAGS: dict[str, dict[str, Form]] = {
+    "Peak": {
+        "frequency": number(0),
+        "strength": number(0, _MODERATE),
+        "parity": choice("even", "odd"),
+    },
+    "Resonance": {
+        "frequency": number(0),
+        "width": number(0),
+        "strength": SHARE,
+        "parity": choice("even", "odd"),
+    },
+    "LagAnalysis": {
+        "sample_rate": POSITIVE,
+        "coefficients_": Values("lags+1", "n", "m", low=-1e12, high=1e12),
+        "polynomials_": Row(
+            Values("grid", "n", low=-1e100, high=1e100),
+            Values("grid", "m", low=-1e100, high=1e100),
+        ),
+        "eigenmatrices_": _unit("features", "n", "m"),
+        "explained_variance_ratio_": _unit("features"),
+        "basis_": NestedModel("Basis", n="n", m="m"),
+        "bands_": Values("lags", "features", low=0, high=math.inf),
+        "spectrum_": Values(None, low=0),
+        "peaks_": Items(NestedModel("Peak")),
+        "resonances_": Items(NestedModel("Resonance"), None, (list, tuple)) | ABSENT,
+    },
+}
+
+_CODEC: dict[str, dict[str, Form]] = {
+    # A CodecModel checks the dtypes and shapes of its arrays whenever one is made.
+    "CodecModel": {},
+    "BlockCodec": {
+        "model_": NestedModel("CodecModel"),
+        "trained_on_": Values(None, low=0, dtypes=INDICES),
+    },
+}
+
+FIELDS = _BASES | _COMPONENTS | _SEARCH | _RATINGS | _LAGS | _CODEC

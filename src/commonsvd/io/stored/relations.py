@@ -1,0 +1,274 @@
+"""What must hold between the fields of a stored class, beyond their forms. Each check raises ValueError."""
+
+import codecs
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from commonsvd.engine.checks import is_sparse
+from commonsvd.io.stored.forms import Sizes, bind, require
+
+_LONG_SIDE = 1024  # of an image; a search takes memory for its square, here 12 MB
+_TEXT_PIECE = 1 << 20  # bytes, so that a corpus is not copied whole
+_SLACK = 1.01  # far above the rounding of float32 sums
+
+
+def _is_rising(values: np.ndarray) -> bool:
+    return bool((values[:-1] <= values[1:]).all())
+
+
+def _largest(values: Any) -> np.float64:
+    entries = values.data if is_sparse(values) else values
+    return np.float64(max(entries.max(initial=0), -entries.min(initial=0)))
+
+
+def _require_orthonormal(vectors: np.ndarray, name: str) -> None:
+    """Tested on one vector, since the Gram matrix of a large basis would cost more than reading it."""
+    probe = np.linspace(1, 2, vectors.shape[1])
+    require(
+        np.allclose(vectors.T @ (vectors @ probe), probe, rtol=1e-2),
+        f"the vectors of {name} are not orthonormal",
+    )
+
+
+def _basis(basis: Any, sizes: Sizes) -> None:
+    for name, vectors, values in (
+        ("U", basis.U, basis.left_values),
+        ("V", basis.V, basis.right_values),
+    ):
+        side, rank = vectors.shape
+        require(
+            rank <= len(values) <= side,
+            f"the values of {name} do not match its columns",
+        )
+        _require_orthonormal(vectors, name)
+    for matrix in basis.whitening or ():
+        require(np.linalg.slogdet(matrix).sign, "the whitening is singular")
+
+
+def _side_diagnosis(side: Any, sizes: Sizes) -> None:
+    require(
+        side.unresolved <= side.rank <= sizes["side"],
+        "a diagnosis counts more vectors than there are",
+    )
+    resolved = side.shares[: side.rank - side.unresolved]
+    require((resolved > 0).all(), "a diagnosis calls a vector without energy resolved")
+
+
+def _scatter(sums: Any, sizes: Sizes) -> None:
+    for part in (sums.left, sums.right):
+        diagonal = part.diagonal()
+        require(
+            np.abs(part).max() <= _SLACK * diagonal.max(),
+            "the sums are not sums of squares",
+        )
+    traces = sums.left.trace(), sums.right.trace()
+    require(
+        math.isclose(*traces, rel_tol=1e-2) and math.isfinite(sum(traces)),
+        "the two sums differ in their traces",
+    )
+    require(
+        (sums.pivot is None) == (sums.mean is None), "the sums have half of a centre"
+    )
+
+
+def _common_svd(estimator: Any, sizes: Sizes) -> None:
+    shape = sizes["n"], sizes["m"]
+    if (
+        "columns" in sizes
+    ):  # otherwise it was fitted to a set, for which `shape` is not read
+        require(
+            np.array_equal(estimator.shape, shape),
+            "shape is not that of the fitted matrices",
+        )
+        bind(sizes, "columns", math.prod(shape), "the fitted shape")
+
+
+def _mixture(mixture: Any, sizes: Sizes) -> None:
+    require(mixture.labels_.max() < sizes["bases"], "a label has no basis")
+    for vectors in (*mixture.U_, *mixture.V_):
+        _require_orthonormal(vectors, "a basis")
+
+
+def _principal(found: Any, sizes: Sizes) -> None:
+    require(found.freedom <= found.count, "the degrees of freedom outnumber the rows")
+    require(
+        np.isfinite(found.mean.astype(found.axes.dtype)).all(),
+        "the mean is beyond the range of the axes' dtype",
+    )
+    require(
+        found.singular_values.all() or found.singular_values[-1] == 0,
+        "the singular values are out of order",
+    )
+    left_out = [
+        0 if found.remainder is None else _largest(found.remainder),
+        found.rest or 0,
+    ]
+    values = np.append(found.singular_values, left_out)
+    largest = values.max()
+    require(largest / _SLACK <= found.norm, "a singular value exceeds the norm")
+    if math.isinf(
+        found.norm
+    ):  # rows at the end of float64's range, beside whose norm all values may count as zero
+        require(
+            largest == 0 or math.isinf(largest * math.sqrt(found.count)),
+            "the norm is infinite",
+        )
+    else:
+        shares = (values[values > 0] / found.norm) ** 2
+        require(shares.all(), "a singular value is too small to have been found")
+
+
+def _expansion(expansion: Any, sizes: Sizes) -> None:
+    kernel = expansion.kernel
+    require(
+        (expansion.centres is None) == (kernel.name == "precomputed"),
+        "the centres do not suit the kernel",
+    )
+    if expansion.centres is None:
+        sizes["columns"] = sizes["centres"]
+    if type(kernel).__name__ == "FeatureKernel":
+        _feature_expansion(expansion, sizes)
+    elif kernel.name == "poly":
+        base = (
+            kernel.gamma * _largest(expansion.centres) ** 2 + kernel.coef0
+        )  # at most a centre's own
+        require(
+            np.isfinite(max(base, np.float64(1)) ** float(kernel.degree)),
+            "the kernel overflows on its centres",
+        )
+    if kernel.origin is not None:
+        bind(sizes, "columns", len(kernel.origin), "the kernel's origin")
+
+
+def _feature_expansion(expansion: Any, sizes: Sizes) -> None:
+    """Its centres are directions among the kernel's features."""
+    from commonsvd.linalg.kernel_pca.features import feature_count
+
+    kernel, axes = expansion.kernel, expansion.centres
+    require(
+        not is_sparse(axes) and _largest(axes) <= _SLACK,
+        "the centres are not directions",
+    )
+    require(
+        feature_count(kernel, len(kernel.origin)) == sizes["columns"],
+        "the centres do not suit the features",
+    )
+    kernel.features(kernel.origin[None])  # refuses if they overflow
+    sizes["columns"] = len(kernel.origin)
+
+
+def _preimage(preimage: Any, sizes: Sizes) -> None:
+    require(
+        preimage.curved.kernel.name == "rbf", "the pre-images' kernel is not Gaussian"
+    )
+
+
+def _documents(documents: Any, sizes: Sizes) -> None:
+    bounds, content = documents.bounds, documents.content
+    require(
+        bounds[0] == 0 and bounds[-1] == len(content) and _is_rising(bounds),
+        "the texts' bounds are out of order",
+    )
+    first_bytes = content[bounds[bounds < len(content)]]
+    require(not (first_bytes >> 6 == 0b10).any(), "a text begins inside a character")
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    for start in range(0, len(content), _TEXT_PIECE):
+        decoder.decode(content[start : start + _TEXT_PIECE].tobytes())
+    decoder.decode(b"", final=True)
+
+
+def _analyzer(analyzer: Any, sizes: Sizes) -> None:
+    import Stemmer
+
+    from commonsvd.applications.search.spelling import VERSION
+
+    require(
+        analyzer.version <= VERSION,
+        "its words are spelled by the rules of a newer release",
+    )
+    for stemmer in (analyzer.stemmer, *analyzer.script_stemmers.values()):
+        require(
+            stemmer in (None, *Stemmer.algorithms()),
+            f"there is no stemmer {stemmer!r:.40}",
+        )
+
+
+def _lsa(index: Any, sizes: Sizes) -> None:
+    require(
+        len(index.space_.axes) <= sizes["terms"],
+        "the components have more terms than the vocabulary",
+    )
+    require(np.diff(index.postings_.indptr).all(), "a term is in no document")
+
+
+def _image_search(index: Any, sizes: Sizes) -> None:
+    shape = sizes["height"], sizes["width"]
+    bind(sizes, "pixels", math.prod(shape), "shape_")
+    bind(
+        sizes,
+        "components",
+        math.prod(factor.shape[1] for factor in index.factors_),
+        "factors_",
+    )
+    if max(shape) > _LONG_SIDE:
+        require(
+            np.all(np.equal(index.shape, shape)),
+            "shape is not that at which the images were fitted",
+        )
+
+
+def _scaling(scaling: Any, sizes: Sizes) -> None:
+    reach = scaling.high / 2 - scaling.low / 2
+    require(
+        0 <= scaling.spread / _SLACK <= reach, "the ratings' spread exceeds their range"
+    )
+    require(
+        reach == 0 or scaling.spread > 1e-12 * reach,
+        "the ratings have a range but no spread",
+    )
+    off_centre = abs(scaling.center / 2 - (scaling.low / 4 + scaling.high / 4))
+    require(
+        off_centre <= 0.51 * reach + math.ulp(scaling.center),
+        "the ratings' mean lies outside their range",
+    )
+
+
+def _ratings(model: Any, sizes: Sizes) -> None:
+    require(
+        len(model.ranking_.vectors) <= sizes["items"],
+        "the ranking has more items than the model",
+    )
+    require(_is_rising(model.ranking_.levels), "the ranking's levels are out of order")
+    for ids, fitted in zip(model._ids, (model.users_, model.items_), strict=True):
+        require(len(ids.rows) == len(fitted), "an id is repeated")
+    model._require_on_scale(
+        np.array([model.history_.data.min(), model.history_.data.max()])
+    )
+
+
+def _codec(model: Any, sizes: Sizes) -> None:
+    for vectors in model.bases:
+        _require_orthonormal(vectors, "a class of blocks")
+
+
+RELATIONS: dict[str, Callable[[Any, Sizes], None]] = {
+    "Basis": _basis,
+    "RefinedBasis": _basis,
+    "SideDiagnosis": _side_diagnosis,
+    "Scatter": _scatter,
+    "CommonSVD": _common_svd,
+    "BasisMixture": _mixture,
+    "Principal": _principal,
+    "Expansion": _expansion,
+    "Preimage": _preimage,
+    "Documents": _documents,
+    "Analyzer": _analyzer,
+    "LSA": _lsa,
+    "ImageSearch": _image_search,
+    "Scaling": _scaling,
+    "MatrixCompletion": _ratings,
+    "CodecModel": _codec,
+}

@@ -1,0 +1,1 @@
+"""Matrices as operators, and the dense steps that all methods share."""

@@ -1,0 +1,1 @@
+"""The SVD: whole, truncated and of stacks."""
