@@ -276,6 +276,7 @@ _COMPONENTS: dict[str, dict[str, Form]] = {
         "roots": Values("components", low=0),
         "error": number(0, math.inf),
         "negative": number(high=0),
+        "route": NONE | TEXT | ABSENT,
     },
     "Preimage": {
         "unit": POSITIVE,

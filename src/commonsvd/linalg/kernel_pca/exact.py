@@ -52,8 +52,10 @@ def from_matrix(
     size = rows.shape[0]
     if count is None or size <= max(WHOLE_ROWS, 6 * count):
         solution = _whole(rows, kernel, count or size)
+        route = "dense"
     else:
         solution = _tiled(rows, kernel, count, stopping, memory)
+        route = "tiles"
     pairs, noise = solution.pairs, solution.noise
     given_noise = 0.0
     if (
@@ -81,8 +83,9 @@ def from_matrix(
     error = solution.error(np.flatnonzero(roots))
     is_negative = pairs.lowest < -4 * cutoff and not kernel.is_definite
     scores = to_numpy(solution.images)[:, :kept] * factors
+    negative = float(pairs.lowest) if is_negative else 0.0
     return KernelComponents(
-        expansion, scores, roots, error, float(pairs.lowest) if is_negative else 0.0
+        expansion, scores, roots, error, negative, route
     ).oriented()
 
 

@@ -120,6 +120,7 @@ def from_features(source: Source, given: Kernel, count: int | None) -> KernelCom
     found = KernelComponents(
         expansion, to_numpy(expansion(source, np.float64)), values @ weights, 0.0
     ).oriented()
+    found.route = "features"
     return _measured(found, 0.0, noise)
 
 
@@ -146,7 +147,7 @@ def linear_components(
     expansion = Expansion(Kernel("linear", origin=origin), axes, weights, offset)
     roots = found.singular_values @ weights
     components = KernelComponents(
-        expansion, to_numpy(expansion(rows, np.float64)), roots, 0.0
+        expansion, to_numpy(expansion(rows, np.float64)), roots, 0.0, route="pca"
     )
     return _measured(components, found.residual, _ROUNDINGS * EPSILON * length(roots))
 

@@ -26,6 +26,7 @@ class KernelComponents:
     roots: np.ndarray
     error: float
     negative: float = 0.0
+    route: str | None = None
 
     @property
     def eigenvalues(self) -> np.ndarray:

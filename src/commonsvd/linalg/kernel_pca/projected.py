@@ -356,5 +356,5 @@ class _Search:
         ):  # the zeros may be components
             error = max(error, 1.0)
         return KernelComponents(
-            expansion, projection.scores[:, :real] @ padding, roots, error
+            expansion, projection.scores[:, :real] @ padding, roots, error, route="landmarks"
         ).oriented()
