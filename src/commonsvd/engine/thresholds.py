@@ -35,6 +35,13 @@ DIRECT_SVD_WORK = 30_000
 # the work.
 FEW_TRIPLETS = 24
 
+# Up to this side, LAPACK finds all eigenpairs before Lanczos has found one.
+DIRECT_EIGH_SIDE = 200
+
+# Each vector wanted lengthens an iteration, and so adds this much to the side up to
+# which a direct route is faster.
+SIDE_PER_VECTOR = 12
+
 # LAPACK takes a table of so few values whole before any other route has started.
 SMALL_PCA_VALUES = 1 << 12
 

@@ -245,6 +245,7 @@ _COMPONENTS: dict[str, dict[str, Form]] = {
         "n_iter": Whole(),
         "following": ABSENT | NONE | number(0, math.inf),
         "rest": ABSENT | NONE | number(0, math.inf),
+        "route": ABSENT | TEXT,
     },
     "PCA": {
         "n_components": NONE | COUNT | number(TINIEST, 1) | choice("mle"),

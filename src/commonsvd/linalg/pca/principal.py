@@ -45,6 +45,7 @@ class Principal:
     n_iter: int = 1
     following: float | None = None
     rest: float | None = None
+    route: str = "unknown"
 
     @property
     def deviations(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Dense factorisations that hold for any scale, on NumPy arrays and on tensors. Inputs must be finite."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -302,3 +302,9 @@ def padded(rows: Array, count: int) -> Array:
     return namespace(rows).concat(
         [rows, like(np.zeros((count - len(rows), rows.shape[1])), rows)]
     )
+
+
+def identity_blocks(side: int, model: Array) -> Iterator[Array]:
+    """The identity matrix, a few columns at a time, in the kind of `model`."""
+    for start in range(0, side, 64):
+        yield like(np.eye(side, min(64, side - start), -start), model)

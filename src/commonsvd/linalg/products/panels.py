@@ -11,7 +11,7 @@ import numpy as np
 
 from commonsvd.engine.threads import parallel_map, thread_count
 from commonsvd.engine.thresholds import THREAD_VALUES
-from commonsvd.kernels.arrays import Array
+from commonsvd.kernels.arrays import Array, is_tensor
 
 T = TypeVar("T")
 
@@ -109,3 +109,8 @@ def pooled_product(coefficients: np.ndarray, rows: np.ndarray) -> Array:
         rows.size,
     )
     return out
+
+
+def can_pool(model: Array) -> bool:
+    """Whether the engine's threads can work on arrays of this kind."""
+    return not is_tensor(model)

@@ -1,82 +1,55 @@
-"""The largest eigenpairs of a Hermitian operator, by block Lanczos with thick restarts."""
+"""The largest eigenpairs of a Hermitian operator, by block Lanczos.
+
+The method, from the outside in:
+
+1. `top_eigenpairs` runs the iteration, and repeats it with a wider block if a repeated
+   eigenvalue may have more copies than the block could see.
+2. `_iterate` extends a Krylov basis a block at a time (`krylov.py`). Now and then it
+   solves the projected eigenproblem for the Ritz pairs, and when the basis is full it
+   restarts from the best of them (a thick restart).
+3. `_RitzPairs` holds the test for stopping: every residual is small, and no larger
+   eigenvalue can have been overlooked (`overlooked.py`).
+4. `_TestSchedule` spaces those tests, since one can cost more than a step.
+"""
 
 import math
-import operator
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from commonsvd.engine.blas import single_blas
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.progress import progress
-from commonsvd.engine.settings import worth_compiling
-from commonsvd.engine.thresholds import ORTHOGONALISATION_SAVING
+from commonsvd.engine.thresholds import DIRECT_EIGH_SIDE, SIDE_PER_VECTOR
 from commonsvd.errors import ConvergenceWarning
-from commonsvd.kernels.arrays import (
-    Array,
-    is_tensor,
-    like,
-    namespace,
-    numpy_dtype,
-    to_numpy,
-)
-from commonsvd.linalg.products.dense import (
-    adjoint,
-    descending_eigh,
-    epsilon,
-    largest,
-    safe_svd,
-    scaled,
-    unit_scale,
-)
-from commonsvd.linalg.products.panels import normal_product, pooled_product
+from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype
+from commonsvd.linalg.products.dense import descending_eigh, epsilon, identity_blocks
+from commonsvd.linalg.products.panels import can_pool
+from commonsvd.linalg.svd.eigenpairs import Eigenpairs, direct_eigenpairs
+from commonsvd.linalg.svd.krylov import KrylovBasis
 from commonsvd.linalg.svd.overlooked import Cycle, excluded, narrowed
+from commonsvd.linalg.svd.stopping import MAX_ITER
+from commonsvd.types import RandomState
 
-MAX_ITER = 2000
-_BASIS_BYTES = 512 << 20  # beyond this the basis restarts sooner rather than grow
-_LEAST_MARGIN = (
-    8  # in units of the operator's own errors, which blur any finer distinction
-)
+# Values closer than this many of the operator's own errors cannot be told apart.
+_BLUR = 8
 
+# Eigenvalues within this many tolerances of each other converge as one cluster. The
+# cap keeps a loose tolerance from making a cluster of any slowly falling spectrum.
+_CLUSTER_TOLERANCES = 30
+_WIDEST_CLUSTER = 1e-3
 
-@dataclass
-class Eigenpairs:
-    """`values` descend, `vectors` are columns, and `residuals` are the ‖Mv − λv‖ apart from rounding."""
+# The residual asked of a matrix at hand. The error of a value is near its square, so
+# the result can stand in for LAPACK's.
+_MATRIX_TOL = 1e-11
+_MATRIX_BLOCK = 8
 
-    values: np.ndarray
-    vectors: Array
-    residuals: np.ndarray
-    lowest: float = (
-        0.0  # the smallest eigenvalue seen on the way; the true one is no larger
-    )
-    n_iter: int = 0
-    converged: bool = True
-    margins: np.ndarray | float = (
-        0.0  # how far above each value one may have been overlooked
-    )
-    following: float = -math.inf  # the next value after these, as far as it is known
-
-    @property
-    def errors(self) -> np.ndarray:
-        """Bounds on the errors of the values, apart from rounding."""
-        return np.maximum(self.residuals, self.margins)
-
-    def leading(self, count: int) -> "Eigenpairs":
-        """The first `count` pairs."""
-        return replace(
-            self,
-            values=self.values[:count],
-            vectors=self.vectors[:, :count],
-            residuals=self.residuals[:count],
-            margins=np.broadcast_to(self.margins, self.values.shape)[:count],
-            following=self.values[count]
-            if count < len(self.values)
-            else self.following,
-        )
+# Keeps a ratio finite where the operator is zero, and no residual at all is allowed.
+_TINY = 1e-300
 
 
 def top_eigenpairs(
@@ -87,7 +60,7 @@ def top_eigenpairs(
     model: Array = None,
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
     block: int = 16,
     start: Array = None,
     warn: bool = True,
@@ -96,326 +69,304 @@ def top_eigenpairs(
 ) -> Eigenpairs:
     """The `count` algebraically largest eigenpairs, repeated ones included.
 
-    Args:
-        apply: Multiplies a (size, b) block by the operator.
-        size: The operator's side.
-        count: How many pairs.
-        model: An array or tensor whose dtype and device the blocks take; float64 NumPy by default.
-        tol: Each residual is brought below `tol` times its eigenvalue, or to the rounding of the largest. From a
-            random start, the iteration also goes on until no value can have been overlooked twice that far above.
-        max_iter: The most calls of `apply`.
-        random_state: Seed of the first block.
-        block: Vectors in each call. More cost more arithmetic and fewer calls.
-        start: Columns near the wanted vectors, to begin from in place of a random block.
-        warn: Whether to warn if `max_iter` is reached.
-        pooled: Say so if `apply` runs on the engine's threads. The iteration then uses them too, in place of BLAS's.
-        noise: The size of the operator's own errors, if they exceed rounding. No smaller residual is sought.
+    Parameters
+    ----------
+    apply : callable
+        Multiplies a block of shape (size, b) by the operator.
+    size : int
+        The operator's side.
+    count : int
+        How many pairs.
+    model : array or tensor, optional
+        The blocks take its dtype and device. By default they are float64 NumPy arrays.
+    tol : float
+        Each residual is brought below `tol` times its eigenvalue, or to the rounding
+        of the largest. From a random start, the iteration also goes on until no value
+        can have been overlooked twice that far above.
+    max_iter : int
+        The most calls of `apply`.
+    random_state : int, Generator or None
+        Seed of the first block.
+    block : int
+        Vectors in each call. More cost more arithmetic and fewer calls.
+    start : array or tensor of shape (size, b), optional
+        Columns near the wanted vectors, to begin from in place of a random block.
+    warn : bool
+        Whether to warn if `max_iter` is reached.
+    pooled : bool
+        Whether `apply` runs on the engine's threads. The iteration then uses them too,
+        in place of BLAS's.
+    noise : float
+        The size of the operator's own errors, if they exceed rounding. No smaller
+        residual is sought.
+
+    Returns
+    -------
+    Eigenpairs
     """
-    model = np.empty(0) if model is None else model
-    pooled = pooled and not is_tensor(model)
-    generator, used = np.random.default_rng(random_state), 0
-    block = block if start is None else start.shape[1]
-    while size > 2 * count + max(6 * block, 64):
+    if model is None:
+        model = np.empty(0)
+    if start is not None:
+        block = start.shape[1]
+    pooled = pooled and can_pool(model)
+    generator = np.random.default_rng(random_state)
+    steps = 0
+
+    while _has_room_to_iterate(size, count, block):
         with single_blas() if pooled else nullcontext():
-            pairs = _Lanczos(apply, size, count, block, model, generator, pooled).run(
-                start, tol, max_iter - used, noise
-            )
-        pairs.n_iter = used = used + pairs.n_iter
-        # A block sees no more copies of a value than it has vectors, so a full run of them may hide others.
-        # So may a shorter run, if a random block has spent some of its vectors on close neighbours.
-        run = 3 * block // 4 if start is None else block
-        if pairs.converged and _has_run(pairs, run, tol, epsilon(numpy_dtype(model))):
-            block, start, pairs.converged = min(2 * count, 4 * block), None, False
-            if used < max_iter:
+            basis = KrylovBasis(apply, size, count, block, model, generator, pooled)
+            pairs = _iterate(basis, start, tol, max_iter - steps, noise)
+            del basis  # a wider one must not be allocated beside it
+        steps += pairs.n_iter
+        pairs.n_iter = steps
+
+        if pairs.converged and _may_hide_copies(pairs, block, start is None, tol):
+            pairs.converged = False
+            if steps < max_iter:
+                block = min(2 * count, 4 * block)
+                start = None
                 continue
         if warn and not pairs.converged:
-            warn_unconverged(used, tol)
+            warn_unconverged(steps, tol)
         return pairs
+
     return _from_whole_matrix(apply, size, count, model)
 
 
 def matrix_eigenpairs(matrix: Array, count: int) -> Eigenpairs:
-    """The largest eigenpairs of a Hermitian matrix at hand, to nearly full precision."""
+    """The largest pairs of a Hermitian matrix at hand, to nearly full precision."""
     size = len(matrix)
-    if size > 200 + 12 * count:
-        pairs = top_eigenpairs(
-            lambda block: (block.mT @ matrix.mT).mT,
-            size, count, model=matrix, tol=1e-11, max_iter=size // 8, block=8, warn=False,
-        )  # fmt: skip
-        if pairs.converged:
-            return pairs
-    return _all_pairs(matrix, count)
+    if is_solved_whole(size, count):
+        return direct_eigenpairs(matrix, count)
 
+    def apply(block: Array) -> Array:
+        return (block.mT @ matrix.mT).mT  # the basis keeps its vectors as rows
 
-def _all_pairs(matrix: Array, count: int) -> Eigenpairs:
-    values, vectors = descending_eigh(matrix)
-    pairs = Eigenpairs(values, vectors, np.zeros(len(values)), values[-1]).leading(
-        count
+    pairs = top_eigenpairs(
+        apply,
+        size,
+        count,
+        model=matrix,
+        tol=_MATRIX_TOL,
+        max_iter=size // _MATRIX_BLOCK,  # as much work as one product of two matrices
+        block=_MATRIX_BLOCK,
+        warn=False,
     )
-    return replace(pairs, vectors=like(pairs.vectors, matrix))
+    if pairs.converged:
+        return pairs
+    return direct_eigenpairs(matrix, count)
+
+
+def is_solved_whole(size: int, count: int) -> bool:
+    """Whether LAPACK finds all pairs of a matrix sooner than Lanczos finds `count`."""
+    return size <= DIRECT_EIGH_SIDE + SIDE_PER_VECTOR * count
 
 
 def warn_unconverged(steps: int, tol: float) -> None:
-    message = f"the iteration did not reach tol={tol:g} in {steps} steps: raise max_iter or tol"
+    message = (
+        f"the iteration did not reach tol={tol:g} in {steps} steps: "
+        "raise max_iter or tol"
+    )
     warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
-def _has_run(pairs: Eigenpairs, length: int, tol: float, rounding: float) -> bool:
-    """Whether `length` values in a row cannot be told apart, with a smaller one after them."""
-    if len(values := pairs.values) <= length:
+def _iterate(
+    basis: KrylovBasis, start: Array, tol: float, max_iter: int, noise: float
+) -> Eigenpairs:
+    """Extend and restart the basis until its Ritz pairs pass, or for `max_iter` steps."""
+    basis.begin(start)
+    schedule = _TestSchedule(basis)
+    finished_cycles: list[Cycle] = []
+    lowest = math.inf
+    steps = 0
+
+    with progress("Iterating", None) as advance:
+        while True:
+            coupling = basis.step()
+            steps += 1
+            advance(1)
+
+            if basis.filled < basis.count:
+                continue  # there are fewer Ritz pairs than are wanted
+            out_of_steps = steps >= max_iter
+            if not (schedule.is_due() or basis.is_full or out_of_steps):
+                continue
+
+            ritz = _RitzPairs(
+                basis, coupling, finished_cycles, tol, noise, random_start=start is None
+            )
+            lowest = min(lowest, ritz.values[-1])
+            if ritz.converged or out_of_steps:
+                pairs = replace(ritz.eigenpairs(), lowest=lowest, n_iter=steps)
+                return pairs.divided(basis.scale)
+
+            if basis.is_full:
+                basis.restart(ritz.values, ritz.vectors)
+                finished_cycles = ritz.cycles
+            schedule.plan_next(ritz, steps)
+
+
+class _RitzPairs:
+    """The eigenpairs of the projected matrix, and whether the wanted ones will do.
+
+    All sizes are those of the scaled operator, as in the basis.
+    """
+
+    def __init__(
+        self,
+        basis: KrylovBasis,
+        coupling: np.ndarray,
+        finished_cycles: list[Cycle],
+        tol: float,
+        noise: float,
+        random_start: bool,
+    ) -> None:
+        self.basis = basis
+        projected = basis.projected[: basis.filled, : basis.filled]
+        self.values, self.vectors = descending_eigh(projected)
+        self.wanted = self.values[: basis.count]
+
+        # By the Lanczos relation, a Ritz vector's residual lies in the next block, and
+        # depends only on the vector's coordinates in the newest one.
+        exits = coupling.T @ self.vectors[-basis.block :]
+        self.residuals = np.linalg.norm(exits[:, : basis.count], axis=0)
+
+        # No residual can be brought below the errors of the products themselves.
+        rounding = basis.epsilon * np.abs(self.values).max()
+        floor = max(rounding, noise * basis.scale)
+        self.allowed = np.maximum(tol * np.abs(self.wanted), floor)
+        self.unconverged = int((self.residuals > self.allowed).sum())
+
+        # Small residuals do not show that these are the largest values. The argument
+        # that does needs a random start: a caller's own start is taken on trust.
+        first_block = self.vectors[basis.cycle_start : basis.cycle_start + basis.block]
+        this_cycle = Cycle(self.values, first_block.T.copy(), exits)
+        self.cycles = [*finished_cycles, this_cycle]
+        self.least_margin = _BLUR * floor
+        if random_start:
+            self.margins = np.maximum(2 * self.allowed, self.least_margin)
+        else:
+            self.margins = np.zeros(basis.count)
+
+        self.converged = False
+        if not self.unconverged:
+            self.converged = excluded(self.cycles, self.margins, basis.size)
+
+    def log_excess(self) -> float:
+        """The logarithm of the factor by which the worst residual is too large."""
+        ratios = self.residuals / np.maximum(self.allowed, _TINY)
+        return math.log(float(ratios.max()))
+
+    def eigenpairs(self) -> Eigenpairs:
+        """The wanted pairs, with vectors of full length."""
+        basis = self.basis
+        if self.converged:
+            margins = narrowed(self.cycles, self.margins, self.least_margin, basis.size)
+        else:
+            margins = np.abs(self.wanted)  # nothing has been ruled out
+        following = self.values[min(basis.count, len(self.values) - 1)]
+        vectors = basis.combine(self.vectors[:, : basis.count])
+        return Eigenpairs(
+            self.wanted,
+            vectors.mT,
+            self.residuals,
+            converged=self.converged,
+            margins=margins,
+            following=following,
+            by_lanczos=True,
+        )
+
+
+class _TestSchedule:
+    """When to solve the projected eigenproblem next.
+
+    With m vectors of length n, that costs about m³, and a new vector about mn. So long
+    vectors are tested after every step, and short ones only when it may succeed.
+    """
+
+    def __init__(self, basis: KrylovBasis) -> None:
+        self.basis = basis
+        self.due: float = basis.count  # the length of the basis at the next test
+        self.last_step = 0
+        self.last_excess = 0.0
+
+    def is_due(self) -> bool:
+        return self.basis.filled >= self.due
+
+    def plan_next(self, ritz: _RitzPairs, step: int) -> None:
+        """Set the next test, after one that has failed."""
+        if not ritz.unconverged:
+            # Only overlooked values remain to be ruled out, which any step may do.
+            self.due = self.basis.filled
+            return
+
+        # Extrapolate the fall of the residuals since the last test.
+        excess = ritz.log_excess()
+        steps_left = math.inf
+        if excess < self.last_excess:
+            steps_left = excess * (step - self.last_step) / (self.last_excess - excess)
+        self.last_step = step
+        self.last_excess = excess
+        self.due = self.basis.filled + self._wait(ritz.unconverged, steps_left)
+
+    def _wait(self, unconverged: int, steps_left: float) -> float:
+        """How many vectors to add before the next test."""
+        filled = self.basis.filled
+        # In new vectors: m³ / mn, with a factor for the eigensolver's slower work.
+        test_cost = 8 * filled**2 // self.basis.size
+        if not test_cost:
+            return 0
+
+        # Wait for half that cost, and for one vector for each pair still open. But
+        # overshoot the end by at most a sixth of the basis.
+        economical = max(test_cost // 2, unconverged)
+        economical = min(economical, filled // 6)
+
+        # Convergence quickens, so only half of the predicted steps are sure to be
+        # needed. A prediction is trusted for no more than half the basis's length.
+        surely_needed = min(steps_left * self.basis.block / 2, filled / 2)
+        return max(economical, surely_needed)
+
+
+def _may_hide_copies(
+    pairs: Eigenpairs, block: int, random_start: bool, tol: float
+) -> bool:
+    """Whether a cluster of equal values is so long that more of them may exist.
+
+    A block sees no more copies of a value than it has vectors. A random one may see
+    fewer, if it has spent some of its vectors on close neighbours.
+    """
+    length = 3 * block // 4 if random_start else block
+    values = pairs.values
+    if len(values) <= length:
         return False
-    first, last = values[:-length], values[length - 1 : -1]
-    floor = 8 * rounding * np.abs(values).max()
-    doubt = np.lib.stride_tricks.sliding_window_view(pairs.residuals[:-1], length).max(
-        axis=1
-    )
-    close = first - last <= doubt + min(30 * tol, 1e-3) * np.abs(first) + floor
-    return bool((close & (last - values[-1] > 2 * tol * np.abs(last) + floor)).any())
+
+    # Look at every window of `length` values that has another value after it.
+    first = values[:-length]
+    last = values[length - 1 : -1]
+    residuals = sliding_window_view(pairs.residuals[:-1], length).max(axis=1)
+    rounding = _BLUR * epsilon(numpy_dtype(pairs.vectors)) * np.abs(values).max()
+    width = min(_CLUSTER_TOLERANCES * tol, _WIDEST_CLUSTER)
+    is_cluster = first - last <= residuals + width * np.abs(first) + rounding
+
+    # A further copy matters only if it would displace a smaller value.
+    would_displace = last - values[-1] > 2 * tol * np.abs(last) + rounding
+    return bool((is_cluster & would_displace).any())
+
+
+def _has_room_to_iterate(size: int, count: int, block: int) -> bool:
+    """Whether the space exceeds the least basis and two blocks, and is not tiny."""
+    return size > 2 * count + max(6 * block, 64)
 
 
 def _from_whole_matrix(
     apply: Callable[[Array], Array], size: int, count: int, model: Array
 ) -> Eigenpairs:
+    """Form the operator's matrix from its products with the identity, and solve it."""
+    # The matrix, its eigenvectors and LAPACK's workspace: four of float64.
     require_memory(
         32 * size**2, f"{count} eigenvectors of length {size}", "ask for fewer"
     )
-    starts = range(0, size, 64)
-    columns = [
-        like(apply(like(np.eye(size, min(64, size - at), -at), model)), model)
-        for at in starts
-    ]
-    return replace(
-        _all_pairs(namespace(model).concat(columns, axis=1), count), n_iter=len(starts)
-    )
-
-
-def _divided(pairs: Eigenpairs, scale: float) -> Eigenpairs:
-    names = ("values", "residuals", "lowest", "margins", "following")
-    return replace(pairs, **{name: getattr(pairs, name) / scale for name in names})
-
-
-class _Lanczos:
-    """An orthonormal basis, kept as rows, and the operator projected on it."""
-
-    def __init__(
-        self,
-        apply: Callable[[Array], Array],
-        size: int,
-        count: int,
-        block: int,
-        model: Array,
-        generator: Any,
-        pooled: bool,
-    ) -> None:
-        self.apply, self.count, self.block, self.generator = (
-            apply,
-            count,
-            block,
-            generator,
-        )
-        self.pooled = pooled and size * (count + block) > 50_000
-        self.compiled = self.pooled and worth_compiling(
-            size * count**2 * ORTHOGONALISATION_SAVING
-        )
-        dtype = numpy_dtype(model)
-        # With short vectors, the projected eigenproblem of a long basis costs more than the steps that it saves.
-        spare = min(20 * block, max(10 * block, 160, size // 20))
-        roomy = min(
-            4 * count + spare, _BASIS_BYTES // (size * dtype.itemsize), size - 2 * block
-        )
-        self.capacity = max(roomy, 2 * count + 4 * block)
-        needed = (self.capacity + 2 * count + 4 * block) * size * dtype.itemsize
-        require_memory(
-            needed, f"Iterating on {count} vectors of length {size}", "ask for fewer"
-        )
-        self.basis = namespace(model).empty(
-            (self.capacity + block, size), dtype=model.dtype, device=model.device
-        )
-        self.projected = np.zeros(
-            (self.capacity, self.capacity), np.result_type(dtype, np.float64)
-        )
-        self.rounding = epsilon(dtype)
-        self.filled = (
-            0  # rows that the operator has been applied to; the next block follows them
-        )
-        self.coupled = 0  # the first row with which the next product overlaps by more than rounding
-        self.scale = self.norm = 0.0
-        self.cycles: list[Cycle] = []  # those before the last restart
-        self.entry = 0  # the row at which this cycle's first block lies
-
-    def run(self, start: Array, tol: float, max_iter: int, noise: float) -> Eigenpairs:
-        first = (
-            self._random(self.block) if start is None else like(start.mT, self.basis)
-        )
-        self._append(first, 0.0)
-        count, due, steps, lowest, before = (
-            self.count,
-            float(self.count),
-            0,
-            math.inf,
-            (0, 0.0),
-        )
-        size = self.basis.shape[1]
-        with progress("Iterating", None) as advance:
-            while True:
-                coupling = self._step()
-                steps += 1
-                advance(1)
-                full = self.filled + self.block > self.capacity
-                if self.filled < count or not (
-                    full or self.filled >= due or steps >= max_iter
-                ):
-                    continue
-                values, vectors = descending_eigh(
-                    self.projected[: self.filled, : self.filled]
-                )
-                lowest = min(lowest, values[-1])
-                exits = coupling.T @ vectors[-self.block :]
-                cycles = [
-                    *self.cycles,
-                    Cycle(values, vectors[self.entry :][: self.block].T.copy(), exits),
-                ]
-                residuals = np.linalg.norm(exits[:, :count], axis=0)
-                floor = max(self.rounding * np.abs(values).max(), noise * self.scale)
-                allowed = np.maximum(tol * np.abs(values[:count]), floor)
-                open_pairs = int((residuals > allowed).sum())
-                least = _LEAST_MARGIN * floor
-                margins = (
-                    np.maximum(2 * allowed, least) if start is None else np.zeros(count)
-                )
-                converged = not open_pairs and excluded(cycles, margins, size)
-                if converged or steps >= max_iter:
-                    margins = (
-                        narrowed(cycles, margins, least, size)
-                        if converged
-                        else np.abs(values[:count])
-                    )
-                    pairs = Eigenpairs(
-                        values[:count],
-                        self._combined(vectors[:, :count]).mT,
-                        residuals,
-                        lowest,
-                    )
-                    following = values[count] if len(values) > count else values[-1]
-                    pairs = replace(
-                        pairs,
-                        n_iter=steps,
-                        converged=converged,
-                        margins=margins,
-                        following=following,
-                    )
-                    return _divided(pairs, self.scale)
-                if full:
-                    self._restart(values, vectors)
-                    self.cycles = cycles
-                if not open_pairs:
-                    due = self.filled
-                    continue
-                gap = math.log(float((residuals / np.maximum(allowed, 1e-300)).max()))
-                expected = (
-                    gap * (steps - before[0]) / (before[1] - gap)
-                    if gap < before[1]
-                    else math.inf
-                )
-                due, before = (
-                    self.filled + self._patience(open_pairs, expected),
-                    (steps, gap),
-                )
-
-    def _patience(self, open_pairs: int, expected_steps: float) -> float:
-        """How many vectors to add before the next test, which for short vectors costs more than a step.
-
-        Convergence quickens, so only half of the steps that its present rate would need are sure to be.
-        """
-        affordable = 8 * self.filled**2 // self.basis.shape[1]
-        sure = min(expected_steps * self.block / 2, self.filled / 2)
-        return (
-            max(min(max(affordable // 2, open_pairs), self.filled // 6), sure)
-            if affordable
-            else 0
-        )
-
-    def _step(self) -> np.ndarray:
-        """Apply the operator to the newest block, and return the product's coordinates in the block after it."""
-        begin, end = self.filled, self.filled + self.block
-        product = like(self.apply(self.basis[begin:end].mT), self.basis).mT
-        self.scale = self.scale or unit_scale(largest(product))
-        product, near = self._without(scaled(product, self.scale), self.coupled, end)
-        product, overlaps = self._without(product, 0, end)
-        overlaps[:, self.coupled :] += near
-        self.projected[begin:end, :end] = (
-            overlaps.conj()
-        )  # the lower triangle, which is what eigh reads
-        self.norm = max(self.norm, float(np.abs(overlaps).max()))
-        self.filled, self.coupled = end, begin
-        return self._append(product, self.norm)
-
-    def _without(self, rows: Array, begin: int, end: int) -> tuple[Array, np.ndarray]:
-        """`rows` less their part in a run of the basis, and that part's coordinates."""
-        known = self.basis[begin:end]
-        if self.pooled and end > begin:
-            image, part = normal_product(known, rows.conj().T, self.compiled)
-            return (rows.T - part.conj()).T, adjoint(image).astype(self.projected.dtype)
-        overlaps = (rows.conj() @ known.mT).conj()
-        return rows - overlaps @ known, to_numpy(overlaps).astype(self.projected.dtype)
-
-    def _append(self, rows: Array, norm: float) -> np.ndarray:
-        """Make an orthonormal block that spans `rows` the next one, and return their coordinates in it."""
-        squares, axes = np.linalg.eigh(
-            to_numpy(rows @ adjoint(rows)).astype(self.projected.dtype)
-        )
-        if squares[0] > max(
-            math.sqrt(self.rounding) * squares[-1], (1e3 * self.rounding * norm) ** 2
-        ):
-            fresh = like(adjoint(axes / np.sqrt(squares)), rows) @ rows
-            coordinates = axes * np.sqrt(squares)
-            if squares[0] < 0.01 * squares[-1]:
-                fresh = self._polished(
-                    fresh, self.filled if squares[0] < 1e-4 * squares[-1] else 0
-                )
-                coordinates = to_numpy(rows @ adjoint(fresh))
-        else:  # some directions are exhausted, and random ones take their place
-            _, lengths, fresh = safe_svd(rows)
-            kept = int(
-                (
-                    to_numpy(lengths) > self.rounding * max(norm, float(lengths[0])) / 8
-                ).sum()
-            )
-            # What is left of them stays in, since an eigenvalue among many close ones first shows at that level.
-            fresh[kept:] += self._random(self.block - kept) / math.sqrt(
-                4 * rows.shape[1]
-            )
-            for _ in range(2):
-                fresh = (
-                    namespace(rows)
-                    .linalg.qr(self._without(fresh, 0, self.filled)[0].mT)[0]
-                    .mT
-                )
-            coordinates = to_numpy(rows @ adjoint(fresh))
-        self.basis[self.filled : self.filled + self.block] = fresh
-        return coordinates
-
-    def _polished(self, rows: Array, against: int) -> Array:
-        rows = self._without(rows, 0, against)[0] if against else rows
-        lower = np.linalg.cholesky(to_numpy(rows @ adjoint(rows)))
-        return like(np.linalg.inv(lower), rows) @ rows
-
-    def _restart(self, values: np.ndarray, vectors: np.ndarray) -> None:
-        kept = self.count + (self.filled - self.count) // 3
-        self.basis[:kept] = self._combined(vectors[:, :kept])
-        self.basis[kept : kept + self.block] = self.basis[
-            self.filled : self.filled + self.block
-        ]
-        self.projected[:kept, :kept] = np.diag(values[:kept])
-        self.filled, self.entry, self.coupled = kept, kept, 0
-
-    def _combined(self, coefficients: np.ndarray) -> Array:
-        return (pooled_product if self.pooled else operator.matmul)(
-            like(coefficients.T.copy(), self.basis), self.basis[: self.filled]
-        )
-
-    def _random(self, count: int) -> Array:
-        return like(
-            self.generator.standard_normal((count, self.basis.shape[1]), np.float32),
-            self.basis,
-        )
+    columns = [like(apply(block), model) for block in identity_blocks(size, model)]
+    matrix = namespace(model).concat(columns, axis=1)
+    return replace(direct_eigenpairs(matrix, count), n_iter=len(columns))

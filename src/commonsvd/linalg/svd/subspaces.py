@@ -3,12 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from commonsvd.engine.blas import single_blas
-from commonsvd.engine.checks import check_count, check_positive, check_seed
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
 from commonsvd.linalg.products.dense import (
     EPSILON,
@@ -20,33 +18,16 @@ from commonsvd.linalg.products.dense import (
 )
 from commonsvd.linalg.products.operators import DenseOperator, Operator
 from commonsvd.linalg.svd.lanczos import (
-    MAX_ITER,
     Eigenpairs,
     matrix_eigenpairs,
     top_eigenpairs,
 )
+from commonsvd.linalg.svd.stopping import Stopping
 from commonsvd.linalg.svd.thin import RESOLVED
 
 _PROBES = 4  # random vectors on which the rounding of a deflated matrix is measured
 _NOISE_MARGIN = 4  # over that measurement, which is of a few vectors only
 _ROUGH_TOL = 0.3  # enough to see that no value stands out from noise
-
-
-@dataclass(frozen=True)
-class Stopping:
-    """When an iteration ends, and the seed that it starts from. `from_single` says that the data came as float32."""
-
-    tol: float = 1e-6
-    max_iter: int = MAX_ITER
-    random_state: Any = 0
-    from_single: bool = False
-
-    def __post_init__(self) -> None:
-        check_positive(self.tol, "tol")
-        check_count(self.max_iter, "max_iter")
-
-    def generator(self) -> "np.random.Generator":
-        return check_seed(self.random_state)
 
 
 @dataclass
