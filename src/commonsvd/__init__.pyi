@@ -1,14 +1,7 @@
 from . import plot as plot
-from .applications.codec.block_codec import BlockCodec as BlockCodec
 from .applications.codec.comparison import compare_codecs as compare_codecs
-from .applications.completion.ratings.matrix_completion import (
-    MatrixCompletion as MatrixCompletion,
-)
 from .applications.completion.tables.filling import complete as complete
-from .applications.lags.analysis import LagAnalysis as LagAnalysis
 from .applications.lags.coefficients import lag_coefficients as lag_coefficients
-from .applications.search.images import ImageSearch as ImageSearch
-from .applications.search.text import LSA as LSA
 from .basis.csvd.decomposition import csvd as csvd
 from .basis.csvd.decomposition import mean_svd as mean_svd
 from .basis.csvd.eigenmatrices import eigenmatrices as eigenmatrices
@@ -24,10 +17,17 @@ from .engine.sources.streams import Chunks as Chunks
 from .errors import AccuracyWarning as AccuracyWarning
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
+from .estimators.block_codec import BlockCodec as BlockCodec
 from .estimators.common_svd import CommonSVD as CommonSVD
 from .estimators.kernel_pca import KernelPCA as KernelPCA
+from .estimators.lag_analysis import LagAnalysis as LagAnalysis
+from .estimators.matrix_completion import (
+    MatrixCompletion as MatrixCompletion,
+)
 from .estimators.mixture import BasisMixture as BasisMixture
 from .estimators.pca import PCA as PCA
+from .estimators.search import LSA as LSA
+from .estimators.search import ImageSearch as ImageSearch
 from .io.arrays import read as read
 from .io.sets import open_set as open_set
 from .io.stored.models import load as load

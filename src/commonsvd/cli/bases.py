@@ -189,19 +189,21 @@ def apply(
 @command(app)
 def info(model: Model, plot: Plot = None) -> Report:
     """Describe a saved model."""
-    import commonsvd as cs
+    from commonsvd.applications.estimator import parameters_of
+    from commonsvd.io.stored.classes import stored_name
+    from commonsvd.io.stored.models import load_plain
 
-    loaded = cs.load(model)
+    loaded = load_plain(model)
     if (basis := _basis_of(loaded)) is not None:
         _draw(plot, basis, None)
-        return {"class": type(loaded).__name__, **_facts(basis)}
+        return {"class": stored_name(type(loaded)), **_facts(basis)}
     if plot:
         raise InputError(
-            f"{model} holds a {type(loaded).__name__}, and --plot draws only bases: leave it out"
+            f"{model} holds a {stored_name(type(loaded))}, and --plot draws only bases: leave it out"
         )
     return {
-        "class": type(loaded).__name__,
-        **(loaded.get_params() if hasattr(loaded, "get_params") else {}),
+        "class": stored_name(type(loaded)),
+        **(parameters_of(loaded) if hasattr(loaded, "fit") else {}),
     }
 
 

@@ -37,12 +37,12 @@ def train(
     seed: Seed = 0,
 ) -> Report:
     """Learn a codec from images like those that it will code."""
-    from commonsvd.applications.codec.block_codec import BlockCodec
+    from commonsvd.applications.codec.block_codec import ImageCodec
     from commonsvd.io.stored.models import save
 
     check_model_path(output)
     pages = _read_all(images, grey)
-    codec = BlockCodec(basis, n_bases=bases, max_iter=rounds, random_state=seed).fit(
+    codec = ImageCodec(basis, n_bases=bases, max_iter=rounds, random_state=seed).fit(
         pages
     )
     save(codec, output)
@@ -157,12 +157,13 @@ def compare(
 
     Without --train or --model, every other image is trained on and the rest are measured.
     """
-    from commonsvd.applications.codec.block_codec import BlockCodec
+    from commonsvd.applications.codec.block_codec import ImageCodec
     from commonsvd.applications.codec.comparison import (
         PEERS,
         check_steps,
         compare_codecs,
     )
+    from commonsvd.applications.estimator import parameters_of
     from commonsvd.engine.checks import check_choice
     from commonsvd.io.output.figures import write_figure
 
@@ -188,13 +189,17 @@ def compare(
     ours = (
         _load(model)
         if model
-        else BlockCodec(n_bases=bases, max_iter=rounds, random_state=seed).fit(training)
+        else ImageCodec(n_bases=bases, max_iter=rounds, random_state=seed).fit(training)
     )
     codecs = {ours.basis: ours}
     if dct_model or (training and ours.basis != "dct"):
-        settings = {**ours.get_params(), "basis": "dct", "n_bases": ours.model_.classes}
+        settings = {
+            **parameters_of(ours),
+            "basis": "dct",
+            "n_bases": ours.model_.classes,
+        }
         codecs["dct"] = (
-            _load(dct_model) if dct_model else BlockCodec(**settings).fit(training)
+            _load(dct_model) if dct_model else ImageCodec(**settings).fit(training)
         )
         if ours.basis != "learned" or codecs["dct"].basis != "dct":
             raise InputError(
@@ -240,11 +245,11 @@ def _summary(comparison: Any, codecs: dict[str, Any]) -> Report:
 
 
 def _load(path: Path) -> Any:
-    from commonsvd.applications.codec.block_codec import BlockCodec
+    from commonsvd.applications.codec.block_codec import ImageCodec
     from commonsvd.applications.codec.model import CodecModel
     from commonsvd.io.stored.models import load_as
 
-    if not isinstance((codec := load_as(path, BlockCodec)).model_, CodecModel):
+    if not isinstance((codec := load_as(path, ImageCodec)).model_, CodecModel):
         raise InputError(
             f"{path} is damaged (it holds no trained model): restore it or train again"
         )

@@ -43,6 +43,7 @@ def make_index(
 ) -> Report:
     """Index images. --plot draws the eigenimages."""
     import commonsvd as cs
+    from commonsvd.applications.search.images import ImageIndex
     from commonsvd.applications.search.pixels import common_shape
     from commonsvd.cli.inputs.image_files import ImageFiles
     from commonsvd.cli.inputs.image_updates import stamps_of, update_images
@@ -52,11 +53,11 @@ def make_index(
     check_model_path(output)
     files = ImageFiles(sources)
     if add:
-        index = load_as(output, cs.ImageSearch)
+        index = load_as(output, ImageIndex)
         changes = update_images(index, files, sources)
     else:
         size = parse_rank(shape, "--shape") if shape else common_shape(files.shapes)
-        index = cs.ImageSearch(parse_rank(rank), method=method, shape=size, shift=shift)  # type: ignore[arg-type]
+        index = ImageIndex(parse_rank(rank), method=method, shape=size, shift=shift)  # type: ignore[arg-type]
         stamps = stamps_of(files.names)
         index.fit(files, names=files.names).sources_ = stamps
     cs.save(index, output)
@@ -82,11 +83,12 @@ def search(
 ) -> Report:
     """List the images most like one image. --plot draws them."""
     import commonsvd as cs
+    from commonsvd.applications.search.images import ImageIndex
     from commonsvd.io.output.figures import write_figure
     from commonsvd.io.pictures.images import read_image
     from commonsvd.io.stored.models import load_as
 
-    hits = load_as(index, cs.ImageSearch).search(read_image(query), top)
+    hits = load_as(index, ImageIndex).search(read_image(query), top)
     if plot:
         from commonsvd.cli.inputs.image_files import read_preview
 
@@ -116,11 +118,12 @@ def cluster(
     """Group the images. --plot draws the ten most typical of each of the 60 largest groups, a row each."""
     import commonsvd as cs
     from commonsvd.applications.search.clusters import members
+    from commonsvd.applications.search.images import ImageIndex
     from commonsvd.cli.inputs.image_files import read_preview
     from commonsvd.io.output.figures import write_figure
     from commonsvd.io.stored.models import load_as
 
-    model = load_as(index, cs.ImageSearch)
+    model = load_as(index, ImageIndex)
     labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)
     if plot:
         groups = [

@@ -66,6 +66,7 @@ def lags(
 ) -> Report:
     """Find what recurs in a signal: features over the lag, spectral lines and resonances."""
     import commonsvd as cs
+    from commonsvd.applications.lags.analysis import LagModel
     from commonsvd.cli.inputs.signals import read_signal
     from commonsvd.engine.checks import check_positive
     from commonsvd.io.output.figures import write_figure
@@ -93,7 +94,7 @@ def lags(
         raise InputError(
             f"{signal} and {second} have different sample rates: resample one of them"
         )
-    analysis = cs.LagAnalysis(
+    analysis = LagModel(
         next(iter(rates), 1.0) if rate is None else rate, max_lag=max_lag, degree=degree
     )
     try:

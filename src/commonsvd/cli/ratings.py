@@ -19,11 +19,11 @@ Model = Annotated[Path, Argument(help="A model from `ratings fit`.")]
 
 def _load(path: Path) -> Any:
     from commonsvd.applications.completion.ratings.matrix_completion import (
-        MatrixCompletion,
+        RatingModel,
     )
     from commonsvd.io.stored.models import load_as
 
-    return load_as(path, MatrixCompletion)
+    return load_as(path, RatingModel)
 
 
 def _names(model: Any) -> list[str]:
@@ -95,7 +95,7 @@ def fit(
 ) -> Report:
     """Fit a model to ratings, or to events such as clicks. The file that it writes holds every user's ratings."""
     from commonsvd.applications.completion.ratings.matrix_completion import (
-        MatrixCompletion,
+        RatingModel,
     )
     from commonsvd.cli.inputs.ratings import read_ratings
     from commonsvd.io.stored.models import save
@@ -109,7 +109,7 @@ def fit(
     )
     pairs = ratings.pairs if ratings.pairs.attrs["header"] else _in_order(ratings.pairs)
     events = ratings.values is None
-    model = MatrixCompletion(rank, method=method, max_iter=max_iter, random_state=seed)
+    model = RatingModel(rank, method=method, max_iter=max_iter, random_state=seed)
     with warnings.catch_warnings():
         if events:
             notes.append(

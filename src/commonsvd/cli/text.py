@@ -75,6 +75,7 @@ def make_index(
 ) -> Report:
     """Index documents, and show their main topics."""
     import commonsvd as cs
+    from commonsvd.applications.search.text import TextIndex
     from commonsvd.cli.inputs.corpora import read_corpus
     from commonsvd.cli.inputs.text_updates import record_sources, update_index
     from commonsvd.cli.inputs.updates import real_paths
@@ -85,7 +86,7 @@ def make_index(
         sources, column=column, names=names, lines=lines, may_be_empty=add, **reading
     )
     if add:
-        index = load_as(output, cs.LSA)
+        index = load_as(output, TextIndex)
         changes = update_index(index, corpus, sources, output)
     else:
         words = {
@@ -93,7 +94,7 @@ def make_index(
             "stem": stem,
             "stop_words": stop_words,
         }
-        index = cs.LSA(
+        index = TextIndex(
             rank,
             weighting=weighting,
             center=center,
@@ -131,10 +132,10 @@ def search(
     ] = 0.001,
 ) -> Report:
     """List the documents that best match a query."""
-    import commonsvd as cs
+    from commonsvd.applications.search.text import TextIndex
     from commonsvd.io.stored.models import load_as
 
-    hits = load_as(index, cs.LSA).search(" ".join(query), top, min_score=min_score)
+    hits = load_as(index, TextIndex).search(" ".join(query), top, min_score=min_score)
     rows = [
         {"name": hit.name, "score": round(hit.score, 4), "snippet": hit.snippet}
         for hit in hits
@@ -152,10 +153,10 @@ def cluster(
     output: shared.Labels = None,
 ) -> Report:
     """Group the documents, and show the words of each group."""
-    import commonsvd as cs
+    from commonsvd.applications.search.text import TextIndex
     from commonsvd.io.stored.models import load_as
 
-    model = load_as(index, cs.LSA)
+    model = load_as(index, TextIndex)
     labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)
     return shared.cluster_report(
         model, labels, output, words=model.cluster_words(labels)

@@ -12,7 +12,7 @@ from commonsvd.errors import InputError
 from commonsvd.plot.canvas import canvas
 
 if TYPE_CHECKING:
-    from commonsvd.applications.lags.analysis import LagAnalysis
+    from commonsvd.applications.lags.analysis import LagModel
 
 _SHOWN = 4
 _COLOURS = {"even": "tab:purple", "odd": "tab:green"}
@@ -23,7 +23,7 @@ _LAYOUT = [
 
 
 def lags(
-    analysis: "LagAnalysis",
+    analysis: "LagModel",
     *,
     markers: Mapping[str, float] | Iterable[float] = (),
     lag: int | None = None,
@@ -72,7 +72,7 @@ def lags(
     return figure
 
 
-def _draw_features(parts: dict[Any, Any], analysis: "LagAnalysis") -> None:
+def _draw_features(parts: dict[Any, Any], analysis: "LagModel") -> None:
     features, count = analysis.features_, min(_SHOWN, len(analysis.eigenmatrices_))
     for k in range(count, _SHOWN):
         for kind in ("polynomial", "common", "curve"):
@@ -95,7 +95,7 @@ def _draw_features(parts: dict[Any, Any], analysis: "LagAnalysis") -> None:
     parts[f"curve {count - 1}"].set_xlabel("lag (samples)")
 
 
-def _draw_functions(ax: Any, analysis: "LagAnalysis") -> None:
+def _draw_functions(ax: Any, analysis: "LagModel") -> None:
     first, second = (functions[:, :_SHOWN] for functions in analysis.functions_)
     quantiles = (np.arange(len(first)) + 0.5) / len(first)
     for k, values in enumerate(first.T):
@@ -119,7 +119,7 @@ def _draw_functions(ax: Any, analysis: "LagAnalysis") -> None:
 
 def _draw_spectrum(
     ax: Any,
-    analysis: "LagAnalysis",
+    analysis: "LagModel",
     markers: list[tuple[str, float]],
     limit: float | None,
 ) -> None:

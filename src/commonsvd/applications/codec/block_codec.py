@@ -7,7 +7,7 @@ import numpy as np
 from commonsvd.applications.codec import coding
 from commonsvd.applications.codec.model import MOST_CLASSES, CodecModel
 from commonsvd.applications.codec.pictures import as_picture, as_pictures
-from commonsvd.applications.estimator import Estimator, check_is_fitted
+from commonsvd.applications.estimator import ApplicationModel, check_is_fitted
 from commonsvd.engine.checks import (
     check_choice,
     check_count,
@@ -19,27 +19,8 @@ from commonsvd.errors import InputError
 DEFAULT_STEP = 20.0
 
 
-class BlockCodec(Estimator):
-    """A lossy image codec that learns several bases for 8×8 blocks, and picks one for each block.
-
-    One model serves every quantiser step, for grey and colour images of 8 or 16 bits.
-
-    Args:
-        basis: "learned", or "dct" for the same coder, trained alike, with the DCT as the basis of every class.
-        n_bases: How many classes of blocks to learn, up to 256. By default 64, or fewer if there is little data.
-        max_iter: Rounds of training. Each codes a fresh sample of the images and improves the model.
-        random_state: Seed of those samples.
-
-    Attributes:
-        model_: The learned arrays. `model_.fingerprint` is the four bytes by which a coded image names its model.
-        trained_on_: A hash of each training image, by which a comparison leaves those out.
-
-    Examples:
-        >>> from skimage import data
-        >>> codec = BlockCodec(max_iter=3).fit([data.coins()[:128, :128]])
-        >>> codec.decode(codec.encode(data.camera()[:50, :70], step=20)).shape
-        (50, 70)
-    """
+class ImageCodec(ApplicationModel):
+    """The codec without scikit-learn. `commonsvd.BlockCodec` documents it."""
 
     _stored = ("model_", "trained_on_")
 

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, features
 from scipy.interpolate import PchipInterpolator
 
-from commonsvd.applications.codec.block_codec import BlockCodec
+from commonsvd.applications.codec.block_codec import ImageCodec
 from commonsvd.applications.codec.pictures import Picture, as_pictures
 from commonsvd.applications.codec.quality import psnr
 from commonsvd.applications.estimator import check_is_fitted
@@ -127,7 +127,7 @@ class Comparison:
 
 
 def compare_codecs(
-    codecs: BlockCodec | Mapping[str, BlockCodec],
+    codecs: ImageCodec | Mapping[str, ImageCodec],
     images: Any,
     *,
     steps: Sequence[float] = STEPS,
@@ -144,13 +144,14 @@ def compare_codecs(
 
     Examples:
         >>> from skimage import data
-        >>> codec = BlockCodec(max_iter=3).fit([data.coins()[:128, :128]])
+        >>> import commonsvd as cs
+        >>> codec = cs.BlockCodec(max_iter=3).fit([data.coins()[:128, :128]])
         >>> result = compare_codecs({"ours": codec}, [data.camera()[100:228, 200:328]], peers=["JPEG"])
         >>> result.bd_rate("ours", "JPEG") < 0
         True
     """
     steps = check_steps(steps)
-    codecs = {codecs.basis: codecs} if isinstance(codecs, BlockCodec) else codecs
+    codecs = {codecs.basis: codecs} if isinstance(codecs, ImageCodec) else codecs
     pictures, notes = _unseen(as_pictures(images), codecs)
     coders: dict[str, tuple[Callable[..., tuple[int, np.ndarray]], Sequence[float]]] = {
         name: (partial(_our_trip, codec), steps[::-1]) for name, codec in codecs.items()
@@ -187,7 +188,7 @@ def check_steps(steps: Sequence[float]) -> list[float]:
 
 
 def _unseen(
-    pictures: list[Picture], codecs: Mapping[str, BlockCodec]
+    pictures: list[Picture], codecs: Mapping[str, ImageCodec]
 ) -> tuple[list[Picture], list[str]]:
     for codec in codecs.values():
         check_is_fitted(codec)
@@ -211,7 +212,7 @@ def _unseen(
     ], notes
 
 
-def trained_alike(first: BlockCodec, second: BlockCodec) -> bool:
+def trained_alike(first: ImageCodec, second: ImageCodec) -> bool:
     """Whether two codecs had the same images, classes and rounds."""
     same_size = (first.model_.classes, first.max_iter) == (
         second.model_.classes,
@@ -241,7 +242,7 @@ def _point(
 
 
 def _our_trip(
-    codec: BlockCodec, picture: Picture, step: float
+    codec: ImageCodec, picture: Picture, step: float
 ) -> tuple[int, np.ndarray]:
     data = codec.encode(picture.pixels, step * picture.depth_factor)
     return len(data), codec.decode(data)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from commonsvd.applications.estimator import Estimator, check_is_fitted
+from commonsvd.applications.estimator import ApplicationModel, check_is_fitted
 from commonsvd.applications.lags.bands import chance_bands, tabulate, variance_inflation
 from commonsvd.applications.lags.clocks import check_indexes
 from commonsvd.applications.lags.coefficients import MAX_DEGREE, check_lag, lagged_means
@@ -25,39 +25,8 @@ _LEAST_LAGS = 4
 _FEATURES = 8
 
 
-class LagAnalysis(Estimator):
-    """What a series keeps of its past, lag by lag, and the frequencies at which that recurs.
-
-    Args:
-        sample_rate: Samples a second, so that frequencies are in Hz.
-        max_lag: The largest lag, in samples; it should span several periods. By default a fiftieth of the series,
-            kept between 2,000 and 20,000, and never more than a quarter of the series; slower lines are then
-            sought in averages of the series' functions.
-        degree: How many polynomials of the ranks. A series with few distinct values gets fewer.
-        n_features: How many principal components over the lags to keep. By default eight, or all if there are fewer.
-        level: The accepted chance that noise, white or coloured, shows any line, or that independent samples show
-            any significant lag.
-
-    Attributes:
-        peaks_: Spectral lines, strongest first, each with `frequency`, `strength` and `parity`. An empty list means
-            no clear periodicity.
-        resonances_: Bands in which noise rings without a steady phase or amplitude, strongest first, each with
-            `frequency`, `width`, `strength` and `parity`.
-        spectrum_: The spectrum in which both were found, at `frequencies_`.
-        coefficients_: Shape (max_lag + 1, degree, degree), in polynomials that are orthonormal on the sample.
-        eigenmatrices_: The leading principal components of the coefficients at lags from 1.
-        explained_variance_ratio_: Their shares of the variance over the lags.
-        features_: Each eigenmatrix's coefficient at each of `lags_`, with shape (max_lag, n_features).
-        bands_: Half-widths of the significance bands around zero, with the same shape.
-        basis_: The common basis of the eigenmatrices, weighted by their variances.
-        polynomials_: For x and for y, the polynomials (columns) at 256 evenly spaced quantiles.
-
-    >>> noise = np.random.default_rng(0).normal(size=20000)
-    >>> swelling = noise * (1.2 + np.sin(2 * np.pi * 37 * np.arange(20000) / 1000))
-    >>> line = LagAnalysis(sample_rate=1000).fit(swelling).peaks_[0]
-    >>> round(line.frequency), line.parity, LagAnalysis().fit(noise).peaks_
-    (37, 'even', [])
-    """
+class LagModel(ApplicationModel):
+    """The analysis of a series. `commonsvd.LagAnalysis` documents it."""
 
     _stored = (
         "coefficients_", "polynomials_", "eigenmatrices_", "explained_variance_ratio_", "basis_", "bands_",

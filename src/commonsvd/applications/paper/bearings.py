@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.applications.lags.analysis import LagAnalysis
+from commonsvd.applications.lags.analysis import LagModel
 from commonsvd.basis.refine.refinement import refine
 from commonsvd.errors import ConvergenceWarning
 
@@ -27,8 +27,8 @@ class Bearing:
     fault_rate: float
 
     @cached_property
-    def analysis(self) -> LagAnalysis:
-        return LagAnalysis(SAMPLE_RATE, max_lag=_MAX_LAG).fit(self.values)
+    def analysis(self) -> LagModel:
+        return LagModel(SAMPLE_RATE, max_lag=_MAX_LAG).fit(self.values)
 
     def row(self) -> dict[str, Any]:
         """The strongest line, and how near the features are to single entries and pairs in three bases."""

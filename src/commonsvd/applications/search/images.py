@@ -25,29 +25,8 @@ _QUERIES = 16  # at a time, since each has nine rows of scores
 _SHIFT_COST = 1e-3  # so that a match in place wins a tie
 
 
-class ImageSearch(Index):
-    """Finds and clusters images that look alike pixel for pixel, so their subjects must be aligned.
-
-    Images of any size and depth are turned to grey, stretched to one shape and compared by the cosine of their centred
-    coefficients.
-
-    Args:
-        n_components: For "common", the basis vectors on each side: one count or a pair, by default 12×12. For
-            "eigenimages", their number, by default 100. The defaults shrink to what the images allow.
-        method: "common" or "eigenimages". A common basis is far smaller and quicker to learn.
-        shape: (height, width) at which images are compared. By default the median, at most 128 a side.
-        shift: A query is also tried this share of a side away, in eight directions. 0 compares it only in place.
-
-    Attributes:
-        vectors_: A row of length one for each image.
-        shape_: The shape at which images are compared.
-        factors_: U and V of the common basis, or one matrix with a flattened eigenimage in each column.
-        offset_: The coefficients of the mean image.
-
-    >>> images = np.random.default_rng(0).random((20, 16, 16))
-    >>> ImageSearch().fit(images).search(images[7] * 255, k=1)[0].index
-    7
-    """
+class ImageIndex(Index):
+    """An index of images. `commonsvd.ImageSearch` documents it."""
 
     _stored = ("vectors_", "names_", "sources_", "shape_", "factors_", "offset_")
     _blank = "is the mean image"
@@ -150,7 +129,7 @@ class ImageSearch(Index):
             return stack.reshape(len(stack), -1) @ self.factors_[0]
         return (self.factors_[0].T @ stack @ self.factors_[1]).reshape(len(stack), -1)
 
-    def transform(self, images: Any) -> np.ndarray:
+    def _coefficients(self, images: Any) -> np.ndarray:
         """The centred coefficients of each image, a row each."""
         check_is_fitted(self)
         return (
@@ -175,7 +154,7 @@ class ImageSearch(Index):
         return [items] if one_in_colour else _as_images(items)
 
     def _absorb(self, items: Sequence[Any]) -> np.ndarray:
-        return unit_rows(self.transform(items), _NOISE)
+        return unit_rows(self._coefficients(items), _NOISE)
 
     def _shifts(self) -> list[float]:
         if not isinstance(self.shift, Real) or not 0 <= self.shift < 0.5:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from commonsvd.applications.estimator import Estimator, check_is_fitted
+from commonsvd.applications.estimator import ApplicationModel, check_is_fitted
 from commonsvd.applications.search.clusters import cluster_vectors
 from commonsvd.engine.checks import check_count
 from commonsvd.engine.labels.matching import aligned, first_axis
@@ -85,7 +85,7 @@ def check_names(names: Iterable[Any] | None, count: int) -> list[str] | None:
     return checked
 
 
-class Index(Estimator):
+class Index(ApplicationModel):
     """Items as unit vectors. A subclass says how items become vectors, and how queries score them."""
 
     vectors_: np.ndarray

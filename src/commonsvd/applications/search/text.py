@@ -33,30 +33,8 @@ _REACHED = 0.3  # of a query's length; with this much in the components, they ar
 _FOCUS = 4  # the power of their BM25 scores that weights them
 
 
-class LSA(Index):
-    """Search and clustering of texts by their subjects as well as their exact words.
-
-    The textbook method is `LSA(k, weighting="binary", center=True, blend=0)`.
-
-    Args:
-        n_components: The rank of the SVD. By default it suits the corpus, and the later components fade out.
-        weighting: "log-entropy", "tf-idf", "count" or "binary".
-        center: Subtract the mean document first.
-        blend: BM25's share of the score, from 0 to 1; more for a query that the components hardly reach. Above 0,
-            BM25's best matches also steer the query's vector.
-        language: A Snowball language such as "german", None for no language, or "auto" for one in each script.
-        stem: Reduce words to their stems.
-        stop_words: Drop the language's function words; or a list of your own.
-        min_documents: Leave words that fewer documents hold out of the SVD. BM25 still finds them.
-
-    Attributes:
-        vectors_: A row of length one for each document; zero for an empty one.
-        documents_: The texts, kept for the snippets.
-
-    >>> index = LSA().fit(["Cats chase mice.", "Banks lend money.", "The cat sleeps."])
-    >>> index.search("lending", k=1)[0].snippet
-    'Banks lend money.'
-    """
+class TextIndex(Index):
+    """An index of texts. `commonsvd.LSA` documents it."""
 
     _stored = (
         "vectors_",

@@ -215,5 +215,5 @@ def _fit_again(index: Any, texts: list[str], names: list[str]) -> None:
             "no document would be left in the index: check the folder, or delete the index"
         )
     if index.n_components is not None:
-        index.set_params(n_components=min(index.n_components, len(texts)))
+        index.n_components = min(index.n_components, len(texts))
     index.fit(texts, names=names)

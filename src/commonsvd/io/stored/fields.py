@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.io.stored.classes import stored_name
 from commonsvd.io.stored.forms import (
     ANYTHING,
     FLAG,
@@ -36,7 +37,7 @@ from commonsvd.io.stored.relations import RELATIONS
 
 def check_model(model: Any, where: str) -> Sizes:
     """Raise ValueError unless the model's fields have their forms and fit together. Returns its axes' lengths."""
-    name = type(model).__name__
+    name = stored_name(type(model))
     sizes: Sizes = {}
     for field, form in FIELDS[name].items():
         form.check(vars(model).get(field, _Absent()), f"{where}.{field}", sizes)

@@ -7,14 +7,14 @@ says what each field may hold, and which may be absent.
 
 import dataclasses
 from collections.abc import Iterable
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from commonsvd.applications.estimator import parameter_names
 from commonsvd.engine.checks import is_sparse
 from commonsvd.errors import InputError
-from commonsvd.io.stored.classes import CLASSES
+from commonsvd.io.stored.classes import CLASSES, is_storable, plain_class, stored_name
 from commonsvd.io.stored.fields import check_model, may_be_absent
 from commonsvd.io.stored.label_types import Typed, plain_label, typed_label
 from commonsvd.kernels.arrays import is_tensor, to_numpy
@@ -25,19 +25,10 @@ _COLUMNS = (
 )  # scikit-learn sets these only for some inputs
 
 
-def _class_name(value: Any) -> str | None:
-    kind = type(value)
-    return (
-        kind.__name__
-        if CLASSES.get(kind.__name__) == kind.__module__.removeprefix("commonsvd.")
-        else None
-    )
-
-
 def field_names(kind: Any) -> list[str]:
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind)]
-    return [*kind._get_param_names(), *kind._stored]
+    return [*parameter_names(kind), *kind._stored]
 
 
 def encode_model(model: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
@@ -59,7 +50,7 @@ def decode_model(tree: Any, arrays: list[np.ndarray]) -> Any:
     model = _decode(tree, arrays)
     try:
         with np.errstate(all="ignore"):
-            check_model(model, type(model).__name__)
+            check_model(model, stored_name(type(model)))
     except (
         InputError
     ) as error:  # the model's own refusal, whose remedy is meant for its user's input
@@ -68,7 +59,8 @@ def decode_model(tree: Any, arrays: list[np.ndarray]) -> Any:
 
 
 def _encode_model(model: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
-    if (name := _class_name(model)) is None:
+    name = stored_name(type(model))
+    if not is_storable(type(model)):
         raise InputError(
             f"a {type(model).__name__} cannot be saved: only commonsvd's own models can"
         )
@@ -138,7 +130,7 @@ def _encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, dict):
         return {"dict": [_encode(list(pair), arrays, where) for pair in value.items()]}
-    if _class_name(value):
+    if is_storable(type(value)):
         return _encode_model(value, arrays)
     what = "your own function" if callable(value) else f"a {type(value).__name__}"
     raise InputError(
@@ -186,7 +178,7 @@ def _sparse_matrix(values: Any, columns: Any, starts: Any, shape: Any) -> Any:
 def _decode_class(name: str, fields: dict[str, Any], arrays: list[np.ndarray]) -> Any:
     if name not in CLASSES:
         raise ValueError(f"unknown class {name!r}")
-    kind = getattr(import_module(f"commonsvd.{CLASSES[name]}"), name)
+    kind = plain_class(name)
     known = field_names(kind)
     if unknown := sorted(fields.keys() - {*known, *_COLUMNS}):
         raise ValueError(

@@ -13,6 +13,7 @@ import numpy as np
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import InputError
 from commonsvd.io.files.atomic import replacing
+from commonsvd.io.stored.classes import as_public, stored_name
 from commonsvd.io.stored.manifest import decode_model, encode_model
 
 Model = TypeVar("Model")
@@ -68,6 +69,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     Args:
         path: The file. One that is damaged, or from a newer release, raises `InputError`.
     """
+    return as_public(load_plain(path))
+
+
+def load_plain(path: str | os.PathLike[str]) -> Any:
+    """`load` for the commands: an application's model comes as its plain class."""
     with open(path, "rb") as file:  # noqa: PTH123
         try:
             with zipfile.ZipFile(file) as archive:
@@ -107,9 +113,9 @@ class _UsedOnce(list[np.ndarray]):
 
 def load_as(path: str | os.PathLike[str], kind: type[Model]) -> Model:
     """`load`, for a command that needs one kind of model."""
-    if not isinstance(model := load(path), kind):
+    if not isinstance(model := load_plain(path), kind):
         raise InputError(
-            f"{path} holds a model of the class {type(model).__name__}, and this needs {kind.__name__}"
+            f"{path} holds a model of the class {stored_name(type(model))}, and this needs {stored_name(kind)}"
         )
     return model
 

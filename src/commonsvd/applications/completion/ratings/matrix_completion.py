@@ -23,7 +23,7 @@ from commonsvd.applications.completion.scaling import (
     find_scaling,
     within_range,
 )
-from commonsvd.applications.estimator import Estimator, check_is_fitted
+from commonsvd.applications.estimator import ApplicationModel, check_is_fitted
 from commonsvd.applications.search.index import best_first
 from commonsvd.engine.blas import single_blas
 from commonsvd.engine.checks import check_choice, check_count, check_seed
@@ -47,31 +47,8 @@ _TILT = 0.4  # for each standard deviation of the predicted rating
 _BYTES_PER_RATING = 80
 
 
-class MatrixCompletion(Estimator):
-    """Predicts ratings and recommends items, from ratings with any ids and on any scale.
-
-    The model keeps every user's ratings, because `recommend` needs them. So does a file that it is saved to.
-
-    Args:
-        rank: Factors for each user and item. By default "bayes" takes 14, or 30 on rich data, and shrinks those that
-            it does not need; the other methods choose on held-out ratings.
-        method: "bayes" for Gibbs sampling, "svd" to fill and truncate, or "gradient" for gradient descent.
-        max_iter: The number of sweeps of "bayes" (64, or 40 above three million ratings), or the most passes of the
-            other methods (200).
-        random_state: Seed of the sampler and of the held-out ratings.
-
-    Attributes:
-        users_, items_: The ids, in the order of the rows and columns of `history_`.
-        feature_names_in_: The names of the two columns, if `fit` was given a frame. Later frames are read by them.
-        history_: The ratings, as a sparse matrix.
-        rank_, n_iter_: The rank, and the number of sweeps or passes.
-        n_repeats_: How many ratings the last `fit` or `fold_in` dropped for a later one of the same pair.
-
-    Example:
-        >>> pairs = [("ann", "tea"), ("ann", "jam"), ("bo", "tea"), ("bo", "jam"), ("cy", "tea")]
-        >>> MatrixCompletion().fit(pairs, [5, 4, 4, 5, 5]).recommend("cy", 1)
-        ['jam']
-    """
+class RatingModel(ApplicationModel):
+    """Factors of users and items. `commonsvd.MatrixCompletion` documents it."""
 
     _stored = (
         "users_", "items_", "history_", "scaling_", "user_side_", "item_side_", "ranking_", "n_iter_", "n_repeats_",

@@ -1,0 +1,66 @@
+"""The rating model as a scikit-learn regressor."""
+
+from typing import ClassVar
+
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import UNUSED
+
+from commonsvd.applications.completion.ratings.matrix_completion import RatingModel
+from commonsvd.estimators.applications import ApplicationEstimator
+
+
+class MatrixCompletion(RatingModel, RegressorMixin, ApplicationEstimator):
+    """Predicts ratings and recommends items, from ratings with any ids, on any scale.
+
+    The model keeps every user's ratings, because `recommend` needs them. So does a
+    file that it is saved to.
+
+    Parameters
+    ----------
+    rank : int, optional
+        Factors for each user and item. By default "bayes" takes 14, or 30 on rich
+        data, and shrinks those that it does not need; the other methods choose on
+        held-out ratings.
+    method : {"bayes", "svd", "gradient"}, default "bayes"
+        "bayes" for Gibbs sampling, "svd" to fill and truncate, or "gradient" for
+        gradient descent.
+    max_iter : int, optional
+        The number of sweeps of "bayes" (64, or 40 above three million ratings), or the
+        most passes of the other methods (200).
+    random_state : int, Generator or None, default 0
+        Seed of the sampler and of the held-out ratings.
+
+    Attributes
+    ----------
+    users_, items_ : ndarray of shape (n_users,) and (n_items,)
+        The ids, in the order of the rows and columns of `history_`.
+    feature_names_in_ : ndarray of shape (2,)
+        The names of the two columns, if `fit` was given a frame. Later frames are read
+        by them.
+    history_ : csr_array of shape (n_users, n_items)
+        The ratings, as a sparse matrix.
+    rank_, n_iter_ : int
+        The rank, and the number of sweeps or passes.
+    n_repeats_ : int
+        How many ratings the last `fit` or `fold_in` dropped for a later one of the
+        same pair.
+
+    Examples
+    --------
+    >>> pairs = [("ann", "tea"), ("ann", "jam"), ("bo", "tea"), ("bo", "jam")]
+    >>> pairs.append(("cy", "tea"))
+    >>> MatrixCompletion().fit(pairs, [5, 4, 4, 5, 5]).recommend("cy", 1)
+    ['jam']
+    """
+
+    # To scikit-learn's routing, any argument but X and y would be metadata.
+    __metadata_request__fit: ClassVar = {"pairs": UNUSED, "ratings": UNUSED}
+    __metadata_request__predict: ClassVar = {"pairs": UNUSED}
+    __metadata_request__score: ClassVar = {"pairs": UNUSED, "ratings": UNUSED}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        tags.input_tags.string = True
+        return tags
