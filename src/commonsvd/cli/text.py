@@ -100,8 +100,8 @@ def make_index(
             center=center,
             blend=blend,
             min_documents=min_documents,
-            **words,
-        )  # type: ignore[arg-type]
+            **words,  # type: ignore[arg-type]
+        )
         index.fit(corpus.texts, names=corpus.names)
         record_sources(index, real_paths(corpus.files), output)
     cs.save(index, output)
