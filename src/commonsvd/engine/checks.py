@@ -1,6 +1,7 @@
 """Checks of arrays and options, with errors that say where the fault is and what to do."""
 
 import math
+import re
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
@@ -10,7 +11,7 @@ import numpy as np
 
 from commonsvd.engine.labels.containers import is_pandas, unwrapped
 from commonsvd.engine.labels.matching import matched_items
-from commonsvd.errors import InputError
+from commonsvd.errors import InputError, import_extra
 from commonsvd.kernels.arrays import Array, is_tensor, to_numpy
 
 _DEEPEST = 32
@@ -296,3 +297,37 @@ def check_choice(value: Any, name: str, choices: Collection[Any]) -> Any:
             f"{name} is {value!r}: choose one of {', '.join(map(repr, choices))}"
         )
     return value
+
+
+def check_device(device: Any) -> str:
+    """The name of a device that is there."""
+    name = str(device)
+    if not re.fullmatch(r"cpu|torch|cuda(:(0|[1-9][0-9]*))?", name):
+        raise InputError(
+            f"the device is {name!r}: "
+            "choose cpu, cuda, or one of several cards such as cuda:1"
+        )
+    if name == "cpu":
+        return name
+    torch = import_extra("torch", "gpu")
+    if name != "torch":
+        _require_card(torch, name)
+    return name
+
+
+def _require_card(torch: Any, name: str) -> None:
+    if not torch.cuda.is_available():
+        if torch.backends.cuda.is_built():
+            fault = "no card was found: check the driver with nvidia-smi"
+        else:
+            fault = "this torch was built without CUDA: install its CUDA build"
+        raise InputError(
+            f"the device {name} is not available, because {fault}, "
+            "or use the device cpu"
+        )
+    number = name.partition(":")[2]
+    count = torch.cuda.device_count()
+    if number and int(number) >= count:
+        raise InputError(
+            f"there is no card {name}: choose one from cuda:0 to cuda:{count - 1}"
+        )

@@ -1,11 +1,15 @@
-"""Refusing, before it starts, work that cannot fit in memory."""
+"""Refusing work that cannot fit in memory, and keeping freed memory at hand."""
 
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from commonsvd.errors import InputError
 
-_ALWAYS_FITS = 64 << 20
+_ALWAYS_FITS = 64 << 20  # not worth asking the system about
+_KEPT_BLOCK_BYTES = 16 << 20  # four chunks, and within glibc's limit of 32 MB
 _CONTAINER_LIMITS = (
     "/sys/fs/cgroup/memory.max",
     "/sys/fs/cgroup/memory/memory.limit_in_bytes",
@@ -13,24 +17,25 @@ _CONTAINER_LIMITS = (
 
 
 def available_memory() -> int:
-    """Bytes that this process can still allocate, within its own limits and its container's."""
+    """Bytes that this process can allocate, within its limits and its container's."""
     import psutil
 
     process = psutil.Process()
     used = process.memory_info()
     room = [psutil.virtual_memory().available]
     if hasattr(process, "rlimit"):
-        for kind, taken in (
-            (psutil.RLIMIT_AS, used.vms),
-            (psutil.RLIMIT_DATA, getattr(used, "data", 0)),
-        ):
-            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+        taken_by_kind = {
+            psutil.RLIMIT_AS: used.vms,
+            psutil.RLIMIT_DATA: getattr(used, "data", 0),
+        }
+        for kind, taken in taken_by_kind.items():
+            limit = process.rlimit(kind)[0]
+            if limit != psutil.RLIM_INFINITY:
                 room.append(limit - taken)
+    private = used.rss - getattr(used, "shared", 0)
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
-            room.append(
-                int(Path(path).read_text()) - used.rss + getattr(used, "shared", 0)
-            )
+            room.append(int(Path(path).read_text()) - private)
     return max(0, min(room))
 
 
@@ -42,7 +47,22 @@ def format_bytes(size: float) -> str:
 
 def require_memory(size: float, what: str, remedy: str = "use a smaller input") -> None:
     """Raise an error that gives the size needed, unless `size` bytes are free."""
-    if size > _ALWAYS_FITS and size > (room := available_memory()):
+    if size <= _ALWAYS_FITS:
+        return
+    room = available_memory()
+    if size > room:
         raise InputError(
-            f"{what} would need {format_bytes(size)} of memory, and {format_bytes(room)} is free: {remedy}"
+            f"{what} would need {format_bytes(size)} of memory, "
+            f"and {format_bytes(room)} is free: {remedy}"
         )
+
+
+@cache
+def keep_freed_blocks() -> None:
+    """Allocate one large block and free it, once, when large work first begins.
+
+    glibc keeps freed blocks up to the size of the largest that it has seen freed.
+    Otherwise each chunk's temporaries would go back to the system and be faulted in
+    again, which can take longer than the arithmetic. The block is never touched.
+    """
+    np.empty(_KEPT_BLOCK_BYTES, np.uint8)

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from commonsvd.engine.blas import limited_threads
-from commonsvd.engine.checks import check_count
+from commonsvd.engine.checks import check_count, check_device
 from commonsvd.engine.thresholds import CALL_SECONDS, LOAD_SECONDS
 
 
@@ -27,8 +27,9 @@ def current() -> Settings:
 
 
 def worth_compiling(seconds_saved: float) -> bool:
-    """Whether a compiled kernel that would save about this much time should be loaded."""
-    return seconds_saved > (LOAD_SECONDS if current().single_call else CALL_SECONDS)
+    """Whether to load a compiled kernel that would save about this much time."""
+    cost = LOAD_SECONDS if current().single_call else CALL_SECONDS
+    return seconds_saved > cost
 
 
 @contextmanager
@@ -41,12 +42,37 @@ def settings(
 ) -> Iterator[None]:
     """Change how calls inside the block run. What is left out stays as it is.
 
-    Args:
-        threads: The most threads to use. By default, as many as threadpoolctl allows BLAS.
-        device: "cuda" or "cuda:1" streams host data through that card. "torch" runs the same route on the CPU.
-        progress: Show a bar on standard error during long passes, if that is a terminal.
-        single_call: The process makes one call and ends, as the command does. Compiled kernels, which take half a
-            second to load, are then used only where they win that time back.
+    Parameters
+    ----------
+    threads : int, optional
+        The most threads to use. By default, as many as threadpoolctl allows BLAS.
+    device : str, optional
+        "cuda" or "cuda:1" streams host data through that card. "torch" runs the same
+        route on the CPU. At first it is "cpu".
+    progress : bool, optional
+        Show a bar on standard error during long passes, if that is a terminal.
+    single_call : bool, optional
+        The process makes one call and ends, as the command does. Compiled kernels,
+        which take half a second to load, are then used only where they win that time
+        back.
+
+    Returns
+    -------
+    context manager
+        The former settings hold again when its block ends.
+
+    Raises
+    ------
+    InputError
+        If `threads` is not a whole number above zero, or the device is not there.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import commonsvd as cs
+    >>> with cs.settings(threads=1):
+    ...     cs.svd(np.diag([3.0, 2.0])).S
+    array([3., 2.])
     """
     changed = current()
     with ExitStack() as stack:
@@ -55,12 +81,11 @@ def settings(
             changed = replace(changed, threads=threads)
             stack.enter_context(limited_threads(threads))
         if device is not None:
-            from commonsvd.engine.device import check_device
-
             changed = replace(changed, device=check_device(device))
         if progress is not None:
             changed = replace(changed, progress=progress)
         if single_call is not None:
             changed = replace(changed, single_call=single_call)
-        stack.callback(_current.reset, _current.set(changed))
+        token = _current.set(changed)
+        stack.callback(_current.reset, token)
         yield

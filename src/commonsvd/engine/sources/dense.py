@@ -1,4 +1,4 @@
-"""Sources over anything that can be sliced: arrays, tensors, lists, memory maps, HDF5 and Zarr."""
+"""Sources over what can be sliced: arrays, tensors, lists, maps, HDF5 and Zarr."""
 
 import mmap
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +15,7 @@ from commonsvd.engine.checks import (
     require_finite,
     working_dtype,
 )
-from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.source import Piece, Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import (
     Array,
@@ -24,6 +24,12 @@ from commonsvd.kernels.arrays import (
     needs_gradient,
     numpy_dtype,
 )
+
+# A stored chunk is read whole if it is at most this many of ours, which bounds memory.
+_MOST_CHUNKS_JOINED = 8
+
+# Pages this many chunks back are taken to be done with. If not, they are read again.
+_RELEASE_LAG = 8
 
 
 class ArraySource(Source):
@@ -44,44 +50,39 @@ class ArraySource(Source):
     def needs_gradient(self) -> bool:
         if self.template is None:
             return False
-        return (
-            needs_gradient(*self.data.items)
-            if isinstance(self.data, MatrixList)
-            else needs_gradient(self.data)
-        )
+        if isinstance(self.data, MatrixList):
+            return needs_gradient(*self.data.items)
+        return needs_gradient(self.data)
 
-    def pieces(self, count: int) -> Iterator[tuple[int, int, Callable[[], Any]]]:
+    def pieces(self, count: int) -> Iterator[Piece]:
         length = self.data.shape[0]
-        stored = getattr(self.data, "chunks", None)
-        # HDF5 and Zarr decode whole stored chunks, so do not split one.
-        if (
-            isinstance(stored, tuple)
-            and isinstance(stored[0], int)
-            and not self.on_device
-        ):
-            count = (
-                max(1, count // stored[0]) * stored[0]
-                if stored[0] <= 8 * count
-                else 8 * count
-            )
+        count = self._in_stored_chunks(count)
+        is_mapped = isinstance(self.data, np.memmap)
         for start in range(0, length, count):
             stop = min(start + count, length)
-            if isinstance(
-                self.data, MatrixList
-            ):  # stacking holds the GIL, and threads would only fight over it
-                yield (
-                    start,
-                    stop,
-                    partial(self.data[start:stop].__getitem__, slice(None)),
-                )
-            else:
-                yield start, stop, partial(self.data.__getitem__, slice(start, stop))
-            if isinstance(
-                self.data, np.memmap
-            ):  # those a little way back have been worked on by now
-                _release_pages(self.data[max(0, start - 8 * count) : start][:count])
-        if isinstance(self.data, np.memmap):
+            yield start, stop, self._reader(start, stop)
+            if is_mapped:
+                behind = max(0, start - _RELEASE_LAG * count)
+                _release_pages(self.data[behind:start][:count])
+        if is_mapped:
             _release_pages(self.data)
+
+    def _in_stored_chunks(self, count: int) -> int:
+        """A count near this one that splits none of HDF5's or Zarr's own chunks."""
+        stored = getattr(self.data, "chunks", None)
+        is_chunked = isinstance(stored, tuple) and isinstance(stored[0], int)
+        if stored is None or not is_chunked or self.on_device:
+            return count
+        if stored[0] > _MOST_CHUNKS_JOINED * count:
+            return _MOST_CHUNKS_JOINED * count
+        return max(1, count // stored[0]) * stored[0]
+
+    def _reader(self, start: int, stop: int) -> Callable[[], Any]:
+        if isinstance(self.data, MatrixList):
+            # Stacking holds the GIL, and threads would only fight over it: do it now.
+            stacked = self.data[start:stop]
+            return partial(stacked.__getitem__, slice(None))
+        return partial(self.data.__getitem__, slice(start, stop))
 
     def load(self) -> np.ndarray:
         if type(self.data) is not np.ndarray or self.data.dtype != self.dtype:
@@ -91,27 +92,29 @@ class ArraySource(Source):
 
 
 def _release_pages(part: Any) -> None:
-    """Stop a map's pages from counting as this process's memory. Touching them again brings them back."""
+    """Stop a map's pages from counting as our memory. A touch brings them back."""
+    if not hasattr(mmap, "MADV_DONTNEED"):
+        return
     # A copy-on-write map holds the user's changes nowhere else.
-    if (
-        part.size
-        and part.mode not in (None, "c")
-        and part.flags.c_contiguous
-        and hasattr(mmap, "MADV_DONTNEED")
-    ):
-        base = np.frombuffer(part._mmap, np.uint8).ctypes.data
-        low, high = (address - base for address in np.lib.array_utils.byte_bounds(part))
-        part._mmap.madvise(mmap.MADV_DONTNEED, low - low % mmap.PAGESIZE, high - low)
+    if not part.size or part.mode in (None, "c") or not part.flags.c_contiguous:
+        return
+    mapping = part
+    while isinstance(mapping, np.ndarray):
+        mapping = mapping.base
+    if not isinstance(mapping, mmap.mmap):
+        return
+    origin = np.frombuffer(mapping, np.uint8).ctypes.data
+    low, high = np.lib.array_utils.byte_bounds(part)
+    first_page = (low - origin) // mmap.PAGESIZE * mmap.PAGESIZE
+    mapping.madvise(mmap.MADV_DONTNEED, first_page, high - low)
 
 
 def one_of_each(items: Sequence[Any], kind: Callable[[Any], Any]) -> list[Any]:
     """The first item of each kind, with no Python loop over a long list."""
     kinds = list(map(kind, items))
-    return (
-        [items[0]]
-        if kinds.count(kinds[0]) == len(kinds)
-        else [items[kinds.index(each)] for each in set(kinds)]
-    )
+    if kinds.count(kinds[0]) == len(kinds):
+        return [items[0]]
+    return [items[kinds.index(each)] for each in set(kinds)]
 
 
 class MatrixList:
@@ -134,14 +137,12 @@ class MatrixList:
     def __getitem__(self, run: slice) -> Array:
         items = self.items[run]
         if self.alike:
-            with suppress(
-                TypeError
-            ):  # twice as fast as stacking, but only for contiguous items
-                return np.frombuffer(b"".join(items), items[0].dtype).reshape(
-                    -1, *self.shape[1:]
-                )
-        if all(map(is_tensor, items)) and (
-            needs_gradient(*items) or all(item.is_cuda for item in items)
-        ):
-            return namespace(items[0]).stack(list(items))
+            # Twice as fast as stacking, but only for contiguous items.
+            with suppress(TypeError):
+                joined = np.frombuffer(b"".join(items), items[0].dtype)
+                return joined.reshape(-1, *self.shape[1:])
+        if all(map(is_tensor, items)):
+            on_card = all(item.is_cuda for item in items)
+            if on_card or needs_gradient(*items):
+                return namespace(items[0]).stack(list(items))
         return as_numbers(items, self.name, run.start)

@@ -10,6 +10,7 @@ from commonsvd.engine.checks import (
     as_numbers,
     check_shape,
     is_dask,
+    is_sparse,
     require_dense,
     working_dtype,
 )
@@ -23,9 +24,12 @@ from commonsvd.engine.labels.matching import (
 from commonsvd.engine.settings import current
 from commonsvd.engine.sources.dense import ArraySource, MatrixList, one_of_each
 from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.sparse import SparseSource, as_csr
 from commonsvd.engine.sources.streams import Chunks, StreamSource
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import is_tensor, numpy_dtype
+
+_SMALL_VALUES = 4096  # a 64×64 matrix, whose work takes microseconds
 
 
 def as_source(
@@ -34,12 +38,16 @@ def as_source(
     ndim: int = 3,
     *,
     allow_complex: bool = False,
+    allow_sparse: bool = False,
     expected: Expected = NOTHING,
     square: bool = False,
 ) -> Source:
-    """A source of `ndim`-dimensional data. Its shape and dtype are checked now, its values as they are read.
+    """A source of `ndim`-dimensional data.
 
-    Labelled items are put in the `expected` order. With `square`, so are their rows in that of their columns.
+    Its shape and dtype are checked now, and its values as they are read. Labelled
+    items are put in the `expected` order. With `square`, their rows are put in the
+    order of their columns. With `allow_sparse`, a SciPy sparse matrix gives a
+    `SparseSource`; otherwise it is refused.
     """
     if isinstance(data, Source):
         return data
@@ -50,8 +58,15 @@ def as_source(
     if isinstance(data, Chunks | Iterator):
         return StreamSource(data, name, ndim, allow_complex, expected, square)
     data = matched(data, name, expected)
-    data = with_rows_as_columns(data, name) if square else data
-    source = _array_source(unwrapped(data, name), name, ndim, allow_complex)
+    if square:
+        data = with_rows_as_columns(data, name)
+    values = unwrapped(data, name)
+    source: Source
+    if allow_sparse and is_sparse(values):
+        check_shape(values.shape, ndim, name)
+        source = SparseSource(as_csr(values, name, allow_complex=allow_complex), name)
+    else:
+        source = _array_source(values, name, ndim, allow_complex)
     if not isinstance(getattr(source, "data", None), MatrixList):
         source.labels = labels_of(data)
     return source
@@ -61,7 +76,8 @@ def _array_source(data: Any, name: str, ndim: int, allow_complex: bool) -> Sourc
     require_dense(data, name)
     template = None
     if isinstance(data, list | tuple) and len(data) and _holds_arrays(data):
-        template = data[0].new_empty(0) if is_tensor(data[0]) else None
+        if is_tensor(data[0]):
+            template = data[0].new_empty(0)
         data = MatrixList(data, name)
     elif not _is_sliceable(data):
         data = as_numbers(data, name)
@@ -98,17 +114,15 @@ def _is_sliceable(data: Any) -> bool:
 
 
 def is_one_item(data: Any, ndim: int) -> bool:
-    """Whether `data` is one `ndim`-dimensional item rather than a collection of them."""
+    """Whether `data` is one `ndim`-dimensional item, not a collection of them."""
     if isinstance(data, list | tuple):
         return ndim > 0 and len(data) > 0 and is_one_item(data[0], ndim - 1)
-    return len(data.shape) == ndim if hasattr(data, "shape") else ndim == 0
+    return len(getattr(data, "shape", ())) == ndim
 
 
 def is_small_array(value: Any, most_axes: int = 2) -> bool:
-    """Whether this is a plain real array so small that walking it as a source would cost more than the work."""
-    plain = (
-        type(value) is np.ndarray
-        and 2 <= value.ndim <= most_axes
-        and value.dtype.kind in "iuf"
-    )
-    return plain and value.size <= 4096 and current().device == "cpu"
+    """Whether this is a plain real array too small to be worth walking as a source."""
+    if type(value) is not np.ndarray or value.dtype.kind not in "iuf":
+        return False
+    is_small = 2 <= value.ndim <= most_axes and value.size <= _SMALL_VALUES
+    return is_small and current().device == "cpu"

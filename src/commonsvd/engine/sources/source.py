@@ -2,20 +2,22 @@
 
 import functools
 import math
+import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from copy import copy
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from commonsvd.engine.checks import as_numbers, check_weights, require_finite
+from commonsvd.engine.checks import as_numbers, check_weights
+from commonsvd.engine.chunk import Chunk
+from commonsvd.engine.device import device_chunk_bytes, device_map
 from commonsvd.engine.labels.axis import Axes, Labels
 from commonsvd.engine.labels.matching import aligned
-from commonsvd.engine.memory import require_memory
+from commonsvd.engine.memory import keep_freed_blocks, require_memory
 from commonsvd.engine.progress import progress
 from commonsvd.engine.settings import current
 from commonsvd.engine.threads import ordered_map
@@ -26,46 +28,33 @@ from commonsvd.kernels.arrays import (
     like,
     namespace,
     require_supported_device,
+    to_numpy,
 )
 
 T = TypeVar("T")
 
-CHUNK_BYTES = (
-    4 << 20
-)  # large enough to hide Python's overhead, small enough to stay in the last-level cache
+# (start, stop, read): a run of items, and the function that reads it.
+Piece: TypeAlias = tuple[int, int, Callable[[], Any]]
 
-# glibc keeps freed blocks up to the size of the largest it has seen freed. Without this one, each chunk's temporaries
-# would go back to the system and be faulted in again, which can take longer than the arithmetic.
-np.empty(4 * CHUNK_BYTES, np.uint8)
+# Large enough to hide Python's overhead, small enough to stay in the last-level cache.
+CHUNK_BYTES = 4 << 20
 
-
-@dataclass
-class Chunk:
-    """Consecutive items: floating-point, not to be written to, and contiguous unless the source is `in_any_layout`."""
-
-    values: Array
-    start: int
-    weights: np.ndarray | None
-    name: str
-    out: np.ndarray | None = (
-        None  # during `map`, where the result belongs; filling and returning it saves a copy
-    )
-
-    def require_finite(self) -> None:
-        require_finite(self.values, self.name, self.start)
+# glibc serves smaller blocks from its heap anyway.
+_SMALL_BLOCK_BYTES = 128 << 10
 
 
 class Source(ABC):
-    """Items (matrices of a set, rows of a table) of one shape. Chunks are NumPy arrays, or tensors on a device."""
+    """Items of one shape: the matrices of a set, or the rows of a table.
+
+    A subclass supplies `pieces`. Chunks are NumPy arrays, or tensors on a device.
+    """
 
     repeatable = True
     copies = True  # whether making a chunk allocates memory
     weights: np.ndarray | None = None
     any_layout = False
     labels: Axes = ()  # of the items, and then of each of their axes
-    offset = (
-        0  # where this source begins within a larger one, for positions in messages
-    )
+    offset = 0  # where this source begins within a larger one, for messages
     template: Array = None  # an empty tensor, if results are to be tensors
 
     def __init__(
@@ -75,16 +64,16 @@ class Source(ABC):
         item_shape: tuple[int, ...],
         dtype: np.dtype,
     ) -> None:
-        self.name, self.length, self.item_shape, self.dtype = (
-            name,
-            length,
-            item_shape,
-            dtype,
-        )
+        self.name = name
+        self.length = length
+        self.item_shape = item_shape
+        self.dtype = dtype
+        if self.size * dtype.itemsize > _SMALL_BLOCK_BYTES:
+            keep_freed_blocks()
 
     @abstractmethod
-    def pieces(self, count: int) -> Iterable[tuple[int, int, Callable[[], Any]]]:
-        """(start, stop, read) for runs of at most `count` items. `read` is called on a worker thread."""
+    def pieces(self, count: int) -> Iterable[Piece]:
+        """Runs of at most `count` items. Each is read on a worker thread."""
 
     @property
     def on_device(self) -> bool:
@@ -102,11 +91,9 @@ class Source(ABC):
     @property
     def size(self) -> float:
         """The number of values; infinite if that is unknown."""
-        return (
-            math.inf
-            if self.length is None
-            else self.length * math.prod(self.item_shape)
-        )
+        if self.length is None:
+            return math.inf
+        return self.length * math.prod(self.item_shape)
 
     @property
     def item_names(self) -> Labels | None:
@@ -114,12 +101,11 @@ class Source(ABC):
         return self.labels[0] if self.labels else None
 
     def weighted(self, weights: Any, name: str = "weights") -> Self:
-        """The same data with a checked weight for each item. With None, it keeps any that it has."""
+        """The same data with a checked weight for each item. None keeps its own."""
         other = copy(self)
         if weights is not None:
-            other.weights = check_weights(
-                aligned(weights, name, self.item_names, self.name), self.length, name
-            )
+            weights = aligned(weights, name, self.item_names, self.name)
+            other.weights = check_weights(weights, self.length, name)
         return other
 
     def widened(self) -> Self:
@@ -129,7 +115,10 @@ class Source(ABC):
         return other
 
     def in_any_layout(self) -> Self:
-        """The same data for work that BLAS does alone, so that a data frame's columns are not turned into rows."""
+        """The same data for work that BLAS does alone.
+
+        A data frame's columns are then not turned into rows.
+        """
         other = copy(self)
         other.any_layout = True
         return other
@@ -142,12 +131,9 @@ class Source(ABC):
             )
 
     def result(self, array: Any, dtype: Any = None) -> Array:
-        """A result as the caller expects it: in the input's precision, and a tensor if the input was one."""
-        return like(
-            array,
-            np.empty(0) if self.template is None else self.template,
-            dtype or self.dtype,
-        )
+        """A result in the input's precision, and a tensor if the input was one."""
+        model = np.empty(0) if self.template is None else self.template
+        return like(array, model, dtype or self.dtype)
 
     def reduce(
         self,
@@ -157,10 +143,12 @@ class Source(ABC):
         chunk_bytes: int = CHUNK_BYTES,
         check: bool = True,
     ) -> T:
-        """Merge `function` of each chunk, in the data's order. With `check=False` the function must find NaNs."""
-        with closing(
-            self.stream(function, chunk_bytes=chunk_bytes, check=check)
-        ) as results:
+        """Merge `function` of each chunk, in the data's order.
+
+        With `check=False` the function itself must find NaN and infinity.
+        """
+        results = self.stream(function, chunk_bytes=chunk_bytes, check=check)
+        with closing(results):
             return functools.reduce(merge, results)
 
     def map(
@@ -181,16 +169,16 @@ class Source(ABC):
             return self.result(self._map_with_gradient(function, check), dtype)
         if self.length is None:
             parts = self.stream(function, chunk_bytes=chunk_bytes, check=check)
-            return self.result(
-                np.concatenate([like(part, np.empty(0, dtype)) for part in parts]),
-                dtype,
-            )
+            model = np.empty(0, dtype)
+            joined = np.concatenate([like(part, model) for part in parts])
+            return self.result(joined, dtype)
         out = self._allocate((self.length, *item_shape), dtype)
 
         def fill(chunk: Chunk) -> None:
             target = out[chunk.start - self.offset :][: len(chunk.values)]
             chunk.out = None if is_tensor(chunk.values) else target
-            if (part := function(chunk)) is not target:
+            part = function(chunk)
+            if part is not target:
                 target[...] = like(part, target)
 
         self.reduce(fill, lambda *_: None, chunk_bytes=chunk_bytes, check=check)
@@ -212,29 +200,29 @@ class Source(ABC):
 
         results: Iterator[tuple[int, T]]
         if self.on_device:
-            from commonsvd.engine.device import device_chunk_bytes, device_map
-
-            pieces = self.pieces(
-                self._items_in(device_chunk_bytes(self.template, chunk_bytes))
-            )
+            chunk_bytes = device_chunk_bytes(self.template, chunk_bytes)
+            pieces = self.pieces(self._items_in(chunk_bytes))
             results = device_map(run, self._chunk, pieces, self.template)
         else:
-            results = ordered_map(
-                lambda piece: run(self._chunk(piece)),
-                self.pieces(self._items_in(chunk_bytes)),
-            )
+            pieces = self.pieces(self._items_in(chunk_bytes))
+            results = ordered_map(lambda piece: run(self._chunk(piece)), pieces)
         with progress(f"Reading {self.name}", self.length) as advance:
             for count, result in results:
                 advance(count)
                 yield result
 
     def load(self) -> np.ndarray:
-        """Everything as one checked NumPy array, for methods that are sequential. Not to be written to."""
+        """Everything as one checked NumPy array, which is not to be written to."""
         if self.length is not None:
             require_memory(2 * self.size * self.dtype.itemsize, f"Loading {self.name}")
-        return np.concatenate(
-            list(self.stream(lambda chunk: like(chunk.values, np.empty(0, self.dtype))))
-        )
+        model = np.empty(0, self.dtype)
+        parts = self.stream(lambda chunk: like(chunk.values, model))
+        return np.concatenate(list(parts))
+
+    def take(self, positions: np.ndarray, *, check: bool = True) -> np.ndarray:
+        """The items at ascending positions, as a NumPy array. It may cost a pass."""
+        pick = functools.partial(_items_at, positions)
+        return np.concatenate(self.reduce(pick, operator.add, check=check))
 
     def _map_with_gradient(
         self, function: Callable[[Chunk], Array], check: bool
@@ -244,13 +232,9 @@ class Source(ABC):
 
         parts = []
         for start, stop, read in self.pieces(self.length or sys.maxsize):
-            weights = None if self.weights is None else self.weights[start:stop]
-            chunk = Chunk(
-                self.result(read()).contiguous(),
-                self.offset + start,
-                weights,
-                self.name,
-            )
+            values = self.result(read()).contiguous()
+            weights = self._weights_of(start, stop)
+            chunk = Chunk(values, self.offset + start, weights, self.name)
             if check:
                 chunk.require_finite()
             with full_precision():
@@ -258,11 +242,16 @@ class Source(ABC):
         return namespace(parts[0]).concat(parts)
 
     def _items_in(self, chunk_bytes: int) -> int:
-        """Chunks of even length, and independent of the thread count, so that sums round the same way."""
-        most = max(1, chunk_bytes // (math.prod(self.item_shape) * self.dtype.itemsize))
+        """The length of a chunk, for an even number of chunks of about one length.
+
+        It does not depend on the thread count, so that sums round the same way.
+        """
+        item_bytes = math.prod(self.item_shape) * self.dtype.itemsize
+        most = max(1, chunk_bytes // item_bytes)
         if self.length is None or self.length <= most:
             return most
-        return math.ceil(self.length / (2 * math.ceil(self.length / (2 * most))))
+        chunk_count = 2 * math.ceil(self.length / (2 * most))
+        return math.ceil(self.length / chunk_count)
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         if self.template is not None and self.on_device:
@@ -272,19 +261,32 @@ class Source(ABC):
         )
         return np.empty(shape, dtype)
 
-    def _chunk(self, piece: tuple[int, int, Callable[[], Any]]) -> Chunk:
+    def _weights_of(self, start: int, stop: int) -> np.ndarray | None:
+        return None if self.weights is None else self.weights[start:stop]
+
+    def _chunk(self, piece: Piece) -> Chunk:
+        """Read a piece, and give it the working dtype and layout."""
         start, stop, read = piece
         values = read()
         if is_tensor(values) and self.on_device:
             values = like(values.detach(), values, self.dtype).contiguous()
         else:
-            values = as_numbers(values, self.name, self.offset + start)
-            by_columns = (
-                self.any_layout
-                and values.ndim == 2
-                and values.strides[0] == values.itemsize
-            )
-            values = np.asarray(values, self.dtype, "K" if by_columns else "C")
-            values = values if values.flags.aligned else values.copy()
-        weights = None if self.weights is None else self.weights[start:stop]
+            values = self._laid_out(as_numbers(values, self.name, self.offset + start))
+        weights = self._weights_of(start, stop)
         return Chunk(values, self.offset + start, weights, self.name)
+
+    def _laid_out(self, values: np.ndarray) -> np.ndarray:
+        by_columns = values.ndim == 2 and values.strides[0] == values.itemsize
+        if self.any_layout and by_columns:
+            values = np.asarray(values, self.dtype, "K")
+        else:
+            values = np.asarray(values, self.dtype, "C")
+        return values if values.flags.aligned else values.copy()
+
+
+def _items_at(positions: np.ndarray, chunk: Chunk) -> list[np.ndarray]:
+    """The chunk's items that are at these positions of its source."""
+    ends = [chunk.start, chunk.start + len(chunk.values)]
+    first, stop = np.searchsorted(positions, ends)
+    index = like(positions[first:stop] - chunk.start, chunk.values, np.int64)
+    return [to_numpy(chunk.values[index])]
