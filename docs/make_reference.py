@@ -4,6 +4,7 @@ import ast
 import inspect
 import re
 import textwrap
+from dataclasses import is_dataclass
 from pathlib import Path
 
 from typer.main import get_command
@@ -12,11 +13,14 @@ import commonsvd as cs
 from commonsvd.cli.app import app
 
 NOTICE = "<!-- Written by docs/make_reference.py from the source. -->"
+SECTION = re.compile(r"^([A-Z][\w ]+)\n-{3,}\n", re.MULTILINE)
+LISTS = ("Parameters", "Attributes", "Returns", "Yields", "Raises", "Warns")
 
 
 def signature(function):
     """The parameters as the source has them, without annotations."""
-    arguments = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0].args
+    source = textwrap.dedent(inspect.getsource(function))
+    arguments = ast.parse(source).body[0].args
     for node in ast.walk(arguments):
         if isinstance(node, ast.arg):
             node.annotation = None
@@ -25,44 +29,64 @@ def signature(function):
     return re.sub(r"=([A-Z_]{3,})\b", lambda match: f"={constants[match[1]]!r}", text)
 
 
+def bullets(section):
+    """A numpydoc list, whose entries are `name : type` above an indented text."""
+    lines = []
+    for item in re.split(r"\n(?=\S)", section.strip()):
+        head, *text = item.splitlines()
+        name, _, kind = head.partition(" : ")
+        line = f"- `{name}` ({kind})" if kind else f"- `{name}`"
+        if text:
+            line += ": " + " ".join(" ".join(text).split())
+        lines.append(line)
+    return "\n".join(lines)
+
+
 def prose(member):
     """A docstring as Markdown. Examples stay in `help()`."""
-    text = re.split(r"\n\n(?:Examples?:|>>> )", inspect.cleandoc(member.__doc__ or ""))[
-        0
-    ]
-    text = re.sub(
-        r"^(Args|Attributes|Returns|Raises):$", r"**\1**\n", text, flags=re.MULTILINE
-    )
-    text = re.sub(r"^    ([\w*, ]+): ", r"- `\1`: ", text, flags=re.MULTILINE)
-    return re.sub(r"^ {4,}", "  ", text, flags=re.MULTILINE)
+    summary, *sections = SECTION.split(inspect.cleandoc(member.__doc__ or "") + "\n")
+    parts = [summary.partition("\n\n>>> ")[0].strip()]
+    for title, text in zip(sections[::2], sections[1::2], strict=True):
+        if title != "Examples":
+            parts.append(f"**{title}**")
+            parts.append(bullets(text) if title in LISTS else text.strip())
+    return "\n\n".join(parts)
 
 
 def members(kind):
     for name in dir(kind):
         owner = next((base for base in kind.__mro__ if name in vars(base)), object)
-        if name.startswith(("_", "set_")) or not owner.__module__.startswith(
-            "commonsvd"
-        ):
+        is_ours = owner.__module__.startswith("commonsvd")
+        if name.startswith(("_", "set_")) or not is_ours:
             continue
         member = vars(owner)[name]
-        if inspect.isfunction(member):
-            yield (
-                f"- `{name}({signature(member)})`: "
-                + textwrap.indent(prose(member), "  ").strip()
-            )
+        text = textwrap.indent(prose(member), "  ").strip()
+        if inspect.isfunction(member) and member.__doc__:
+            yield f"- `{name}({signature(member)})`: {text}"
         elif isinstance(member, property) and member.__doc__:
-            yield f"- `{name}`: {prose(member)}"
+            yield f"- `{name}`: {text}"
 
 
 def entry(name, member):
+    parts = [f"## {name}"]
     if not inspect.isclass(member):
-        return f"## {name}\n\n`cs.{name}({signature(member)})`\n\n{prose(member)}"
-    written = "def __init__" in inspect.getsource(member)
-    call = f"`cs.{name}({signature(member.__init__)})`\n\n" if written else ""
+        parts.append(f"`cs.{name}({signature(member)})`")
+        return "\n\n".join([*parts, prose(member)])
+    constructor = member.__init__
+    is_written = inspect.isfunction(constructor) and not is_dataclass(member)
+    if is_written and constructor.__module__.startswith("commonsvd"):
+        parts.append(f"`cs.{name}({signature(constructor)})`")
+    parts.append(prose(member))
     methods = "\n".join(members(member))
-    return f"## {name}\n\n{call}{prose(member)}" + (
-        f"\n\n**Members**\n\n{methods}" if methods else ""
-    )
+    if methods:
+        parts += ["**Members**", methods]
+    return "\n\n".join(parts)
+
+
+def default_of(parameter):
+    if parameter.required:
+        return "required"
+    return "" if parameter.default in (None, False) else parameter.default
 
 
 def commands(command, path):
@@ -79,13 +103,7 @@ def commands(command, path):
     for parameter in own:
         names = [*parameter.opts, *parameter.secondary_opts]
         label = ", ".join(names) if names[0].startswith("-") else parameter.name.upper()
-        default = (
-            "required"
-            if parameter.required
-            else ""
-            if parameter.default in (None, False)
-            else parameter.default
-        )
+        default = default_of(parameter)
         rows.append(
             f"| `{label}` | {default} | {(parameter.help or '').replace('|', '/')} |"
         )

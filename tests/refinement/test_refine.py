@@ -159,9 +159,10 @@ def test_never_worse_than_an_optimal_start(planted, name, method):
 @pytest.mark.parametrize(("name", "method"), ROUTES)
 def test_units_order_layout_and_chunks_change_nothing(planted, rng, name, method):
     A, weights = planted(60)[0], rng.integers(0, 4, 60)
-    run = lambda A, weights: cs.refine(
-        A, weights=weights, n_starts=1, **options(name, method)
-    )  # noqa: E731
+
+    def run(A, weights):
+        return cs.refine(A, weights=weights, n_starts=1, **options(name, method))
+
     basis, order, close = (
         run(A, weights),
         rng.permutation(60),

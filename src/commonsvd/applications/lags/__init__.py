@@ -1,1 +1,1 @@
-"""Lag analysis: how the joint distribution of two samples changes with the time between them."""
+"""Lag analysis: how the joint distribution of two samples changes with their lag."""

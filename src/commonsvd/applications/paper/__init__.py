@@ -1,1 +1,1 @@
-"""The three experiments of the paper that introduced the common SVD (Duda, arXiv:2204.08242)."""
+"""The three experiments of the paper on the common SVD (Duda, arXiv:2204.08242)."""

@@ -1,4 +1,4 @@
-"""The paper's Fig. 2: the common basis of the eigenmatrices of 8×8 image blocks, beside DCT-II."""
+"""The paper's Fig. 2: the common basis of 8×8 blocks' eigenmatrices, beside DCT-II."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,25 +13,24 @@ from commonsvd.basis.model.cosine import dct_basis, dct_cosines
 
 @dataclass(frozen=True)
 class BlockStudy:
-    """The eigenmatrices of some blocks, and bases for them by name. The first is the paper's."""
+    """The eigenmatrices of some blocks, and bases by name, the paper's first."""
 
     matrices: np.ndarray
     bases: dict[str, Basis]
 
     def rows(self) -> list[dict[str, Any]]:
-        """How near each basis is to DCT-II, and the mean share of an eigenmatrix that its largest coefficient holds."""
-        return [
-            {
+        """How near each basis is to DCT-II, and how much one coefficient holds."""
+        rows = []
+        for name, basis in self.bases.items():
+            cosine = min(dct_cosines(basis.U).min(), dct_cosines(basis.V).min())
+            largest = (basis.transform(self.matrices) ** 2).max(axis=(1, 2))
+            row = {
                 "block_basis": name,
-                "smallest_cosine_to_DCT": round(
-                    min(dct_cosines(basis.U).min(), dct_cosines(basis.V).min()), 4
-                ),
-                "share_in_one_entry": round(
-                    (basis.transform(self.matrices) ** 2).max(axis=(1, 2)).mean(), 3
-                ),
+                "smallest_cosine_to_DCT": round(cosine, 4),
+                "share_in_one_entry": round(largest.mean(), 3),
             }
-            for name, basis in self.bases.items()
-        ]
+            rows.append(row)
+        return rows
 
 
 def study_blocks(blocks: Any) -> BlockStudy:
