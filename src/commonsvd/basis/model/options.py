@@ -1,9 +1,9 @@
-"""The options of the common SVD, checked once."""
+"""The options of the common SVD, checked once, and the types of public options."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -16,13 +16,23 @@ from commonsvd.engine.checks import (
 )
 from commonsvd.errors import InputError
 from commonsvd.kernels.power_sums import Power
+from commonsvd.types import Data
+
+ArrayFunction: TypeAlias = Callable[[Any], Any]
+NormalizationName: TypeAlias = Literal["rc", "margins", "correspondence", "unit"]
+ObjectiveName: TypeAlias = Literal["l4", "l1", "diagonal", "energy"]
 
 Rank: TypeAlias = int | float | tuple[int, int] | None
-ArrayFunction: TypeAlias = Callable[[Any], Any]
+PowerOption: TypeAlias = float | Literal["auto"] | ArrayFunction
+NormalizeOption: TypeAlias = NormalizationName | ArrayFunction | None
+WhitenOption: TypeAlias = bool | tuple[Data, Data] | list[Any]
+CountOption: TypeAlias = int | Literal["auto"] | None  # n_starts and max_samples
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The options of `csvd` as the user gave them. `check` vouches for them."""
+
     p: float | str | ArrayFunction = 1.0
     q: float = 1.0
     rank: Rank = None
@@ -32,16 +42,19 @@ class Recipe:
     symmetric: bool = False
 
     def check(self, shape: tuple[int, ...]) -> None:
-        if not callable(self.p) and not (isinstance(self.p, str) and self.p == "auto"):
+        """Raise `InputError` unless the options suit matrices of this shape."""
+        automatic = isinstance(self.p, str) and self.p == "auto"
+        if not callable(self.p) and not automatic:
             check_positive(self.p, "p")
         check_positive(self.q, "q")
         if not callable(self.normalize):
             check_choice(self.normalize, "normalize", [None, *NORMALIZATIONS])
-        for name in ("center", "symmetric"):
-            check_flag(getattr(self, name), name)
+        check_flag(self.center, "center")
+        check_flag(self.symmetric, "symmetric")
         if self.symmetric and shape[0] != shape[1]:
             raise InputError(
-                f"symmetric=True needs square matrices, and these are {shape[0]}×{shape[1]}"
+                "symmetric=True needs square matrices, "
+                f"and these are {shape[0]}×{shape[1]}"
             )
         check_ranks(self.rank, shape, self.symmetric)
 
@@ -51,7 +64,7 @@ class Recipe:
 
     @property
     def second_pass(self) -> str | None:
-        """The option, if any, that needs the whole set to be seen before the sums begin."""
+        """The option, if any, that must see the whole set before the sums begin."""
         if isinstance(self.p, str):
             return 'p="auto"'
         if self.whitens_by_mean:
@@ -63,8 +76,7 @@ class Recipe:
     @property
     def share(self) -> float | None:
         """The rank, if it is a share of the energy."""
-        is_share = isinstance(self.rank, Real) and not isinstance(self.rank, Integral)
-        return float(self.rank) if is_share else None  # type: ignore[arg-type]
+        return _as_share(self.rank)
 
     @property
     def sums_energy(self) -> bool:
@@ -73,7 +85,16 @@ class Recipe:
 
     @property
     def power(self) -> Power:
-        return _TermFunction(self.p) if callable(self.p) else float(self.p)
+        """`p` in the form that the kernels take."""
+        if callable(self.p):
+            return _TermFunction(self.p)
+        return float(self.p)
+
+
+def _as_share(rank: Any) -> float | None:
+    if isinstance(rank, Real) and not isinstance(rank, Integral):
+        return float(rank)
+    return None
 
 
 def check_ranks(
@@ -82,47 +103,61 @@ def check_ranks(
     """The rank of each side: a count, a share of the energy, or None for all."""
     if rank is None:
         return None, None
-    if isinstance(rank, Real) and not isinstance(rank, Integral):
-        if not 0 < float(rank) <= 1:
+
+    share = _as_share(rank)
+    if share is not None:
+        if not 0 < share <= 1:
             raise InputError(
-                f"rank is {rank}: pass a whole number, a pair, or a share of the energy between 0 and 1"
+                f"rank is {rank}: pass a whole number, a pair, "
+                "or a share of the energy between 0 and 1"
             )
-        return float(rank), float(rank)
+        return share, share
+
     if not isinstance(rank, tuple | list | np.ndarray) or getattr(rank, "ndim", 1) == 0:
-        return (check_count(rank, "rank", most=min(shape)),) * 2
+        count = check_count(rank, "rank", most=min(shape))
+        return count, count
+
     if len(rank) != 2 or (symmetric and rank[0] != rank[1]):
         raise InputError(
-            f"rank is {rank}: a pair must be (rows, columns), and they must be equal if U = V"
+            f"rank is {rank}: a pair must be (rows, columns), "
+            "and they must be equal if U = V"
         )
-    return check_count(rank[0], "rank[0]", most=shape[0]), check_count(
-        rank[1], "rank[1]", most=shape[1]
-    )
+    rows = check_count(rank[0], "rank[0]", most=shape[0])
+    columns = check_count(rank[1], "rank[1]", most=shape[1])
+    return rows, columns
 
 
 @dataclass(frozen=True)
 class _TermFunction:
-    """The user's function of one matrix's singular values, applied to a chunk's, which are columns."""
+    """The user's function of one matrix's singular values, applied to a chunk's.
+
+    Each column of the values belongs to one matrix.
+    """
 
     function: ArrayFunction
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(
-            all="ignore"
-        ):  # it also sees the zeros, whose terms are dropped
-            if isinstance(self.function, np.ufunc):
-                terms = np.asarray(self.function(values))
-            else:  # one matrix at a time, or `s / s.max()` would depend on the chunks
-                terms = np.array(
-                    [self.function(column) for column in values.T.copy()]
-                ).T
+        # The function also sees the zeros, whose terms are dropped.
+        with np.errstate(all="ignore"):
+            terms = self._by_matrix(values)
         if terms.shape != values.shape or terms.dtype.kind not in "biuf":
             raise InputError(
-                f"the function p must return one real number for each of {len(values)} singular values"
+                "the function p must return one real number "
+                f"for each of {len(values)} singular values"
             )
         terms = np.where(values > 0, terms, 0.0)
-        if (wrong := ~(np.isfinite(terms) & (terms >= 0))).any():
+        wrong = ~(np.isfinite(terms) & (terms >= 0))
+        if wrong.any():
             raise InputError(
-                f"the function p gives {terms[wrong][0]:g} for the singular value {values[wrong][0]:g}: "
+                f"the function p gives {terms[wrong][0]:g} "
+                f"for the singular value {values[wrong][0]:g}: "
                 "it must give finite values of zero or more"
             )
         return terms
+
+    def _by_matrix(self, values: np.ndarray) -> np.ndarray:
+        if isinstance(self.function, np.ufunc):
+            return np.asarray(self.function(values))
+        # One matrix at a time, or `s / s.max()` would depend on the chunks.
+        terms = [self.function(column) for column in values.T.copy()]
+        return np.array(terms).T
