@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -14,9 +14,16 @@ from commonsvd.basis.csvd.precision import TooCoarse, trusted_count
 from commonsvd.basis.csvd.solution import Solver
 from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.means import in_double, plain_mean
-from commonsvd.basis.model.options import ArrayFunction, Rank, Recipe
-from commonsvd.basis.model.passes import accumulate
+from commonsvd.basis.model.options import (
+    NormalizeOption,
+    PowerOption,
+    Rank,
+    Recipe,
+    WhitenOption,
+)
+from commonsvd.basis.model.passes import accumulate, sums_compiled
 from commonsvd.basis.model.preparation import Preparation, prepare
+from commonsvd.basis.model.routes import IN_DOUBLE, REDONE_IN_DOUBLE, describe_route
 from commonsvd.basis.model.scatter import Scatter
 from commonsvd.basis.model.whitening import matched_covariances
 from commonsvd.engine.blas import quiet_blas
@@ -24,114 +31,223 @@ from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array
+from commonsvd.types import Data, FloatArray, TensorT
+
+
+@overload
+def csvd(  # type: ignore[overload-overlap]
+    A: TensorT,
+    weights: Data | None = ...,
+    *,
+    p: PowerOption = ...,
+    q: float = ...,
+    rank: Rank = ...,
+    normalize: NormalizeOption = ...,
+    center: bool = ...,
+    whiten: WhitenOption = ...,
+    symmetric: bool = ...,
+) -> Basis[TensorT]: ...
+
+
+@overload
+def csvd(
+    A: Data,
+    weights: Data | None = ...,
+    *,
+    p: PowerOption = ...,
+    q: float = ...,
+    rank: Rank = ...,
+    normalize: NormalizeOption = ...,
+    center: bool = ...,
+    whiten: WhitenOption = ...,
+    symmetric: bool = ...,
+) -> Basis[FloatArray]: ...
 
 
 def csvd(
     A: Any,
-    weights: Any = None,
+    weights: Data | None = None,
     *,
-    p: float | str | ArrayFunction = 1.0,
+    p: PowerOption = 1.0,
     q: float = 1.0,
     rank: Rank = None,
-    normalize: str | ArrayFunction | None = None,
+    normalize: NormalizeOption = None,
     center: bool = False,
-    whiten: Any = False,
+    whiten: WhitenOption = False,
     symmetric: bool = False,
-) -> Basis:
-    """One pair of orthogonal bases for a set: the eigenvectors of L = Σ wᵠ (A Aᵀ)ᵖ and R = Σ wᵠ (Aᵀ A)ᵖ.
+) -> Basis[Any]:
+    """One pair of orthogonal bases for a set of matrices.
 
-    Args:
-        A: The set, (K, n, m): an array, a list of matrices, a tensor, a Dask, HDF5 or Zarr array, or chunks.
-        weights: One weight of zero or more for each matrix.
-        p: A power above zero; "auto"; or a function that takes one matrix's singular values and returns what stands
-            in place of σ²ᵖ.
-        q: The power of the weights.
-        rank: How many vectors to keep: a count, a pair (rows, columns), or a share such as 0.95 of the set's energy,
-            which the reconstruction then keeps.
-        normalize: "rc", "margins", "correspondence", "unit", or a function of one matrix. It changes how the basis is
-            learned, not what is transformed.
-        center: Subtract the weighted mean matrix.
-        whiten: True whitens covariance matrices by their mean. A pair of covariance matrices whitens rows and columns.
-        symmetric: Find one basis U = V, from L + R.
+    They are the eigenvectors of L = Σ wᵠ (A Aᵀ)ᵖ and R = Σ wᵠ (Aᵀ A)ᵖ.
 
-    Example:
-        >>> import commonsvd as cs, numpy as np
-        >>> A = np.array([np.diag([1.0, 3.0]), np.diag([2.0, -4.0])])
-        >>> cs.csvd(A).left_values
-        array([25.,  5.])
+    Parameters
+    ----------
+    A : array_like of shape (K, n, m)
+        The set: an array, a list of matrices, a tensor, a Dask, HDF5 or Zarr array,
+        or chunks.
+    weights : array_like of shape (K,), optional
+        One weight of zero or more for each matrix.
+    p : float, "auto" or callable, default 1.0
+        A power above zero; "auto"; or a function that takes one matrix's singular
+        values and returns what stands in place of σ²ᵖ.
+    q : float, default 1.0
+        The power of the weights.
+    rank : int, pair of ints or float, optional
+        How many vectors to keep: a count, a pair (rows, columns), or a share such as
+        0.95 of the set's energy, which the reconstruction then keeps. By default all.
+    normalize : {"rc", "margins", "correspondence", "unit"} or callable, optional
+        A normalisation, or a function of one matrix. It changes how the basis is
+        learned, not what is transformed.
+    center : bool, default False
+        Subtract the weighted mean matrix.
+    whiten : bool, or pair of array_like of shapes (n, n) and (m, m), default False
+        True whitens covariance matrices by their mean. A pair of covariance matrices
+        whitens rows and columns.
+    symmetric : bool, default False
+        Find one basis U = V, from L + R.
+
+    Returns
+    -------
+    Basis
+        U of shape (n, r) and V of shape (m, s), with their eigenvalues. They are
+        tensors if `A` is one.
+
+    Raises
+    ------
+    InputError
+        If the set is not finite or is all zero, if an option does not suit it, or if
+        an option needs a second pass over data that can be read only once.
+
+    Examples
+    --------
+    >>> import commonsvd as cs, numpy as np
+    >>> A = np.array([np.diag([1.0, 3.0]), np.diag([2.0, -4.0])])
+    >>> cs.csvd(A).left_values
+    array([25.,  5.])
     """
-    source = as_source(A, square=symmetric is True or whiten is True).weighted(weights)
+    square = symmetric is True or whiten is True
+    source = as_source(A, square=square).weighted(weights)
     whiten = matched_covariances(whiten, source.labels)
-    return fit_measured(
-        source, Recipe(p, q, rank, normalize, center, whiten, symmetric)
-    )[0]
+    recipe = Recipe(p, q, rank, normalize, center, whiten, symmetric)
+    basis, _ = fit_measured(source, recipe)
+    return basis
 
 
-def mean_svd(A: Any, weights: Any = None, *, rank: Rank = None) -> Basis:
+@overload
+def mean_svd(  # type: ignore[overload-overlap]
+    A: TensorT, weights: Data | None = ..., *, rank: Rank = ...
+) -> Basis[TensorT]: ...
+
+
+@overload
+def mean_svd(
+    A: Data, weights: Data | None = ..., *, rank: Rank = ...
+) -> Basis[FloatArray]: ...
+
+
+def mean_svd(A: Any, weights: Data | None = None, *, rank: Rank = None) -> Basis[Any]:
     """The SVD of the weighted mean matrix, as a basis to compare `csvd` with.
 
-    Example:
-        >>> import commonsvd as cs, numpy as np
-        >>> cs.mean_svd([np.diag([1.0, 3.0]), np.diag([3.0, -1.0])]).left_values
-        array([4., 1.])
+    Parameters
+    ----------
+    A : array_like of shape (K, n, m)
+        The set, in any form that `csvd` takes.
+    weights : array_like of shape (K,), optional
+        One weight of zero or more for each matrix.
+    rank : int, pair of ints or float, optional
+        How many vectors to keep, as for `csvd`.
+
+    Returns
+    -------
+    Basis
+        The mean's singular vectors. Its values are the squared singular values.
+
+    Raises
+    ------
+    InputError
+        If the mean is zero, or if `rank` is a share and the set can be read only once.
+
+    Examples
+    --------
+    >>> import commonsvd as cs, numpy as np
+    >>> cs.mean_svd([np.diag([1.0, 3.0]), np.diag([3.0, -1.0])]).left_values
+    array([4., 1.])
     """
-    source, recipe = as_source(A).weighted(weights), Recipe(rank=rank)
+    source = as_source(A).weighted(weights)
+    recipe = Recipe(rank=rank)
     recipe.check(source.item_shape)
     if recipe.share is not None:
         source.require_repeatable("A share of the energy")
-    basis = _of_mean(
-        source if source.repeatable else in_double(source), recipe, source.result([])
-    )
-    basis = basis.with_labels(source.labels)
+
+    basis = _fit_mean(source, recipe).with_labels(source.labels)
     if recipe.share is not None:
-        return cut_to_share(source, basis, recipe.share, False)
-    return with_energy(source, basis) if source.repeatable else basis
+        return cut_to_share(source, basis, recipe.share, symmetric=False)
+    if source.repeatable:
+        return with_energy(source, basis)
+    return basis
 
 
-def _of_mean(source: Source, recipe: Recipe, example: Array) -> Basis:
-    if not (mean := plain_mean(source)).any():
+def _fit_mean(source: Source, recipe: Recipe) -> Basis:
+    """The mean's basis, from a mean in float32 only if that resolves the rank."""
+    example = source.result([])
+    if source.dtype != np.float32:
+        return _basis_of_mean(source, recipe, example, None)
+    if not source.repeatable:
+        return _basis_of_mean(in_double(source), recipe, example, IN_DOUBLE)
+
+    basis = _basis_of_mean(source, recipe, example, None)
+    assert basis.diagnosis is not None
+    # Nothing was squared in the data's precision, so the singular values decide.
+    singular_values = np.sqrt(basis.diagnosis.left.shares)
+    if trusted_count(singular_values, source.dtype) >= min(basis.rank):
+        return basis
+    return _basis_of_mean(in_double(source), recipe, example, REDONE_IN_DOUBLE)
+
+
+def _basis_of_mean(
+    source: Source, recipe: Recipe, example: Array, precision: str | None
+) -> Basis:
+    mean = plain_mean(source)
+    if not mean.any():
         raise InputError(
             f"the mean of {source.name} is zero, so it defines no basis: use csvd"
         )
     scatter = accumulate(as_source(mean[None]), recipe, Preparation())
     basis = Solver(recipe, Preparation(), example).from_sums(scatter)
-    assert basis.diagnosis is not None
-    singular_values = np.sqrt(
-        basis.diagnosis.left.shares
-    )  # nothing was squared in the data's precision
-    if source.dtype == np.float32 and trusted_count(
-        singular_values, source.dtype
-    ) < min(basis.rank):
-        return _of_mean(in_double(source), recipe, example)
-    return basis
+    return replace(basis, route=describe_route("SVD of the mean", precision))
 
 
 def fit_measured(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     """`fit_basis`, with the share of the energy that the basis keeps."""
     basis, sums = fit_basis(source, recipe)
-    return (with_energy(source, basis) if source.repeatable else basis), sums
+    if source.repeatable:
+        basis = with_energy(source, basis)
+    return basis, sums
 
 
 def fit_basis(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     """The basis, and the sums if later batches can be added to them."""
     recipe.check(source.item_shape)
     if not source.repeatable:
-        preparation = prepare(source, recipe)
-        once = accumulate(source, recipe, preparation, with_plain=True)
-        return solve_sums(once, recipe, preparation, source.result([])).with_labels(
-            source.labels
-        ), once
+        return _fit_in_one_pass(source, recipe)
+
     if isinstance(recipe.p, str):
-        basis, sums = (
-            choose_power(
-                source, lambda p: _fit_checked(source, replace(recipe, p=p))[0]
-            ),
-            None,
-        )
+        basis = choose_power(source, partial(_fit_at_power, source, recipe))
+        sums = None
     else:
-        basis, sums = _fit_checked(source, recipe)
+        basis, sums = _fit_precisely(source, recipe)
     if recipe.share is not None:
         basis = cut_to_share(source, basis, recipe.share, recipe.symmetric)
+    return basis.with_labels(source.labels), sums
+
+
+def _fit_in_one_pass(source: Source, recipe: Recipe) -> tuple[Basis, Scatter]:
+    preparation = prepare(source, recipe)
+    compiled = _sums_use_kernels(source, recipe)
+    sums = accumulate(source, recipe, preparation, with_plain=True)
+    basis = solve_sums(sums, recipe, preparation, source.result([]))
+    precision = IN_DOUBLE if preparation.widen else None
+    basis = replace(basis, route=describe_route("sums", precision, compiled))
     return basis.with_labels(source.labels), sums
 
 
@@ -142,49 +258,65 @@ def solve_sums(
     final, preparation = about_final_centre(sums, preparation)
     with quiet_blas(max(len(sums.left), len(sums.right))):
         basis = Solver(recipe, preparation, example).from_sums(final)
-    return with_least_energy(
-        basis, energy_sums(final, recipe), recipe.share, recipe.symmetric
-    )
+    basis = replace(basis, route=describe_route("sums"))
+    plain = energy_sums(final, recipe)
+    return with_least_energy(basis, plain, recipe.share, recipe.symmetric)
 
 
 def energy_sums(sums: Scatter, recipe: Recipe) -> Scatter | None:
-    """L and R at p = q = 1, if these sums hold them. A rank that is a share cannot do without."""
+    """L and R at p = q = 1, if these sums hold them. A share cannot do without."""
     plain = sums if recipe.sums_energy else sums.plain
     if plain is None and recipe.share is not None:
         raise InputError(
-            f"rank is {recipe.share}, and earlier batches were summed without their energy: "
+            f"rank is {recipe.share}, "
+            "and earlier batches were summed without their energy: "
             "set rank to a count or a pair, or call fit to start again"
         )
     return plain
 
 
-def _fit_checked(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
-    """In the data's precision, and again in float64 if the spectrum shows that to be too coarse."""
+def _fit_at_power(source: Source, recipe: Recipe, p: float) -> Basis:
+    basis, _ = _fit_precisely(source, replace(recipe, p=p))
+    return basis
+
+
+def _fit_precisely(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
+    """In the data's precision, and again in float64 if that proves too coarse."""
     iterating = needs_iteration(source, recipe)
     preparation = prepare(source, recipe, center_first=iterating and recipe.center)
-
-    def fit(preparation: Preparation) -> tuple[Basis, Scatter | None]:
-        return (
-            (iterate(source, recipe, preparation), None)
-            if iterating
-            else _by_sums(source, recipe, preparation)
-        )
-
+    fit = _fit_by_iteration if iterating else _fit_by_sums
+    precision = IN_DOUBLE if preparation.widen else None
     with suppress(TooCoarse):
-        return fit(preparation)
-    return fit(replace(preparation, widen=True))
+        return fit(source, recipe, preparation, precision)
+    return fit(source, recipe, replace(preparation, widen=True), REDONE_IN_DOUBLE)
 
 
-def _by_sums(
-    source: Source, recipe: Recipe, preparation: Preparation
+def _fit_by_iteration(
+    source: Source, recipe: Recipe, preparation: Preparation, precision: str | None
 ) -> tuple[Basis, Scatter | None]:
-    can_go_on = not recipe.second_pass
-    sums = accumulate(source, recipe, preparation, with_plain=can_go_on)
+    basis = iterate(source, recipe, preparation)
+    return replace(basis, route=describe_route("iteration", precision)), None
+
+
+def _fit_by_sums(
+    source: Source, recipe: Recipe, preparation: Preparation, precision: str | None
+) -> tuple[Basis, Scatter | None]:
+    can_add_batches = not recipe.second_pass
+    route = describe_route("sums", precision, _sums_use_kernels(source, recipe))
+    sums = accumulate(source, recipe, preparation, with_plain=can_add_batches)
+
     final, preparation = about_final_centre(sums, preparation)
-    again = partial(accumulate, source, recipe, preparation)
+    solver = Solver(recipe, preparation, source.result([]))
+    sum_again = partial(accumulate, source, recipe, preparation)
     with quiet_blas(max(source.item_shape)):
-        basis = Solver(recipe, preparation, source.result([])).from_sums(final, again)
-    return basis, sums if can_go_on else None
+        basis = replace(solver.from_sums(final, sum_again), route=route)
+    if can_add_batches:
+        return basis, sums
+    return basis, None
+
+
+def _sums_use_kernels(source: Source, recipe: Recipe) -> bool:
+    return sums_compiled(source, recipe) and not source.on_device
 
 
 def about_final_centre(
@@ -195,7 +327,8 @@ def about_final_centre(
         return scatter, preparation
     mean = scatter.mean.value
     if preparation.whitening is not None:
-        mean = np.linalg.solve(
-            preparation.whitening[1], np.linalg.solve(preparation.whitening[0], mean).T
-        ).T
+        # That is the mean of the whitened matrices, and a preparation's is of the raw.
+        left, right = preparation.whitening
+        mean = np.linalg.solve(left, mean)
+        mean = np.linalg.solve(right, mean.T).T
     return scatter.about_mean(), replace(preparation, mean=mean)

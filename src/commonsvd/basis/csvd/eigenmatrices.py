@@ -1,44 +1,86 @@
 """PCA over a set of matrices."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any, Generic, NamedTuple, overload
 
 from commonsvd.basis.model.options import check_ranks
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array
 from commonsvd.linalg.pca.routes import pca
+from commonsvd.types import ArrayT, Data, FloatArray, TensorT
+
+_TOL = 1e-10  # the caller cannot set it, so an iteration runs to nearly full precision
 
 
-class Eigenmatrices(NamedTuple):
-    matrices: Array
-    variances: Array
+class Eigenmatrices(NamedTuple, Generic[ArrayT]):
+    """The result of `eigenmatrices`.
+
+    Attributes
+    ----------
+    matrices : ndarray or tensor of shape (rank, n, m)
+        The orthonormal matrices.
+    variances : ndarray or tensor of shape (rank,)
+        The variance along each, largest first.
+    """
+
+    matrices: ArrayT
+    variances: ArrayT
+
+
+@overload
+def eigenmatrices(  # type: ignore[overload-overlap]
+    A: TensorT, weights: Data | None = ..., *, rank: int | float | None = ...
+) -> Eigenmatrices[TensorT]: ...
+
+
+@overload
+def eigenmatrices(
+    A: Data, weights: Data | None = ..., *, rank: int | float | None = ...
+) -> Eigenmatrices[FloatArray]: ...
 
 
 def eigenmatrices(
-    A: Any, weights: Any = None, *, rank: int | float | None = None
-) -> Eigenmatrices:
-    """The orthonormal matrices along which a set varies about its mean, and the variance along each, largest first.
+    A: Any, weights: Data | None = None, *, rank: int | float | None = None
+) -> Eigenmatrices[Any]:
+    """The orthonormal matrices along which a set varies about its mean.
 
-    Args:
-        A: The set, as for `csvd`.
-        weights: One weight for each matrix. Only their ratios matter.
-        rank: How many to find: a count, or a share of the variance. By default min(K, n·m).
+    Parameters
+    ----------
+    A : array_like of shape (K, n, m)
+        The set, in any form that `csvd` takes.
+    weights : array_like of shape (K,), optional
+        One weight for each matrix. Only their ratios matter.
+    rank : int or float, optional
+        How many to find: a count, or a share of the variance. By default min(K, n·m).
 
-    Example:
-        >>> import commonsvd as cs, numpy as np
-        >>> matrices, variances = cs.eigenmatrices([t * np.eye(2) for t in (1.0, 2.0, 3.0)], rank=1)
-        >>> matrices.shape, variances.round(6)
-        ((1, 2, 2), array([2.]))
+    Returns
+    -------
+    matrices : ndarray or tensor of shape (rank, n, m)
+        The orthonormal matrices.
+    variances : ndarray or tensor of shape (rank,)
+        The variance along each, largest first.
+
+    Raises
+    ------
+    InputError
+        If the set is not finite, or `rank` is a pair or exceeds min(K, n·m).
+
+    Examples
+    --------
+    >>> import commonsvd as cs, numpy as np
+    >>> A = [t * np.eye(2) for t in (1.0, 2.0, 3.0)]
+    >>> matrices, variances = cs.eigenmatrices(A, rank=1)
+    >>> matrices.shape, variances.round(6)
+    ((1, 2, 2), array([2.]))
     """
     source = as_source(A).weighted(weights)
     if isinstance(rank, tuple | list):
         raise InputError(
             f"rank is {rank}: pass a count of eigenmatrices, or a share of the variance"
         )
-    most = source.item_shape[0] * source.item_shape[1]
-    found = pca(
-        source, check_ranks(rank, (min(source.length or most, most),))[0], tol=1e-10
-    )
-    return Eigenmatrices(
-        found.axes.reshape(-1, *source.item_shape), found.typed(found.variances)
-    )
+    size = math.prod(source.item_shape)
+    most = min(source.length or size, size)
+    checked_rank, _ = check_ranks(rank, (most,))
+    found = pca(source, checked_rank, tol=_TOL)
+    matrices = found.axes.reshape(-1, *source.item_shape)
+    return Eigenmatrices(matrices, found.typed(found.variances))

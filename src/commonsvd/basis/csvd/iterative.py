@@ -150,7 +150,7 @@ def iterate(source: Source, recipe: Recipe, preparation: Preparation) -> Basis:
     """Block Lanczos on each long side, with one pass over the set for each product. It may raise `TooCoarse`."""
     solver = Solver(recipe, preparation, source.result([]))
     terms, probed = (
-        _Terms(plan(source, recipe, preparation, break_ties=ties)[0])
+        _Terms(plan(source, recipe, preparation, break_ties=ties))
         for ties in (False, True)
     )
     scatter = source.reduce(terms.traces, Scatter.__add__)

@@ -1,6 +1,7 @@
 """The one loop that runs every solver.
 
-A solver is a generator of steps that never stops by itself unless it can go no further. The first step is the start.
+A solver is a generator of steps that never stops by itself unless it can go no further.
+The first step is the start.
 """
 
 import math
@@ -11,18 +12,18 @@ from typing import NamedTuple, TypeAlias
 from commonsvd.basis.model.rotations import Point
 from commonsvd.errors import InputError
 
-_SCREENING = (
-    1e-4  # several starts are compared at this tolerance, and only the best is finished
-)
+# Starts are compared once they are this near their minima, or have had this many steps.
+# Only the best is finished.
+_SCREENING_TOL = 1e-4
 _SCREENING_STEPS = 100
 
 
 class Step(NamedTuple):
+    """`gain` is about what the next step could win, as a share of the objective."""
+
     point: Point
     value: float
-    gain: float = (
-        math.inf
-    )  # about what the next step could still win, as a share of the objective
+    gain: float = math.inf
 
 
 Steps: TypeAlias = Iterator[Step]
@@ -30,46 +31,65 @@ Steps: TypeAlias = Iterator[Step]
 
 @dataclass
 class Run:
-    """A solver's progress from one start. `history` holds the best value so far, from the start's own on."""
+    """A solver's progress from one start.
+
+    `point` is the best so far, and `history` holds the best value after each step, from
+    the start's own on.
+    """
 
     steps: Steps
     history: list[float] = field(init=False)
     stalled: bool = False
 
     def __post_init__(self) -> None:
-        self.point, value, self.gain = next(self.steps)
-        if not math.isfinite(value):
+        start = next(self.steps)
+        if not math.isfinite(start.value):
             raise InputError(
-                "the objective or its gradient is not finite at a start: check its domain, or rescale the set"
+                "the objective or its gradient is not finite at a start: "
+                "check its domain, or rescale the set"
             )
-        self.history = [value]
+        self.point = start.point
+        self.gain = start.gain
+        self.history = [start.value]
 
     def advance(self, tol: float, max_iter: int, noise: float = 0.0) -> "Run":
-        """Values within the share `noise` of the best cannot be told from it, and then the later point is trusted."""
+        """Step on until the gain is below `tol`, or `max_iter` steps are made in all.
+
+        Values within the share `noise` of the best cannot be told from it, and then the
+        later point is trusted.
+        """
         history = self.history
         while self.gain > tol and len(history) <= max_iter:
-            if (step := next(self.steps, None)) is None:
+            step = next(self.steps, None)
+            if step is None:
                 self.stalled = True
                 break
-            point, value, self.gain = step
-            if value <= min(history[0], history[-1] + noise * abs(value)):
-                self.point = point
-            history.append(min(value, history[-1]))
+            self.gain = step.gain
+            nearly_best = history[-1] + noise * abs(step.value)
+            if step.value <= min(history[0], nearly_best):
+                self.point = step.point
+            history.append(min(step.value, history[-1]))
         return self
 
 
 def best_run(solvers: Iterable[Steps], tol: float, max_iter: int, noise: float) -> Run:
-    """Run each solver until it is nearly done, and finish the best. Its history opens with the first one's start."""
-    screening = max(tol, _SCREENING), min(max_iter, _SCREENING_STEPS), noise
-    runs = (Run(steps).advance(*screening) for steps in solvers)
+    """Run each solver until it is nearly done, and finish the best.
+
+    The history opens with the value at the first solver's start.
+    """
+    rough_tol = max(tol, _SCREENING_TOL)
+    rough_steps = min(max_iter, _SCREENING_STEPS)
+    runs = (Run(steps).advance(rough_tol, rough_steps, noise) for steps in solvers)
     best = next(runs)
-    first = best.history[0]
+    first_value = best.history[0]
     for run in runs:
-        # An earlier start keeps a tie, so that rounding does not choose between equally good optima.
-        if run.history[-1] < best.history[-1] - _SCREENING * min(
-            abs(best.history[-1]), first - best.history[-1]
-        ) - noise * abs(first):
+        # An earlier start keeps a tie, so that rounding does not choose between optima.
+        best_value = best.history[-1]
+        margin = _SCREENING_TOL * min(abs(best_value), first_value - best_value)
+        if run.history[-1] < best_value - margin - noise * abs(first_value):
             best = run
+
     best.advance(tol, max_iter, noise)
-    best.history = [first, *(min(first, value) for value in best.history[1:])]
+    later_values = [min(first_value, value) for value in best.history[1:]]
+    best.history = [first_value, *later_values]
     return best

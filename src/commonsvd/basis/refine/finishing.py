@@ -1,4 +1,4 @@
-"""From a solver's last point to a result: its order, its ties, and an objective that is checked on the whole set."""
+"""From a solver's last point to a result: its order, its ties and its history."""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,18 +13,20 @@ from commonsvd.basis.model.means import in_double
 from commonsvd.basis.model.options import Recipe
 from commonsvd.basis.model.passes import accumulate
 from commonsvd.basis.model.rotations import Point
+from commonsvd.basis.model.routes import IN_DOUBLE, describe_route
 from commonsvd.basis.model.spectrum import Spectrum, energy_along, with_stable_signs
 from commonsvd.basis.refine.driver import Run
 from commonsvd.basis.refine.joint_ties import settle_ties, tied_pairs
 from commonsvd.basis.refine.penalties import EnergyLost, OffDiagonal
 from commonsvd.basis.refine.problem import Problem
-from commonsvd.basis.refine.reduction import Held
-from commonsvd.basis.refine.refined_basis import RefinedBasis
+from commonsvd.basis.refine.reduction import HeldSet
+from commonsvd.basis.refine.refined_basis import RefinedBasis, Status
 from commonsvd.engine.sources.source import Source
 from commonsvd.kernels.arrays import to_numpy
 from commonsvd.kernels.scaling import in_data_units
 
-# The energy off the diagonal, as a share of all, below which a shortened set or rounded vectors may understate it.
+# The energy off the diagonal, as a share of all, below which a shortened set or rounded
+# vectors may understate it.
 _FAINT_REMAINDER = 1e-6
 
 
@@ -33,106 +35,121 @@ class Outcome:
     """Where a search ended. `held` is the set as the Jacobi sweeps saw it."""
 
     problem: Problem
-    held: Held | None
+    held: HeldSet | None
     run: Run
     method: str
-    status: str
+    status: Status
 
 
 def finish(
     outcome: Outcome, source: Source, first: Basis, spans: Point | None
 ) -> RefinedBasis:
-    """The result for `source`. `spans` turn the problem's points into bases of the set, as `pose` gave them."""
-    problem, point = outcome.problem, outcome.run.point
-    penalty, log_weight = problem.penalty, math.log2(problem.top_weight)
-    own = (
-        penalty.degree is None
-    )  # then the order and the signs may matter, so they are left alone
+    """The result for `source`. `spans` are those that `pose` gave with the problem."""
+    problem = outcome.problem
+    penalty = problem.penalty
+    point = outcome.run.point
     scatter = _scatter_at(problem, point)
-    turns = (
-        (np.eye(len(point[0])), np.eye(len(point[1])))
-        if own
-        else _largest_first(problem, scatter)
-    )
+
+    # The user's objective may depend on the order and the signs, so they are kept.
+    is_own = penalty.degree is None
+    if is_own:
+        turns = np.eye(len(point[0])), np.eye(len(point[1]))
+    else:
+        turns = _largest_first(problem, scatter)
     diagnosis = None
     if isinstance(penalty, OffDiagonal) and problem.rotations.symmetric:
-        turns, diagnosis = _with_ties(
-            outcome, turns[0], scatter[0], _data_rounding(source, first)
-        )
+        eps = _data_rounding(source, first)
+        turns, diagnosis = _with_ties(outcome, turns[0], scatter[0], eps)
+
     U, V = _times(spans, _times(point, turns))
-    U, V = (U, V) if own else with_stable_signs(U, V)
-    U, V = source.result(U.copy()), source.result(V.copy())
+    if not is_own:
+        U, V = with_stable_signs(U, V)
+    U = source.result(U.copy())
+    V = source.result(V.copy())
+
+    log_weight = math.log2(problem.top_weight)
+    energy_exponent = 2 * problem.exponent + log_weight
     with np.errstate(over="ignore"):
-        energies = map(energy_along, turns, scatter)
-        left, right = (
-            source.result(in_data_units(side, 2 * problem.exponent + log_weight))
-            for side in energies
-        )
+        left = in_data_units(energy_along(turns[0], scatter[0]), energy_exponent)
+        right = in_data_units(energy_along(turns[1], scatter[1]), energy_exponent)
+        left_values = source.result(left)
+        right_values = source.result(right)
     history = _checked_history(outcome, (to_numpy(U), to_numpy(V)), spans)
     if penalty.degree is not None:
         history = in_data_units(history, penalty.degree * problem.exponent + log_weight)
+
     found = RefinedBasis(
         U=U,
         V=V,
-        left_values=left,
-        right_values=right,
+        left_values=left_values,
+        right_values=right_values,
         mean=first.mean,
         whitening=first.whitening,
         diagnosis=diagnosis,
+        route=_route(outcome, source),
         objective_name=penalty.name,
         method=outcome.method,
         history=history,
         status=outcome.status,
     )
-    return (
-        with_energy(source, found)
-        .with_labels(first.expected.axes)
-        .with_labels(source.labels)
-    )
+    found = with_energy(source, found)
+    return found.with_labels(first.expected.axes).with_labels(source.labels)
+
+
+def _route(outcome: Outcome, source: Source) -> str:
+    problem = outcome.problem
+    precision = IN_DOUBLE if problem.source.dtype != source.dtype else None
+    if outcome.method == "alternating":  # it has no kernel
+        return describe_route(outcome.method, precision, compiled=False)
+    compiled = outcome.method == "jacobi" or problem.compiled
+    return describe_route(outcome.method, precision, compiled)
 
 
 def _times(first: Point | None, second: Point) -> Point:
-    return second if first is None else (first[0] @ second[0], first[1] @ second[1])
+    """The product on each side, where None stands for the identity."""
+    if first is None:
+        return second
+    return first[0] @ second[0], first[1] @ second[1]
 
 
 def _scatter_at(problem: Problem, point: Point) -> Point:
-    """L and R of the coefficients. If some vectors are faint they are summed again, where no large term rounds them."""
-    left, right = (
-        vectors.T @ side @ vectors
-        for vectors, side in zip(point, problem.side_scatter, strict=True)
-    )
-    if all(
-        trusted_count(side.diagonal(), problem.source.dtype) == len(side)
-        for side in (left, right)
-    ):
+    """L and R of the coefficients in the bases `point`."""
+    U, V = point
+    left = U.T @ problem.side_scatter[0] @ U
+    right = V.T @ problem.side_scatter[1] @ V
+    dtype = problem.source.dtype
+    if all(trusted_count(S.diagonal(), dtype) == len(S) for S in (left, right)):
         return left, right
-    sums = accumulate(
-        in_double(problem.source), Recipe(), problem.preparation, frame=point
-    )
+
+    # Some vectors are faint. Sum again in these bases, where no large term rounds them.
+    source = in_double(problem.source)
+    sums = accumulate(source, Recipe(), problem.preparation, frame=point)
     factor = problem.energy / sums.trace
-    return replace(
-        problem, scatter=(sums.left * factor, sums.right * factor)
-    ).side_scatter
+    turned = replace(problem, scatter=(sums.left * factor, sums.right * factor))
+    return turned.side_scatter
 
 
 def _largest_first(problem: Problem, scatter: Point) -> Point:
-    """Turns that order the vectors by falling energy. Those that the objective leaves free become principal axes."""
+    """Turns that order the vectors by falling energy.
+
+    Vectors that the objective leaves free become principal axes.
+    """
     penalty = problem.penalty
-    left, right = (np.eye(len(side)) for side in scatter)
+    L, R = scatter
+    left = np.eye(len(L))
+    right = np.eye(len(R))
     if isinstance(penalty, EnergyLost):
         rows, columns = penalty.rank
-        return _principal(left[:, :rows], scatter[0]), _principal(
-            right[:, :columns], scatter[1]
-        )
-    energies = [side.diagonal() for side in scatter]
+        return _principal(left[:, :rows], L), _principal(right[:, :columns], R)
     if not isinstance(penalty, OffDiagonal):
-        return left[:, _falling(energies[0])], right[:, _falling(energies[1])]
+        return left[:, _falling(L.diagonal())], right[:, _falling(R.diagonal())]
+
+    # The two vectors of each diagonal entry must move together.
     count = min(problem.rotations.shape)
-    order = _falling(energies[0][:count] + energies[1][:count])
-    return (
-        np.hstack([left[:, order], _principal(left[:, count:], scatter[0])]),
-        np.hstack([right[:, order], _principal(right[:, count:], scatter[1])]),
-    )
+    order = _falling(L.diagonal()[:count] + R.diagonal()[:count])
+    left = np.hstack([left[:, order], _principal(left[:, count:], L)])
+    right = np.hstack([right[:, order], _principal(right[:, count:], R)])
+    return left, right
 
 
 def _falling(energies: np.ndarray) -> np.ndarray:
@@ -140,56 +157,63 @@ def _falling(energies: np.ndarray) -> np.ndarray:
 
 
 def _principal(span: np.ndarray, scatter: np.ndarray) -> np.ndarray:
-    return (
-        span @ Spectrum.of(span.T @ scatter @ span).vectors
-        if span.shape[1] > 1
-        else span
-    )
+    """The principal axes of `scatter` within a span."""
+    if span.shape[1] <= 1:
+        return span
+    return span @ Spectrum.of(span.T @ scatter @ span).vectors
 
 
 def _data_rounding(source: Source, first: Basis) -> float:
-    """That of the whitened matrices. It is capped, because a channel's units change the condition and not this."""
+    """The relative rounding of the whitened matrices."""
     eps = float(np.finfo(source.dtype).eps)
     if first.whitening is None:
         return eps
-    return min(eps**0.5, eps * float(np.linalg.cond(first.whitening[0])) ** 2)
+    condition = float(np.linalg.cond(first.whitening[0]))
+    # It is capped, because a channel's units change the condition and not the rounding.
+    return min(eps**0.5, eps * condition**2)
 
 
 def _with_ties(
     outcome: Outcome, turn: np.ndarray, scatter: np.ndarray, eps: float
 ) -> tuple[Point, Diagnosis]:
-    problem, last = outcome.problem, outcome.run.point[0]
+    """For a joint diagonalisation: the turns with ties settled, and their report."""
+    problem = outcome.problem
+    last = outcome.run.point[0]
     U = last @ turn
-    U, ties = settle_ties(U, *tied_pairs(problem, outcome.held, U, eps))
+    exact, tied = tied_pairs(problem, outcome.held, U, eps)
+    U, ties = settle_ties(U, exact, tied)
     if ties:
         turn = last.T @ U
+
     shares = energy_along(turn, scatter) / problem.energy
-    side = SideDiagnosis(
-        shares, len(shares), ties, ties, len(shares) - int(np.cumprod(shares > 0).sum())
-    )
+    leading_positive = int(np.cumprod(shares > 0).sum())
+    unresolved = len(shares) - leading_positive
+    side = SideDiagnosis(shares, len(shares), ties, ties, unresolved)
     return (turn, turn), Diagnosis(problem.count, None, side, side, {})
 
 
 def _checked_history(
     outcome: Outcome, vectors: Point, spans: Point | None
 ) -> np.ndarray:
-    """The history in working units. Where the solver's last value may be off, that of `vectors` on all of the set."""
-    problem, history = outcome.problem, np.array(outcome.run.history)
+    """The history in working units.
+
+    Where the solver's last value may be off, that of `vectors` on the set replaces it.
+    """
+    problem = outcome.problem
+    history = np.array(outcome.run.history)
     if isinstance(problem.penalty, EnergyLost):
-        return history - problem.energy
-    is_faint = (
-        isinstance(problem.penalty, OffDiagonal)
-        and history[-1] < _FAINT_REMAINDER * problem.energy
-    )
-    is_rough = (
-        outcome.method == "polar" and outcome.status != "converged"
-    )  # its values on the way are upper bounds
-    if not (is_faint or is_rough):
+        return history - problem.energy  # what is reported is minus the energy kept
+
+    is_diagonal = isinstance(problem.penalty, OffDiagonal)
+    is_faint = is_diagonal and history[-1] < _FAINT_REMAINDER * problem.energy
+    # On the way, the values of polar steps are only upper bounds.
+    is_bound = outcome.method == "polar" and outcome.status != "converged"
+    if not (is_faint or is_bound):
         return history
+
     point = vectors[0].astype(np.float64), vectors[1].astype(np.float64)
     if spans is not None:
         point = spans[0].T @ point[0], spans[1].T @ point[1]
-    history[-1] = (
-        replace(problem, source=in_double(problem.source)).evaluate(point).exact
-    )
+    precise = replace(problem, source=in_double(problem.source))
+    history[-1] = precise.evaluate(point).exact
     return np.maximum(history, history[-1])

@@ -1,4 +1,4 @@
-"""The common SVD followed by an optional refinement, as the estimator and the command offer it."""
+"""The common SVD and an optional refinement, for the estimator and the command."""
 
 from typing import Any
 
@@ -15,12 +15,16 @@ def fit_and_refine(
     """The basis, and the sums if later batches can be added to them."""
     if objective is None:
         return fit_measured(source, recipe)
+
+    # Imported here, so that a plain fit does not load the solvers.
     from commonsvd.basis.refine.objectives import check_objective
     from commonsvd.basis.refine.refinement import refine
 
     check_objective(objective)
     source.require_repeatable("Refinement")
-    start = fit_basis(source, recipe)[0]
-    return refine(
-        source, start, objective=objective, symmetric=recipe.symmetric, n_starts="auto"
-    ), None
+    start, _ = fit_basis(source, recipe)
+    data: Any = source  # a source passes for the set that it reads
+    refined = refine(
+        data, start, objective=objective, symmetric=recipe.symmetric, n_starts="auto"
+    )
+    return refined, None

@@ -11,7 +11,7 @@ import numpy as np
 
 from commonsvd.basis.model.spectrum import energy_along, nearest_axes
 from commonsvd.basis.refine.problem import Problem
-from commonsvd.basis.refine.reduction import Held
+from commonsvd.basis.refine.reduction import HeldSet
 from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
 from commonsvd.kernels.products import two_sided
 
@@ -45,7 +45,7 @@ def _pair_sums(C: Array, weights: Any, faintest: int) -> PairSums:
 
 
 def _sums_at(
-    problem: Problem, held: Held | None, U: np.ndarray, faintest: int
+    problem: Problem, held: HeldSet | None, U: np.ndarray, faintest: int
 ) -> PairSums:
     if held is not None:
         turn = held.frame[0].T @ U
@@ -64,7 +64,7 @@ def _sums_at(
 
 
 def tied_pairs(
-    problem: Problem, held: Held | None, U: np.ndarray, eps: float
+    problem: Problem, held: HeldSet | None, U: np.ndarray, eps: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which pairs of vectors are tied to within the data's rounding `eps`, and which to within its noise."""
     energies = energy_along(U, problem.side_scatter[0])

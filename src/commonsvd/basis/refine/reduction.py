@@ -19,7 +19,7 @@ _WORTH_REDUCING = 1.5  # matrices for each one that a reduced set has
 
 
 @dataclass(frozen=True)
-class Held:
+class HeldSet:
     """Coefficients in the bases `frame`, whose plain objective plus `constant` is the problem's."""
 
     matrices: np.ndarray
@@ -81,7 +81,7 @@ class _Gather:
         ), constant
 
 
-def hold(problem: Problem, frame: Point) -> Held:
+def hold(problem: Problem, frame: Point) -> HeldSet:
     """One pass. Off-diagonal energy depends on the set only through the Gram matrix of its entries, so any other set
     with that Gram matrix will do, and one has no more matrices than there are entries."""
     (n, m), symmetric = problem.rotations.shape, problem.rotations.symmetric
@@ -105,10 +105,10 @@ def hold(problem: Problem, frame: Point) -> Held:
         work, lambda a, b: (a[0] + b[0], a[1] + b[1]), chunk_bytes
     )
     if entries is None:
-        return Held(np.concatenate(joined), frame, constant)
+        return HeldSet(np.concatenate(joined), frame, constant)
     rows = _root(joined)
     places = np.cumsum(kept).reshape(n, m) - 1
-    return Held(
+    return HeldSet(
         rows.take(np.where(kept, places, places.T) if symmetric else places, axis=1),
         frame,
         constant,

@@ -1,31 +1,45 @@
-"""Direct optimisation of a common basis."""
+"""Direct optimisation of a common basis.
+
+The task is to minimise an objective of the coefficients Uᵀ A V over orthogonal U and
+V. `refine` checks its arguments and finds the first basis. `Search.run` does the rest:
+
+1. `starts.pose` joins the set, the objective and the geometry into a `Problem`.
+2. `_choose_method` picks a solver. Each is a generator of steps, in `solvers/`.
+3. The objectives have local minima, so `Search._starting_points` may add more starts.
+4. `driver.best_run` takes each start nearly to its minimum, and finishes the best.
+5. `finishing.finish` orders the vectors, and returns to the data's units.
+"""
 
 import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args, overload
 
 import numpy as np
 
 from commonsvd.basis.model.basis import Basis
-from commonsvd.basis.model.options import Rank
+from commonsvd.basis.model.options import CountOption, Rank
 from commonsvd.basis.model.rotations import Point
 from commonsvd.basis.refine.driver import Run, Steps, best_run
 from commonsvd.basis.refine.finishing import Outcome, finish
-from commonsvd.basis.refine.objectives import Objective, check_objective
+from commonsvd.basis.refine.objectives import (
+    Objective,
+    ObjectiveOption,
+    check_objective,
+)
 from commonsvd.basis.refine.penalties import EnergyLost, Quartic
 from commonsvd.basis.refine.problem import Problem
-from commonsvd.basis.refine.reduction import Held, can_hold, hold
-from commonsvd.basis.refine.refined_basis import RefinedBasis
+from commonsvd.basis.refine.reduction import HeldSet, can_hold, hold
+from commonsvd.basis.refine.refined_basis import RefinedBasis, Status
 from commonsvd.basis.refine.solvers.alternation import alternating_eigenvectors
 from commonsvd.basis.refine.solvers.descent import gradient_descent
 from commonsvd.basis.refine.solvers.jacobi import jacobi_sweeps
 from commonsvd.basis.refine.solvers.polar import polar_steps
 from commonsvd.basis.refine.solvers.quasi_newton import quasi_newton
 from commonsvd.basis.refine.solvers.smoothing import sharpening_stages
-from commonsvd.basis.refine.starts import first_basis, pose, source_for
+from commonsvd.basis.refine.starts import StartOption, first_basis, pose, source_for
 from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.checks import (
     check_choice,
@@ -36,188 +50,360 @@ from commonsvd.engine.checks import (
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import CHEAP_STARTS_WORK
 from commonsvd.errors import ConvergenceWarning, InputError
+from commonsvd.types import Data, FloatArray, RandomState, TensorT
 
+Method: TypeAlias = Literal[
+    "auto", "jacobi", "lbfgs", "polar", "alternating", "gradient"
+]
+METHODS = get_args(Method)
+
+# The solvers that need nothing but the problem and a start.
 _SOLVERS: dict[str, Callable[[Problem, Point], Steps]] = {
     "lbfgs": quasi_newton,
     "polar": polar_steps,
     "alternating": alternating_eigenvectors,
     "gradient": gradient_descent,
 }
-METHODS = ("auto", "jacobi", *_SOLVERS)
-_FAINT_LOSS = 1e-6  # of the energy: the difference of two energies leaves ten digits of such a loss
-_CACHED = 160_000  # numbers: sweeps beat polar steps while the set stays in the cache
+
+# Jacobi sweeps beat polar steps up to this many values, which stay in the cache.
+JACOBI_CACHED_VALUES = 160_000
+
+# Alternation finds the energy lost as a difference of two energies. If the loss is this
+# share of the whole, ten digits of it are left, which the default tolerance needs.
+_FAINT_LOSS = 1e-6
+
+# The default tolerance is at least eps to this power. Near a minimum the gain is the
+# square of the gradient, so it is known to better than eps. For float32 this is 2e-10.
+_TOLERANCE_EXPONENT = 1.4
+
+# Two values of an objective within this many eps of each other count as equal.
+_VALUE_ROUNDING = 8
+
+# The most starts that "auto" tries. −Σc⁴ has far more local minima than the other
+# objectives, and a start by Jacobi sweeps costs little, so that pair gets more.
+_USUAL_STARTS = 6
+_QUARTIC_STARTS = 24
+_QUARTIC_STARTS_PER_VECTOR = 4
+
+# No rotation changes the sign of det U or det V. The user's objective may depend on
+# them, so it needs a start for each of the four pairs of signs.
+_SIGN_PAIRS = 4
+
+# A start need only lie in the right basin, so the search that supplies one is rough.
+_WARM_START_TOL = 1e-4
+_WARM_START_MAX_ITER = 100
+
+
+@overload
+def refine(  # type: ignore[overload-overlap]
+    A: TensorT,
+    start: StartOption = ...,
+    *,
+    objective: ObjectiveOption = ...,
+    weights: Data | None = ...,
+    symmetric: bool = ...,
+    rank: Rank = ...,
+    method: Method = ...,
+    n_starts: CountOption = ...,
+    tol: float | None = ...,
+    max_iter: int = ...,
+    random_state: RandomState = ...,
+) -> RefinedBasis[TensorT]: ...
+
+
+@overload
+def refine(
+    A: Data,
+    start: StartOption = ...,
+    *,
+    objective: ObjectiveOption = ...,
+    weights: Data | None = ...,
+    symmetric: bool = ...,
+    rank: Rank = ...,
+    method: Method = ...,
+    n_starts: CountOption = ...,
+    tol: float | None = ...,
+    max_iter: int = ...,
+    random_state: RandomState = ...,
+) -> RefinedBasis[FloatArray]: ...
 
 
 def refine(
     A: Any,
-    start: Any = None,
+    start: StartOption = None,
     *,
-    objective: Any = "l4",
-    weights: Any = None,
+    objective: ObjectiveOption = "l4",
+    weights: Data | None = None,
     symmetric: bool = False,
     rank: Rank = None,
-    method: str = "auto",
-    n_starts: int | str | None = None,
+    method: Method = "auto",
+    n_starts: CountOption = None,
     tol: float | None = None,
     max_iter: int = 5000,
-    random_state: Any = 0,
-) -> RefinedBasis:
+    random_state: RandomState = 0,
+) -> RefinedBasis[Any]:
     """Minimise an objective of the coefficients Uᵀ A V over orthogonal U and V.
 
     The result is never worse than its start.
 
-    Args:
-        A: The set, as for `csvd`. It must be readable more than once.
-        start: None for the common SVD, "identity", a `Basis`, a pair (U, V), or one matrix for both. A basis's
-            centring and whitening are kept. A truncated one is turned within its span, except under "energy".
-        objective: "l4" is −Σ w c⁴, "l1" is Σ w |c|, "diagonal" is the energy off the diagonal, and "energy" is minus
-            the energy kept at the rank. Or your own: an `Objective`, a pair (f, f′), or f of each coefficient.
-        weights: One weight of zero or more for each matrix.
-        symmetric: Keep U = V.
-        rank: How many vectors of the start to keep, as for `csvd`.
-        method: "auto" picks among "lbfgs", "polar" (for "l4"), "jacobi" (for "l4" and "diagonal") and "alternating"
-            (for "energy"). "gradient" is the paper's gradient descent.
-        n_starts: How many starts to try; all but the first are random. "auto" gives a small problem up to 24.
-            That is the default without a start, and a given start runs alone.
-        tol: Stop when about this share of the objective is left to gain. By default 1e-10, or 1e-5 for "l1".
-        max_iter: The most iterations. Reaching it gives a `ConvergenceWarning`.
-        random_state: The seed of the random starts.
+    Parameters
+    ----------
+    A : array_like of shape (K, n, m)
+        The set, in any form that `csvd` takes. It must be readable more than once.
+    start : "identity", Basis, pair (U, V) or array_like of shape (n, r), optional
+        By default the common SVD. One matrix serves for both U and V. A basis's
+        centring and whitening are kept. A truncated start is turned within its span,
+        except under "energy".
+    objective : {"l4", "l1", "diagonal", "energy"}, Objective or callable, default "l4"
+        "l4" is −Σ w c⁴, "l1" is Σ w |c|, "diagonal" is the energy off the diagonal,
+        and "energy" is minus the energy kept at the rank. Or your own: an
+        `Objective`, a pair (f, f′), or f of each coefficient.
+    weights : array_like of shape (K,), optional
+        One weight of zero or more for each matrix.
+    symmetric : bool, default False
+        Keep U = V.
+    rank : int, pair of ints or float, optional
+        How many vectors of the start to keep, as for `csvd`.
+    method : {"auto", "lbfgs", "polar", "jacobi", "alternating", "gradient"}
+        "auto", the default, picks among "lbfgs", "polar" (for "l4"), "jacobi" (for
+        "l4" and "diagonal") and "alternating" (for "energy"). "gradient" is the
+        paper's gradient descent.
+    n_starts : int or "auto", optional
+        How many starts to try; all but the first are random. "auto" gives a small
+        problem up to 24. That is the default without a start, and a given start runs
+        alone.
+    tol : float, optional
+        Stop when about this share of the objective is left to gain. By default
+        1e-10, or 1e-5 for "l1".
+    max_iter : int, default 5000
+        The most iterations.
+    random_state : int, Generator or None, default 0
+        The seed of the random starts.
 
-    Example:
-        >>> import commonsvd as cs, numpy as np
-        >>> basis = cs.refine([[[1.0, 1.0], [1.0, 1.0]], [[1.0, -1.0], [-1.0, 1.0]]])
-        >>> round(basis.objective, 6), basis.converged
-        (-32.0, True)
+    Returns
+    -------
+    RefinedBasis
+        The bases, with the objective's `history` and the solver's `status`. They are
+        tensors if `A` is one.
+
+    Raises
+    ------
+    InputError
+        If the set is not finite, is all zero or can be read only once; if the start
+        is not orthonormal; or if `method` does not suit the objective.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the solver reaches `max_iter`, or stalls before it reaches `tol`.
+
+    Examples
+    --------
+    >>> import commonsvd as cs
+    >>> basis = cs.refine([[[1.0, 1.0], [1.0, 1.0]], [[1.0, -1.0], [-1.0, 1.0]]])
+    >>> round(basis.objective, 6), basis.converged
+    (-32.0, True)
     """
     source = source_for(A, start, symmetric).weighted(weights)
-    search = Search(
-        method,
-        1 if n_starts is None and start is not None else n_starts,
-        tol,
-        max_iter,
-        random_state,
-    )
-    objective = check_objective(objective)
+    if n_starts is None and start is not None:
+        n_starts = 1
+    search = Search(method, n_starts, tol, max_iter, random_state)
+    checked_objective = check_objective(objective)
     source.require_repeatable("Refinement")
     with quiet_blas(max(source.item_shape)):
-        return search.run(
-            source, first_basis(source, start, rank, symmetric), objective, symmetric
-        )
+        first = first_basis(source, start, rank, symmetric)
+        return search.run(source, first, checked_objective, symmetric)
 
 
 @dataclass(frozen=True)
 class Search:
-    """How to look for the optimum. The fields are `refine`'s arguments."""
+    """How to look for the minimum. The fields are `refine`'s arguments."""
 
     method: str
-    n_starts: Any
+    n_starts: CountOption
     tol: float | None
     max_iter: int
-    random_state: Any
+    random_state: RandomState
 
     def __post_init__(self) -> None:
         check_choice(self.method, "method", METHODS)
         check_count(self.max_iter, "max_iter")
-        check_count(1 if self.n_starts in (None, "auto") else self.n_starts, "n_starts")
-        check_positive(1 if self.tol is None else self.tol, "tol")
+        if self.n_starts not in (None, "auto"):
+            check_count(self.n_starts, "n_starts")
+        if self.tol is not None:
+            check_positive(self.tol, "tol")
 
     def run(
         self, source: Source, first: Basis, objective: str | Objective, symmetric: bool
     ) -> RefinedBasis:
-        problem, point, spans = pose(source, first, objective, symmetric)
-        method = _method(problem, self.method)
-        tol = self.tol or max(problem.penalty.tol, problem.eps**1.4)
-        held = hold(problem, point) if method == "jacobi" else None
-        run = self._best(problem, point, method, tol, held)
-        status = (
-            "converged" if run.gain <= tol else "stalled" if run.stalled else "max_iter"
-        )
-        if status != "converged":
-            warnings.warn(_unfinished(run, tol), ConvergenceWarning, stacklevel=3)
-        return finish(Outcome(problem, held, run, method, status), source, first, spans)
+        """Minimise the objective on this set, starting from the basis `first`."""
+        problem, start, spans = pose(source, first, objective, symmetric)
+        outcome = self._minimise(problem, start)
+        if outcome.status != "converged":
+            message = _not_converged_message(outcome.run, self._tolerance(problem))
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return finish(outcome, source, first, spans)
 
-    def _best(
-        self,
-        problem: Problem,
-        point: Point,
-        method: str,
-        tol: float,
-        held: Held | None = None,
-    ) -> Run:
-        count = self.n_starts
-        if count in (None, "auto"):
-            count = _usual_starts(problem, method)
-        rng, starts = check_seed(self.random_state), [point]
-        if count > 2 and method == "lbfgs" and problem.penalty.name == "l1":
-            quartic = problem.with_penalty(
-                Quartic()
-            )  # it is quick to search widely, and its optima are sparse too
-            starts.append(
-                Search("auto", None, None, 100, rng)
-                ._best(quartic, point, _method(quartic, "auto"), 1e-4)
-                .point
-            )
-        if count > 1:
-            starts += problem.rotations.random(rng, count - len(starts), beside=point)
+    def _minimise(self, problem: Problem, start: Point) -> Outcome:
+        """Run the solver from `start` and from any further starts; keep the best."""
+        method = _choose_method(problem, self.method)
+        tol = self._tolerance(problem)
+
+        # Jacobi sweeps work on a copy of the set in memory, which all starts share.
+        held = None
         if method == "jacobi":
-            solver: Any = partial(jacobi_sweeps, problem, held or hold(problem, point))
-        else:
-            sharpened = method == "lbfgs" and problem.penalty.name == "l1"
-            solver = partial(
-                sharpening_stages if sharpened else _SOLVERS[method], problem
-            )
-        return best_run(map(solver, starts), tol, self.max_iter, 8 * problem.eps)
+            held = hold(problem, start)
+
+        solver = _solver(problem, method, held)
+        starts = self._starting_points(problem, method, start)
+        noise = _VALUE_ROUNDING * problem.eps
+        run = best_run(map(solver, starts), tol, self.max_iter, noise)
+        return Outcome(problem, held, run, method, _status(run, tol))
+
+    def _tolerance(self, problem: Problem) -> float:
+        """The user's; or else the objective's own, as far as the precision allows."""
+        if self.tol is not None:
+            return self.tol
+        return max(problem.penalty.tol, problem.eps**_TOLERANCE_EXPONENT)
+
+    def _starting_points(
+        self, problem: Problem, method: str, first: Point
+    ) -> list[Point]:
+        """`first`, then a warm start where one helps, and random ones for the rest."""
+        count = self.n_starts
+        if count is None or count == "auto":
+            count = _default_start_count(problem, method)
+        rng = check_seed(self.random_state)
+
+        starts = [first]
+        if count > 2 and _needs_smoothing(problem, method):
+            starts.append(_quartic_warm_start(problem, first, rng))
+        if count > len(starts):
+            starts += problem.rotations.random(rng, count - len(starts), beside=first)
+        return starts
 
 
-def _usual_starts(problem: Problem, method: str) -> int:
-    side = max(problem.rotations.shape)
-    wanted = min(6, side)
-    if method == "jacobi" and problem.penalty.name == "l4":
-        wanted = min(
-            24, 4 * side
-        )  # −c⁴ has far more local minima than the others, and a start by sweeps costs little
-    elif problem.penalty.degree is None:
-        wanted = max(
-            4, wanted
-        )  # the user's objective may depend on the signs of both determinants
-    return max(1, min(wanted, int(CHEAP_STARTS_WORK / problem.work)))
+# ---- The solver
 
 
-def _method(problem: Problem, asked: str) -> str:
-    """The solver. It depends on the problem alone, so that every back end takes the same path."""
-    name = problem.penalty.name
-    suitable = ["jacobi"] * can_hold(problem) + ["polar"] * (name == "l4")
-    suitable += ["alternating"] * (
-        name == "energy" and not problem.rotations.symmetric
-    ) + ["lbfgs", "gradient"]
-    if asked == "auto":
-        if suitable[0] == "alternating" and _loses_little(problem):
-            return "lbfgs"
-        return (
-            "polar"
-            if name == "l4"
-            and problem.count * math.prod(problem.rotations.shape) > _CACHED
-            else suitable[0]
-        )
-    if asked not in suitable:
+def _choose_method(problem: Problem, asked: str) -> str:
+    """The name of the solver.
+
+    It depends on the problem alone, so that every back end takes the same path.
+    """
+    suitable = _suitable_methods(problem)
+    if asked in suitable:
+        return asked
+    if asked != "auto":
         raise InputError(
-            f"method {asked!r} does not suit this objective and set: choose one of {', '.join(suitable)}"
+            f"method {asked!r} does not suit this objective and set: "
+            f"choose one of {', '.join(suitable)}"
         )
-    return asked
+
+    # The most specialised solver is the best, with two exceptions.
+    preferred = suitable[0]
+    if preferred == "alternating" and _loses_little_energy(problem):
+        return "lbfgs"
+    set_size = problem.count * math.prod(problem.rotations.shape)
+    if problem.penalty.name == "l4" and set_size > JACOBI_CACHED_VALUES:
+        return "polar"
+    return preferred
 
 
-def _loses_little(problem: Problem) -> bool:
-    """Whether the energy beyond the rank is too faint for eigenvalues, which only know the energy kept."""
+def _suitable_methods(problem: Problem) -> list[str]:
+    """The solvers that can take this problem, the most specialised first."""
+    methods = []
+    if can_hold(problem):
+        methods.append("jacobi")
+    if problem.penalty.name == "l4":
+        methods.append("polar")
+    if problem.penalty.name == "energy" and not problem.rotations.symmetric:
+        methods.append("alternating")
+    return [*methods, "lbfgs", "gradient"]
+
+
+def _loses_little_energy(problem: Problem) -> bool:
+    """Whether the energy beyond the rank is too faint for alternation to measure."""
     assert isinstance(problem.penalty, EnergyLost)
-    sides = zip(problem.side_scatter, problem.penalty.rank, strict=True)
-    lost = max(np.linalg.eigvalsh(scatter)[:-rank].sum() for scatter, rank in sides)
-    return bool(lost < _FAINT_LOSS * problem.energy)
+    losses = []
+    for scatter, rank in zip(problem.side_scatter, problem.penalty.rank, strict=True):
+        ascending = np.linalg.eigvalsh(scatter)
+        losses.append(ascending[:-rank].sum())
+    return bool(max(losses) < _FAINT_LOSS * problem.energy)
 
 
-def _unfinished(run: Run, tol: float) -> str:
-    where = f"after {len(run.history) - 1} iterations"
+def _needs_smoothing(problem: Problem, method: str) -> bool:
+    """L-BFGS needs a smooth objective, and Σ|c| has a corner wherever a c is zero."""
+    return method == "lbfgs" and problem.penalty.name == "l1"
+
+
+def _solver(
+    problem: Problem, method: str, held: HeldSet | None
+) -> Callable[[Point], Steps]:
+    """The function that takes a start, and yields the method's steps from there."""
+    if method == "jacobi":
+        assert held is not None
+        return partial(jacobi_sweeps, problem, held)
+    if _needs_smoothing(problem, method):
+        return partial(sharpening_stages, problem)
+    return partial(_SOLVERS[method], problem)
+
+
+# ---- Further starts
+
+
+def _default_start_count(problem: Problem, method: str) -> int:
+    """As many starts as the objective calls for, while their cost goes unnoticed."""
+    side = max(problem.rotations.shape)
+    wanted = min(_USUAL_STARTS, side)
+    if problem.penalty.name == "l4" and method == "jacobi":
+        wanted = min(_QUARTIC_STARTS, _QUARTIC_STARTS_PER_VECTOR * side)
+    elif problem.penalty.name == "own":
+        wanted = max(_SIGN_PAIRS, wanted)
+
+    affordable = int(CHEAP_STARTS_WORK / problem.work)
+    return max(1, min(wanted, affordable))
+
+
+def _quartic_warm_start(
+    problem: Problem, first: Point, rng: np.random.Generator
+) -> Point:
+    """A start for Σ|c|: a minimum of −Σc⁴, which is sparse too and quick to find."""
+    search = Search(
+        method="auto",
+        n_starts="auto",
+        tol=_WARM_START_TOL,
+        max_iter=_WARM_START_MAX_ITER,
+        random_state=rng,
+    )
+    outcome = search._minimise(problem.with_penalty(Quartic()), first)
+    return outcome.run.point
+
+
+# ---- How a run ended
+
+
+def _status(run: Run, tol: float) -> Status:
+    if run.gain <= tol:
+        return "converged"
     if run.stalled:
-        remedy = "smooth its corners, or test it with check_gradient"
-        return f"no step along the gradient lowered the objective {where}, and tol is {tol:g}: {remedy}"
-    last = (run.history[-2] - run.history[-1]) / (abs(run.history[-1]) or 1)
-    return f"not converged {where}: the last gained {last:.1e} of the objective, and tol is {tol:g}. Raise max_iter"
+        return "stalled"
+    return "max_iter"
+
+
+def _not_converged_message(run: Run, tol: float) -> str:
+    """What went wrong, and the remedy."""
+    n_iter = len(run.history) - 1
+    if run.stalled:
+        return (
+            "no step along the gradient lowered the objective "
+            f"after {n_iter} iterations, and tol is {tol:g}: "
+            "smooth its corners, or test it with check_gradient"
+        )
+    previous, last = run.history[-2:]
+    last_gain = (previous - last) / (abs(last) or 1)
+    return (
+        f"not converged after {n_iter} iterations: "
+        f"the last gained {last_gain:.1e} of the objective, and tol is {tol:g}. "
+        "Raise max_iter"
+    )

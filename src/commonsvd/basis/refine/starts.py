@@ -1,8 +1,8 @@
-"""Where direct optimisation begins, and the problem that a start and a set define together."""
+"""Where direct optimisation begins, and the problem that a start and a set define."""
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -15,205 +15,257 @@ from commonsvd.basis.model.passes import accumulate
 from commonsvd.basis.model.preparation import Preparation
 from commonsvd.basis.model.rotations import Point, Rotations, nearest_orthogonal
 from commonsvd.basis.refine.objectives import Objective, OwnPenalty, named_penalty
+from commonsvd.basis.refine.penalties import Penalty, Quartic
 from commonsvd.basis.refine.problem import Problem
-from commonsvd.engine.checks import as_array, is_dask
+from commonsvd.engine.checks import as_array
 from commonsvd.engine.labels.matching import NOTHING, aligned
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.settings import current
-from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.inputs import as_source, is_one_item
+from commonsvd.engine.sources.resident import is_lazy, is_resident, mapped_into_memory
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import REFINED_IN_MEMORY_BYTES
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import is_tensor
+from commonsvd.types import Shaped
 
-_ORTHONORMAL = 1e-3
+# Vectors this near orthonormal, such as ones printed to a few digits, are repaired.
+_NEARLY_ORTHONORMAL = 1e-3
+_ORTHONORMAL = 1e-14  # only float64's rounding is left, and they are used as they are
+
+_SOLVER_BYTES = 600  # for each entry of U and V: L-BFGS's history, the sums, workspace
+_WHOLE_SET_COPIES = 5  # the set, its coefficients, the gradient, the user's temporaries
+
+# From this many values on, the first pass takes the kernels that the solvers will load.
+_COMPILED_FIRST_PASS_VALUES = 20_000
+
+
+class _FittedEstimator(Protocol):
+    @property
+    def basis_(self) -> Any: ...
+
+
+StartOption: TypeAlias = (
+    Literal["identity"]
+    | Basis[Any]
+    | _FittedEstimator
+    | Shaped
+    | tuple[Any, ...]
+    | list[Any]
+    | None
+)
 
 
 def source_for(A: Any, start: Any, symmetric: bool) -> Source:
     """The set, in the order of a start that has labels."""
     basis = getattr(start, "basis_", start)
-    return as_source(
-        A,
-        expected=basis.expected if isinstance(basis, Basis) else NOTHING,
-        square=symmetric is True,
-    )
+    expected = basis.expected if isinstance(basis, Basis) else NOTHING
+    return as_source(A, expected=expected, square=symmetric is True)
 
 
 def first_basis(source: Source, start: Any, rank: Rank, symmetric: bool) -> Basis:
-    """The start, checked, cut to the rank, and with vectors that are orthonormal in float64."""
-    Recipe(rank=rank, symmetric=symmetric).check(source.item_shape)
+    """The start: checked, cut to the rank, and orthonormal in float64."""
+    recipe = Recipe(rank=rank, symmetric=symmetric)
+    recipe.check(source.item_shape)
     if start is None:
-        start, rank = fit_basis(source, Recipe(rank=rank, symmetric=symmetric))[0], None
-    elif isinstance(start, str):
-        if start != "identity":
-            remedy = "pass None, 'identity', a Basis, or a pair (U, V). An objective goes after it, or in objective="
-            raise InputError(f"start is {start!r}: {remedy}")
-        start = tuple(map(np.eye, source.item_shape))
-    if not isinstance(start, Basis):
-        start = getattr(start, "basis_", start)
-    if not isinstance(start, Basis):
-        pair = (
-            isinstance(start, tuple | list)
-            and len(start) == 2
-            and is_one_item(start[0], 2)
-        )
-        U, V = start if pair else (start, start)
-        rows, columns = source.labels[1:] or (None, None)
-        U, V = (
-            aligned(U, "the start's U", rows, source.name),
-            aligned(V, "the start's V", columns, source.name),
-        )
-        start = Basis(U=U, V=V, left_values=None, right_values=None)
-    U, V = (
-        _orthonormal(start.U, "U", source.item_shape[0]),
-        _orthonormal(start.V, "V", source.item_shape[1]),
-    )
-    if isinstance(
-        (counts := check_ranks(rank, (U.shape[1], V.shape[1]), symmetric))[0], float
-    ):
+        basis, _ = fit_basis(source, recipe)
+        rank = None  # it is cut already
+    else:
+        basis = _as_basis(start, source)
+
+    U = _orthonormal(basis.U, "U", source.item_shape[0])
+    V = _orthonormal(basis.V, "V", source.item_shape[1])
+    rows, columns = check_ranks(rank, (U.shape[1], V.shape[1]), symmetric)
+    if isinstance(rows, float):
         raise InputError(
             f"rank is {rank}: with a start of your own, pass a count or a pair"
         )
-    U, V = U[:, : counts[0]], V[:, : counts[1]]
-    if symmetric and (
-        U.shape != V.shape or np.abs((U * V).sum(axis=0)).min() < 1 - _ORTHONORMAL
-    ):
-        raise InputError(
-            "symmetric=True needs a start with U = V: pass csvd(A, symmetric=True), or start.U alone"
-        )
-    return replace(start, U=U, V=U if symmetric else V)
+    U = U[:, :rows]
+    V = V[:, :columns]
+
+    if symmetric:
+        _require_equal_up_to_sign(U, V)
+        V = U
+    return replace(basis, U=U, V=V)
+
+
+def _as_basis(start: Any, source: Source) -> Basis:
+    """A basis from any form of start that the user may give."""
+    if isinstance(start, str):
+        if start != "identity":
+            raise InputError(
+                f"start is {start!r}: pass None, 'identity', a Basis, or a pair "
+                "(U, V). An objective goes after it, or in objective="
+            )
+        n, m = source.item_shape
+        start = np.eye(n), np.eye(m)
+    start = getattr(start, "basis_", start)
+    if isinstance(start, Basis):
+        return start
+
+    has_two_items = isinstance(start, tuple | list) and len(start) == 2
+    if has_two_items and is_one_item(start[0], 2):
+        U, V = start
+    else:
+        U = V = start
+    rows, columns = source.labels[1:] or (None, None)
+    U = aligned(U, "the start's U", rows, source.name)
+    V = aligned(V, "the start's V", columns, source.name)
+    return Basis(U=U, V=V, left_values=None, right_values=None)
 
 
 def _orthonormal(vectors: Any, name: str, side: int) -> np.ndarray:
     vectors = as_array(vectors, f"the start's {name}", 2).astype(np.float64)
     if len(vectors) != side:
         raise InputError(
-            f"the start's {name} has {len(vectors)} rows, and these matrices need {side}"
+            f"the start's {name} has {len(vectors)} rows, "
+            f"and these matrices need {side}"
         )
     with np.errstate(over="ignore", invalid="ignore"):
         error = np.abs(vectors.T @ vectors - np.eye(vectors.shape[1])).max()
-    if not error < _ORTHONORMAL:
-        raise InputError(
-            f"the start's {name} is {error:.2g} from orthonormal: pass orthonormal columns, as QR gives"
-        )
-    return vectors if error < 1e-14 else nearest_orthogonal(vectors)
+    if error < _ORTHONORMAL:
+        return vectors
+    if error < _NEARLY_ORTHONORMAL:
+        return nearest_orthogonal(vectors)
+    raise InputError(
+        f"the start's {name} is {error:.2g} from orthonormal: "
+        "pass orthonormal columns, as QR gives"
+    )
+
+
+def _require_equal_up_to_sign(U: np.ndarray, V: np.ndarray) -> None:
+    if U.shape == V.shape:
+        cosines = np.abs((U * V).sum(axis=0))
+        if cosines.min() >= 1 - _NEARLY_ORTHONORMAL:
+            return
+    raise InputError(
+        "symmetric=True needs a start with U = V: "
+        "pass csvd(A, symmetric=True), or start.U alone"
+    )
 
 
 def pose(
     source: Source, first: Basis, objective: str | Objective, symmetric: bool
-) -> tuple[Problem, Point, Any]:
-    """The problem, its first point, and the spans (or None) by which its points become bases of the set.
+) -> tuple[Problem, Point, Point | None]:
+    """The problem, its first point, and the spans that make its points into bases.
 
-    A truncated start is turned within its span, except under "energy", whose whole purpose is to move the span.
+    The spans are None unless the search is confined to those of a truncated start.
     """
-    given, point, spans, factors = source, (first.U, first.V), None, first.whitening
-    if objective == "energy":
-        if first.rank == first.shape:
-            raise InputError(
-                "objective='energy' needs a rank below the matrices' size: pass rank, or a truncated start"
-            )
-        point = _completed(first.U), _completed(first.V)
-    elif first.rank != first.shape:
-        spans, point = point, (np.eye(first.rank[0]), np.eye(first.rank[1]))
-        factors = (
-            spans if factors is None else (factors[0] @ spans[0], factors[1] @ spans[1])
-        )
+    point, spans = _first_point(first, objective)
     rotations = Rotations((len(point[0]), len(point[1])), symmetric)
-    require_memory(
-        600 * sum(side * side for side in rotations.shape),
-        "Refinement",
-        "pass a smaller rank",
-    )
-    whole = isinstance(objective, Objective) and objective.over == "set"
-    source, preparation = _read_once(
-        source, Preparation(first.mean, factors), rotations.shape, whole
-    )
-    problem = _in_working_units(
-        Problem(source, named_penalty("l4", (), first.rank), rotations, preparation)
-    )
-    if isinstance(objective, str):
-        if source.dtype == np.float32 and _is_too_coarse(problem):
-            return pose(in_double(given), first, objective, symmetric)
-        return (
-            problem.with_penalty(named_penalty(objective, rotations.shape, first.rank)),
-            point,
-            spans,
-        )
-    penalty = OwnPenalty(objective, 2.0**problem.exponent, source.result(np.empty(0)))
+    entries = sum(side * side for side in rotations.shape)
+    require_memory(_SOLVER_BYTES * entries, "Refinement", "pass a smaller rank")
+
+    preparation = Preparation(first.mean, _whiten_and_project(first.whitening, spans))
+    whole_set = isinstance(objective, Objective) and objective.over == "set"
+    working, preparation = _read_once(source, preparation, rotations.shape, whole_set)
+    # The user's penalty needs the units, so any penalty stands in until they are known.
+    problem = _in_working_units(Problem(working, Quartic(), rotations, preparation))
+
+    penalty: Penalty
+    if isinstance(objective, Objective):
+        example = working.result(np.empty(0))
+        penalty = OwnPenalty(objective, 2.0**problem.exponent, example)
+    elif working.dtype == np.float32 and _is_too_coarse(problem):
+        return pose(in_double(source), first, objective, symmetric)
+    else:
+        penalty = named_penalty(objective, rotations.shape, first.rank)
     return problem.with_penalty(penalty), point, spans
 
 
-def _is_too_coarse(problem: Problem) -> bool:
-    """Whether some direction is so faint that float32's rounding of the others would decide its vectors."""
-    spectra = [np.linalg.eigvalsh(side) for side in problem.side_scatter]
-    terms = problem.count * min(problem.rotations.shape)
-    return any(
-        trusted_count(values, problem.source.dtype) < min(len(values), terms)
-        for values in spectra
-    )
+def _first_point(
+    first: Basis, objective: str | Objective
+) -> tuple[Point, Point | None]:
+    """Square orthogonal matrices to start from, and the spans that they act in.
+
+    A truncated start is turned within its span, except under "energy", whose whole
+    purpose is to move the span.
+    """
+    truncated = first.rank != first.shape
+    if objective == "energy":
+        if not truncated:
+            raise InputError(
+                "objective='energy' needs a rank below the matrices' size: "
+                "pass rank, or a truncated start"
+            )
+        return (_completed(first.U), _completed(first.V)), None
+    vectors = first.U, first.V
+    if not truncated:
+        return vectors, None
+    identity = np.eye(first.rank[0]), np.eye(first.rank[1])
+    return identity, vectors
 
 
 def _completed(vectors: np.ndarray) -> np.ndarray:
-    return np.hstack(
-        [vectors, np.linalg.qr(vectors, "complete")[0][:, vectors.shape[1] :]]
-    )
+    """These orthonormal columns, followed by a basis of their complement."""
+    Q, _ = np.linalg.qr(vectors, "complete")
+    return np.hstack([vectors, Q[:, vectors.shape[1] :]])
+
+
+def _whiten_and_project(whitening: Point | None, spans: Point | None) -> Point | None:
+    """The two factors that whiten a matrix and then project it on the spans."""
+    if spans is None:
+        return whitening
+    if whitening is None:
+        return spans
+    return whitening[0] @ spans[0], whitening[1] @ spans[1]
+
+
+def _is_too_coarse(problem: Problem) -> bool:
+    """Whether float32's rounding of large directions would decide a faint one."""
+    most_nonzero = problem.count * min(problem.rotations.shape)
+    for scatter in problem.side_scatter:
+        values = np.linalg.eigvalsh(scatter)
+        if trusted_count(values, problem.source.dtype) < min(len(values), most_nonzero):
+            return True
+    return False
 
 
 def _read_once(
-    source: Source, preparation: Preparation, shape: Any, needed: bool
+    source: Source, preparation: Preparation, shape: tuple[int, ...], required: bool
 ) -> tuple[Source, Preparation]:
-    """The set in memory, if every pass would otherwise read, convert or prepare it again and it is small."""
-    data, size = (
-        getattr(source, "data", None),
-        (source.length or math.inf) * math.prod(shape) * source.dtype.itemsize,
-    )
-    ready = is_tensor(data) or (
-        type(data) is np.ndarray
-        and data.dtype == source.dtype
-        and data.flags.c_contiguous
-    )
-    if not needed and (
-        is_dask(data)
-        or size > REFINED_IN_MEMORY_BYTES
-        or (ready and preparation.is_nothing)
-    ):
-        return source, preparation
-    if needed and source.length and not source.on_device:
+    """The prepared set in memory, if that is `required` or saves work in every pass."""
+    n_bytes = (source.length or math.inf) * math.prod(shape) * source.dtype.itemsize
+    if not required:
+        nothing_to_save = is_resident(source) and preparation.is_nothing
+        if nothing_to_save or is_lazy(source) or n_bytes > REFINED_IN_MEMORY_BYTES:
+            return source, preparation
+    elif source.length and not source.on_device:
         require_memory(
-            5 * size, "An objective over the whole set", "write it over each matrix"
+            _WHOLE_SET_COPIES * n_bytes,
+            "An objective over the whole set",
+            "write it over each matrix",
         )
-    values = source.map(preparation, shape)
-    kept = ArraySource(
-        values.compute() if is_dask(values) else values, source.name, source.dtype
-    )
-    kept.weights = source.weights
-    return kept, Preparation()
+    return mapped_into_memory(source, preparation, shape), Preparation()
 
 
 def _in_working_units(problem: Problem) -> Problem:
-    """One pass, which also checks the values, to find the units in which their root mean square is one."""
+    """Find the units in which the values' root mean square is one.
+
+    It takes one pass, which also checks the values.
+    """
     source = problem.source
-    compiled = (
-        source.size > 20_000 and not current().single_call
-    )  # in a long process, the solvers load Numba anyway
+    compiled = source.size > _COMPILED_FIRST_PASS_VALUES and not current().single_call
     scatter = accumulate(source, Recipe(), problem.preparation, compiled=compiled)
     if scatter.exponent == -math.inf:
         raise InputError(
-            "the matrices of positive weight are all zero in this basis, so nothing can be refined"
+            "the matrices of positive weight are all zero in this basis, "
+            "so nothing can be refined"
         )
-    top = 1.0 if source.weights is None else float(source.weights.max())
-    total = (
-        scatter.count if source.weights is None else float((source.weights / top).sum())
-    )
-    factor = total * math.prod(problem.rotations.shape) / scatter.left.trace()
-    exponent = (scatter.exponent - math.log2(top) - math.log2(factor)) / 2
-    sides = scatter.left * factor, scatter.right * factor
+
+    top_weight = 1.0
+    total_weight: float = scatter.count
+    if source.weights is not None:
+        top_weight = float(source.weights.max())
+        total_weight = float((source.weights / top_weight).sum())
+
+    # The trace of L is the energy, which is to become one for each weighted value.
+    factor = total_weight * math.prod(problem.rotations.shape) / scatter.left.trace()
+    exponent = (scatter.exponent - math.log2(top_weight) - math.log2(factor)) / 2
     return replace(
         problem,
         exponent=exponent,
-        top_weight=top,
-        scatter=sides,
-        total_weight=total,
+        top_weight=top_weight,
+        scatter=(scatter.left * factor, scatter.right * factor),
+        total_weight=total_weight,
         count=scatter.count,
     )

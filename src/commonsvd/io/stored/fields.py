@@ -153,6 +153,7 @@ _BASIS: dict[str, Form] = {
     "least_energy_kept": NONE | SHARE | ABSENT,
     "row_labels": _labels("n") | ABSENT,
     "column_labels": _labels("m") | ABSENT,
+    "route": NONE | TEXT | ABSENT,
 }
 _RANGES = Items(Row(Whole(), Whole()))
 

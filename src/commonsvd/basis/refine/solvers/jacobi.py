@@ -9,7 +9,7 @@ from commonsvd.basis.model.rotations import Point
 from commonsvd.basis.refine.driver import Step, Steps
 from commonsvd.basis.refine.penalties import Quartic
 from commonsvd.basis.refine.problem import Problem
-from commonsvd.basis.refine.reduction import Held
+from commonsvd.basis.refine.reduction import HeldSet
 
 _MOST_BOOST = 1.7
 
@@ -44,7 +44,7 @@ def _boosted(boost: float, rate: float) -> float:
     return min(_MOST_BOOST, 2 / (1 + math.sqrt(max(0.0, 1 - plain))))
 
 
-def jacobi_sweeps(problem: Problem, held: Held, start: Point) -> Steps:
+def jacobi_sweeps(problem: Problem, held: HeldSet, start: Point) -> Steps:
     """No sweep goes uphill, so the points that it yields share the arrays that it turns."""
     C, sweep = held.matrices, _sweep(problem)
     if start is not held.frame:

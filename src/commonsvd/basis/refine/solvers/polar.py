@@ -23,7 +23,7 @@ _NEAR, _SLOW = (
 _SMALL_ANGLE = 0.1
 _ROUGH_GAIN = 2e-9  # single precision finds the way this far; its values are good to about _ROUGH_ERROR
 _ROUGH_ERROR = 1e-6
-_ROUGH_WORK, _ROUGH_SIDE, _ROUGH_BYTES = 1e6, 12, 256 << 20
+_SINGLE_LEAST_WORK, _ROUGH_SIDE, _ROUGH_BYTES = 1e6, 12, 256 << 20
 
 
 def _rough(problem: Problem) -> Problem:
@@ -36,7 +36,7 @@ def _rough(problem: Problem) -> Problem:
     ):
         return problem
     worth = (
-        problem.work > _ROUGH_WORK
+        problem.work > _SINGLE_LEAST_WORK
         and data.shape[2] >= _ROUGH_SIDE
         and data.nbytes <= _ROUGH_BYTES
     )
