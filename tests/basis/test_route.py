@@ -7,19 +7,25 @@ import pytest
 
 import commonsvd as cs
 from commonsvd.basis.csvd import iterative
+from commonsvd.basis.model import passes
 
-KERNELS = {"numpy": "not compiled", "compiled": "compiled"}
+
+@pytest.fixture(params=["not compiled", "compiled"])
+def kernels(request, monkeypatch):
+    compiled = request.param == "compiled"
+    monkeypatch.setattr(passes, "worth_compiling", lambda seconds: compiled)
+    return request.param
 
 
 @pytest.mark.parametrize("p", [1, 0.5])
-def test_sums(rng, route, p):
-    assert cs.csvd(rng.normal(size=(20, 4, 3)), p=p).route == f"sums, {KERNELS[route]}"
+def test_sums(rng, kernels, p):
+    assert cs.csvd(rng.normal(size=(20, 4, 3)), p=p).route == f"sums, {kernels}"
 
 
-def test_float32_is_redone_only_if_it_is_too_coarse(rng, route):
+def test_float32_is_redone_only_if_it_is_too_coarse(rng, kernels):
     A = rng.normal(size=(20, 4, 3)).astype(np.float32)
-    assert cs.csvd(A).route == f"sums, {KERNELS[route]}"
-    assert cs.csvd(A + 1000).route == f"sums, redone in float64, {KERNELS[route]}"
+    assert cs.csvd(A).route == f"sums, {kernels}"
+    assert cs.csvd(A + 1000).route == f"sums, redone in float64, {kernels}"
 
 
 def test_float32_that_is_read_once_is_widened_from_the_start(rng):
