@@ -36,7 +36,7 @@ from commonsvd.types import Data, FloatArray, TensorT
 
 @overload
 def csvd(  # type: ignore[overload-overlap]
-    A: TensorT,
+    A: TensorT | list[TensorT],
     weights: Data | None = ...,
     *,
     p: PowerOption = ...,
@@ -135,7 +135,7 @@ def csvd(
 
 @overload
 def mean_svd(  # type: ignore[overload-overlap]
-    A: TensorT, weights: Data | None = ..., *, rank: Rank = ...
+    A: TensorT | list[TensorT], weights: Data | None = ..., *, rank: Rank = ...
 ) -> Basis[TensorT]: ...
 
 

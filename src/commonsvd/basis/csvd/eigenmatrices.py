@@ -29,7 +29,10 @@ class Eigenmatrices(NamedTuple, Generic[ArrayT]):
 
 @overload
 def eigenmatrices(  # type: ignore[overload-overlap]
-    A: TensorT, weights: Data | None = ..., *, rank: int | float | None = ...
+    A: TensorT | list[TensorT],
+    weights: Data | None = ...,
+    *,
+    rank: int | float | None = ...,
 ) -> Eigenmatrices[TensorT]: ...
 
 

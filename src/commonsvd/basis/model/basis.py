@@ -130,11 +130,13 @@ class Basis(Generic[ArrayT]):
         return as_frame(self.U, self.row_labels), as_frame(self.V, self.column_labels)
 
     @overload
-    def transform(self, A: TensorT) -> TensorT: ...  # type: ignore[overload-overlap]
+    def transform(  # type: ignore[overload-overlap]
+        self, A: TensorT | list[TensorT]
+    ) -> TensorT: ...
     @overload
     def transform(self, A: _DaskArray) -> Any: ...
     @overload
-    def transform(self, A: Data) -> FloatArray: ...
+    def transform(self, A: Data | Source) -> FloatArray: ...
     def transform(self, A: Any) -> Any:
         """The coefficients of a set, or of one matrix.
 
@@ -164,11 +166,13 @@ class Basis(Generic[ArrayT]):
         return self._apply(A, inverse=False)
 
     @overload
-    def inverse_transform(self, C: TensorT) -> TensorT: ...  # type: ignore[overload-overlap]
+    def inverse_transform(  # type: ignore[overload-overlap]
+        self, C: TensorT | list[TensorT]
+    ) -> TensorT: ...
     @overload
     def inverse_transform(self, C: _DaskArray) -> Any: ...
     @overload
-    def inverse_transform(self, C: Data) -> FloatArray: ...
+    def inverse_transform(self, C: Data | Source) -> FloatArray: ...
     def inverse_transform(self, C: Any) -> Any:
         """The matrices with these coefficients, with centring and whitening undone.
 
@@ -199,10 +203,12 @@ class Basis(Generic[ArrayT]):
 
     @overload
     def stream(  # type: ignore[overload-overlap]
-        self, A: TensorT, *, inverse: bool = ...
+        self, A: TensorT | list[TensorT], *, inverse: bool = ...
     ) -> Iterator[TensorT]: ...
     @overload
-    def stream(self, A: Data, *, inverse: bool = ...) -> Iterator[FloatArray]: ...
+    def stream(
+        self, A: Data | Source, *, inverse: bool = ...
+    ) -> Iterator[FloatArray]: ...
     def stream(self, A: Any, *, inverse: bool = False) -> Iterator[Any]:
         """The transform a chunk at a time, for results that do not fit in memory.
 

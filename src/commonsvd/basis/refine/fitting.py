@@ -23,8 +23,7 @@ def fit_and_refine(
     check_objective(objective)
     source.require_repeatable("Refinement")
     start, _ = fit_basis(source, recipe)
-    data: Any = source  # a source passes for the set that it reads
     refined = refine(
-        data, start, objective=objective, symmetric=recipe.symmetric, n_starts="auto"
+        source, start, objective=objective, symmetric=recipe.symmetric, n_starts="auto"
     )
     return refined, None

@@ -23,7 +23,7 @@ from commonsvd.types import Data, FloatArray, RandomState, TensorT
 
 @overload
 def joint_diagonalize(  # type: ignore[overload-overlap]
-    C: TensorT,
+    C: TensorT | list[TensorT],
     weights: Data | None = ...,
     *,
     whiten: bool = ...,

@@ -96,7 +96,7 @@ _WARM_START_MAX_ITER = 100
 
 @overload
 def refine(  # type: ignore[overload-overlap]
-    A: TensorT,
+    A: TensorT | list[TensorT],
     start: StartOption = ...,
     *,
     objective: ObjectiveOption = ...,
@@ -113,7 +113,7 @@ def refine(  # type: ignore[overload-overlap]
 
 @overload
 def refine(
-    A: Data,
+    A: Data | Source,
     start: StartOption = ...,
     *,
     objective: ObjectiveOption = ...,
