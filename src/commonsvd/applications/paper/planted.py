@@ -7,12 +7,13 @@ import numpy as np
 
 from commonsvd.basis.csvd.decomposition import csvd, mean_svd
 from commonsvd.basis.model.basis import Basis
+from commonsvd.basis.model.options import NormalizationName
 from commonsvd.basis.refine.refinement import refine
 from commonsvd.engine.progress import progress
 
 ONES = (1, 2, 3, 4, 8, 16)
 POWERS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
-NORMALIZATIONS = (None, "rc")
+NORMALIZATIONS: tuple[NormalizationName | None, ...] = (None, "rc")
 _COUNT = 10  # matrices in a set, as in the paper
 _SIDE = 10
 
