@@ -1,4 +1,7 @@
-"""Limiting BLAS's threads and restoring them, whether the limit belongs to the process or to each calling thread."""
+"""Limiting BLAS's threads and restoring them.
+
+Depending on the library, the limit belongs to the process or to each calling thread.
+"""
 
 import os
 import sys
@@ -6,13 +9,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from importlib import import_module
 from typing import Any
 
-Limits = dict[Any, int]
+Limits = dict[Any, int]  # from threadpoolctl's controller of a library to its threads
+
+_THREADED_SIDE = 200  # smaller matrices wake BLAS's threads for no gain
 
 
 @cache
 def _libraries(per_thread: bool, _scipy_loaded: bool) -> list[Any]:
+    """The loaded BLAS libraries of one kind. The second argument keys the cache."""
     from threadpoolctl import ThreadpoolController
 
     found = ThreadpoolController().select(user_api="blas").lib_controllers
@@ -20,16 +27,15 @@ def _libraries(per_thread: bool, _scipy_loaded: bool) -> list[Any]:
 
 
 def _is_per_thread(library: Any) -> bool:
-    return (
-        library.threading_layer == "openmp"
-        if library.internal_api == "openblas"
-        else library.internal_api == "mkl"
-    )
+    if library.internal_api == "openblas":
+        return library.threading_layer == "openmp"
+    return library.internal_api == "mkl"
 
 
 def _set(limits: Limits) -> None:
     if limits:
-        # threadpoolctl ignores all other threads after one has set a limit, until a block like this empty one ends.
+        # threadpoolctl ignores all other threads after one has set a limit, until a
+        # block like this empty one ends.
         with next(iter(limits)).parent.select().limit():
             for library, count in limits.items():
                 library.set_num_threads(count)
@@ -46,9 +52,8 @@ class _Cap:
         self.per_thread = per_thread
         self.lock = threading.Lock()
         self.holders: set[object] = set()
-        self.requests: dict[
-            object, tuple[int, int]
-        ] = {}  # to the thread and its count, the oldest first
+        # The thread and the count of each request, the oldest first.
+        self.requests: dict[object, tuple[int, int]] = {}
         self.requested = 1
         self.before_holders: Limits = {}
         self.before_requests: Limits = {}
@@ -58,10 +63,8 @@ class _Cap:
         if self.holders:
             return self.before_holders
         # SciPy brings a BLAS of its own, so look again once it has been imported.
-        return {
-            each: each.num_threads
-            for each in _libraries(self.per_thread, "scipy.linalg" in sys.modules)
-        }
+        libraries = _libraries(self.per_thread, "scipy.linalg" in sys.modules)
+        return {library: library.num_threads for library in libraries}
 
     def hold(self, key: object) -> None:
         with self.lock:
@@ -92,7 +95,7 @@ class _Cap:
                     self._restore(self.before_requests, ours=self.requested)
 
     def after_fork(self) -> None:
-        """A child has no pool at work, and of the parent's threads only the one that forked."""
+        """A child has no pool at work, and only the thread that forked."""
         self.lock = threading.Lock()
         of_others = [
             key
@@ -108,33 +111,31 @@ class _Cap:
         self._put(dict.fromkeys(self.before_requests, self.requested))
 
     def _restore(self, before: Limits, ours: int) -> None:
-        # A limit above ours is the user's: a block of theirs in another thread has ended in the meantime.
-        now = (
-            self.before_holders
-            if self.holders
-            else {library: library.num_threads for library in before}
-        )
-        self._put(
-            {
-                library: count
-                for library, count in before.items()
-                if now.get(library, ours) <= ours
-            }
-        )
+        # A limit above ours is the user's: a block of theirs in another thread has
+        # ended in the meantime.
+        if self.holders:
+            now = self.before_holders
+        else:
+            now = {library: library.num_threads for library in before}
+        # A limit above ours is the user's: their block in another thread has ended.
+        still_ours = [library for library in before if now.get(library, ours) <= ours]
+        self._put({library: before[library] for library in still_ours})
 
     def _put(self, limits: Limits) -> None:
+        """Set the limits now, or when the last holder leaves."""
         if self.holders:
             self.before_holders = self.before_holders | limits
         else:
             _set(limits)
 
 
-class _Local(threading.local):
+class _ThreadCap(threading.local):
     def __init__(self) -> None:
         self.cap = _Cap(per_thread=True)
 
 
-_shared, _local = _Cap(per_thread=False), _Local()
+_shared = _Cap(per_thread=False)
+_local = _ThreadCap()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_shared.after_fork)
@@ -153,8 +154,12 @@ def cap_this_thread() -> None:
 
 @contextmanager
 def single_blas() -> Iterator[None]:
-    """Hold BLAS to one thread. Its idle threads spin, and would take the cores from the pool."""
-    key, caps = object(), (_shared, _local.cap)
+    """Hold BLAS to one thread.
+
+    Its idle threads spin, and would take the cores from the pool.
+    """
+    key = object()
+    caps = (_shared, _local.cap)
     try:
         for cap in caps:
             cap.hold(key)
@@ -166,17 +171,20 @@ def single_blas() -> Iterator[None]:
 
 @contextmanager
 def limited_threads(count: int) -> Iterator[None]:
-    """Limit BLAS and OpenMP. Unlike threadpoolctl's own blocks, those of several threads may overlap in any order."""
+    """Limit BLAS and OpenMP.
+
+    Unlike threadpoolctl's own blocks, those of several threads may overlap in any
+    order.
+    """
     from threadpoolctl import ThreadpoolController
 
-    import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be limited)  # isort: skip
+    import_module("scipy.linalg")  # its own BLAS must be loaded to be limited
 
     # OpenMP's limit is the calling thread's own.
-    openmp = {
-        each: each.num_threads
-        for each in ThreadpoolController().select(user_api="openmp").lib_controllers
-    }
-    key, caps = object(), (_shared, _local.cap)
+    libraries = ThreadpoolController().select(user_api="openmp").lib_controllers
+    openmp = {library: library.num_threads for library in libraries}
+    key = object()
+    caps = (_shared, _local.cap)
     try:
         for cap in caps:
             cap.request(key, count)
@@ -189,5 +197,5 @@ def limited_threads(count: int) -> Iterator[None]:
 
 
 def quiet_blas(side: int) -> AbstractContextManager[None]:
-    """For work on matrices of this side. Small ones wake BLAS's threads for no gain."""
-    return single_blas() if side < 200 else nullcontext()
+    """Hold BLAS to one thread if matrices of this side are small."""
+    return single_blas() if side < _THREADED_SIDE else nullcontext()

@@ -1,4 +1,4 @@
-"""Checks of arrays and options, with errors that say where the fault is and what to do."""
+"""Checks of arrays and options. Their errors say where the fault is and what to do."""
 
 import math
 import re
@@ -14,7 +14,13 @@ from commonsvd.engine.labels.matching import matched_items
 from commonsvd.errors import InputError, import_extra
 from commonsvd.kernels.arrays import Array, is_tensor, to_numpy
 
-_DEEPEST = 32
+_DEEPEST = 32  # levels of nesting: more than any data has, and fewer than NumPy's 64
+_SEED_BOUND = 1 << 30  # within a C long on every platform
+_FORMS = {
+    1: "a vector",
+    2: "a matrix (rows, columns)",
+    3: "a set of matrices (K, n, m)",
+}
 
 
 def is_sparse(value: object) -> bool:
@@ -36,21 +42,25 @@ def working_dtype(dtype: Any, name: str, *, allow_complex: bool = False) -> np.d
     if dtype.kind == "c":
         if not allow_complex:
             raise InputError(
-                f"Complex data not supported: pass the real part or the magnitude of {name}"
+                "Complex data not supported: "
+                f"pass the real part or the magnitude of {name}"
             )
         return np.dtype(np.complex64 if dtype.itemsize == 8 else np.complex128)
     if dtype.kind not in "biuf":
         raise InputError(
-            f"{name} holds {dtype} values, not numbers: convert it, or leave those columns out"
+            f"{name} holds {dtype} values, not numbers: "
+            "convert it, or leave those columns out"
         )
-    return np.dtype(
-        np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
-    )
+    is_single = dtype.kind == "f" and dtype.itemsize <= 4
+    return np.dtype(np.float32 if is_single else np.float64)
 
 
 def position(name: str, index: Any, start: int = 0) -> str:
     """`A[3, 0, 1]`, for an index into a chunk that begins at item `start`."""
-    return f"{name}[{', '.join(str(int(i) + (start if axis == 0 else 0)) for axis, i in enumerate(index))}]"
+    places = [int(place) for place in index]
+    if places:
+        places[0] += start
+    return f"{name}[{', '.join(map(str, places))}]"
 
 
 def require_dense(data: Any, name: str) -> None:
@@ -61,9 +71,10 @@ def require_dense(data: Any, name: str) -> None:
 
 
 def as_numbers(data: Any, name: str, start: int = 0, depth: int = 0) -> np.ndarray:
-    """A NumPy array from an array, a tensor, a data frame or nested lists. Nothing is copied needlessly.
+    """A NumPy array from an array, a tensor, a data frame or nested lists.
 
-    `start` is the position of its first item, and `depth` the number of containers around it.
+    Nothing is copied needlessly. `start` is the position of its first item, and
+    `depth` the number of containers around it.
     """
     if type(data) is np.ndarray and data.dtype != object:
         return data
@@ -72,7 +83,8 @@ def as_numbers(data: Any, name: str, start: int = 0, depth: int = 0) -> np.ndarr
     if is_masked_array(data) and np.ma.is_masked(data):
         where = position(name, np.argwhere(data.mask)[0], start)
         raise InputError(
-            f"{where} is masked: fill the gaps first, for example with commonsvd.complete"
+            f"{where} is masked: "
+            "fill the gaps first, for example with commonsvd.complete"
         )
     if isinstance(data, list | tuple) and _holds_special_arrays(data):
         data = matched_items(data, name)
@@ -81,30 +93,42 @@ def as_numbers(data: Any, name: str, start: int = 0, depth: int = 0) -> np.ndarr
             for k, item in enumerate(data)
         ]
     require_dense(data, name)
-    try:
-        array = (
-            data.to_numpy() if is_pandas(data) else to_numpy(data)
-        )  # NumPy's way takes ten times as long
-    except (TypeError, ValueError) as error:
-        if isinstance(data, Sequence):
-            raise InputError(raggedness(data, name, depth)) from error
-        raise InputError(
-            f"{name} is a {type(data).__name__} that gives no array ({error}): convert it"
-        ) from error
+    array = _converted(data, name, depth)
     if array.dtype != object:
         return array
     if array.ndim == 0:
         raise InputError(f"{name} is a {type(data).__name__}: pass an array or a list")
-    if (
-        array.ndim == 1 and array.size and _is_collection(array[0])
-    ):  # a column of matrices
+    if array.ndim == 1 and array.size and _is_collection(array[0]):
+        # A column of matrices.
         return as_numbers(list(array), name, start, depth + 1)
+    return _objects_as_floats(array, data, name)
+
+
+def _converted(data: Any, name: str, depth: int) -> np.ndarray:
+    """An array of whatever dtype the container gives."""
     try:
-        gaps = getattr(data, "isna", None)  # pandas' own missing value does not convert
-        return (np.where(gaps(), np.nan, array) if gaps else array).astype(np.float64)
+        if is_pandas(data):
+            return data.to_numpy()  # NumPy's way takes ten times as long
+        return to_numpy(data)
+    except (TypeError, ValueError) as error:
+        if isinstance(data, Sequence):
+            raise InputError(raggedness(data, name, depth)) from error
+        raise InputError(
+            f"{name} is a {type(data).__name__} that gives no array ({error}): "
+            "convert it"
+        ) from error
+
+
+def _objects_as_floats(array: np.ndarray, data: Any, name: str) -> np.ndarray:
+    """The array of objects that came from `data`, as float64."""
+    try:
+        gaps = getattr(data, "isna", None)
+        if gaps:  # pandas' own missing value does not convert
+            array = np.where(gaps(), np.nan, array)
+        return array.astype(np.float64)
     except (TypeError, ValueError) as error:
         if hasattr(data, "iloc") and data.ndim == 2:
-            for label, column in data.items():
+            for label, column in data.items():  # the one at fault raises, by its name
                 as_numbers(column.astype(object), f"column {label!r} of {name}")
         if isinstance(error, TypeError) and not hasattr(data, "iloc"):
             raise  # as scikit-learn expects for an array of arbitrary objects
@@ -125,7 +149,7 @@ def _is_collection(value: Any) -> bool:
 
 
 def _require_finite_depth(data: Any, name: str, depth: int) -> None:
-    """Refuse an object whose items are again such objects. NumPy would walk all of its 64 levels, for ever."""
+    """Refuse an object whose items are such objects too. NumPy would never end."""
     for _ in range(depth, _DEEPEST):
         if hasattr(data, "__array__") or is_sparse(data) or not _is_collection(data):
             return
@@ -157,7 +181,10 @@ def raggedness(data: Any, name: str, depth: int = 0) -> str:
         if first is None:
             first = shape
         if shape != first:
-            return f"{name}[{k}] has shape {shape} but {name}[0] has {first}: crop or pad them to one shape"
+            return (
+                f"{name}[{k}] has shape {shape} but {name}[0] has {first}: "
+                "crop or pad them to one shape"
+            )
     return f"{name} is not an array of numbers"
 
 
@@ -168,14 +195,8 @@ def check_shape(shape: tuple[int, ...], ndim: int | Collection[int], name: str) 
             f"{name} is empty (shape {shape}): pass at least one value along each axis"
         )
     if len(shape) not in allowed:
-        forms = {
-            1: "a vector",
-            2: "a matrix (rows, columns)",
-            3: "a set of matrices (K, n, m)",
-        }
-        wanted = " or ".join(
-            forms.get(count, f"{count}-dimensional") for count in allowed
-        )
+        forms = [_FORMS.get(count, f"{count}-dimensional") for count in allowed]
+        wanted = " or ".join(forms)
         raise InputError(
             f"{name} has shape {shape} but must be {wanted}. Reshape your data"
         )
@@ -189,12 +210,11 @@ def as_array(
     allow_complex: bool = False,
     finite: bool = True,
 ) -> np.ndarray:
-    """A checked floating-point NumPy array. It may be the caller's own, so it must not be written to."""
+    """A checked floating-point array. It may be the caller's: do not write to it."""
     array = as_numbers(data, name)
     check_shape(array.shape, ndim, name)
-    array = array.astype(
-        working_dtype(array.dtype, name, allow_complex=allow_complex), copy=False
-    )
+    dtype = working_dtype(array.dtype, name, allow_complex=allow_complex)
+    array = array.astype(dtype, copy=False)
     if finite:
         require_finite(array, name)
     return array
@@ -213,11 +233,11 @@ def require_finite(
         values = to_numpy(values)
     elif values.flags.forc:
         flat = values.ravel(order="K")
-        if np.isfinite(
-            np.vdot(flat, flat)
-        ):  # one read at BLAS speed; an overflow falls through to the exact test
+        # One read at BLAS's speed. An overflow falls through to the exact test.
+        if np.isfinite(np.vdot(flat, flat)):
             return
-    if not (good := np.isfinite(values)).all():
+    good = np.isfinite(values)
+    if not good.all():
         index = np.unravel_index(np.argmin(good), values.shape)
         what = "NaN" if np.isnan(values[index]) else "infinity"
         raise InputError(f"{position(name, index, start)} is {what}: {remedy}")
@@ -258,11 +278,8 @@ def check_count(
 
 
 def check_positive(value: Any, name: str) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not 0 < float(value) < math.inf
-    ):
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not is_number or not 0 < float(value) < math.inf:
         raise InputError(f"{name} is {value!r}: pass a finite number above zero")
     return float(value)
 
@@ -273,30 +290,28 @@ def check_flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def check_seed(
-    random_state: Any,
-) -> "np.random.Generator":  # quoted, so that only random methods load NumPy's
-    """A generator from a seed, a generator or scikit-learn's kind of one. None is the seed 0: results repeat."""
+# The result's type is quoted, so that only random methods load `numpy.random`.
+def check_seed(random_state: Any) -> "np.random.Generator":
+    """A generator from a seed, a generator or scikit-learn's kind of one.
+
+    None is the seed 0, so that results repeat.
+    """
     if isinstance(random_state, np.random.Generator):
         return random_state
     if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(1 << 30)
-    return np.random.default_rng(
-        check_count(
-            0 if random_state is None else random_state, "random_state", least=0
-        )
-    )
+        random_state = random_state.randint(_SEED_BOUND)
+    if random_state is None:
+        random_state = 0
+    return np.random.default_rng(check_count(random_state, "random_state", least=0))
 
 
 def check_choice(value: Any, name: str, choices: Collection[Any]) -> Any:
-    if not any(
-        value is choice or (isinstance(value, str) and value == choice)
-        for choice in choices
-    ):
-        raise InputError(
-            f"{name} is {value!r}: choose one of {', '.join(map(repr, choices))}"
-        )
-    return value
+    for choice in choices:
+        # Only text is compared by value: 1 must not pass for True.
+        if value is choice or (isinstance(value, str) and value == choice):
+            return value
+    listed = ", ".join(map(repr, choices))
+    raise InputError(f"{name} is {value!r}: choose one of {listed}")
 
 
 def check_device(device: Any) -> str:

@@ -67,7 +67,8 @@ def device_map(
 
     Its float32 products have their full accuracy.
     """
-    device, torch = _target(template), import_extra("torch", "gpu")
+    device = _target(template)
+    torch = import_extra("torch", "gpu")
     from commonsvd.kernels.gpu.torch_products import full_precision
 
     if _is_resident(template):
@@ -122,7 +123,8 @@ def _send(read: Callable[[Any], Chunk], piece: Any, device: Any, stream: Any) ->
 
     The copy is over on return, and torch reuses the pinned buffer.
     """
-    torch, chunk = import_extra("torch", "gpu"), read(piece)
+    torch = import_extra("torch", "gpu")
+    chunk = read(piece)
     values = to_numpy(chunk.values)
     with torch.cuda.stream(stream):
         staged = torch.empty(

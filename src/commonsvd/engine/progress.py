@@ -10,33 +10,28 @@ from typing import Any
 from commonsvd.engine.settings import current
 from commonsvd.engine.threads import Item, Result, ordered_map
 
-_QUIET_SECONDS = 0.5
+_QUIET_SECONDS = 0.5  # for shorter work a bar would only flicker
 _inside = ContextVar("commonsvd_progress", default=False)
 
 
 @contextmanager
 def progress(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Yields `advance(count)`. The bar appears once the work has proved long, and only the outermost one shows."""
+    """Yields `advance(count)`.
+
+    The bar appears once the work has proved long, and only the outermost one shows.
+    """
     if not current().progress or _inside.get() or not sys.stderr.isatty():
         yield lambda count: None
         return
-    began, done = time.monotonic(), 0
+    began = time.monotonic()
+    done = 0
     bar: Any = None
 
     def advance(count: int) -> None:
         nonlocal bar, done
         done += count
         if bar is None and time.monotonic() - began > _QUIET_SECONDS:
-            from rich.console import Console
-            from rich.markup import escape
-            from rich.progress import Progress
-
-            bar = stack.enter_context(
-                Progress(
-                    console=Console(stderr=True), transient=True, redirect_stdout=False
-                )
-            )
-            bar.add_task(escape(description), total=total)
+            bar = _start_bar(stack, description, total)
         if bar is not None:
             bar.update(bar.task_ids[0], completed=done)
 
@@ -44,6 +39,17 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
         _inside.set(True)
         stack.callback(_inside.set, False)
         yield advance
+
+
+def _start_bar(stack: ExitStack, description: str, total: int | None) -> Any:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    stack.enter_context(bar)
+    bar.add_task(escape(description), total=total)
+    return bar
 
 
 def shown_map(

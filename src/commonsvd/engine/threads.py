@@ -16,6 +16,8 @@ from commonsvd.engine.settings import current
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_IN_FLIGHT = 2  # items for each thread: one at work, and one ready to follow it
+
 _local = threading.local()
 
 
@@ -30,13 +32,12 @@ def _pool(size: int) -> ThreadPoolExecutor:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        after_in_child=_pool.cache_clear
-    )  # the parent's threads do not exist there
+    # The parent's threads do not exist in the child.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def thread_count() -> int:
-    """How many threads the caller may use: one inside a worker, else the setting, else BLAS's limit."""
+    """The caller's threads: one in a worker, else the setting, else BLAS's limit."""
     if getattr(_local, "serial", False):
         return 1
     return current().threads or blas_threads() or os.cpu_count() or 1
@@ -57,7 +58,7 @@ def serial() -> Iterator[None]:
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
-    """`map` on the pool. Results come in order, and only a few items are in flight at once."""
+    """`map` on the pool. Results come in order, and only a few items are in flight."""
     items = iter(items)
     head = list(islice(items, 2))
     threads = thread_count() if len(head) > 1 else 1
@@ -71,18 +72,17 @@ def ordered_map(
     pending: deque[Future[Result]] = deque()
     with single_blas():
         try:
-            if (
-                len(head) <= threads
-            ):  # the caller takes one, which spares a short job the time to wake a thread
-                pending.extend(
-                    _pool(threads).submit(function, item) for item in head[1:]
-                )
+            if len(head) <= threads:
+                # The caller takes one item, which spares a short job waking a thread.
+                for item in head[1:]:
+                    pending.append(_pool(threads).submit(function, item))
                 with serial():
-                    first, head = function(head[0]), []
+                    first = function(head[0])
+                head = []
                 yield first
             for item in chain(head, items):
                 pending.append(_pool(threads).submit(function, item))
-                if len(pending) > 2 * threads:
+                if len(pending) > _IN_FLIGHT * threads:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
@@ -93,8 +93,11 @@ def ordered_map(
 def _in_batches(
     function: Callable[[Item], Result], items: Iterator[Item], threads: int
 ) -> Iterator[Result]:
-    """As `ordered_map`, but the pool is idle and BLAS is free whenever an item is read or a result is yielded."""
-    while batch := list(islice(items, 2 * threads)):
+    """As `ordered_map`, but the pool rests whenever the caller's own code runs."""
+    while True:
+        batch = list(islice(items, _IN_FLIGHT * threads))
+        if not batch:
+            return
         with single_blas():
             done = deque(_pool(threads).submit(function, item) for item in batch)
             wait(done)
@@ -104,8 +107,12 @@ def _in_batches(
 
 
 def for_user(results: Iterator[Result]) -> Iterator[Result]:
-    """A stream that may be left half read, or be finished in another thread, because it holds nothing in between."""
-    if current().single_call:  # no other work follows, so the pool may as well run ahead while results are written
+    """A stream that may be left half read, or be finished in another thread.
+
+    It holds neither the pool nor BLAS between two results.
+    """
+    if current().single_call:
+        # No other work follows, so the pool may run ahead while results are written.
         yield from results
         return
     while True:

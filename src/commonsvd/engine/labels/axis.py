@@ -1,7 +1,7 @@
 """The names along an axis, and the one rule by which two sets of names are compared.
 
-The same names in another order are matched, and other names are refused. `engine/labels/containers.py` knows where each
-library keeps its names.
+The same names in another order are matched, and other names are refused.
+`containers.py` knows where each library keeps its names.
 """
 
 from collections import Counter
@@ -13,20 +13,36 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from commonsvd.errors import InputError
 
 _SHOWN = 3  # labels of each side that a refusal names
+_SHOWN_CHARACTERS = 40  # of each label, so that the message stays readable
 
 
 @dataclass(frozen=True, eq=False)
 class Labels(Sequence[Any]):
-    """The names along one axis, of any type. They can be indexed, and turned into a list or an array.
+    """The names along one axis, of any type.
 
-    Attributes:
-        values: The names.
-        title: The name of the axis, if it has one.
-        counted_from: If the names only count the positions, as pandas' default ones do, the first of them.
+    They can be indexed, and turned into a list or an array.
+
+    Attributes
+    ----------
+    values : sequence of shape (n,)
+        The names.
+    title : hashable or None
+        The name of the axis, if it has one.
+    counted_from : int or None
+        If the names only count the positions, as pandas' default ones do, the first of
+        them.
+
+    Examples
+    --------
+    >>> import commonsvd as cs
+    >>> labels = cs.Labels(["red", "green", "blue"], title="band")
+    >>> labels[1], len(labels)
+    ('green', 3)
     """
 
     values: Any
@@ -40,12 +56,14 @@ class Labels(Sequence[Any]):
         return self.values[index]
 
     def __iter__(self) -> Iterator[Any]:
-        short = (
-            getattr(self.values, "dtype", None) == np.float32
-        )  # pandas would turn 0.1 into 0.10000000149
-        return iter(np.asarray(self.values) if short else self.values)
+        if getattr(self.values, "dtype", None) == np.float32:
+            # pandas would turn 0.1 into 0.10000000149.
+            return iter(np.asarray(self.values))
+        return iter(self.values)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(
+        self, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> NDArray[Any]:
         if hasattr(self.values, "__array__"):
             array = np.array(self.values)
         else:  # NumPy would make text of mixed types, and a table of tuples
@@ -53,26 +71,47 @@ class Labels(Sequence[Any]):
         return array if dtype is None else array.astype(dtype)
 
     def frozen(self) -> "Labels":
-        """With the names in a NumPy array of their own, as a model keeps them."""
+        """The same labels with the names in a NumPy array of their own.
+
+        Returns
+        -------
+        Labels
+            As a model keeps them.
+        """
         return Labels(np.asarray(self), self.title, self.counted_from)
 
-    def taken(self, order: Any) -> "Labels":
-        return Labels(np.asarray(self)[order], self.title)
+    def taken(self, order: ArrayLike | slice) -> "Labels":
+        """Some of the labels, or all in another order.
+
+        Parameters
+        ----------
+        order : array_like of int, shape (k,), or slice
+            Their positions.
+
+        Returns
+        -------
+        Labels
+            The k names, under the same title.
+        """
+        names: Any = np.asarray(self)
+        return Labels(names[order], self.title)
 
 
-Axes = tuple[
-    Labels | None, ...
-]  # the labels of each axis of an array; empty if it has none at all
+# The labels of each axis of an array; empty if it has none at all.
+Axes = tuple[Labels | None, ...]
 
 
 def labels_from_file(names: Any, title: Hashable = None) -> Labels | None:
-    """Whole numbers in a row under no title are those that pandas and R write for want of names."""
+    """Labels from the names in a file.
+
+    Consecutive whole numbers under no title only count: pandas and R write those for
+    want of names.
+    """
     if names is None or not len(names):
         return None
     if isinstance(names[0], np.float32):
-        names = np.array(
-            names
-        )  # so that a model keeps their type, and with it their short digits
+        # So that a model keeps their type, and with it their short digits.
+        names = np.array(names)
     first = str(names[0])
     if not title and first.isdecimal():
         counted = all(
@@ -88,38 +127,47 @@ def order_of(
     refusal: "Refusal",
     spare: bool = False,
 ) -> np.ndarray | None:
-    """The position in `given` of each expected label; None if the two can be paired by position as they are.
+    """The position in `given` of each expected label.
 
-    With `spare`, `given` may have further labels.
+    None means that the two can be paired by position as they are. With `spare`,
+    `given` may have further labels.
     """
     if given is None or expected is None or _are_equal(given.values, expected.values):
         return None
-    ours, theirs = list(given), list(expected)
-    if set(ours) != set(theirs) and not all(
-        isinstance(label, str) for label in (*ours, *theirs)
-    ):
-        ours, theirs = list(map(_as_read, ours)), list(map(_as_read, theirs))
+    ours, theirs = _comparable(given, expected)
     if ours == theirs:
         return None
     places = {label: place for place, label in enumerate(ours)}
+    same_length = len(ours) == len(theirs)
     distinct = len(places) == len(ours) and len(set(theirs)) == len(theirs)
-    if (
-        distinct
-        and places.keys() >= set(theirs)
-        and (spare or len(ours) == len(theirs))
-    ):
+    has_all = places.keys() >= set(theirs)
+    if distinct and has_all and (spare or same_length):
         return np.array([places[label] for label in theirs])
     unnamed = given.counted_from in (0, 1) or expected.counted_from in (0, 1)
-    if unnamed and (len(ours) != len(theirs) or places.keys().isdisjoint(theirs)):
+    if unnamed and (not same_length or places.keys().isdisjoint(theirs)):
         return None  # unequal lengths are for the caller to refuse
-    raise InputError(
-        refusal.message(_surplus(given, ours, theirs), _surplus(expected, theirs, ours))
-    )
+    extra = _surplus(given, ours, theirs)
+    lacking = _surplus(expected, theirs, ours)
+    raise InputError(refusal.message(extra, lacking))
+
+
+def _comparable(given: Labels, expected: Labels) -> tuple[list[Any], list[Any]]:
+    """Both as lists: as they are, or if their types may differ, as read from text."""
+    ours = list(given)
+    theirs = list(expected)
+    if set(ours) == set(theirs):
+        return ours, theirs
+    if all(isinstance(label, str) for label in (*ours, *theirs)):
+        return ours, theirs
+    return list(map(_as_read, ours)), list(map(_as_read, theirs))
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """The words for labels that cannot be matched: "the `what` of `name` are not those of `other`"."""
+    """The words for labels that cannot be matched.
+
+    They read "the `what` of `name` are not those of `other`".
+    """
 
     name: str
     what: str
@@ -130,15 +178,19 @@ class Refusal:
         subject = f"the {self.what} of {self.name}"
         if not extra and not lacking:
             return (
-                f"{subject} are those of {self.other} in another order, and some of their labels repeat, so they "
-                f"cannot be matched: put them in one order, or {self.remedy}"
+                f"{subject} are those of {self.other} in another order, "
+                "and some of their labels repeat, so they cannot be matched: "
+                f"put them in one order, or {self.remedy}"
             )
-        faults = [
-            f"{verb} {_few(labels)}"
-            for verb, labels in (("has", extra), ("lacks", lacking))
-            if labels
-        ]
-        return f"{subject} are not those of {self.other}: it {' and '.join(faults)}. Make them agree, or {self.remedy}"
+        faults = []
+        if extra:
+            faults.append(f"has {_few(extra)}")
+        if lacking:
+            faults.append(f"lacks {_few(lacking)}")
+        return (
+            f"{subject} are not those of {self.other}: it {' and '.join(faults)}. "
+            f"Make them agree, or {self.remedy}"
+        )
 
 
 def _are_equal(first: Any, second: Any) -> bool:
@@ -155,18 +207,23 @@ def _are_equal(first: Any, second: Any) -> bool:
 
 
 def _plain(values: Any) -> Any:
+    """A list or an array in a form for which `==` gives one answer."""
     if isinstance(values, list):
         return values
-    return (
-        values.tolist() if values.dtype == object else (values.dtype, values.tobytes())
-    )
+    if values.dtype == object:
+        return values.tolist()
+    return values.dtype, values.tobytes()
 
 
 def _as_read(label: Any) -> Hashable:
-    """What a label is once written to a table and read again, so that 400.0 meets "400" and a date its text."""
+    """What a label is once written to a table and read again.
+
+    So 400.0 meets "400", and a date meets its text.
+    """
     text = str(label)
     with suppress(ArithmeticError):
-        if (number := Decimal(text)).is_finite():
+        number = Decimal(text)
+        if number.is_finite():
             return number
     with suppress(ValueError):
         return datetime.fromisoformat(text)
@@ -174,21 +231,19 @@ def _as_read(label: Any) -> Hashable:
 
 
 def _surplus(labels: Labels, keys: list[Hashable], others: list[Hashable]) -> list[Any]:
+    """The labels whose keys are more frequent here than among `others`."""
     surplus = Counter(keys) - Counter(others)
-    return list(
-        {
-            key: label
-            for key, label in zip(keys, labels, strict=True)
-            if key in surplus
-        }.values()
-    )
+    label_of = dict(zip(keys, labels, strict=True))
+    return [label for key, label in label_of.items() if key in surplus]
 
 
 def _few(labels: list[Any]) -> str:
-    shown = (
-        f"{str(label)[:40]!r}" if isinstance(label, str) else f"{label!s:.40}"
-        for label in labels[:_SHOWN]
-    )
-    return ", ".join(shown) + (
-        f" and {len(labels) - _SHOWN} more" if len(labels) > _SHOWN else ""
-    )
+    """The first few labels, for a message."""
+    shown = []
+    for label in labels[:_SHOWN]:
+        text = str(label)[:_SHOWN_CHARACTERS]
+        shown.append(repr(text) if isinstance(label, str) else text)
+    listed = ", ".join(shown)
+    if len(labels) > _SHOWN:
+        return f"{listed} and {len(labels) - _SHOWN} more"
+    return listed

@@ -7,7 +7,10 @@ from commonsvd.kernels.arrays import Array, to_numpy
 
 
 def as_frame(values: Array, rows: Labels | None, columns: Labels | None = None) -> Any:
-    """A Series for a vector and a DataFrame for a matrix. An axis without labels is numbered from 0."""
+    """A Series for a vector and a DataFrame for a matrix.
+
+    An axis without labels is numbered from 0.
+    """
     import pandas as pd
 
     values = to_numpy(values)
@@ -21,9 +24,9 @@ def _index(labels: Labels | None) -> Any:
 
     if labels is None:
         return None
-    index = (
-        labels.values if isinstance(labels.values, pd.Index) else pd.Index(list(labels))
-    )
+    index = labels.values
+    if not isinstance(index, pd.Index):
+        index = pd.Index(list(labels))
     if index.nlevels == 1:
         return index.rename(labels.title)
     has_each = isinstance(labels.title, tuple) and len(labels.title) == index.nlevels

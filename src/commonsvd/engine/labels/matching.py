@@ -19,14 +19,14 @@ _WORDS = ("matrices", "rows", "columns")
 
 @dataclass(frozen=True)
 class Expected:
-    """The labels that the last axes of some data must have, and for messages, whose they are."""
+    """The labels that the last axes of some data must have, and whose they are."""
 
     axes: Axes = ()
     owner: str = ""
     remedy: str = Refusal.remedy
 
     def refined(self, axes: Axes, owner: str) -> "Expected":
-        """With the names of an item that has been matched, on the axes that so far have none or only count."""
+        """With a matched item's names on the axes that have none yet, or only count."""
         if not self.axes or len(axes) < len(self.axes):
             return self
         pairs = zip(self.axes, axes[-len(self.axes) :], strict=True)
@@ -58,28 +58,29 @@ def matched(data: Any, name: str, expected: Expected, depth: int = 0) -> Any:
 
 def _matched_one(data: Any, name: str, expected: Expected) -> tuple[Any, Axes]:
     """One container in the expected order, and its labels in that order."""
-    data = stored = with_dimensions(
-        data, [labels and labels.title for labels in expected.axes]
-    )
-    given = labels_of(data)
+    titles = [labels.title if labels else labels for labels in expected.axes]
+    stored = with_dimensions(data, titles)
+    given = labels_of(stored)
+    data = stored
     for back in range(1, min(len(given), len(expected.axes)) + 1):
-        ours, theirs = given[-back], expected.axes[-back]
+        ours = given[-back]
+        theirs = expected.axes[-back]
         if back == 2 and _are_windows(ours, theirs):
             continue
         what = _WORDS[-back] if len(given) > 1 and back <= len(_WORDS) else "entries"
-        if (
-            order := order_of(
-                ours, theirs, Refusal(name, what, expected.owner, expected.remedy)
-            )
-        ) is not None:
+        refusal = Refusal(name, what, expected.owner, expected.remedy)
+        order = order_of(ours, theirs, refusal)
+        if order is not None:
             data = taken(data, order, len(given) - back)
-    return data, given if data is stored else labels_of(data)
+    if data is stored:
+        return data, given
+    return data, labels_of(data)
 
 
 def _matched_in_turn(
     items: Sequence[Any], name: str, expected: Expected, depth: int
 ) -> Iterator[Any]:
-    """Items with names must agree with each other, also after one that goes by position."""
+    """Items with names must agree, also after one that goes by position."""
     for place, given in enumerate(items):
         where = f"{name}[{place}]"
         if isinstance(given, list | tuple) or holds_containers(given):
@@ -97,7 +98,8 @@ def _are_names(labels: Labels | None) -> bool:
 
 def matched_items(items: list[Any] | tuple[Any, ...], name: str) -> Any:
     """The items of a list, each in the order of the first that has labels."""
-    if (first := first_labelled(items)) is None:
+    first = first_labelled(items)
+    if first is None:
         return items
     return matched(items, name, Expected(labels_of(items[first]), f"{name}[{first}]"))
 
@@ -109,43 +111,36 @@ def aligned(
     other: str,
     remedy: str = Refusal.remedy,
 ) -> Any:
-    """`values`, which has something for each row or matrix of `other`, in the order of those."""
-    values = with_first_dimension(values, rows and rows.title)
-    order = (
-        order_of(first_axis(values), rows, Refusal(name, "rows", other, remedy))
-        if rows
-        else None
-    )
+    """`values`, with something for each row or matrix of `other`, in their order."""
+    values = with_first_dimension(values, rows.title if rows else None)
+    if not rows:
+        return values
+    order = order_of(first_axis(values), rows, Refusal(name, "rows", other, remedy))
     return values if order is None else taken(values, order, 0)
 
 
 def first_axis(data: Any) -> Labels | None:
     """The labels of the rows of a table, or of the matrices of a set."""
-    return None if isinstance(data, list | tuple) else next(iter(labels_of(data)), None)
+    if isinstance(data, list | tuple):
+        return None
+    axes = labels_of(data)
+    return axes[0] if axes else None
 
 
 def with_rows_as_columns(data: Any, name: str) -> Any:
-    """Square matrices whose rows and columns have the same labels, with both in one order."""
+    """Matrices whose rows and columns have the same labels, with both in one order."""
     given = labels_of(data)
-    if (
-        len(given) < 2
-        or not given[-2]
-        or not given[-1]
-        or set(given[-2]) != set(given[-1])
-    ):
+    if len(given) < 2:
         return data
-    return matched(
-        data,
-        name,
-        Expected((Labels(given[-1].values, given[-2].title), given[-1]), "its columns"),
-    )
+    rows, columns = given[-2:]
+    if not rows or not columns or set(rows) != set(columns):
+        return data
+    rows_in_order = Labels(columns.values, rows.title)
+    return matched(data, name, Expected((rows_in_order, columns), "its columns"))
 
 
 def _are_windows(first: Labels | None, second: Labels | None) -> bool:
-    """Whether the rows of two matrices only count, as those of pieces cut from one long table do."""
-    return bool(
-        first
-        and second
-        and first.counted_from is not None
-        and second.counted_from is not None
-    )
+    """Whether both matrices' rows only count, as in pieces cut from one long table."""
+    if not first or not second:
+        return False
+    return first.counted_from is not None and second.counted_from is not None

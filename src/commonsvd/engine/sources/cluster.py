@@ -1,4 +1,4 @@
-"""Dask arrays: each block is walked on a worker, and the results are merged as a tree."""
+"""Dask arrays: each block is walked on a worker, and results are merged as a tree."""
 
 import functools
 import math
@@ -13,41 +13,44 @@ import numpy as np
 from commonsvd.engine.progress import progress
 from commonsvd.engine.settings import current
 from commonsvd.engine.sources.dense import ArraySource
-from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Piece, Source
 from commonsvd.engine.threads import serial
 from commonsvd.errors import InputError, import_extra
 from commonsvd.kernels.arrays import Array
 
 T = TypeVar("T")
 
-_FAN_IN = 8
-_BLOCK_BYTES = 64 << 20
+_FAN_IN = 8  # results that one task merges: a shallow tree, with few held at once
+_BLOCK_BYTES = 64 << 20  # enough work to hide the scheduler's cost for a task
+_LEAST_BLOCKS = 8  # so that small data also reaches several workers
+_CONNECT_SECONDS = 10  # a scheduler that is up answers far sooner
+_POLL_SECONDS = 0.02  # more often than the bar is drawn
 
 
 @contextmanager
 def connect(address: str) -> Iterator[None]:
-    """Run Dask work inside the block on the cluster whose scheduler is at `address`."""
+    """Run Dask work inside the block on the cluster with this scheduler."""
     distributed = import_extra("distributed", "dask")
     try:
-        client = distributed.Client(address, timeout=10)
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise InputError(
-            f"no Dask scheduler answers at {address}: check the address, or run `dask scheduler`"
+            f"no Dask scheduler answers at {address}: "
+            "check the address, or run `dask scheduler`"
         ) from error
     with client:
         yield
 
 
 def on_workers(data: Any) -> Any:
-    """Anything sliceable as a Dask array. Workers take their own slices, so they must see its files."""
+    """Anything sliceable as a Dask array.
+
+    Workers take their own slices, so they must see its files.
+    """
     array = import_extra("dask.array", "dask")
-    count = max(
-        1,
-        min(
-            _BLOCK_BYTES // (math.prod(data.shape[1:]) * data.dtype.itemsize),
-            -(-data.shape[0] // 8),
-        ),
-    )
+    item_bytes = math.prod(data.shape[1:]) * data.dtype.itemsize
+    even_share = math.ceil(data.shape[0] / _LEAST_BLOCKS)
+    count = max(1, min(_BLOCK_BYTES // item_bytes, even_share))
     meta = np.empty((0,) * len(data.shape), data.dtype)
     return array.from_array(
         data, chunks=(count, *data.shape[1:]), name=False, meta=meta
@@ -60,16 +63,21 @@ class _OnBlock:
     def __init__(
         self, name: str, dtype: np.dtype, call: Callable[[Source], Any]
     ) -> None:
-        self.name, self.dtype, self.call = name, dtype, call
+        self.name = name
+        self.dtype = dtype
+        self.call = call
 
     def __call__(self, block: Any, offset: int, weights: np.ndarray | None) -> Any:
         source = ArraySource(block, self.name, self.dtype)
-        source.offset, source.weights = offset, weights
+        source.offset = offset
+        source.weights = weights
         with serial():  # the cluster already runs one task on each core
             return self.call(source)
 
 
 class DaskSource(Source):
+    """A Dask array, in blocks of whole items. `map` gives a Dask array again."""
+
     def __init__(self, data: Any, name: str, dtype: np.dtype) -> None:
         if any(math.isnan(side) for side in data.shape):
             data = data.copy().compute_chunk_sizes()
@@ -82,7 +90,7 @@ class DaskSource(Source):
     def on_device(self) -> bool:
         return False
 
-    def pieces(self, count: int) -> Iterator[tuple[int, int, Callable[[], Any]]]:
+    def pieces(self, count: int) -> Iterator[Piece]:
         for start, stop, block in self._blocks():
             yield start, stop, block.compute
 
@@ -96,22 +104,17 @@ class DaskSource(Source):
     ) -> T:
         import dask
 
-        tasks = self._tasks(
-            lambda part: part.reduce(
-                function, merge, chunk_bytes=chunk_bytes, check=check
-            )
-        )
-        level = [task for _, task in tasks]
-        join = dask.delayed(
-            lambda *parts: functools.reduce(merge, parts),
-            name="commonsvd-merge",
-            pure=False,
-        )
+        def reduce_block(block: Source) -> T:
+            return block.reduce(function, merge, chunk_bytes=chunk_bytes, check=check)
+
+        def merge_all(*parts: T) -> T:
+            return functools.reduce(merge, parts)
+
+        join = dask.delayed(merge_all, name="commonsvd-merge", pure=False)
+        level = [task for _, task in self._tasks(reduce_block)]
         while len(level) > 1:
-            level = [
-                join(*level[start : start + _FAN_IN])
-                for start in range(0, len(level), _FAN_IN)
-            ]
+            starts = range(0, len(level), _FAN_IN)
+            level = [join(*level[start : start + _FAN_IN]) for start in starts]
         return _computed(level[0], f"Reading {self.name}")
 
     def map(
@@ -126,17 +129,17 @@ class DaskSource(Source):
         import dask.array
 
         dtype = dtype or self.dtype
-        tasks = self._tasks(
-            lambda part: part.map(
+
+        def map_block(block: Source) -> Array:
+            return block.map(
                 function, item_shape, dtype=dtype, chunk_bytes=chunk_bytes, check=check
             )
-        )
-        return dask.array.concatenate(
-            [
-                dask.array.from_delayed(task, (n, *item_shape), dtype)
-                for n, task in tasks
-            ]
-        )
+
+        parts = [
+            dask.array.from_delayed(task, (count, *item_shape), dtype)
+            for count, task in self._tasks(map_block)
+        ]
+        return dask.array.concatenate(parts)
 
     def stream(
         self,
@@ -147,15 +150,13 @@ class DaskSource(Source):
     ) -> Generator[T, None, None]:
         import dask
 
-        tasks = self._tasks(
-            lambda part: list(
-                part.stream(function, chunk_bytes=chunk_bytes, check=check)
-            )
-        )
+        def stream_block(block: Source) -> list[T]:
+            return list(block.stream(function, chunk_bytes=chunk_bytes, check=check))
+
+        tasks = self._tasks(stream_block)
         with progress(f"Reading {self.name}", self.length) as advance:
-            for start in range(
-                0, len(tasks), _FAN_IN
-            ):  # a few blocks at a time, to bound the client's memory
+            # A few blocks at a time, to bound the client's memory.
+            for start in range(0, len(tasks), _FAN_IN):
                 counts, batch = zip(*tasks[start : start + _FAN_IN], strict=True)
                 for results in dask.compute(*batch):
                     yield from results
@@ -171,20 +172,14 @@ class DaskSource(Source):
             start += count
 
     def _tasks(self, call: Callable[[Source], Any]) -> list[tuple[int, Any]]:
+        """For each block, its length and the task that runs `call` on its source."""
         import dask
 
         task = dask.delayed(
             _OnBlock(self.name, self.dtype, call), name="commonsvd-block", pure=False
         )
         return [
-            (
-                stop - start,
-                task(
-                    block,
-                    start,
-                    None if self.weights is None else self.weights[start:stop],
-                ),
-            )
+            (stop - start, task(block, start, self._weights_of(start, stop)))
             for start, stop, block in self._blocks()
         ]
 
@@ -195,19 +190,17 @@ def _computed(task: Any, description: str) -> Any:
         return task.compute()
     started = task.persist()
     with progress(description, None) as advance:
-        futures = (
-            sys.modules["distributed"].futures_of(started)
-            if "distributed" in sys.modules
-            else []
-        )
+        futures = []
+        if "distributed" in sys.modules:
+            futures = sys.modules["distributed"].futures_of(started)
         while not all(future.done() for future in futures):
-            time.sleep(0.02)
+            time.sleep(_POLL_SECONDS)
             advance(0)
     return started.compute()
 
 
 def _whole_item_chunks(data: Any) -> tuple[int, ...]:
-    """Chunks along the first axis that hold whole items in about the bytes of the present blocks."""
+    """Lengths of blocks that hold whole items in about the present blocks' bytes."""
     most = max(1, math.prod(data.chunksize) // math.prod(data.shape[1:]))
     return tuple(
         min(most, count - start)

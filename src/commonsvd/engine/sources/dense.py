@@ -121,7 +121,8 @@ class MatrixList:
     """A list of arrays seen as one array, stacked a chunk at a time."""
 
     def __init__(self, items: Sequence[Any], name: str) -> None:
-        self.items, self.name = items, name
+        self.items = items
+        self.name = name
         first = tuple(items[0].shape)
         if len(set(map(attrgetter("shape"), items))) > 1:
             raise InputError(raggedness(items, name))

@@ -111,7 +111,8 @@ class Source(ABC):
     def widened(self) -> Self:
         """The same data, with chunks and results in double precision."""
         other = copy(self)
-        other.dtype, other.copies = np.result_type(self.dtype, np.float64), True
+        other.dtype = np.result_type(self.dtype, np.float64)
+        other.copies = True
         return other
 
     def in_any_layout(self) -> Self:

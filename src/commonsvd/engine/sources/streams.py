@@ -17,7 +17,7 @@ from commonsvd.engine.labels.matching import (
     matched,
     with_rows_as_columns,
 )
-from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.source import Piece, Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import is_tensor, needs_gradient, numpy_dtype
 
@@ -26,9 +26,23 @@ from commonsvd.kernels.arrays import is_tensor, needs_gradient, numpy_dtype
 class Chunks:
     """Chunks of data that can be read more than once.
 
-    Args:
-        open: Returns a new iterator over the same chunks each time. A chunk of a set has the shape (k, n, m).
-        length: The total number of items, if it is known. It gives the progress bar its end.
+    Parameters
+    ----------
+    open : callable
+        Returns a new iterator over the same chunks each time. A chunk of a set has the
+        shape (k, n, m), and a chunk of a table (rows, columns).
+    length : int, optional
+        The total number of items, if it is known. It gives the progress bar its end.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import commonsvd as cs
+    >>> def read():
+    ...     for seed in range(3):
+    ...         yield np.random.default_rng(seed).normal(size=(10, 5, 4))
+    >>> cs.csvd(cs.Chunks(read, length=30)).U.shape
+    (5, 5)
     """
 
     open: Callable[[], Iterable[Any]]
@@ -44,7 +58,7 @@ def _callers_precision() -> AbstractContextManager[None]:
 
 
 def _under_callers_settings(open_chunks: Callable[[], Iterable[Any]]) -> Iterator[Any]:
-    """The user's chunks. Their code may run a network, whose products are not ours to change."""
+    """The user's chunks, made in their own precision: they may run a network."""
     with _callers_precision():
         chunks = iter(open_chunks())
     end = object()
@@ -68,52 +82,47 @@ class StreamSource(Source):
         expected: Expected,
         square: bool,
     ) -> None:
-        self.name, self.ndim, self.allow_complex = name, ndim, allow_complex
-        self.expected, self.square = expected, square
+        self.name = name
+        self.ndim = ndim
+        self.allow_complex = allow_complex
+        self.expected = expected
+        self.square = square
         self.weight_labels: Labels | None = None
-        self.reopen = data.open if isinstance(data, Chunks) else None
+        self.reopen: Callable[[], Iterable[Any]] | None = None
+        length = None
+        if isinstance(data, Chunks):
+            self.reopen = data.open
+            length = data.length
+            chunks = self._arrays(data.open)
+        else:
+            chunks = self._arrays(partial(iter, data))
         self.repeatable = self.reopen is not None
-        chunks = self._arrays(
-            data.open if isinstance(data, Chunks) else partial(iter, data)
-        )
         first, first_names = next(chunks, (None, None))
         if first is None:
             raise InputError(
-                f"{name} is empty: it yielded no data. An iterator can be read only once"
+                f"{name} is empty: it yielded no data. "
+                "An iterator can be read only once"
             )
         dtype = working_dtype(numpy_dtype(first), name, allow_complex=allow_complex)
-        super().__init__(
-            name,
-            data.length if isinstance(data, Chunks) else None,
-            tuple(first.shape[1:]),
-            dtype,
-        )
+        super().__init__(name, length, tuple(first.shape[1:]), dtype)
         self.template = first.new_empty(0) if is_tensor(first) else None
-        self.unread = [
-            chain([(first, first_names)], chunks)
-        ]  # shared with weighted copies
+        # The pass that has been begun, in a list that weighted copies share.
+        self.unread = [chain([(first, first_names)], chunks)]
         self.tracked = needs_gradient(first)
         self.labels = (None, *self.expected.axes) if any(self.expected.axes) else ()
 
     def weighted(self, weights: Any, name: str = "weights") -> Self:
         other = super().weighted(weights, name)
-        other.weight_labels = (
-            self.weight_labels if weights is None else first_axis(weights)
-        )
+        if weights is not None:
+            other.weight_labels = first_axis(weights)
         return other
 
     @property
     def needs_gradient(self) -> bool:
         return self.tracked
 
-    def pieces(self, count: int) -> Iterator[tuple[int, int, Callable[[], Any]]]:
-        if not self.unread:
-            self.require_repeatable("This")
-        chunks = (
-            self.unread.pop()
-            if self.unread or self.reopen is None
-            else self._arrays(self.reopen)
-        )
+    def pieces(self, count: int) -> Iterator[Piece]:
+        chunks = self._next_pass()
         expected = self.length if self.weights is None else len(self.weights)
         done = 0
         for chunk, names in chunks:
@@ -123,73 +132,72 @@ class StreamSource(Source):
                 raise InputError(self._miscount("more than", expected))
             for start in range(0, len(chunk), count):
                 piece = chunk[start : start + count]
-                # Copied now, because a producer may refill its buffer while a worker still reads it.
+                # Copied now: a producer may refill its buffer while a worker reads it.
                 piece = piece.clone() if is_tensor(piece) else piece.copy()
-                yield (
-                    done + start,
-                    done + start + len(piece),
-                    partial(piece.__getitem__, slice(None)),
-                )
+                read = partial(piece.__getitem__, slice(None))
+                yield done + start, done + start + len(piece), read
             done += len(chunk)
         if expected is not None and done != expected:
             raise InputError(self._miscount(f"{done} items, not", expected))
         self.length = done  # known from now on
 
+    def _next_pass(self) -> Iterator[tuple[Any, Labels | None]]:
+        if self.unread:
+            return self.unread.pop()
+        self.require_repeatable("This")
+        assert self.reopen is not None
+        return self._arrays(self.reopen)
+
     def _miscount(self, found: str, expected: int) -> str:
-        remedy = (
-            "every pass must yield the same data"
-            if self.weights is None
-            else "pass one weight for each item"
-        )
+        if self.weights is None:
+            remedy = "every pass must yield the same data"
+        else:
+            remedy = "pass one weight for each item"
         return f"{self.name} yielded {found} the {expected} expected: {remedy}"
 
     def _arrays(
         self, open_chunks: Callable[[], Any]
     ) -> Iterator[tuple[Any, Labels | None]]:
-        """Each chunk in the order of the first that has labels, with the labels of its items."""
+        """Each chunk in the order of the first with labels, and its items' labels."""
         done = 0
         for chunk in _under_callers_settings(open_chunks):
-            chunk = matched(chunk, f"{self.name}[{done}]", self.expected)
-            chunk = with_rows_as_columns(chunk, self.name) if self.square else chunk
+            where = f"{self.name}[{done}]"
+            chunk = matched(chunk, where, self.expected)
+            if self.square:
+                chunk = with_rows_as_columns(chunk, self.name)
             labels = labels_of(chunk)
             if not any(self.expected.axes):
-                self.expected = Expected(
-                    labels[1 - self.ndim :], f"{self.name}[{done}]"
-                )
-            self.expected = self.expected.refined(labels, f"{self.name}[{done}]")
+                self.expected = Expected(labels[1 - self.ndim :], where)
+            self.expected = self.expected.refined(labels, where)
             array = chunk if is_tensor(chunk) else as_numbers(chunk, self.name, done)
-            if array.ndim == self.ndim - 1:
+            if array.ndim == self.ndim - 1:  # a single item
                 array = array[None]
-            if array.ndim == 0 or len(array):
-                check_shape(tuple(array.shape), self.ndim, f"a chunk of {self.name}")
-                done += len(array)
-                yield array, labels[0] if len(labels) == self.ndim else None
+            if array.ndim > 0 and not len(array):
+                continue
+            check_shape(tuple(array.shape), self.ndim, f"a chunk of {self.name}")
+            done += len(array)
+            item_names = labels[0] if len(labels) == self.ndim else None
+            yield array, item_names
 
     def _require_weights_in_order(self, names: Labels | None, start: int) -> None:
-        """Weights cannot be matched to items that have not come yet. Each chunk may count its own from 0."""
-        if (
-            self.weight_labels is None
-            or names is None
-            or names.counted_from is not None
-        ):
-            return
+        """Weights cannot be matched to items that have not come yet."""
         own = self.weight_labels
+        if own is None or names is None:
+            return
+        if names.counted_from is not None:  # each chunk may count its own items from 0
+            return
         part = Labels(own[start : start + len(names)], own.title, own.counted_from)
-        if (
-            order_of(
-                part,
-                names,
-                Refusal("the weights", "rows", f"the chunk at {self.name}[{start}]"),
-            )
-            is not None
-        ):
+        refusal = Refusal("the weights", "rows", f"the chunk at {self.name}[{start}]")
+        if order_of(part, names, refusal) is not None:
             raise InputError(
-                f"the weights are in another order than the items of {self.name}: reorder them"
+                f"the weights are in another order than the items of {self.name}: "
+                "reorder them"
             )
 
     def _check(self, chunk: Any, start: int) -> None:
         where = f"{self.name}[{start}]"
-        if (shape := tuple(chunk.shape[1:])) != self.item_shape:
+        shape = tuple(chunk.shape[1:])
+        if shape != self.item_shape:
             raise InputError(
                 f"{where} has shape {shape} but {self.name}[0] has {self.item_shape}: crop or pad them to one shape"
             )
@@ -198,5 +206,6 @@ class StreamSource(Source):
         )
         if dtype.itemsize > self.dtype.itemsize:
             raise InputError(
-                f"{where} is {chunk.dtype} but earlier chunks are {self.dtype}: yield one dtype"
+                f"{where} is {chunk.dtype} but earlier chunks are {self.dtype}: "
+                "yield one dtype"
             )
