@@ -42,10 +42,10 @@ def _set(limits: Limits) -> None:
 
 
 class _Cap:
-    """Callers share a limit, so the first one in notes it and the last one out restores it.
+    """A limit that callers share: the first in notes it, and the last out restores it.
 
-    `holders` keep BLAS at one thread. Without them it follows the `requests` of `settings`: within a thread the
-    innermost, and among threads the lowest.
+    `holders` keep BLAS at one thread. Without them it follows the `requests` of
+    `settings`: within a thread the innermost, and among threads the lowest.
     """
 
     def __init__(self, per_thread: bool) -> None:

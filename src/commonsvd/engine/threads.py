@@ -45,7 +45,7 @@ def thread_count() -> int:
 
 @contextmanager
 def serial() -> Iterator[None]:
-    """Start no threads from this one, because something else already fills the cores."""
+    """Start no threads from this one: something else already fills the cores."""
     before = getattr(_local, "serial", False)
     _local.serial = True
     try:

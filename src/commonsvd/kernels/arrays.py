@@ -1,4 +1,4 @@
-"""What differs between NumPy arrays and torch tensors, so that the mathematics can be written once."""
+"""What differs between arrays and tensors, so that the mathematics is written once."""
 
 import sys
 from functools import cache
@@ -12,22 +12,23 @@ Array: TypeAlias = Any  # a NumPy array or a torch tensor
 
 
 def is_tensor(value: object) -> bool:
-    return type(value) is not np.ndarray and isinstance(
-        value, getattr(sys.modules.get("torch"), "Tensor", ())
-    )
+    if type(value) is np.ndarray:
+        return False
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def needs_gradient(*values: object) -> bool:
+def needs_gradient(*values: Any) -> bool:
     """Whether torch would record what is computed from any of these."""
-    tracked = any(is_tensor(value) and value.requires_grad for value in values)  # type: ignore[attr-defined]
+    tracked = any(is_tensor(value) and value.requires_grad for value in values)
     return tracked and sys.modules["torch"].is_grad_enabled()
 
 
 def require_supported_device(tensor: Array) -> None:
-    """Other devices, such as Apple's, lack the double precision that sums and small problems need."""
+    """Refuse devices, such as Apple's, that lack the double precision of our sums."""
     if tensor.device.type not in ("cpu", "cuda"):
         raise InputError(
-            f"tensors on the device {tensor.device} are not supported: move them with .cpu()"
+            f"tensors on the device {tensor.device} are not supported: "
+            "move them with .cpu()"
         )
 
 
@@ -50,17 +51,19 @@ def to_numpy(array: Any) -> np.ndarray:
 
 
 def like(array: Any, model: Array, dtype: Any = None) -> Array:
-    """`array` in the library and on the device of `model`, with its dtype unless a NumPy dtype is given."""
+    """`array` in the library and on the device of `model`.
+
+    It takes the model's dtype, unless a NumPy dtype is given.
+    """
     if not is_tensor(model):
         return to_numpy(array).astype(dtype or model.dtype, copy=False)
     torch = sys.modules["torch"]
     require_supported_device(model)
     if not is_tensor(array):
         array = torch.from_numpy(np.require(array, requirements=["C", "W"]))
-    return array.to(
-        model.device,
-        model.dtype if dtype is None else getattr(torch, np.dtype(dtype).name),
-    )
+    if dtype is None:
+        return array.to(model.device, model.dtype)
+    return array.to(model.device, getattr(torch, np.dtype(dtype).name))
 
 
 def numpy_dtype(array: Any) -> np.dtype:

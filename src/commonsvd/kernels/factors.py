@@ -1,4 +1,7 @@
-"""The SVD of each matrix in a chunk, by the fastest route that is accurate for the power it will be raised to."""
+"""The SVD of each matrix in a chunk.
+
+It takes the fastest route that is accurate for the power that it will be raised to.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -9,19 +12,28 @@ from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dt
 from commonsvd.kernels.gpu import fused
 from commonsvd.kernels.products import gram
 
-_JACOBI_RANK = {
-    4: 144,
-    8: 60,
-}  # by bytes per number: beyond this, LAPACK's fewer flops win
-_JACOBI_LENGTH = 192
-_GRAM_RANK = 24
+# The shorter side, by bytes per number, beyond which LAPACK's fewer flops beat Jacobi.
+_JACOBI_RANK = {4: 144, 8: 60}
+_JACOBI_LENGTH = 192  # the longer side: a group of matrices must stay in the cache
+_GRAM_RANK = 24  # from this side on, the eigenproblem of AᵀA is faster than the SVD
+
+_EPS = 2.2e-16  # of float64, in which AᵀA is formed
+# The error allowed in the terms, for data in double and in single precision.
+_DOUBLE_ERROR = 1e-12
+_SINGLE_ERROR = 1e-8
+_LEAST_TRUSTED_SHARE = 1e-4  # at this σ/σ₁, AᵀA leaves half the digits of σ²
 
 
-class Factors(Protocol):
+class StackFactors(Protocol):
+    """The SVDs of a stack of matrices, laid out as suits the kernel that made them."""
+
     values: Array  # (rank, K); descending if they were made for the power 0
 
     def sums(self, roots: Array) -> tuple[np.ndarray, np.ndarray]:
-        """Σ r²·p pᵀ and Σ r²·q qᵀ over the left and right vectors, with `roots` shaped like `values`. Call it once."""
+        """Σ r²·p pᵀ and Σ r²·q qᵀ over the left and right vectors.
+
+        `roots` is shaped like `values`. Call this once: it may overwrite the vectors.
+        """
 
 
 @dataclass
@@ -39,8 +51,13 @@ def fits_jacobi(shape: tuple[int, ...], dtype: np.dtype) -> bool:
     return min(shape) <= _JACOBI_RANK[dtype.itemsize] and max(shape) <= _JACOBI_LENGTH
 
 
-def factorise(A: Array, squared_norms: Array, power: float, compiled: bool) -> Factors:
-    """Factors good for the terms σ^(2·power). The squared norms must neither overflow nor underflow."""
+def factorise(
+    A: Array, squared_norms: Array, power: float, compiled: bool
+) -> StackFactors:
+    """Factors good for the terms σ^(2·power).
+
+    The squared norms must neither overflow nor underflow.
+    """
     if is_tensor(A):
         return _tensor_factors(A, squared_norms, power)
     if compiled and fits_jacobi(A.shape[1:], A.dtype):
@@ -50,22 +67,21 @@ def factorise(A: Array, squared_norms: Array, power: float, compiled: bool) -> F
     if min(A.shape[1:]) < _GRAM_RANK:
         U, S, Vh = lapack_svd(A)
         return DenseFactors(U.mT, S.T, Vh)
-    wide = A.shape[1] < A.shape[2]
-    long, values, short = _through_gram(
-        (A.mT if wide else A).astype(np.float64), _trusted_share(power, numpy_dtype(A))
-    )
-    return (
-        DenseFactors(short, values.T, long)
-        if wide
-        else DenseFactors(long, values.T, short)
-    )
+    is_wide = A.shape[1] < A.shape[2]
+    tall = A.mT if is_wide else A
+    trusted = _trusted_share(power, numpy_dtype(A))
+    long, values, short = _through_gram(tall.astype(np.float64), trusted)
+    if is_wide:
+        return DenseFactors(short, values.T, long)
+    return DenseFactors(long, values.T, short)
 
 
-def _tensor_factors(A: Array, squared_norms: Array, power: float) -> Factors:
+def _tensor_factors(A: Array, squared_norms: Array, power: float) -> StackFactors:
     if power > 0 and fused.fits_rotations(A):
         from commonsvd.kernels.gpu import vetted
 
-        if (factors := vetted.factorise(A, squared_norms)) is not None:
+        factors = vetted.factorise(A, squared_norms)
+        if factors is not None:
             return factors
     from commonsvd.kernels.gpu.torch_jacobi import stack_svd
 
@@ -80,42 +96,42 @@ def lapack_svd(A: Array, full: bool = False) -> tuple[Array, Array, Array]:
     except np.linalg.LinAlgError:
         from scipy.linalg import svd
 
-        U, S, Vh = map(
-            np.stack,
-            zip(
-                *(svd(a, full_matrices=full, lapack_driver="gesvd") for a in A),
-                strict=True,
-            ),
-        )
-        return U, S, Vh
+        each = [svd(a, full_matrices=full, lapack_driver="gesvd") for a in A]
+        U, S, Vh = zip(*each, strict=True)
+        return np.stack(U), np.stack(S), np.stack(Vh)
 
 
 def _trusted_share(power: float, dtype: np.dtype) -> float:
-    """The σ/σ₁ above which AᵀA serves: its eigenvalues put an error of eps·(σ/σ₁)^(2p − 2) into the terms."""
+    """The σ/σ₁ above which AᵀA serves.
+
+    Its eigenvalues put an error of eps·(σ/σ₁)^(2p − 2) into the terms.
+    """
     if power >= 1:
         return 0.0
-    allowed = 1e-12 if dtype == np.float64 else 1e-8
-    return max(1e-4, (2.2e-16 / allowed) ** (1 / (2 - 2 * power)))
+    allowed = _DOUBLE_ERROR if dtype == np.float64 else _SINGLE_ERROR
+    share = (_EPS / allowed) ** (1 / (2 - 2 * power))
+    return max(_LEAST_TRUSTED_SHARE, share)
 
 
 def _through_gram(
     X: np.ndarray, trusted: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Left vectors as rows, singular values and right vectors as rows, for tall matrices."""
-    short = np.ascontiguousarray(np.linalg.eigh(X.mT @ X)[1].mT[:, ::-1])
+    """Tall matrices' left vectors, singular values and right vectors, in rows."""
+    _, eigenvectors = np.linalg.eigh(X.mT @ X)
+    short = np.ascontiguousarray(eigenvectors.mT[:, ::-1])
     long = short @ X.mT
     values = np.sqrt(np.vecdot(long, long))
     long /= np.where(values > 0, values, 1)[:, :, None]
     doubtful = (values < trusted * values[:, :1]).sum(axis=1)
     for count in np.unique(doubtful[doubtful > 0]):
-        # The space of the small values is right but its vectors are mixed: an SVD of that block alone parts them.
+        # The space of the small values is right but its vectors are mixed: an SVD of
+        # that block alone parts them.
         which = np.flatnonzero(doubtful == count)
-        sound, block = (
-            long[which, :-count],
-            long[which, -count:] * values[which, -count:, None],
-        )
-        turn, values[which, -count:], long[which, -count:] = lapack_svd(
-            block - (block @ sound.mT) @ sound
-        )
-        short[which, -count:] = turn.mT @ short[which, -count:]
+        sound = long[which, :-count]
+        block = long[which, -count:] * values[which, -count:, None]
+        block = block - (block @ sound.mT) @ sound
+        rotation, block_values, block_vectors = lapack_svd(block)
+        values[which, -count:] = block_values
+        long[which, -count:] = block_vectors
+        short[which, -count:] = rotation.mT @ short[which, -count:]
     return long, values, short

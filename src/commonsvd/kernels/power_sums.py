@@ -1,6 +1,7 @@
-"""One chunk's part of L = Σ w (A Aᵀ)^p and R = Σ w (Aᵀ A)^p, whatever the scale of A and w.
+"""One chunk's part of L = Σ w (A Aᵀ)^p and R = Σ w (Aᵀ A)^p, at any scale of A and w.
 
-Weights come as base-2 logarithms and the sums carry a base-2 exponent, so nothing overflows.
+Weights come as base-2 logarithms and the sums carry a base-2 exponent, so nothing
+overflows.
 """
 
 import math
@@ -17,7 +18,7 @@ from commonsvd.kernels.arrays import (
     numpy_dtype,
     to_numpy,
 )
-from commonsvd.kernels.factors import Factors, factorise
+from commonsvd.kernels.factors import StackFactors, factorise
 from commonsvd.kernels.gpu import fused
 from commonsvd.kernels.products import product_sums, squared_norms
 from commonsvd.kernels.scaling import balance, in_range, safe_range
@@ -25,10 +26,14 @@ from commonsvd.kernels.scaling import balance, in_range, safe_range
 # A power, or a function from singular values (rank, K) to the terms that replace σ^2p.
 Power: TypeAlias = float | Callable[[np.ndarray], np.ndarray]
 
-# Rounding leaves a singular value that should be zero below 2·eps·σ₁. It is known for rounding by the gap above it.
-_NOISE, _GAP = 2.0, 1e3
-_FAINT = 1e-4  # float32 leaves three digits of a singular value at this share of σ₁
-_FAINT_PART = 0.002  # random matrices have fewer such values than this, and so few have no effect on the sums
+# Rounding leaves a singular value that should be zero below 2·eps·σ₁.
+_NOISE = 2.0
+# It is known for rounding by a gap of this ratio above it.
+_GAP = 1e3
+# float32 leaves three digits of a singular value at this share of σ₁.
+_FAINT = 1e-4
+# Random matrices have a smaller part of such values, and so few do not affect the sums.
+_FAINT_PART = 0.002
 
 
 class PowerSums(NamedTuple):
@@ -41,33 +46,40 @@ class PowerSums(NamedTuple):
 def power_sums(
     A: Array, log_weights: Array | None, p: Power, compiled: bool, stored: Any = None
 ) -> PowerSums:
-    """`stored` is the data's dtype, if A was widened. Raises `NotFiniteError` if A holds NaN or infinity."""
+    """The chunk's sums. `stored` is the data's dtype, if A was widened.
+
+    Raises `NotFiniteError` if A holds NaN or infinity.
+    """
     if log_weights is not None:
         log_weights = like(log_weights, A, np.float64)
     if p == 0.5 and fused.prefers_polar(A):
         return _through_polar(A, log_weights)
-    if p != 1:
-        factors, roots, exponent = weighted_factors(A, log_weights, p, compiled, stored)
-        return PowerSums(
-            *factors.sums(roots),
-            namespace(roots).einsum("ij,ij->j", roots, roots),
-            exponent,
-        )
+    if p == 1:
+        return _through_products(A, log_weights, compiled)
+    factors, roots, exponent = weighted_factors(A, log_weights, p, compiled, stored)
+    left, right = factors.sums(roots)
+    traces = namespace(roots).einsum("ij,ij->j", roots, roots)
+    return PowerSums(left, right, traces, exponent)
+
+
+def _through_products(A: Array, log_weights: Array | None, compiled: bool) -> PowerSums:
+    """The sums for p = 1: of A as it is, or if that went out of range, of A scaled."""
     sums, norms = _products(A, log_weights, compiled)
-    if in_range(A, norms) and (
-        log_weights is None or float(sums.traces.max()) > safe_range(A)[0]
-    ):
-        return sums
+    if in_range(A, norms):
+        low, _ = safe_range(A)
+        if log_weights is None or float(sums.traces.max()) > low:
+            return sums
     A, exponents = balance(A)
-    return _products(
-        A, 2 * exponents + (0 if log_weights is None else log_weights), compiled
-    )[0]
+    log_scales = 2 * exponents
+    if log_weights is not None:
+        log_scales = log_scales + log_weights
+    return _products(A, log_scales, compiled)[0]
 
 
 def without_rounding(
     values: Array, side: int, p: Power, dtype: Any, stored: Any = None
 ) -> Array:
-    """Singular values (rank, K), found in `dtype`, with zeros in place of those that are rounding."""
+    """Singular values (rank, K), found in `dtype`, with zeros for mere rounding."""
     xp = namespace(values)
     largest = xp.max(values, axis=0)
     values = values * (values > side * float(np.finfo(dtype).eps) * largest)
@@ -89,45 +101,43 @@ def _many_are_faint(values: Array) -> bool:
 
 def weighted_factors(
     A: Array, log_weights: Array | None, p: Power, compiled: bool, stored: Any = None
-) -> tuple[Factors, Array, float]:
-    """Each matrix's factors, the square roots of the weighted terms that go with them, and the terms' exponent."""
-    xp, dtype = namespace(A), numpy_dtype(A)
+) -> tuple[StackFactors, Array, float]:
+    """Each matrix's factors, the roots of their weighted terms, and the exponent."""
+    xp = namespace(A)
+    dtype = numpy_dtype(A)
     scaled, norms, exponents = _within_range(A)
     factors = factorise(scaled, norms, 0.0 if callable(p) else p, compiled)
-    if (
-        dtype == np.float32
-        and _magnifies_rounding(p)
-        and _many_are_faint(factors.values)
-    ):
+    is_delicate = dtype == np.float32 and _magnifies_rounding(p)
+    if is_delicate and _many_are_faint(factors.values):
         return weighted_factors(like(A, A, np.float64), log_weights, p, compiled, dtype)
     largest = xp.max(factors.values, axis=0)
     values = without_rounding(factors.values, max(A.shape[1:]), p, dtype, stored)
     if callable(p):
+        # The function's terms take the place of σ, whose own power is then ½.
         with np.errstate(over="ignore"):
-            values = like(
-                p(to_numpy(like(values, A, np.float64) * 2.0**exponents)), A, np.float64
-            )
-        p, exponents, largest = 0.5, 0.0, xp.max(values, axis=0)
-    if log_weights is None and isinstance(
-        exponents, float
-    ):  # one scale serves all, which saves a logarithm each
+            unscaled = like(values, A, np.float64) * 2.0**exponents
+            values = like(p(to_numpy(unscaled)), A, np.float64)
+        p = 0.5
+        exponents = 0.0
+        largest = xp.max(values, axis=0)
+    if log_weights is None and isinstance(exponents, float):
+        # One scale serves all matrices, which saves a logarithm each.
         top = float(largest.max()) or 1.0
         return factors, _raised(values / top, p, compiled), 2 * p * math.log2(top)
     gains, exponent = _gains(largest, exponents, log_weights, p)
-    return (
-        factors,
-        _raised(values / xp.where(largest > 0, largest, 1.0), p, compiled)
-        * like(gains, values),
-        exponent,
-    )
+    shares = values / xp.where(largest > 0, largest, 1.0)
+    roots = _raised(shares, p, compiled) * like(gains, values)
+    return factors, roots, exponent
 
 
 def _raised(shares: Array, p: float, compiled: bool) -> Array:
+    """Numbers from 0 to 1 to the power p. They may be overwritten."""
     if p == 0.5 or not compiled or is_tensor(shares):
         return shares**p
     from commonsvd.kernels.cpu.elementary import raise_to
 
-    raise_to((shares := np.ascontiguousarray(shares)).reshape(-1), p)
+    shares = np.ascontiguousarray(shares)
+    raise_to(shares.reshape(-1), p)
     return shares
 
 
@@ -137,15 +147,15 @@ def _through_polar(A: Array, log_weights: Array | None) -> PowerSums:
     A, norms, exponents = _within_range(A)
     sizes = norms**0.5
     gains, exponent = _gains(sizes, exponents, log_weights, 0.5)
-    return PowerSums(
-        *root_sums(A, norms, gains**2 / namespace(A).where(sizes > 0, sizes, 1.0)),
-        exponent,
-    )
+    weights = gains**2 / namespace(A).where(sizes > 0, sizes, 1.0)
+    left, right, traces = root_sums(A, norms, weights)
+    return PowerSums(left, right, traces, exponent)
 
 
 def _within_range(A: Array) -> tuple[Array, Array, Array]:
-    """The matrices, scaled if they need it; their squared norms; and the exponents that were taken out."""
-    if in_range(A, norms := squared_norms(A)):
+    """The matrices, scaled if need be, their squared norms, and their exponents."""
+    norms = squared_norms(A)
+    if in_range(A, norms):
         return A, norms, 0.0
     A, exponents = balance(A)
     return A, squared_norms(A), exponents
@@ -154,12 +164,13 @@ def _within_range(A: Array) -> tuple[Array, Array, Array]:
 def _gains(
     sizes: Array, exponents: Array, log_weights: Array | None, p: float
 ) -> tuple[Array, float]:
-    """√(w·size^2p) for each matrix relative to the largest, and the exponent of that largest's square."""
+    """√(w·size^2p) relative to the largest, and the exponent of that one's square."""
     with np.errstate(divide="ignore"):
-        logs = (
-            2 * p * (namespace(sizes).log2(like(sizes, sizes, np.float64)) + exponents)
-        )
-    return relative_roots(logs if log_weights is None else logs + log_weights)
+        log_sizes = namespace(sizes).log2(like(sizes, sizes, np.float64))
+        logs = 2 * p * (log_sizes + exponents)
+    if log_weights is not None:
+        logs = logs + log_weights
+    return relative_roots(logs)
 
 
 def relative_roots(logs: Array) -> tuple[Array, float]:
@@ -172,16 +183,19 @@ def relative_roots(logs: Array) -> tuple[Array, float]:
 def _products(
     A: Array, log_weights: Array | None, compiled: bool
 ) -> tuple[PowerSums, Array]:
-    roots, exponent = (
-        (None, 0.0) if log_weights is None else relative_roots(log_weights)
-    )
+    """The sums for p = 1, and the squared norms that tell whether to trust them."""
+    roots = None
+    exponent = 0.0
+    if log_weights is not None:
+        roots, exponent = relative_roots(log_weights)
     found = None
     if fused.fits_products(A):
         from commonsvd.kernels.gpu import vetted
 
         found = vetted.product_sums(A, roots)
-    left, right, norms = found or product_sums(A, roots, compiled)
+    if found is None:
+        found = product_sums(A, roots, compiled)
+    left, right, norms = found
     with np.errstate(invalid="ignore"):
-        return PowerSums(
-            left, right, norms if roots is None else norms * roots**2, exponent
-        ), norms
+        traces = norms if roots is None else norms * roots**2
+    return PowerSums(left, right, traces, exponent), norms

@@ -1,15 +1,25 @@
-"""Products over a chunk of matrices. With `compiled`, small NumPy matrices go through the Numba kernels."""
+"""Products over a chunk of matrices.
 
+With `compiled`, small NumPy matrices go through the Numba kernels.
+"""
+
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
 
-# The longest sides for which each kernel's working set stays in the cache. BLAS takes over from there.
-_LANE_SIDE, _ROW_SUM_SIDE, _ROW_PRODUCT_SIDE = 64, 200, 128
+# The longest sides for which each kernel's working set stays in the cache. BLAS takes
+# over from there.
+_LANE_SIDE = 64
+_ROW_SUM_SIDE = 200
+_ROW_PRODUCT_SIDE = 128
+
+# Up to this many entries, the extra flops of `_flat_sums` cost less than a transpose.
 _FLAT_SIZE = 128
-_CACHE_BYTES = 256 << 10
+_CACHE_BYTES = 256 << 10  # a batch that stays in a small second-level cache
+_SHORT_ROW = 32  # up to here `einsum` wins, as `vecdot` calls BLAS once for each row
 
 
 def squared_norms(A: Array) -> Array:
@@ -17,11 +27,9 @@ def squared_norms(A: Array) -> Array:
     if is_tensor(A):
         return namespace(A).linalg.vector_norm(flat, axis=1) ** 2
     with np.errstate(over="ignore", invalid="ignore"):
-        return (
-            np.vecdot(flat, flat)
-            if flat.shape[1] > 32
-            else np.einsum("ki,ki->k", flat, flat)
-        )
+        if flat.shape[1] > _SHORT_ROW:
+            return np.vecdot(flat, flat)
+        return np.einsum("ki,ki->k", flat, flat)
 
 
 def gram(rows: Array) -> np.ndarray:
@@ -37,22 +45,34 @@ def gram(rows: Array) -> np.ndarray:
 def product_sums(
     A: Array, roots: Array | None, compiled: bool
 ) -> tuple[np.ndarray, np.ndarray, Array]:
-    """Σ r²·A Aᵀ, Σ r²·Aᵀ A and each ‖A‖². Overflow and NaN are left for the caller to find in the norms."""
+    """Σ r²·A Aᵀ, Σ r²·Aᵀ A and each ‖A‖².
+
+    Overflow and NaN are left for the caller to find in the norms.
+    """
     count, n, m = A.shape
-    if compiled and not is_tensor(A) and max(n, m) <= _ROW_SUM_SIDE:
+    if is_tensor(A):
+        return _batched_sums(A, roots, count)
+    if compiled and max(n, m) <= _ROW_SUM_SIDE:
         from commonsvd.kernels.cpu.vector import lane_products, row_products
 
-        return (
-            lane_products if max(n, m) <= _LANE_SIDE else row_products
-        ).product_sums(A, roots)
-    if n * m <= _FLAT_SIZE and count >= n * m and not is_tensor(A):
+        if max(n, m) <= _LANE_SIDE:
+            return lane_products.product_sums(A, roots)
+        return row_products.product_sums(A, roots)
+    if n * m <= _FLAT_SIZE and count >= n * m:
         return _flat_sums(A, roots)
-    step = (
-        count
-        if is_tensor(A)
-        else max(_CACHE_BYTES // A[0].nbytes, -(-max(n, m) // min(n, m)))
-    )
-    left, right, norms = np.zeros((n, n)), np.zeros((m, m)), []
+    # A batch is at least as large as the longer side's sum, which it must add to.
+    least = math.ceil(max(n, m) / min(n, m))
+    return _batched_sums(A, roots, max(_CACHE_BYTES // A[0].nbytes, least))
+
+
+def _batched_sums(
+    A: Array, roots: Array | None, step: int
+) -> tuple[np.ndarray, np.ndarray, Array]:
+    """`product_sums` by two Gram matrices for every `step` matrices."""
+    count, n, m = A.shape
+    left = np.zeros((n, n))
+    right = np.zeros((m, m))
+    norms = []
     with np.errstate(over="ignore", invalid="ignore"):
         for start in range(0, count, step):
             part = A[start : start + step]
@@ -67,18 +87,19 @@ def product_sums(
 def _flat_sums(
     A: np.ndarray, roots: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Both sums are partial traces of the flattened matrices' Gram matrix: more flops, but no transposed copy."""
+    """`product_sums` as partial traces of the flattened matrices' Gram matrix.
+
+    That takes more flops, but no transposed copy.
+    """
     count, n, m = A.shape
     with np.errstate(over="ignore", invalid="ignore"):
         flat = A.reshape(count, -1)
-        sums = gram(flat if roots is None else flat * like(roots, A)[:, None]).reshape(
-            n, m, n, m
-        )
-        return (
-            sums.trace(axis1=1, axis2=3),
-            sums.trace(axis1=0, axis2=2),
-            squared_norms(A),
-        )
+        if roots is not None:
+            flat = flat * like(roots, A)[:, None]
+        sums = gram(flat).reshape(n, m, n, m)
+        left = sums.trace(axis1=1, axis2=3)
+        right = sums.trace(axis1=0, axis2=2)
+        return left, right, squared_norms(A)
 
 
 def two_sided(
@@ -89,8 +110,12 @@ def two_sided(
     compiled: bool = False,
     check: Callable[[], None] = lambda: None,
 ) -> Array:
-    """leftᵀ·A·right for each matrix, in `out` if that is given. `check` is called unless A is seen to be finite."""
-    left, right = like(left, A), like(right, A)
+    """leftᵀ·A·right for each matrix, in `out` if that is given.
+
+    `check` is called unless A is seen to be finite.
+    """
+    left = like(left, A)
+    right = like(right, A)
     count, n, m = A.shape
     if is_tensor(A):
         check()
@@ -105,7 +130,8 @@ def two_sided(
         return out
     check()
     step = max(1, _CACHE_BYTES // 2 // max(A[0].nbytes, out[0].nbytes))
-    rows, right = np.ascontiguousarray(left.T), np.ascontiguousarray(right)
+    rows = np.ascontiguousarray(left.T)
+    right = np.ascontiguousarray(right)
     for start in range(0, count, step):
         half = A[start : start + step].reshape(-1, m) @ right
         np.matmul(
@@ -115,19 +141,21 @@ def two_sided(
 
 
 def sums_in_lanes(shape: tuple[int, ...], compiled: bool) -> bool:
-    """Whether `kept_norms` reads NumPy matrices of this shape once, and stores no coefficients."""
+    """Whether `kept_norms` reads such arrays once, and stores no coefficients."""
     return compiled and max(shape) <= _LANE_SIDE
 
 
 def kept_norms(
     left: Array, A: Array, right: Array, compiled: bool
 ) -> tuple[Array, Array]:
-    """Each ‖leftᵀ·A·right‖² and each ‖A‖². Overflow is left for the caller to find in the latter."""
+    """Each ‖leftᵀ·A·right‖² and each ‖A‖².
+
+    Overflow is left for the caller to find in the latter.
+    """
     if sums_in_lanes(A.shape[1:], compiled) and not is_tensor(A):
         from commonsvd.kernels.cpu.vector import lane_products
 
         return lane_products.kept_norms(like(left, A), A, like(right, A))
     with np.errstate(over="ignore", invalid="ignore"):
-        return squared_norms(
-            two_sided(left, A, right, compiled=compiled)
-        ), squared_norms(A)
+        coefficients = two_sided(left, A, right, compiled=compiled)
+        return squared_norms(coefficients), squared_norms(A)

@@ -241,7 +241,10 @@ def _is_dask_frame(data: object) -> bool:
 
 
 def _of_dask_index(frame: Any) -> Labels | None:
-    """Dask's readers count each partition from zero, which names nothing and would cost a pass to learn."""
+    """The index, unless it counts each partition from zero as Dask's readers do.
+
+    That names nothing, and would cost a pass to learn.
+    """
     index = frame.index
     if index.name is None and index.dtype.kind == "i" and not frame.known_divisions:
         return None

@@ -128,7 +128,8 @@ class Source(ABC):
         if not self.repeatable:
             raise InputError(
                 f"{reason} needs a second pass, and {self.name} can be read only once: "
-                "pass an array, a memory map, or commonsvd.Chunks(function_that_yields_chunks)"
+                "pass an array, a memory map, "
+                "or commonsvd.Chunks(function_that_yields_chunks)"
             )
 
     def result(self, array: Any, dtype: Any = None) -> Array:
@@ -161,9 +162,10 @@ class Source(ABC):
         chunk_bytes: int = CHUNK_BYTES,
         check: bool = True,
     ) -> Array:
-        """Join `function` of each chunk, which gives an array of `item_shape` for each item.
+        """Join `function` of each chunk, which gives `item_shape` for each item.
 
-        If the source `needs_gradient`, chunks are tensors and the result keeps their graph.
+        If the source `needs_gradient`, chunks are tensors and the result keeps their
+        graph.
         """
         dtype = np.dtype(dtype or self.dtype)
         if self.needs_gradient and dtype.kind in "fc":

@@ -199,7 +199,8 @@ class StreamSource(Source):
         shape = tuple(chunk.shape[1:])
         if shape != self.item_shape:
             raise InputError(
-                f"{where} has shape {shape} but {self.name}[0] has {self.item_shape}: crop or pad them to one shape"
+                f"{where} has shape {shape} but {self.name}[0] has {self.item_shape}: "
+                "crop or pad them to one shape"
             )
         dtype = working_dtype(
             numpy_dtype(chunk), where, allow_complex=self.dtype.kind == "c"

@@ -1,4 +1,7 @@
-"""How Numba kernels are compiled. Importing this costs half a second, so small jobs must not."""
+"""How Numba kernels are compiled.
+
+Importing this costs half a second, so small jobs must not.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -15,13 +18,14 @@ _DIGITS = 10  # 40 bits tell edits apart, and keep paths short for Windows
 
 
 def _source_key() -> str:
-    """A digest of all the kernels, which are compiled into each other. Numba watches only a function's own file."""
+    """A digest of all the kernels, which are compiled into each other.
+
+    Numba's own cache watches only the file of the function itself.
+    """
+    package = Path(__file__).parents[2]
+    paths = [path for pattern in _KERNEL_FILES for path in package.glob(pattern)]
     digest = hashlib.sha256(numba.__version__.encode())
-    for path in sorted(
-        path
-        for pattern in _KERNEL_FILES
-        for path in Path(__file__).parents[2].glob(pattern)
-    ):
+    for path in sorted(paths):
         with suppress(FileNotFoundError):  # an editor's lock is a link to nowhere
             digest.update(path.read_bytes())
     return _MARK + digest.hexdigest()[:_DIGITS]
@@ -31,7 +35,7 @@ _KEY = _source_key()
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Compile serial code that releases the GIL, so that the engine's threads can run it side by side."""
+    """Compile serial code that releases the GIL, for the engine's threads to run."""
     if function is None:
         return lambda later: kernel(later, **options)
     options = {
@@ -51,13 +55,14 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 
 def _tending_the_cache(dispatcher: Any) -> Callable[[Any], Any]:
-    """The dispatcher's `compile`, which also clears stale files and survives a full disk."""
+    """Wrap `compile`, to clear stale files and to survive a full disk."""
     compile_and_save = dispatcher.compile
 
     def compile_signature(signature: Any) -> Any:
         try:
             return compile_and_save(signature)
-        except OSError:  # Numba keeps the code before it saves it, so the second call only looks it up
+        except OSError:
+            # Numba keeps the code before it saves it, so this only looks it up.
             return compile_and_save(signature)
         finally:
             if dispatcher.stats.cache_misses:

@@ -1,4 +1,7 @@
-"""Which chunks the Triton kernels take, and how a kernel is started. Importing this loads neither torch nor Triton."""
+"""Which chunks the Triton kernels take, and how a kernel is started.
+
+Importing this loads neither torch nor Triton.
+"""
 
 import os
 from functools import cache
@@ -10,11 +13,11 @@ import numpy as np
 from commonsvd.kernels.arrays import Array, is_tensor, numpy_dtype
 
 _PRODUCT_SIDE = 32  # larger tiles spill their registers
-_JACOBI_SIDE = 64
-_POLAR_SIDE = 64  # this tile takes 64 kB of shared memory, and the next would take four times that
-_POLAR_FROM_RANK = (
-    17  # below this, rotations in registers cost less than forty products
-)
+_JACOBI_SIDE = 64  # a whole matrix must fit the registers of one warp
+_POLAR_SIDE = 64  # this tile takes 64 kB of shared memory, and the next four times that
+_POLAR_FROM_RANK = 17  # below, rotations in registers cost less than forty products
+_MOST_VALUES = 1 << 30  # the kernels count in 32 bits; the engine's chunks are smaller
+_LEAST_CAPABILITY = (8, 0)  # the first cards with TF32 tensor cores
 
 
 def fits_products(A: Array) -> bool:
@@ -30,7 +33,7 @@ def fits_polar(A: Array) -> bool:
 
 
 def prefers_polar(A: Array) -> bool:
-    """Whether the terms for p = ½ should come from the polar factor rather than an SVD."""
+    """Whether the terms for p = ½ should come from the polar factor, not an SVD."""
     return is_tensor(A) and (
         min(A.shape[1:]) >= _POLAR_FROM_RANK or not fits_rotations(A)
     )
@@ -39,9 +42,7 @@ def prefers_polar(A: Array) -> bool:
 def _fits(A: Array, side: int) -> bool:
     if not is_tensor(A) or max(A.shape[1:]) > side or numpy_dtype(A) != np.float32:
         return False
-    if (
-        A.numel() > 1 << 30
-    ):  # the kernels count in 32 bits; the engine's chunks are smaller
+    if A.numel() > _MOST_VALUES:
         return False
     if A.is_cuda:
         return _card_runs_triton(A.device)
@@ -52,12 +53,16 @@ def _fits(A: Array, side: int) -> bool:
 def _card_runs_triton(device: Any) -> bool:
     import torch
 
-    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+    if (
+        torch.version.hip
+        or torch.cuda.get_device_capability(device) < _LEAST_CAPABILITY
+    ):
         return False
     try:
         import triton
 
-        triton.runtime.driver.active.get_current_target()  # builds Triton's helper, which needs a C compiler
+        # Builds Triton's helper, which needs a C compiler.
+        triton.runtime.driver.active.get_current_target()
     except Exception:
         return False
     return True
@@ -69,7 +74,7 @@ def tile(side: int, least: int = 1) -> int:
 
 
 def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
-    """Start a kernel on the card of its first argument, which need not be the current one."""
+    """Start a kernel on the card of its first argument, current or not."""
     import torch
 
     with torch.cuda.device_of(arguments[0]):

@@ -1,8 +1,8 @@
-"""Products of tensors that keep single precision's full accuracy, whatever the caller has switched on."""
+"""Products of tensors at float32's full accuracy, whatever the caller switched on."""
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from torch.overrides import TorchFunctionMode
 from commonsvd.kernels.arrays import Array, to_numpy
 
 _RUN = 1024  # terms that are summed in the data's own precision
-_LONG_SUM = 4 * _RUN
+_LONG_SUM = 4 * _RUN  # longer sums lose digits, and are split into runs
+_LEAST_STEP = 64  # terms of one widened product: fewer would leave the card idle
 _BATCH_VALUES = 1 << 24  # bounds the temporary arrays of one product
 _MATRIX_PRODUCTS = {"matmul", "__matmul__", "mm"}
 _PRODUCTS = _MATRIX_PRODUCTS | {
@@ -31,7 +32,7 @@ _local = threading.local()
 
 
 class _FullPrecision(TorchFunctionMode):
-    """Takes over this thread's single-precision products, one call at a time, so that no setting stays changed."""
+    """Takes over this thread's float32 products, so that no setting need change."""
 
     def __torch_function__(
         self,
@@ -42,27 +43,33 @@ class _FullPrecision(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = getattr(function, "__name__", "").removeprefix("linalg_")
-        if name not in _PRODUCTS or not (singles := list(filter(_is_single, args))):
+        if name not in _PRODUCTS:
             return function(*args, **kwargs)
-        device, dtype = singles[0].device.type, singles[0].dtype
-        with (
-            torch.autocast(device, enabled=False)
-            if torch.is_autocast_enabled(device)
-            else nullcontext()
-        ):
-            is_plain = (
-                name in _MATRIX_PRODUCTS
-                and not kwargs
-                and args[0].ndim <= 2
-                and args[1].ndim <= 2
-            )
-            if is_plain and (args[0].shape[-1] > _LONG_SUM or _products_are_rounded()):
+        singles = list(filter(_is_single, args))
+        if not singles:
+            return function(*args, **kwargs)
+        dtype = singles[0].dtype
+        with _without_autocast(singles[0].device.type):
+            is_rounded = _products_are_rounded()
+            is_plain = not kwargs and _is_matrix_product(name, args)
+            if is_plain and (is_rounded or args[0].shape[-1] > _LONG_SUM):
                 return _product_by_runs(*args).to(dtype)
-            if not _products_are_rounded():
+            if not is_rounded:
                 return function(*args, **kwargs)
             out = kwargs.pop("out", None)
             result = function(*map(_widened, args), **kwargs).to(dtype)
             return result if out is None else out.copy_(result)
+
+
+def _without_autocast(device: str) -> AbstractContextManager[Any]:
+    if torch.is_autocast_enabled(device):
+        return torch.autocast(device, enabled=False)
+    return nullcontext()
+
+
+def _is_matrix_product(name: str, args: tuple) -> bool:
+    """Whether this call multiplies two matrices or vectors, and no stacks."""
+    return name in _MATRIX_PRODUCTS and args[0].ndim <= 2 and args[1].ndim <= 2
 
 
 def _is_single(value: Any) -> bool:
@@ -74,7 +81,10 @@ def _widened(value: Any) -> Any:
 
 
 def _products_are_rounded() -> bool:
-    """Whether TF32 or bfloat16 products are on. These switches are global, so they are only read."""
+    """Whether TF32 or bfloat16 products are on.
+
+    These switches are global, so they are only read.
+    """
     switches = {
         torch.backends.cuda.matmul.fp32_precision,
         torch.backends.mkldnn.matmul.fp32_precision,
@@ -84,7 +94,7 @@ def _products_are_rounded() -> bool:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Shield this thread's products from TF32, bfloat16, autocast and the rounding of very long sums."""
+    """Shield this thread's products from TF32, bfloat16, autocast and long sums."""
     if getattr(_local, "mode", None) is not None:
         yield
         return
@@ -99,7 +109,8 @@ def full_precision() -> Iterator[None]:
 @contextmanager
 def callers_precision() -> Iterator[None]:
     """Lift `full_precision` while the user's own code runs."""
-    mode, _local.mode = getattr(_local, "mode", None), None
+    mode = getattr(_local, "mode", None)
+    _local.mode = None
     if mode is not None:
         mode.__exit__(None, None, None)
     try:
@@ -111,21 +122,22 @@ def callers_precision() -> Iterator[None]:
 
 
 def _product_by_runs(left: Array, right: Array) -> Array:
-    """left @ right in double precision, for matrices or vectors, with no copy of a whole operand."""
+    """left @ right in double precision, with no copy of a whole operand."""
     if left.ndim == 1:
         return _product_by_runs(left[None], right)[0]
     if right.ndim == 1:
         return _product_by_runs(left, right[:, None])[:, 0]
-    (height, terms), width = left.shape, right.shape[1]
+    height, terms = left.shape
+    width = right.shape[1]
     total = left.new_zeros((height, width), dtype=_DOUBLE.get(left.dtype, left.dtype))
     if _products_are_rounded():  # no switch rounds a double-precision product
-        step = max(64, _BATCH_VALUES // max(height, width, 1))
+        step = max(_LEAST_STEP, _BATCH_VALUES // max(height, width, 1))
         for start in range(0, terms, step):
-            total += _widened(left[:, start : start + step]) @ _widened(
-                right[start : start + step]
-            )
+            batch = slice(start, start + step)
+            total += _widened(left[:, batch]) @ _widened(right[batch])
         return total
-    # Short runs make a batch: one long, thin product would lose digits and leave most of a card idle.
+    # Short runs make a batch: one long, thin product would lose digits and leave most
+    # of a card idle.
     run = min(max(_RUN, 4 * min(height, width)), _LONG_SUM)
     whole = terms // run * run
     step = run * max(1, _BATCH_VALUES // max(height * width, 1))

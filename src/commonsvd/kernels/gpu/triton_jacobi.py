@@ -1,11 +1,14 @@
 """One-sided Jacobi in Triton, with each matrix held in registers.
 
-A matrix is a tuple of rows along its longer side, and a row is a tuple of tensors with one number for each thread of
-a warp. Up to 8×8 a thread holds a whole matrix; larger ones are shared by LANES neighbouring threads. Rows are rotated
-until they are orthogonal; their lengths are then the singular values. The other side's vectors are one product away.
+A matrix is a tuple of rows along its longer side, and a row is a tuple of tensors with
+one number for each thread of a warp. Up to 8×8 a thread holds a whole matrix; larger
+ones are shared by LANES neighbouring threads. Rows are rotated until they are
+orthogonal; their lengths are then the singular values. The other side's vectors are one
+product away.
 
-Triton's compile time grows steeply with the number of loads and stores. So they stand in loops that are not unrolled,
-in which the rows queue up: each turn takes the first and puts it last.
+Triton's compile time grows steeply with the number of loads and stores. So they stand
+in loops that are not unrolled, in which the rows queue up: each turn takes the first
+and puts it last.
 """
 
 # ruff: noqa: RUF005  (Triton has no unpacking in lists)
@@ -20,15 +23,13 @@ from commonsvd.kernels.arrays import Array
 from commonsvd.kernels.gpu.fused import launch, tile
 from commonsvd.kernels.gpu.triton_products import column_sum
 
-_WARP = tl.constexpr(32)
-_EPS = tl.constexpr(2.0**-23)
-_NORM = tl.constexpr(
-    2.0**16
-)  # matrices are scaled to this norm, so that fourth powers of rounding do not underflow
-_NULL = tl.constexpr(
-    (2.0**16 * 2.0**-23 / 8) ** 2
-)  # the squared length of a row that is only rounding
-_MAX_SWEEPS = 40
+_WARP = tl.constexpr(32)  # threads
+_EPS = tl.constexpr(2.0**-23)  # of float32
+# Matrices are scaled to this norm, lest fourth powers of rounding errors underflow.
+_NORM = tl.constexpr(2.0**16)
+# The squared length of a row that is only rounding: (norm·eps/8)².
+_NULL = tl.constexpr((2.0**16 * 2.0**-23 / 8) ** 2)
+_MAX_SWEEPS = 40  # a safeguard: convergence is quadratic
 
 
 @triton.jit
@@ -47,53 +48,61 @@ def _dot(x: tl.tuple, y: tl.tuple, LANES: tl.constexpr) -> tl.tensor:
 def _rotate(
     x: tl.tuple, y: tl.tuple, a: tl.tensor, b: tl.tensor, LANES: tl.constexpr
 ) -> tl.tuple:
-    """Two rows of squared lengths a and b made orthogonal, the new a and b, their old cosine, and the turn's sine."""
-    dot, gap = _dot(x, y, LANES), b - a
+    """Make two rows, of squared lengths a and b, orthogonal.
+
+    Returns the rows, the new a and b, the rows' old cosine, and the sine turned by.
+    """
+    dot = _dot(x, y, LANES)
+    gap = b - a
+    # The floors 1e-30 and 1e-36 keep zero from `rsqrt`, and are normal in float32.
     cosine = tl.where(
         tl.minimum(a, b) > _NULL, tl.abs(dot) * tl.rsqrt(tl.maximum(a * b, 1e-30)), 0.0
     )
     inverse_radius = tl.rsqrt(tl.maximum(gap * gap + 4 * dot * dot, 1e-36))
-    squared = 0.5 + 0.5 * tl.abs(gap) * inverse_radius
+    squared = 0.5 + 0.5 * tl.abs(gap) * inverse_radius  # cos² of the turn
     secant = tl.rsqrt(squared)
     sine = tl.where(
         cosine > _EPS, tl.where(gap < 0, -dot, dot) * inverse_radius * secant, 0.0
     )
     root = tl.rsqrt(1 + squared * secant)
     half = sine * root * root  # the tangent of half the angle
-    # Three shears: the card's approximate roots then cannot stretch a row over hundreds of small rotations.
+    # Three shears: the card's approximate roots then cannot stretch a row over hundreds
+    # of small rotations.
     new_x: tl.tuple = []
     new_y: tl.tuple = []
     for e in tl.static_range(len(x)):
         sheared = x[e] - half * y[e]
         turned = y[e] + sine * sheared
-        new_x, new_y = new_x + [sheared - half * turned], new_y + [turned]
+        new_x = new_x + [sheared - half * turned]
+        new_y = new_y + [turned]
     moved = sine * secant * dot
     return new_x, new_y, a - moved, b + moved, cosine, tl.abs(sine)
 
 
 @triton.jit
 def _sweep(rows: tl.tuple, LANES: tl.constexpr) -> tl.tuple:
-    """Rotate every pair once. Returns the rows in their old order, and a bound on the cosines that are left."""
+    """Rotate every pair once.
+
+    Returns the rows in their old order, and a bound on the cosines that are left.
+    """
     SIZE: tl.constexpr = len(rows)
     norms = [_dot(row, row, LANES) for row in rows]
-    worst_cosine, worst_sine = (
-        tl.zeros((_WARP,), tl.float32),
-        tl.zeros((_WARP,), tl.float32),
-    )
+    worst_cosine = tl.zeros((_WARP,), tl.float32)
+    worst_sine = tl.zeros((_WARP,), tl.float32)
     for _ in range(SIZE - 1):
-        # A tournament: row i meets row SIZE − 1 − i, then all but the first move on by one seat.
+        # A tournament: row i meets row SIZE − 1 − i, then all but the first move on by
+        # one seat.
         pairs: tl.tuple = []
         for i in tl.static_range(SIZE // 2):
             x, y, a, b, cosine, sine = _rotate(
                 rows[i], rows[SIZE - 1 - i], norms[i], norms[SIZE - 1 - i], LANES
             )
             pairs = pairs[:i] + [(x, a), (y, b)] + pairs[i:]
-            worst_cosine, worst_sine = (
-                tl.maximum(worst_cosine, cosine),
-                tl.maximum(worst_sine, sine),
-            )
+            worst_cosine = tl.maximum(worst_cosine, cosine)
+            worst_sine = tl.maximum(worst_sine, sine)
         pairs = pairs[:1] + pairs[2:] + pairs[1:2]
-        rows, norms = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        rows = [pair[0] for pair in pairs]
+        norms = [pair[1] for pair in pairs]
     return rows, worst_cosine * tl.maximum(worst_cosine, worst_sine)
 
 
@@ -106,11 +115,11 @@ def _load_row(
     STEP: tl.constexpr,
     LANES: tl.constexpr,
 ) -> tl.tuple:
+    """One row times `scale`, with zeros beyond its end and where not `inside`."""
     lane = tl.arange(0, _WARP) % LANES
     row: tl.tuple = []
-    if (
-        LANES == 1 and STEP == 1 and LENGTH % 4 == 0
-    ):  # threads read far apart, so let each read 16 bytes at once
+    if LANES == 1 and STEP == 1 and LENGTH % 4 == 0:
+        # Threads read far apart, so let each read 16 bytes at once.
         for e in tl.static_range(0, LENGTH, 4):
             four = tl.load(
                 start[:, None] + e + tl.arange(0, 4)[None, :], inside[:, None], 0.0
@@ -121,10 +130,8 @@ def _load_row(
             row = row + [first * scale, second * scale, third * scale, fourth * scale]
     else:
         for e in tl.static_range(0, LENGTH, LANES):
-            row = row + [
-                tl.load(start + (e + lane) * STEP, inside & (e + lane < LENGTH), 0.0)
-                * scale
-            ]
+            one = tl.load(start + (e + lane) * STEP, inside & (e + lane < LENGTH), 0.0)
+            row = row + [one * scale]
     return row
 
 
@@ -144,7 +151,7 @@ def _store_row(
 
 @triton.jit
 def _products(rows: tl.tuple, other: tl.tuple, LANES: tl.constexpr) -> tl.tuple:
-    """The inner product of each row with another, shared among the threads as a row's entries are."""
+    """Each row's inner product with another, shared out as a row's entries are."""
     lane = tl.arange(0, _WARP) % LANES
     result: tl.tuple = []
     for i in tl.static_range(len(rows)):
@@ -152,9 +159,8 @@ def _products(rows: tl.tuple, other: tl.tuple, LANES: tl.constexpr) -> tl.tuple:
         if i % LANES == 0:
             result = result + [dot]
         else:
-            result = result[: i // LANES] + [
-                tl.where(lane == i % LANES, dot, result[i // LANES])
-            ]
+            merged = tl.where(lane == i % LANES, dot, result[i // LANES])
+            result = result[: i // LANES] + [merged]
     return result
 
 
@@ -174,26 +180,36 @@ def _factorise(
     LANES: tl.constexpr,
     SWEEPS: tl.constexpr,
 ) -> None:
-    """Entry e of row i of matrix k is A[k·RANK·LENGTH + i·PITCH + e·STEP]. The results have k as their last axis."""
+    """Entry e of row i of matrix k is A[k·RANK·LENGTH + i·PITCH + e·STEP].
+
+    The results have k as their last axis.
+    """
     thread = tl.arange(0, _WARP)
-    k, lane = tl.program_id(0) * (_WARP // LANES) + thread // LANES, thread % LANES
-    inside, start = k < count, A + k * (RANK * LENGTH)
+    k = tl.program_id(0) * (_WARP // LANES) + thread // LANES
+    lane = thread % LANES
+    inside = k < count
+    start = A + k * (RANK * LENGTH)
     norm = tl.load(squared_norms + k, inside, 1.0)
     scale = _NORM * tl.rsqrt(tl.where(norm > 0, norm, 1.0))
     rows = [[tl.zeros((_WARP,), tl.float32)] * ((LENGTH + LANES - 1) // LANES)] * (
         RANK + RANK % 2
     )
+    # Load the rows. An odd count gets a row of zeros, so that all are paired.
     for i in range(RANK + RANK % 2):
         rows = rows[1:] + [
             _load_row(
                 start + i * PITCH, inside & (i < RANK), scale, LENGTH, STEP, LANES
             )
         ]
-    sweeps, left = 0, 1.0
-    while (left > 8 * _EPS) & (sweeps < SWEEPS):
+    # Sweep until the cosines are within the rotations' own rounding.
+    sweeps = 0
+    left_over = 1.0
+    while (left_over > 8 * _EPS) & (sweeps < SWEEPS):
         rows, bound = _sweep(rows, LANES)
-        sweeps, left = sweeps + 1, tl.max(bound, 0)
-    tl.store(unfinished, 1.0, left > 8 * _EPS)
+        sweeps = sweeps + 1
+        left_over = tl.max(bound, 0)
+    tl.store(unfinished, 1.0, left_over > 8 * _EPS)
+    # Store the lengths and the unit rows, and keep each row over its squared length.
     rows = rows[:RANK]
     for i in range(RANK):
         squared = _dot(rows[0], rows[0], LANES)
@@ -210,6 +226,7 @@ def _factorise(
             LANES,
         )
         rows = rows[1:] + [[x * inverse * inverse for x in rows[0]]]
+    # Products of those with the original rows are the other side's vectors.
     for j in range(RANK):
         row = _load_row(start + j * PITCH, inside, scale, LENGTH, STEP, LANES)
         _store_row(
@@ -230,47 +247,36 @@ class ColumnFactors:
 
     def sums(self, roots: Array) -> tuple[np.ndarray, np.ndarray]:
         flat = roots.contiguous().view(-1)
-        return column_sum(self.left.flatten(1), flat), column_sum(
-            self.right.flatten(1), flat
-        )
+        left = column_sum(self.left.flatten(1), flat)
+        right = column_sum(self.right.flatten(1), flat)
+        return left, right
+
+
+def _entries_per_thread(rank: int) -> int:
+    """Of each row, so that a thread holds at most 128 numbers."""
+    if rank <= 8:
+        return 8
+    return 4 if rank <= 32 else 2
 
 
 def factorise(A: Array, squared_norms: Array) -> ColumnFactors | None:
     """Factors whose values are in no order, or None if some matrix did not converge."""
     count, n, m = A.shape
-    rank, length = min(n, m), max(n, m)
-    lanes = tile(
-        triton.cdiv(length, 8 if rank <= 8 else 4 if rank <= 32 else 2)
-    )  # at most 128 numbers for a thread
-    short, values, long = (
-        A.new_empty(rank, rank, count),
-        A.new_empty(rank, count),
-        A.new_empty(length, rank, count),
-    )
+    rank = min(n, m)
+    length = max(n, m)
+    lanes = tile(triton.cdiv(length, _entries_per_thread(rank)))
+    short = A.new_empty(rank, rank, count)
+    values = A.new_empty(rank, count)
+    long = A.new_empty(length, rank, count)
     unfinished = A.new_zeros(1)
-    arguments = (
-        A.contiguous(),
-        squared_norms.contiguous(),
-        short,
-        values,
-        long,
-        unfinished,
-        count,
-    )
-    layout = rank, length, *((m, 1) if n <= m else (1, m)), lanes
-    launch(
-        _factorise,
-        triton.cdiv(count * lanes, _WARP.value),
-        *arguments,
-        *layout,
-        _MAX_SWEEPS,
-        num_warps=1,
-        num_stages=1,
-    )
+    inputs = (A.contiguous(), squared_norms.contiguous())
+    outputs = (short, values, long, unfinished)
+    pitch, step = (m, 1) if n <= m else (1, m)
+    sizes = (count, rank, length, pitch, step, lanes, _MAX_SWEEPS)
+    programs = triton.cdiv(count * lanes, _WARP.value)
+    launch(_factorise, programs, *inputs, *outputs, *sizes, num_warps=1, num_stages=1)
     if unfinished.item():
         return None
-    return (
-        ColumnFactors(short, values, long)
-        if n <= m
-        else ColumnFactors(long, values, short)
-    )
+    if n <= m:
+        return ColumnFactors(short, values, long)
+    return ColumnFactors(long, values, short)

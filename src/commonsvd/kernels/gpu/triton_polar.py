@@ -1,10 +1,13 @@
-"""Newton–Schulz iteration in Triton: each matrix stays on the chip for all its steps."""
+"""Newton–Schulz iteration in Triton: each matrix stays on the chip for all steps."""
 
 import triton
 import triton.language as tl
 
 from commonsvd.kernels.arrays import Array
 from commonsvd.kernels.gpu.fused import launch, tile
+
+_SMALLEST_DOT = 16  # the least side that `tl.dot` takes
+_WARP_VALUES = 1024  # of a tile for each warp: 32 for each thread
 
 
 @triton.jit
@@ -19,23 +22,20 @@ def _polar(
     WIDE: tl.constexpr,
     STEPS: tl.constexpr,
 ) -> None:
+    """One program takes one N×M matrix, padded to a tile of HIGH×WIDE."""
     k = tl.program_id(0)
-    i, j = tl.arange(0, HIGH)[:, None], tl.arange(0, WIDE)[None, :]
-    place, inside = k * (N * M) + i * M + j, (i < N) & (j < M)
+    i = tl.arange(0, HIGH)[:, None]
+    j = tl.arange(0, WIDE)[None, :]
+    place = k * (N * M) + i * M + j
+    inside = (i < N) & (j < M)
     X = tl.load(A + place, inside, 0.0) * tl.load(scales + k)
     for step in range(STEPS):
         if HIGH <= WIDE:
-            cube = tl.dot(
-                tl.dot(X, tl.trans(X), input_precision="tf32x3"),
-                X,
-                input_precision="tf32x3",
-            )
+            gram = tl.dot(X, tl.trans(X), input_precision="tf32x3")
+            cube = tl.dot(gram, X, input_precision="tf32x3")
         else:
-            cube = tl.dot(
-                X,
-                tl.dot(tl.trans(X), X, input_precision="tf32x3"),
-                input_precision="tf32x3",
-            )
+            gram = tl.dot(tl.trans(X), X, input_precision="tf32x3")
+            cube = tl.dot(X, gram, input_precision="tf32x3")
         X = tl.load(steps + 2 * step) * X + tl.load(steps + 2 * step + 1) * cube
     tl.store(out + place, X, inside)
 
@@ -43,21 +43,11 @@ def _polar(
 def polar_factors(A: Array, scales: Array, steps: Array) -> Array:
     """Apply each step (a, b), X ← a·X + b·X Xᵀ X, to the scaled matrices."""
     count, n, m = A.shape
-    high, wide = tile(n, 16), tile(m, 16)
-    out, warps = A.new_empty(A.shape), max(1, high * wide // 1024)
-    launch(
-        _polar,
-        count,
-        A.contiguous(),
-        scales,
-        steps,
-        out,
-        n,
-        m,
-        high,
-        wide,
-        len(steps),
-        num_warps=warps,
-        num_stages=1,
-    )
+    high = tile(n, _SMALLEST_DOT)
+    wide = tile(m, _SMALLEST_DOT)
+    out = A.new_empty(A.shape)
+    warps = max(1, high * wide // _WARP_VALUES)
+    tensors = (A.contiguous(), scales, steps, out)
+    sizes = (n, m, high, wide, len(steps))
+    launch(_polar, count, *tensors, *sizes, num_warps=warps, num_stages=1)
     return out

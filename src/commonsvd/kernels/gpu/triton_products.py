@@ -1,7 +1,8 @@
 """Triton kernels for sums of products, in one read of the data.
 
-Tensor cores take numbers of 11 bits, so each is split in two to keep float32's accuracy. Each program adds up a short
-run and stores its own partial sum, so that the total is taken in float64 and in a fixed order.
+Tensor cores take numbers of 11 bits, so each is split in two to keep float32's
+accuracy. Each program adds up a short run and stores its own partial sum, so that the
+total is taken in float64 and in a fixed order.
 """
 
 import math
@@ -14,16 +15,20 @@ import triton.language as tl
 from commonsvd.kernels.arrays import Array, like, to_numpy
 from commonsvd.kernels.gpu.fused import launch, tile
 
-_TILES = 64  # for each program
-_SMALLEST_DOT = 16
+_TILES = 64  # for each program, which keeps its float32 sums short
+_SMALLEST_DOT = 16  # the least side that `tl.dot` takes
+_WARP = 32  # threads; one warp holds a tile of this side in its registers
 
 
 @triton.jit
 def _square(X: tl.tensor) -> tl.tensor:
-    """A matrix whose symmetric part is X Xᵀ. With X = H + L that is H Hᵀ + 2·H Lᵀ, as L Lᵀ is below rounding."""
-    high = ((X.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(
-        tl.float32, bitcast=True
-    )
+    """A matrix whose symmetric part is X Xᵀ.
+
+    With X = H + L that is H Hᵀ + 2·H Lᵀ, as L Lᵀ is below rounding.
+    """
+    # Round to TF32's 10 stored bits: add half of the last place, and clear 13 bits.
+    rounded = (X.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+    high = rounded.to(tl.float32, bitcast=True)
     mixed = tl.dot(high, tl.trans(2 * (X - high)), input_precision="tf32")
     return tl.dot(high, tl.trans(high), mixed, input_precision="tf32")
 
@@ -43,14 +48,20 @@ def _product_sums(
     ACROSS: tl.constexpr,
     TILES: tl.constexpr,
 ) -> None:
-    """A tile X holds DOWN×ACROSS matrices in padded cells. The diagonal blocks of X Xᵀ and Xᵀ X are the sums."""
+    """A tile X holds DOWN×ACROSS matrices in padded cells.
+
+    The diagonal blocks of X Xᵀ and Xᵀ X are the sums.
+    """
     HIGH: tl.constexpr = DOWN * CELL_N
     WIDE: tl.constexpr = ACROSS * CELL_M
-    i, j = tl.arange(0, HIGH), tl.arange(0, WIDE)
-    row, column = (i % CELL_N)[:, None], (j % CELL_M)[None, :]
+    i = tl.arange(0, HIGH)
+    j = tl.arange(0, WIDE)
+    row = (i % CELL_N)[:, None]
+    column = (j % CELL_M)[None, :]
     cell = (i // CELL_N)[:, None] * ACROSS + (j // CELL_M)[None, :]
     cells = tl.arange(0, DOWN)[:, None] * ACROSS + tl.arange(0, ACROSS)[None, :]
-    left, right = tl.zeros((HIGH, HIGH), tl.float32), tl.zeros((WIDE, WIDE), tl.float32)
+    left = tl.zeros((HIGH, HIGH), tl.float32)
+    right = tl.zeros((WIDE, WIDE), tl.float32)
     start = tl.program_id(0) * (TILES * DOWN * ACROSS)
     for first in range(
         start, tl.minimum(start + TILES * DOWN * ACROSS, count), DOWN * ACROSS
@@ -75,39 +86,38 @@ def _product_sums(
 
 
 def product_sums(A: Array, roots: Array | None) -> tuple[np.ndarray, np.ndarray, Array]:
-    """Σ r²·A Aᵀ, Σ r²·Aᵀ A and each ‖A‖². Overflow and NaN are left for the caller to find in the norms."""
+    """Σ r²·A Aᵀ, Σ r²·Aᵀ A and each ‖A‖².
+
+    Overflow and NaN are left for the caller to find in the norms.
+    """
     count, n, m = A.shape
-    high, wide = tile(n, _SMALLEST_DOT), tile(m, _SMALLEST_DOT)
-    down, across = high // tile(n), wide // tile(m)
+    high = tile(n, _SMALLEST_DOT)
+    wide = tile(m, _SMALLEST_DOT)
+    down = high // tile(n)
+    across = wide // tile(m)
     programs = triton.cdiv(count, _TILES * down * across)
-    sums, norms = A.new_empty(programs, high * high + wide * wide), A.new_empty(count)
-    arguments = (
-        A.contiguous(),
-        None if roots is None else like(roots, A).contiguous(),
-        sums,
-        norms,
-        count,
-    )
-    shape = n, m, tile(n), tile(m), down, across
-    warps = (
-        1 if roots is None or min(high, wide) < 32 else 2
-    )  # the fewest that do not spill: more repeat each other
+    sums = A.new_empty(programs, high * high + wide * wide)
+    norms = A.new_empty(count)
+    if roots is not None:
+        roots = like(roots, A).contiguous()
+    arguments = (A.contiguous(), roots, sums, norms, count)
+    shape = (n, m, tile(n), tile(m), down, across)
+    # The fewest warps that do not spill their registers: more would repeat each other.
+    warps = 1 if roots is None or min(high, wide) < _WARP else 2
     launch(_product_sums, programs, *arguments, *shape, _TILES, num_warps=warps)
-    left, right = np.split(to_numpy(sums.sum(0, dtype=torch.float64)), [high * high])
+    totals = to_numpy(sums.sum(0, dtype=torch.float64))
+    left, right = np.split(totals, [high * high])
     with np.errstate(invalid="ignore"):
-        return (
-            _diagonal_blocks(left, down, n),
-            _diagonal_blocks(right, across, m),
-            norms,
-        )
+        left = _diagonal_blocks(left, down, n)
+        right = _diagonal_blocks(right, across, m)
+    return left, right, norms
 
 
 def _diagonal_blocks(flat: np.ndarray, blocks: int, side: int) -> np.ndarray:
-    """The symmetric part of the sum of a square's diagonal blocks, without their padding."""
+    """The symmetric part of the sum of a square's diagonal blocks, unpadded."""
     cell = math.isqrt(flat.size) // blocks
-    total = np.einsum("aiaj->ij", flat.reshape(blocks, cell, blocks, cell))[
-        :side, :side
-    ]
+    padded = np.einsum("aiaj->ij", flat.reshape(blocks, cell, blocks, cell))
+    total = padded[:side, :side]
     return (total + total.T) / 2
 
 
@@ -122,6 +132,7 @@ def _column_sum(
     WIDE: tl.constexpr,
     TILES: tl.constexpr,
 ) -> None:
+    """Each program sums r²·x xᵀ over TILES tiles of WIDE columns."""
     i = tl.arange(0, HIGH)
     total = tl.zeros((HIGH, HIGH), tl.float32)
     start = tl.program_id(0) * (TILES * WIDE)
@@ -142,19 +153,10 @@ def _column_sum(
 def column_sum(columns: Array, roots: Array) -> np.ndarray:
     """Σ r²·x xᵀ over the columns x of a contiguous table."""
     side, count = columns.shape
-    high, wide = tile(side, _SMALLEST_DOT), 32
+    high = tile(side, _SMALLEST_DOT)
+    wide = _WARP
     sums = columns.new_empty(triton.cdiv(count, _TILES * wide), high, high)
-    launch(
-        _column_sum,
-        len(sums),
-        columns,
-        roots,
-        sums,
-        count,
-        side,
-        high,
-        wide,
-        _TILES,
-        num_warps=1 if high <= 32 else 4,
-    )
+    arguments = (columns, roots, sums, count, side, high, wide, _TILES)
+    warps = 1 if high <= _WARP else 4
+    launch(_column_sum, len(sums), *arguments, num_warps=warps)
     return _diagonal_blocks(to_numpy(sums.sum(0, dtype=torch.float64)), 1, side)

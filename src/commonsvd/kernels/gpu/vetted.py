@@ -1,7 +1,8 @@
-"""The Triton kernels, each compared once with torch's own route for every shape that it meets.
+"""The Triton kernels, each compared once with torch for every shape that it meets.
 
-Triton compiles a kernel anew for each shape, card and alignment, and a compiler can get any one of these wrong. Each
-function here returns None if its kernel fails that trial or raises, and the caller then takes the torch route.
+Triton compiles a kernel anew for each shape, card and alignment, and a compiler can get
+any one of these wrong. Each function here returns None if its kernel fails that trial
+or raises, and the caller then takes the torch route.
 """
 
 import logging
@@ -12,12 +13,13 @@ import numpy as np
 import torch
 
 from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.kernels.gpu.torch_polar import newton_schulz
 
 T = TypeVar("T")
 
 _TRIAL_COUNT = 67  # more than one program's worth, and no multiple of a tile
 _TOLERANCE = 1e-5  # TF32 alone would miss it by a factor of thirty
-_ALIGNMENT = 16  # bytes
+_ALIGNMENT = 16  # bytes: Triton compiles apart for pointers that are multiples of this
 
 verdicts: dict[tuple[Any, ...], bool] = {}
 _log = logging.getLogger("commonsvd")
@@ -36,25 +38,21 @@ def product_sums(
         return triton_products.product_sums(matrices, factors)
 
     def trial(sample: Array) -> tuple[Sequence[Array], Sequence[Array]]:
-        from commonsvd.kernels import products
+        factors = None
+        exact = weighted = _exact(sample)
+        if roots is not None:
+            factors = like(np.linspace(0.5, 1, len(sample)), sample)
+            weighted = exact * _exact(factors)[:, None, None]
+        left = (weighted @ weighted.mT).sum(0)
+        right = (weighted.mT @ weighted).sum(0)
+        return run(sample, factors), (left, right, exact.square().sum((1, 2)))
 
-        factors = (
-            None if roots is None else like(np.linspace(0.5, 1, len(sample)), sample)
-        )
-        return run(sample, factors), products.product_sums(
-            _exact(sample), factors, False
-        )
-
-    return _vetted(
-        "products" if roots is None else "weighted products",
-        A,
-        trial,
-        lambda: run(A, roots),
-    )
+    name = "products" if roots is None else "weighted products"
+    return _vetted(name, A, trial, lambda: run(A, roots))
 
 
 def factorise(A: Array, squared_norms: Array) -> Any:
-    """As `triton_jacobi.factorise`. The trial takes in the kernel that sums the factors."""
+    """As `triton_jacobi.factorise`. The trial also covers the factors' `sums`."""
 
     def run(matrices: Array, norms: Array) -> Any:
         from commonsvd.kernels.gpu import triton_jacobi
@@ -64,11 +62,9 @@ def factorise(A: Array, squared_norms: Array) -> Any:
     def trial(sample: Array) -> tuple[Sequence[Array], Sequence[Array]]:
         factors = run(sample, sample.square().sum((1, 2)))
         left, values, right = torch.linalg.svd(_exact(sample), full_matrices=False)
-        expected = (
-            (left * values[:, None]) @ left.mT,
-            (right.mT * values[:, None]) @ right,
-        )
-        return factors.sums(factors.values.sqrt()), [terms.sum(0) for terms in expected]
+        left_sum = ((left * values[:, None]) @ left.mT).sum(0)
+        right_sum = ((right.mT * values[:, None]) @ right).sum(0)
+        return factors.sums(factors.values.sqrt()), (left_sum, right_sum)
 
     return _vetted("rotations", A, trial, lambda: run(A, squared_norms))
 
@@ -76,7 +72,7 @@ def factorise(A: Array, squared_norms: Array) -> Any:
 def polar_factors(
     A: Array, scales: Array, steps: Sequence[tuple[float, float]]
 ) -> Array | None:
-    """As `polar.newton_schulz`."""
+    """As `torch_polar.newton_schulz`."""
 
     def run(matrices: Array, factors: Array) -> Array:
         from commonsvd.kernels.gpu import triton_polar
@@ -86,17 +82,14 @@ def polar_factors(
         )
 
     def trial(sample: Array) -> tuple[Sequence[Array], Sequence[Array]]:
-        from commonsvd.kernels.polar import newton_schulz
-
-        factors, exact = sample.square().sum((1, 2)).rsqrt(), _exact(sample)
-        found, expected = (
-            _exact(run(sample, factors)),
-            newton_schulz(exact, _exact(factors), steps),
-        )
-        return (exact @ found.mT, found.mT @ exact), (
-            exact @ expected.mT,
-            expected.mT @ exact,
-        )
+        factors = sample.square().sum((1, 2)).rsqrt()
+        exact = _exact(sample)
+        found = _exact(run(sample, factors))
+        expected = newton_schulz(exact, _exact(factors), steps)
+        # Compare the terms: the factors themselves are arbitrary along null vectors.
+        found_terms = (exact @ found.mT, found.mT @ exact)
+        expected_terms = (exact @ expected.mT, expected.mT @ exact)
+        return found_terms, expected_terms
 
     return _vetted("polar", A, trial, lambda: run(A, scales))
 
@@ -108,9 +101,8 @@ def _vetted(
     run: Callable[[], T],
 ) -> T | None:
     """`run()`, if `trial` of a sample like A gives two results that agree."""
-    aligned = (
-        A.data_ptr() % _ALIGNMENT == 0 or not A.is_contiguous()
-    )  # a contiguous copy would be aligned
+    # A contiguous copy would be aligned.
+    aligned = A.data_ptr() % _ALIGNMENT == 0 or not A.is_contiguous()
     key = (name, A.device, *A.shape[1:], aligned)
     try:
         if key not in verdicts:
@@ -128,7 +120,10 @@ def _vetted(
 
 
 def _sample(A: Array, aligned: bool) -> Array:
-    """Random matrices for which Triton picks the same machine code as for A. A itself may be all zeros."""
+    """Random matrices for which Triton picks the same machine code as for A.
+
+    A itself may be all zeros.
+    """
     count = _TRIAL_COUNT if A.is_cuda else 2  # the interpreter is slow
     values = like(np.random.default_rng(0).standard_normal(count * A[0].numel() + 1), A)
     return (values[:-1] if aligned else values[1:]).view(count, *A.shape[1:])
@@ -139,5 +134,6 @@ def _exact(tensor: Array) -> Array:
 
 
 def _agree(found: Array, expected: Array) -> bool:
-    found, expected = to_numpy(found), to_numpy(expected)
+    found = to_numpy(found)
+    expected = to_numpy(expected)
     return bool(np.abs(found - expected).max() <= _TOLERANCE * np.abs(expected).max())

@@ -1,4 +1,7 @@
-"""Aᵀ(b − Ax) with about twice the usual digits, in one read of A. Each lane takes one row (Ogita, Rump and Oishi)."""
+"""Aᵀ(b − Ax) with about twice the usual digits, in one read of A.
+
+Each lane takes one row (Ogita, Rump and Oishi).
+"""
 
 from typing import Any
 
@@ -19,16 +22,21 @@ from commonsvd.kernels.cpu.vector.simd import (
     width,
 )
 
+# Numbers that the prefetch runs ahead: 4 kB along rows, and less in each column, as
+# all columns are then read at once.
+_ROW_LEAD = 512
+_COLUMN_LEAD = 64
+
 
 @kernel(forceinline=True)
 def _add_product(high: Any, low: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    """high + low + a·b, with the rounding errors of the product and of the sum moved into `low`."""
+    """high + low + a·b, with both rounding errors moved into `low`."""
     product = a * b
     total = high + product
     part = total - high
-    return total, low + (
-        ((high - (total - part)) + (product - part)) + exact_fma(a, b, -product)
-    )
+    sum_error = (high - (total - part)) + (product - part)  # Knuth's TwoSum
+    product_error = exact_fma(a, b, -product)
+    return total, low + (sum_error + product_error)
 
 
 @kernel
@@ -40,59 +48,58 @@ def _gradient(
     wanted: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """`corner` begins where the rows do. `factors` holds the columns' scales and −x. `wanted` becomes the residual."""
-    columns, lanes, zero = factors.shape[1], width(work), splat(work, 0)
-    row, highs, lows = (
-        vectors(work),
-        shift(vectors(work), columns),
-        shift(vectors(work), 2 * columns),
-    )
+    """`corner` begins where the rows do.
+
+    `factors` holds the columns' scales and −x. `wanted` becomes the residual.
+    """
+    columns = factors.shape[1]
+    lanes = width(work)
+    zero = splat(work, 0)
+    row = vectors(work)
+    highs = shift(vectors(work), columns)
+    lows = shift(vectors(work), 2 * columns)
     for group in range(len(wanted)):
-        start, last = (
-            shift(numbers(corner), group * lanes * steps[0]),
-            min(lanes, count - group * lanes) - 1,
-        )
-        high, low, inside = (
-            vectors(wanted)[group],
-            zero,
-            vectors(work)[3 * columns + (last + 1 < lanes)],
-        )
+        start = shift(numbers(corner), group * lanes * steps[0])
+        last = min(lanes, count - group * lanes) - 1
+        high = vectors(wanted)[group]
+        low = zero
+        # One in the lanes that hold a row, and zero in those after the last.
+        inside = vectors(work)[3 * columns + (last + 1 < lanes)]
         for j in range(columns):
             at = opaque(j)
-            prefetch(
-                shift(
-                    start,
-                    at * steps[1] * lanes + 512
-                    if steps[1] == 1
-                    else at * steps[1] + 64,
-                )
-            )
-            row[at] = (
-                gather(shift(start, at * steps[1]), steps[0], last)
-                * splat(work, factors[0, at])
-                * inside
-            )
+            if steps[1] == 1:
+                ahead = at * steps[1] * lanes + _ROW_LEAD
+            else:
+                ahead = at * steps[1] + _COLUMN_LEAD
+            prefetch(shift(start, ahead))
+            entries = gather(shift(start, at * steps[1]), steps[0], last)
+            row[at] = entries * splat(work, factors[0, at]) * inside
             high, low = _add_product(high, low, row[at], splat(work, factors[1, at]))
         high, low = _add_product(high, zero, low, splat(work, 1))
         vectors(wanted)[group] = high
         for j in range(columns):
             at = opaque(j)
-            highs[at], lows[at] = _add_product(
-                highs[at], fma(row[at], low, lows[at]), row[at], high
-            )
+            high_sum = highs[at]
+            low_sum = fma(row[at], low, lows[at])
+            highs[at], lows[at] = _add_product(high_sum, low_sum, row[at], high)
 
 
 def gradient(
     rows: np.ndarray, scales: np.ndarray, b: np.ndarray, x: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """For S = rows·diag(scales): terms (columns, 8) whose exact sums are Sᵀ(b − Sx), and the squared residual."""
-    (count, columns), wanted = rows.shape, spread(b, rows.dtype)
+    """Terms (columns, 8) whose exact sums are Sᵀ(b − Sx), and the squared residual.
+
+    Here S = rows·diag(scales).
+    """
+    count, columns = rows.shape
+    wanted = spread(b, rows.dtype)
+    # A row, the sums' high and low parts, and masks for a full group and the last one.
     work = allocate((3 * columns + 2,), rows.dtype, 0)
-    work[-2], work[-1, : count % lane_count(rows.dtype)] = 1, 1
+    work[-2] = 1
+    work[-1, : count % lane_count(rows.dtype)] = 1
     steps = rows.strides[0] // rows.itemsize, rows.strides[1] // rows.itemsize
-    _gradient(
-        read_only(rows[0, :1]), count, steps, np.array([scales, -x]), wanted, work
-    )
-    return np.hstack(
-        [work[columns : 2 * columns], work[2 * columns : 3 * columns]]
-    ), float(np.vdot(wanted, wanted))
+    factors = np.array([scales, -x])
+    _gradient(read_only(rows[0, :1]), count, steps, factors, wanted, work)
+    highs = work[columns : 2 * columns]
+    lows = work[2 * columns : 3 * columns]
+    return np.hstack([highs, lows]), float(np.vdot(wanted, wanted))

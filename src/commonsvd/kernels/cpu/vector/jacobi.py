@@ -1,7 +1,8 @@
-"""The SVDs of many small matrices at once, by one-sided Jacobi rotations in every lane.
+"""The SVDs of many small matrices at once, by one-sided Jacobi in every lane.
 
-The vectors along a matrix's longer side are rotated until they are orthogonal; their lengths are the singular values.
-The other side's vectors are then one product away, which costs less than rotating them too.
+The vectors along a matrix's longer side are rotated until they are orthogonal; their
+lengths are the singular values. The other side's vectors are then one product away,
+which costs less than rotating them too.
 """
 
 from dataclasses import dataclass
@@ -38,28 +39,32 @@ from commonsvd.kernels.cpu.vector.simd import (
     width,
 )
 
-_MAX_SWEEPS = 60
-_BAND = 4  # rows of the cyclic order that advance together; more would leave the first-level cache
-_NORM = (
-    2.0**16
-)  # matrices are scaled to this norm, so that fourth powers of rounding errors do not underflow
+_MAX_SWEEPS = 60  # a safeguard: convergence is quadratic
+# Rows of the cyclic order that advance together. More would leave the first cache.
+_BAND = 4
+# Tiny matrices have too few pairs to hide the latencies, so several groups are rotated
+# together: at most this many, and at most this many vectors (20 kB, for that cache).
+_BATCH_GROUPS = 8
+_BATCH_VECTORS = 640
+# Matrices are scaled to this norm, lest fourth powers of rounding errors underflow.
+_NORM = 2.0**16
 _TINY = 1e-15  # far below the length of rounding noise
 
 
 @lru_cache(maxsize=64)
 def _schedule(rank: int, groups: int) -> tuple[np.ndarray, np.ndarray]:
-    """The row-cyclic order, in stages of disjoint pairs whose square roots and divisions can overlap."""
-    pairs, ends = [], [0]
+    """The row-cyclic order as pairs of rows, and where each stage of them ends.
+
+    The pairs of a stage are disjoint, so their square roots and divisions can overlap.
+    """
+    pairs: list[tuple[int, int]] = []
+    ends = [0]
     for top in range(0, rank - 1, _BAND):
+        band = range(top, top + _BAND)
         for diagonal in range(2 * top + 1, top + _BAND + rank - 1):
-            stage = [
-                (i, diagonal - i)
-                for i in range(top, top + _BAND)
-                if i < diagonal - i < rank
-            ]
-            pairs += [
-                (g * rank + i, g * rank + j) for g in range(groups) for i, j in stage
-            ]
+            stage = [(i, diagonal - i) for i in band if i < diagonal - i < rank]
+            for first in range(0, groups * rank, rank):
+                pairs += [(first + i, first + j) for i, j in stage]
             ends.append(len(pairs))
     return np.array(pairs, np.intp).reshape(-1, 2), np.unique(ends)
 
@@ -69,7 +74,8 @@ def _dot(x: Pointer, y: Pointer, length: int) -> Any:
     even = odd = splat(x, 0)
     for half in range(length >> 1):
         e = opaque(2 * half)
-        even, odd = fma(x[e], y[e], even), fma(x[e + 1], y[e + 1], odd)
+        even = fma(x[e], y[e], even)
+        odd = fma(x[e + 1], y[e + 1], odd)
     if length & 1:
         even = fma(x[length - 1], y[length - 1], even)
     return even + odd
@@ -86,61 +92,62 @@ def _sweep(
     stages: int,
     eps: float,
 ) -> bool:
-    """Rotate each pair once, leaving the longer vector first. Returns whether the next sweep would change nothing."""
+    """Rotate each pair once, leaving the longer vector first.
+
+    Returns whether the next sweep would change nothing.
+    """
     pitch = length | 1
-    zero, one, tiny = (
-        splat(rows, 0),
-        splat(rows, 1),
-        splat(rows, eps * (eps * _NORM) ** 2),
-    )
-    tolerance, noise = (
-        splat(rows, 4 * length * eps * eps),
-        splat(rows, (eps * _NORM / 4) ** 2),
-    )
+    zero = splat(rows, 0)
+    one = splat(rows, 1)
+    tiny = splat(rows, eps * (eps * _NORM) ** 2)  # keeps equal lengths from giving 0/0
+    tolerance = splat(rows, 4 * length * eps * eps)  # a dot product's rounding, squared
+    noise = splat(rows, (eps * _NORM / 4) ** 2)  # the squared length of a null row
     worst_cosine = worst_sine = zero  # both squared
     for stage in range(stages):
-        pair, count = shift(pairs, 2 * ends[stage]), ends[stage + 1] - ends[stage]
-        # Short loops over the stage, not one long one, so that the processor overlaps the pairs' slow steps.
+        pair = shift(pairs, 2 * ends[stage])
+        count = ends[stage + 1] - ends[stage]
+        # Four short loops, so that the processor overlaps the pairs' slow steps.
+        # First, each pair's dot product.
         for k in range(count):
-            turns[2 * k] = _dot(
-                shift(rows, pair[2 * k] * pitch),
-                shift(rows, pair[2 * k + 1] * pitch),
-                length,
-            )
+            x = shift(rows, pair[2 * k] * pitch)
+            y = shift(rows, pair[2 * k + 1] * pitch)
+            turns[2 * k] = _dot(x, y, length)
+        # Second, 2·dot and its hypotenuse with the gap: tan 2θ = 2·dot/gap.
         for k in range(count):
-            a, b, dot = norms[pair[2 * k]], norms[pair[2 * k + 1]], turns[2 * k]
+            a = norms[pair[2 * k]]
+            b = norms[pair[2 * k + 1]]
+            dot = turns[2 * k]
             cosine = if_greater(minimum(a, b), noise, dot * dot / (a * b), zero)
-            dot, gap = (
-                if_greater(cosine, tolerance, dot + dot, zero),
-                maximum(abs(a - b), tiny),
-            )
-            turns[2 * k], turns[2 * k + 1] = dot, sqrt(fma(gap, gap, dot * dot))
+            dot = if_greater(cosine, tolerance, dot + dot, zero)
+            gap = maximum(abs(a - b), tiny)
+            radius = sqrt(fma(gap, gap, dot * dot))
+            turns[2 * k] = dot
+            turns[2 * k + 1] = radius
             worst_cosine = maximum(worst_cosine, cosine)
+        # Third, cos θ and sin θ, swapped if the rows are to change places.
         for k in range(count):
-            a, b, dot, radius = (
-                norms[pair[2 * k]],
-                norms[pair[2 * k + 1]],
-                turns[2 * k],
-                turns[2 * k + 1],
-            )
+            a = norms[pair[2 * k]]
+            b = norms[pair[2 * k + 1]]
+            dot = turns[2 * k]
+            radius = turns[2 * k + 1]
             reach = radius + maximum(abs(a - b), tiny)
             scale = one / sqrt((radius + radius) * reach)
-            large, small = reach * scale, dot * scale
-            turns[2 * k], turns[2 * k + 1] = (
-                if_greater(b, a, small, large),
-                if_greater(b, a, large, small),
-            )
+            large = reach * scale
+            small = dot * scale
+            c = if_greater(b, a, small, large)
+            s = if_greater(b, a, large, small)
+            turns[2 * k] = c
+            turns[2 * k + 1] = s
             moved = small * small * radius
-            norms[pair[2 * k]], norms[pair[2 * k + 1]] = (
-                maximum(a, b) + moved,
-                minimum(a, b) - moved,
-            )
+            longer = maximum(a, b) + moved
+            shorter = minimum(a, b) - moved
+            norms[pair[2 * k]] = longer
+            norms[pair[2 * k + 1]] = shorter
             worst_sine = maximum(worst_sine, small * small)
+        # Fourth, the rotations.
         for k in range(count):
-            x, y = (
-                shift(rows, pair[2 * k] * pitch),
-                shift(rows, pair[2 * k + 1] * pitch),
-            )
+            x = shift(rows, pair[2 * k] * pitch)
+            y = shift(rows, pair[2 * k + 1] * pitch)
             rotate(x, y, length, turns[2 * k], turns[2 * k + 1])
     left_over = worst_cosine * maximum(worst_cosine, worst_sine)
     return total(if_greater(left_over, tolerance, one, zero)) == 0
@@ -155,7 +162,10 @@ def _normalise(
     lengths: Pointer,
     orthogonalise: bool,
 ) -> None:
-    """Scale each row to length one; a zero row stays zero. Optionally take its group's earlier rows out of it first."""
+    """Scale each row to length one; a zero row stays zero.
+
+    Optionally take its group's earlier rows out of it first.
+    """
     pitch = length | 1
     for i in range(count):
         for g in range(groups):
@@ -188,72 +198,59 @@ def _factorise(
     orthogonalise: bool,
     eps: float,
 ) -> None:
+    """Fill `long`, `values` and `short`, for `batch` groups of matrices at a time."""
     count, n, m = A.shape
-    lanes, rank, length = width(A), min(n, m), max(n, m)
+    lanes = width(A)
+    rank = min(n, m)
+    length = max(n, m)
     pitch = length | 1
     size = rank * pitch
     copies = vectors(work)
-    norms, spare = shift(copies, batch * size), shift(copies, batch * (size + rank))
+    norms = shift(copies, batch * size)
+    spare = shift(copies, batch * (size + rank))
     for first in range(0, len(long), batch):
         rows = shift(vectors(long), first * size)
         for g in range(batch):
             start = min((first + g) * lanes, count - 1)
-            target = (
-                shift(copies, g * size),
-                pitch if n <= m else 1,
-                1 if n <= m else pitch,
-            )
+            copy = shift(copies, g * size)
+            # A tall matrix is transposed, so that rows run along the longer side.
+            row_step = pitch if n <= m else 1
+            column_step = 1 if n <= m else pitch
+            target = (copy, row_step, column_step)
             last = min(lanes, count - start) - 1
-            pack(
-                shift(numbers(A), start * n * m),
-                last,
-                n,
-                m,
-                vectors(scales)[first + g],
-                target,
-            )
+            source = shift(numbers(A), start * n * m)
+            pack(source, last, n, m, vectors(scales)[first + g], target)
         for index in range(batch * size):
             rows[index] = copies[index]
         for _ in range(_MAX_SWEEPS):
             for i in range(batch * rank):
                 norms[i] = _dot(shift(rows, i * pitch), shift(rows, i * pitch), length)
-            if _sweep(
-                rows,
-                length,
-                norms,
-                spare,
-                numbers(pairs),
-                numbers(ends),
-                len(ends) - 1,
-                eps,
-            ):
+            order = numbers(pairs)
+            stops = numbers(ends)
+            stages = len(ends) - 1
+            if _sweep(rows, length, norms, spare, order, stops, stages, eps):
                 break
         _normalise(rows, batch, rank, length, norms, np.bool_(False))
         for g in range(batch):
             for i in range(rank):
-                vectors(values)[i * len(long) + first + g] = (
-                    norms[g * rank + i] / vectors(scales)[first + g]
-                )
+                value = norms[g * rank + i] / vectors(scales)[first + g]
+                vectors(values)[i * len(long) + first + g] = value
             out = shift(vectors(short), (first + g) * rank * (rank | 1))
-            rotated, original = (
-                (shift(rows, g * size), pitch, 1),
-                (shift(copies, g * size), pitch, 1),
-            )
+            rotated = (shift(rows, g * size), pitch, 1)
+            original = (shift(copies, g * size), pitch, 1)
             multiply(rotated, original, out, rank | 1, rank, rank, length, OVERWRITE)
-        # The product leaves an error of eps·σ₁/σ, nearly all of it along the vectors of larger σ.
-        _normalise(
-            shift(vectors(short), first * rank * (rank | 1)),
-            batch,
-            rank,
-            rank,
-            norms,
-            orthogonalise,
-        )
+        # The product leaves an error of eps·σ₁/σ, nearly all of it along the vectors of
+        # larger σ.
+        short_rows = shift(vectors(short), first * rank * (rank | 1))
+        _normalise(short_rows, batch, rank, rank, norms, orthogonalise)
 
 
 @dataclass
 class LaneFactors:
-    """`left` and `right` are (groups, rank, padded size, lanes); `values` is (rank, K), descending to rounding."""
+    """`left` and `right` are (groups, rank, padded size, lanes).
+
+    `values` is (rank, K), descending to rounding.
+    """
 
     left: np.ndarray
     values: np.ndarray
@@ -261,39 +258,37 @@ class LaneFactors:
     shape: tuple[int, int]
 
     def sums(self, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return outer_sum(self.left, self.shape[0], roots), outer_sum(
-            self.right, self.shape[1], roots
-        )
+        n, m = self.shape
+        return outer_sum(self.left, n, roots), outer_sum(self.right, m, roots)
 
 
 def factorise(
     A: np.ndarray, squared_norms: np.ndarray, power: float = 0.0
 ) -> LaneFactors:
-    """The SVD of each matrix, whose squared norms must be finite and not underflow. Null vectors are arbitrary.
+    """The SVD of each matrix, whose squared norms must be finite and not underflow.
 
-    For a `power` of ½ or more, the terms σ^(2·power) hide the errors in the vectors of small σ, which are then left in.
+    Null vectors are arbitrary. For a `power` of ½ or more, the terms σ^(2·power) hide
+    the errors in the vectors of small σ, which are then left in.
     """
     count, n, m = A.shape
-    rank, pitch, lanes = min(n, m), max(n, m) | 1, lane_count(A.dtype)
-    batch = min(
-        8, max(1, 640 // (rank * pitch))
-    )  # tiny matrices have too few pairs to hide the latencies
+    rank = min(n, m)
+    pitch = max(n, m) | 1  # odd, so that the rows spread over the cache's sets
+    lanes = lane_count(A.dtype)
+    batch = min(_BATCH_GROUPS, max(1, _BATCH_VECTORS // (rank * pitch)))
     groups = -(-count // (lanes * batch)) * batch
-    scales = np.zeros(
-        groups * lanes, A.dtype
-    )  # an overflow in a spare lane would hide the others' convergence
+    # Spare lanes are scaled to zero: an overflow would hide the others' convergence.
+    scales = np.zeros(groups * lanes, A.dtype)
     scales[:count] = _NORM / np.sqrt(np.where(squared_norms > 0, squared_norms, 1))
-    long, short = (
-        allocate((groups, rank, pitch), A.dtype),
-        allocate((groups, rank, rank | 1), A.dtype),
-    )
+    long = allocate((groups, rank, pitch), A.dtype)
+    short = allocate((groups, rank, rank | 1), A.dtype)
     values = allocate((rank, groups), A.dtype)
+    # A copy of the batch, its squared lengths, and a stage's cosines and sines.
     work = allocate((batch * rank * (pitch + 1) + 2 * _BAND * batch,), A.dtype)
-    plan = *_schedule(rank, batch), batch, power < 0.5, float(np.finfo(A.dtype).eps)
+    pairs, ends = _schedule(rank, batch)
+    orthogonalise = power < 0.5
+    plan = (pairs, ends, batch, orthogonalise, float(np.finfo(A.dtype).eps))
     _factorise(read_only(A), spread(scales, A.dtype), long, values, short, work, *plan)
     sigma = values.reshape(rank, -1)[:, :count]
-    return (
-        LaneFactors(short, sigma, long, (n, m))
-        if n <= m
-        else LaneFactors(long, sigma, short, (n, m))
-    )
+    if n <= m:
+        return LaneFactors(short, sigma, long, (n, m))
+    return LaneFactors(long, sigma, short, (n, m))

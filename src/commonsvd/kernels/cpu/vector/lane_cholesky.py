@@ -1,6 +1,7 @@
 """Small systems (I + P)·x = b with P positive semidefinite, one in each lane.
 
-A system of `size` unknowns is a square of `size` + 1 vectors: I + P in the lower triangle, and b as the last row.
+A system of `size` unknowns is a square of `size` + 1 vectors: I + P in the lower
+triangle, and b as the last row.
 """
 
 import numpy as np
@@ -23,15 +24,18 @@ from commonsvd.kernels.cpu.vector.simd import (
 
 @kernel
 def factor(gram: Pointer, size: int) -> None:
-    """Cholesky in place, with reciprocals on the diagonal. The last row becomes the forward-solved target."""
-    one, pitch = splat(gram, 1), size + 1
+    """Cholesky in place, with reciprocals on the diagonal.
+
+    The last row becomes the forward-solved target.
+    """
+    one = splat(gram, 1)
+    pitch = size + 1
     for b in range(size):
-        scale = gram[b * pitch + b] = one / sqrt(
-            maximum(gram[b * pitch + b], one)
-        )  # no exact pivot is below one
-        column = shift(
-            gram, b * pitch
-        )  # kept in the upper triangle too, where it is contiguous
+        pivot = maximum(gram[b * pitch + b], one)  # no exact pivot is below one
+        scale = one / sqrt(pivot)
+        gram[b * pitch + b] = scale
+        # The column is kept in the upper triangle too, where it is contiguous.
+        column = shift(gram, b * pitch)
         for a in range(b + 1, pitch):
             row = shift(gram, a * pitch)
             column[a] = row[b] = row[b] * scale
@@ -44,7 +48,7 @@ def factor(gram: Pointer, size: int) -> None:
 def back_substitute(
     gram: Pointer, size: int, solution: Pointer, out: Pointer, last: int
 ) -> None:
-    """Solve in place with the transposed factor, and copy lanes 0…last to consecutive rows of `out`."""
+    """Solve with the transposed factor in place; put lanes 0…last in rows of `out`."""
     for a in range(size - 1, -1, -1):
         row = shift(gram, a * (size + 1))
         value = solution[a] = solution[a] * row[a]
@@ -55,7 +59,7 @@ def back_substitute(
 
 @kernel
 def _invert(gram: Pointer, size: int, inverse: Pointer) -> None:
-    """The inverse from its factor, by the recurrence that works upward from the last row."""
+    """The inverse from its factor, by a recurrence upward from the last row."""
     for a in range(size - 1, -1, -1):
         column = shift(gram, a * (size + 1))
         for b in range(size - 1, a - 1, -1):
@@ -67,20 +71,19 @@ def _invert(gram: Pointer, size: int, inverse: Pointer) -> None:
 
 @kernel
 def _second_moments(packed: np.ndarray, means: np.ndarray, work: np.ndarray) -> None:
-    (count, size), length = means.shape, packed.shape[1]
-    gram, inverse = vectors(work), shift(vectors(work), (size + 1) * (size + 1))
+    count, size = means.shape
+    length = packed.shape[1]
+    gram = vectors(work)
+    inverse = shift(vectors(work), (size + 1) * (size + 1))
     target = shift(gram, size * (size + 1))
     for start in range(0, count, width(packed)):
         last = min(width(packed), count - start) - 1
-        rows, mean = (
-            shift(numbers(packed), start * length),
-            shift(numbers(means), start * size),
-        )
+        rows = shift(numbers(packed), start * length)
+        mean = shift(numbers(means), start * size)
         for a in range(size):
             for b in range(a + 1):
-                gram[a * (size + 1) + b] = gather(
-                    shift(rows, a * (a + 1) // 2 + b), length, last
-                )
+                entry = shift(rows, a * (a + 1) // 2 + b)
+                gram[a * (size + 1) + b] = gather(entry, length, last)
             gram[a * (size + 2)] += splat(gram, 1)
             target[a] = gather(shift(mean, a), size, last)
         factor(gram, size)
@@ -89,23 +92,18 @@ def _second_moments(packed: np.ndarray, means: np.ndarray, work: np.ndarray) -> 
         target[size] = splat(gram, 1)
         for a in range(size + 1):
             for b in range(a + 1):
-                spread = inverse[a * size + b] if a < size else splat(gram, 0)
-                scatter(
-                    shift(rows, a * (a + 1) // 2 + b),
-                    length,
-                    last,
-                    fma(target[a], target[b], spread),
-                )
+                covariance = inverse[a * size + b] if a < size else splat(gram, 0)
+                entry = shift(rows, a * (a + 1) // 2 + b)
+                scatter(entry, length, last, fma(target[a], target[b], covariance))
 
 
 def second_moments(packed: np.ndarray, means: np.ndarray) -> None:
-    """For x ~ N((I + P)⁻¹b, (I + P)⁻¹), in place on contiguous float64 arrays with a row for each system.
+    """The moments of x ~ N((I + P)⁻¹b, (I + P)⁻¹), in place.
 
-    `means` goes from b to the mean. `packed` begins with the lower triangle of P, and ends as that of E[z zᵀ] for
-    z = (x, 1).
+    Both arrays are contiguous float64, with a row for each system. `means` goes from b
+    to the mean. `packed` begins with the lower triangle of P, and ends as that of
+    E[z zᵀ] for z = (x, 1).
     """
-    _second_moments(
-        packed,
-        means,
-        allocate((2, means.shape[1] + 1, means.shape[1] + 1), packed.dtype, 0),
-    )
+    side = means.shape[1] + 1
+    work = allocate((2, side, side), packed.dtype, 0)
+    _second_moments(packed, means, work)

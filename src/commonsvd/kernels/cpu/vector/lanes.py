@@ -1,6 +1,8 @@
-"""Matrices side by side: a group of four or eight is one matrix of vectors, so any shape fills every lane.
+"""Matrices side by side, one in each lane of a vector.
 
-A matrix of vectors is given as (pointer, step between rows, step between columns). Swapping the steps transposes it.
+A group of four or eight is one matrix of vectors, so any shape fills every lane. It is
+given as (pointer, step between rows, step between columns). Swapping the steps
+transposes it.
 """
 
 import math
@@ -26,11 +28,21 @@ from commonsvd.kernels.cpu.vector.simd import (
 Pointer: TypeAlias = Any
 Matrix: TypeAlias = tuple[Pointer, int, int]
 
-OVERWRITE, ADD, ADD_LOWER = 0, 1, 2
+# What `multiply` does with its result.
+OVERWRITE = 0
+ADD = 1
+ADD_LOWER = 2
+
+_CACHE_LINE = 64  # bytes; an aligned vector never spans two
 
 
 def lane_count(dtype: np.dtype) -> int:
     return VECTOR_BYTES // dtype.itemsize
+
+
+def vector_count(length: int, dtype: np.dtype) -> int:
+    """How many vectors hold this many numbers."""
+    return -(-length // lane_count(dtype))
 
 
 def allocate(
@@ -38,8 +50,8 @@ def allocate(
 ) -> np.ndarray:
     """An aligned array of vectors; the lanes are its extra last axis."""
     size = math.prod(shape) * VECTOR_BYTES
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
+    raw = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
     array = raw[start : start + size].view(dtype).reshape(*shape, lane_count(dtype))
     if fill is not None:
         array.fill(fill)
@@ -47,15 +59,15 @@ def allocate(
 
 
 def spread(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """One number for each matrix as one vector for each group, with zeros in the last group's spare lanes."""
-    array = allocate((-(-len(values) // lane_count(dtype)),), dtype)
+    """One number for each matrix as one vector for each group, padded with zeros."""
+    array = allocate((vector_count(len(values), dtype),), dtype)
     array[-1] = 0
     array.reshape(-1)[: len(values)] = values
     return array
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """Numba compiles once for writable arrays and once for read-only ones, so always give it the second kind."""
+    """A read-only view. Numba would compile a kernel again for a writable array."""
     view = array.view()
     view.flags.writeable = False
     return view
@@ -65,17 +77,20 @@ def read_only(array: np.ndarray) -> np.ndarray:
 def pack(
     source: Pointer, last: int, rows: int, columns: int, factor: Any, out: Matrix
 ) -> Any:
-    """Copy matrices 0…last, times `factor`, into the lanes. Returns their squared norms, without the factor."""
+    """Copy matrices 0…last, times `factor`, into the lanes.
+
+    Returns their squared norms, without the factor.
+    """
     target, row_step, column_step = out
-    size, lanes = rows * columns, last + 1
+    size = rows * columns
+    lanes = last + 1
     norms = splat(source, 0)
     for i in range(rows):
         row = splat(source, 0)
         for j in range(columns):
             index = opaque(i * columns + j)
-            prefetch(
-                shift(source, (size + index) * lanes)
-            )  # the next group: the hardware cannot guess these strides
+            # The next group: the hardware cannot guess these strides.
+            prefetch(shift(source, (size + index) * lanes))
             value = gather(shift(source, index), size, last)
             target[i * row_step + j * column_step] = value * factor
             row = fma(value, value, row)
@@ -108,64 +123,70 @@ def multiply(
     inner: int,
     mode: int,
 ) -> None:
-    """out[i·pitch + j] = Σ_k x[i, k]·y[j, k] in each lane, that is x·yᵀ. x may also be a matrix of plain numbers.
+    """out[i·pitch + j] = Σ_k x[i, k]·y[j, k] in each lane, that is x·yᵀ.
 
-    `ADD` adds to `out`, and `ADD_LOWER` does so for at least its lower triangle. Tiles of 4×2 sums stay in registers;
-    at an edge the last row or column is repeated, which stores the same value twice.
+    x may also be a matrix of plain numbers. `ADD` adds to `out`, and `ADD_LOWER` does
+    so for at least its lower triangle. Tiles of 4×2 sums stay in registers; at an edge
+    the last row or column is repeated, which stores the same value twice.
     """
-    (left, left_row, left_step), (right, right_row, right_step) = x, y
+    left, left_row, left_step = x
+    right, right_row, right_step = y
     zero = splat(out, 0)
     for i0 in range(0, rows, 4):
-        i1, i2, i3 = min(i0 + 1, rows - 1), min(i0 + 2, rows - 1), min(i0 + 3, rows - 1)
-        x0, x1 = shift(left, i0 * left_row), shift(left, i1 * left_row)
-        x2, x3 = shift(left, i2 * left_row), shift(left, i3 * left_row)
-        o0, o1, o2, o3 = (
-            shift(out, i0 * pitch),
-            shift(out, i1 * pitch),
-            shift(out, i2 * pitch),
-            shift(out, i3 * pitch),
-        )
-        for half in range(
-            (i3 // per_vector(left) + 2 if mode == ADD_LOWER else columns + 1) >> 1
-        ):
-            j0, j1 = 2 * half, min(2 * half + 1, columns - 1)
-            y0, y1 = shift(right, j0 * right_row), shift(right, j1 * right_row)
+        i1 = min(i0 + 1, rows - 1)
+        i2 = min(i0 + 2, rows - 1)
+        i3 = min(i0 + 3, rows - 1)
+        x0 = shift(left, i0 * left_row)
+        x1 = shift(left, i1 * left_row)
+        x2 = shift(left, i2 * left_row)
+        x3 = shift(left, i3 * left_row)
+        o0 = shift(out, i0 * pitch)
+        o1 = shift(out, i1 * pitch)
+        o2 = shift(out, i2 * pitch)
+        o3 = shift(out, i3 * pitch)
+        end = i3 // per_vector(left) + 2 if mode == ADD_LOWER else columns + 1
+        for half in range(end >> 1):
+            j0 = 2 * half
+            j1 = min(2 * half + 1, columns - 1)
+            y0 = shift(right, j0 * right_row)
+            y1 = shift(right, j1 * right_row)
+            # The tile: a0…a3 are the sums of column j0, and b0…b3 those of j1.
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero
-            at = to = 0
+            x_at = y_at = 0
             for _ in range(inner):
-                a, b = y0[to], y1[to]
-                c0, c1, c2, c3 = (
-                    element(x0, at),
-                    element(x1, at),
-                    element(x2, at),
-                    element(x3, at),
-                )
-                a0, b0, a1, b1 = (
-                    fma(c0, a, a0),
-                    fma(c0, b, b0),
-                    fma(c1, a, a1),
-                    fma(c1, b, b1),
-                )
-                a2, b2, a3, b3 = (
-                    fma(c2, a, a2),
-                    fma(c2, b, b2),
-                    fma(c3, a, a3),
-                    fma(c3, b, b3),
-                )
-                at, to = opaque(at + left_step), opaque(to + right_step)
+                a = y0[y_at]
+                b = y1[y_at]
+                c0 = element(x0, x_at)
+                c1 = element(x1, x_at)
+                c2 = element(x2, x_at)
+                c3 = element(x3, x_at)
+                a0 = fma(c0, a, a0)
+                b0 = fma(c0, b, b0)
+                a1 = fma(c1, a, a1)
+                b1 = fma(c1, b, b1)
+                a2 = fma(c2, a, a2)
+                b2 = fma(c2, b, b2)
+                a3 = fma(c3, a, a3)
+                b3 = fma(c3, b, b3)
+                x_at = opaque(x_at + left_step)
+                y_at = opaque(y_at + right_step)
             if mode != OVERWRITE:
-                a0, a1, a2, a3 = a0 + o0[j0], a1 + o1[j0], a2 + o2[j0], a3 + o3[j0]
-                b0, b1, b2, b3 = b0 + o0[j1], b1 + o1[j1], b2 + o2[j1], b3 + o3[j1]
-            o0[j0], o1[j0], o2[j0], o3[j0], o0[j1], o1[j1], o2[j1], o3[j1] = (
-                a0,
-                a1,
-                a2,
-                a3,
-                b0,
-                b1,
-                b2,
-                b3,
-            )
+                a0 = a0 + o0[j0]
+                a1 = a1 + o1[j0]
+                a2 = a2 + o2[j0]
+                a3 = a3 + o3[j0]
+                b0 = b0 + o0[j1]
+                b1 = b1 + o1[j1]
+                b2 = b2 + o2[j1]
+                b3 = b3 + o3[j1]
+            o0[j0] = a0
+            o1[j0] = a1
+            o2[j0] = a2
+            o3[j0] = a3
+            o0[j1] = b0
+            o1[j1] = b1
+            o2[j1] = b2
+            o3[j1] = b3
 
 
 @kernel(forceinline=True)
@@ -173,21 +194,34 @@ def rotate(x: Pointer, y: Pointer, length: int, c: Any, s: Any) -> None:
     """Turn two runs of vectors by the angle whose cosine is c and whose sine is s."""
     for half in range(length >> 1):
         e = opaque(2 * half)
-        u, v, w, z = x[e], y[e], x[e + 1], y[e + 1]
-        x[e], x[e + 1], y[e], y[e + 1] = (
-            fma(c, u, s * v),
-            fma(c, w, s * z),
-            fma(-s, u, c * v),
-            fma(-s, w, c * z),
-        )
+        # Two entries a turn: all four loads come before the first store.
+        x0 = x[e]
+        y0 = y[e]
+        x1 = x[e + 1]
+        y1 = y[e + 1]
+        new_x0 = fma(c, x0, s * y0)
+        new_x1 = fma(c, x1, s * y1)
+        new_y0 = fma(-s, x0, c * y0)
+        new_y1 = fma(-s, x1, c * y1)
+        x[e] = new_x0
+        x[e + 1] = new_x1
+        y[e] = new_y0
+        y[e + 1] = new_y1
     if length & 1:
-        u, v = x[length - 1], y[length - 1]
-        x[length - 1], y[length - 1] = fma(c, u, s * v), fma(-s, u, c * v)
+        x0 = x[length - 1]
+        y0 = y[length - 1]
+        new_x0 = fma(c, x0, s * y0)
+        new_y0 = fma(-s, x0, c * y0)
+        x[length - 1] = new_x0
+        y[length - 1] = new_y0
 
 
 @kernel
 def drain(sums: Pointer, count: int, out: Pointer) -> None:
-    """Add the lanes of `count` vectors to float64 numbers, and clear them. Done often, it keeps float32 sums short."""
+    """Add the lanes of `count` vectors to float64 numbers, and clear them.
+
+    Done often, it keeps float32 sums short.
+    """
     for index in range(count):
         out[index] += total(sums[index])
         sums[index] = splat(sums, 0)

@@ -1,7 +1,7 @@
-"""One fused read of a set: its coefficients, a penalty on each, and the sums that give the penalty's derivatives.
+"""One read of a set for its coefficients, their penalty, and its derivatives' sums.
 
-A few matrices at a time are laid out as (row, matrix, column), with each row padded to whole vectors. Every step is
-then one plain matrix product that stays in the cache.
+A few matrices at a time are laid out as (row, matrix, column), with each row padded to
+whole vectors. Every step is then one plain matrix product that stays in the cache.
 """
 
 from typing import Any
@@ -15,9 +15,9 @@ from commonsvd.kernels.cpu.vector.lanes import (
     Pointer,
     allocate,
     drain,
-    lane_count,
     multiply,
     read_only,
+    vector_count,
 )
 from commonsvd.kernels.cpu.vector.simd import (
     fma,
@@ -34,7 +34,8 @@ from commonsvd.kernels.cpu.vector.simd import (
     width,
 )
 
-_BATCH_BYTES = 10 << 10
+_BATCH_BYTES = 10 << 10  # two arrays of this size stay in the first-level cache
+_LEAST_BATCH = 3  # matrices, however large: they share each load of the sums
 
 
 @kernel(forceinline=True)
@@ -47,22 +48,27 @@ def _quartic(
     across: int,
     second: bool,
 ) -> float:
-    """Put the first derivative of −w·c⁴ in D; or else the second, and square C. Returns the penalty."""
+    """Put the first derivative of −w·c⁴ in D; or else the second, and square C.
+
+    Returns the penalty.
+    """
     value = splat(C, 0)
     for i in range(n):
         row = splat(C, 0)
         for k in range(count):
-            factor, first = (
-                splat(C, weights[k]) * splat(C, -12 if second else -4),
-                (i * count + k) * across,
-            )
+            factor = splat(C, weights[k]) * splat(C, -12 if second else -4)
+            first = (i * count + k) * across
             for at in range(first, first + across):
                 c = C[at]
                 if second:
-                    C[at], D[at] = c * c, factor * c * c
+                    square = c * c
+                    curvature = factor * c * c
+                    C[at] = square
+                    D[at] = curvature
                 else:
-                    D[at] = d = factor * c * (c * c)
-                    row = fma(d, c, row)
+                    slope = factor * c * (c * c)
+                    D[at] = slope
+                    row = fma(slope, c, row)
         value += row
     return total(value) / 4
 
@@ -77,33 +83,37 @@ def _huber(
     corner: float,
     second: bool,
 ) -> Any:
-    """The same for w·|factor·c|, rounded within `corner` of zero. Returns the rounded penalty and the exact one."""
+    """The same for w·|factor·c|, rounded within `corner` of zero.
+
+    Returns the rounded penalty and the exact one.
+    """
     n, count, across = sizes
-    zero, one, steep, half = (
-        splat(C, 0),
-        splat(C, 1),
-        splat(C, 1 / corner),
-        splat(C, -corner / 2),
-    )
+    zero = splat(C, 0)
+    one = splat(C, 1)
+    steep = splat(C, 1 / corner)
+    half = splat(C, -corner / 2)
     smooth = exact = zero
     for i in range(n):
         smooth_row = exact_row = zero
         for k in range(count):
-            weight, first = splat(C, weights[k]), (i * count + k) * across
+            weight = splat(C, weights[k])
+            first = (i * count + k) * across
             for j in range(across):
-                c, factor = C[first + j], factors[i * across + j]
+                c = C[first + j]
+                factor = factors[i * across + j]
                 z = c * factor
                 if second:
                     C[first + j] = c * c
-                    D[first + j] = if_greater(
-                        one, abs(z) * steep, weight * steep * factor * factor, zero
-                    )
+                    distance = abs(z) * steep  # below one within the corner
+                    curvature = weight * steep * factor * factor
+                    D[first + j] = if_greater(one, distance, curvature, zero)
                 else:
                     slope = maximum(-one, minimum(one, z * steep))
                     D[first + j] = weight * slope * factor
                     smooth_row = fma(weight * slope, fma(slope, half, z), smooth_row)
                     exact_row = fma(weight, abs(z), exact_row)
-        smooth, exact = smooth + smooth_row, exact + exact_row
+        smooth = smooth + smooth_row
+        exact = exact + exact_row
     return total(smooth), total(exact)
 
 
@@ -120,26 +130,23 @@ def _sums(
     right: np.ndarray,
     left: np.ndarray,
 ) -> tuple[float, float]:
-    (length, n, m), batch, across = A.shape, work.shape[1], V.shape[1]
-    C, D = vectors(work), shift(vectors(work), batch * n * across)
+    length, n, m = A.shape
+    batch = work.shape[1]
+    across = V.shape[1]
+    C = vectors(work)
+    D = shift(vectors(work), batch * n * across)
     smooth = exact = 0.0
     for first in range(0, length, batch):
-        count, w = min(batch, length - first), shift(numbers(weights), first)
+        count = min(batch, length - first)
+        w = shift(numbers(weights), first)
         wide = count * across
         for k in range(count):
             matrix = shift(numbers(A), (first + k) * n * m)
             for line in range(0, n * m, 2 * width(A)):
                 prefetch(shift(matrix, batch * n * m + opaque(line)))
-            multiply(
-                (matrix, m, 1),
-                (vectors(V), 1, across),
-                shift(D, k * across),
-                wide,
-                n,
-                across,
-                m,
-                OVERWRITE,
-            )
+            x = (matrix, m, 1)
+            y = (vectors(V), 1, across)
+            multiply(x, y, shift(D, k * across), wide, n, across, m, OVERWRITE)
         multiply((numbers(U), 1, n), (D, 1, wide), C, wide, n, wide, n, OVERWRITE)
         for order in range(len(left)):
             if corner > 0:
@@ -148,21 +155,12 @@ def _sums(
                 )
             else:
                 rounded = value = _quartic(C, D, w, n, count, across, order == 1)
-            smooth, exact = smooth + rounded, exact + value
-            multiply(
-                (C, wide, 1),
-                (D, wide, 1),
-                shift(vectors(lanes), order * n * n),
-                n,
-                n,
-                n,
-                wide,
-                ADD,
-            )
-            columns, out = (
-                (numbers(work), 1, across * width(A)),
-                shift(vectors(right), order * m * across),
-            )
+            smooth = smooth + rounded
+            exact = exact + value
+            out = shift(vectors(lanes), order * n * n)
+            multiply((C, wide, 1), (D, wide, 1), out, n, n, n, wide, ADD)
+            columns = (numbers(work), 1, across * width(A))
+            out = shift(vectors(right), order * m * across)
             multiply(columns, (D, 1, across), out, across, m, across, n * count, ADD)
     drain(vectors(lanes), left.size, numbers(left))
     return smooth, exact
@@ -170,14 +168,18 @@ def _sums(
 
 def _padded(matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
     rows, columns = matrix.shape
-    array = allocate((rows, -(-columns // lane_count(dtype))), dtype)
+    array = allocate((rows, vector_count(columns, dtype)), dtype)
     flat = array.reshape(rows, -1)
-    flat[:, :columns], flat[:, columns:] = matrix, 0
+    flat[:, :columns] = matrix
+    flat[:, columns:] = 0
     return array
 
 
 class RotationSums:
-    """The sums over a chunk for the coefficients C = Uᵀ A V, under −c⁴ or, with a `corner`, under |factor·c|."""
+    """The sums over a chunk for the coefficients C = Uᵀ A V.
+
+    The penalty is −c⁴ or, with a `corner`, |factor·c|.
+    """
 
     def __init__(
         self,
@@ -188,9 +190,11 @@ class RotationSums:
         corner: float,
         factors: np.ndarray | None,
     ) -> None:
-        self.U, self.V = np.array(U, dtype, order="C"), _padded(V, dtype)
+        self.U = np.array(U, dtype, order="C")
+        self.V = _padded(V, dtype)
         self.factors = self.V if factors is None else _padded(factors, dtype)
-        self.orders, self.corner = orders, float(corner)
+        self.orders = orders
+        self.corner = float(corner)
         self.arguments = U, V, dtype, orders, corner, factors
 
     def __reduce__(self) -> tuple:
@@ -200,37 +204,20 @@ class RotationSums:
     def __call__(
         self, A: np.ndarray, weights: np.ndarray | None
     ) -> tuple[float, float, np.ndarray, np.ndarray]:
-        """The rounded and the exact penalty; Σ C f′ᵀ and Σ C² f″ᵀ; Σ Cᵀ f′ and Σ C²ᵀ f″."""
-        (length, n, m), across, orders = A.shape, self.V.shape[1], self.orders
-        batch = (
-            max(3, _BATCH_BYTES // (n * self.V[0].nbytes)) | 1
-        )  # odd, so that rows spread over the cache's sets
-        work, lanes = (
-            allocate((2, batch, n * across), A.dtype),
-            allocate((orders, n, n), A.dtype, 0),
-        )
-        right, left = (
-            allocate((orders, m, across), A.dtype, 0),
-            np.zeros((orders, n, n)),
-        )
-        weights = (
-            np.ones(length, A.dtype) if weights is None else weights.astype(A.dtype)
-        )
-        smooth, exact = _sums(
-            read_only(A),
-            weights,
-            self.U,
-            self.V,
-            self.factors,
-            self.corner,
-            work,
-            lanes,
-            right,
-            left,
-        )
-        return (
-            smooth,
-            exact,
-            left,
-            right.reshape(orders, m, -1)[:, :, :m].astype(np.float64),
-        )
+        """The rounded and exact penalties; Σ C f′ᵀ, Σ C² f″ᵀ; Σ Cᵀ f′, Σ C²ᵀ f″."""
+        length, n, m = A.shape
+        across = self.V.shape[1]
+        batch = max(_LEAST_BATCH, _BATCH_BYTES // (n * self.V[0].nbytes))
+        batch |= 1  # odd, so that rows spread over the cache's sets
+        work = allocate((2, batch, n * across), A.dtype)
+        lanes = allocate((self.orders, n, n), A.dtype, 0)
+        right = allocate((self.orders, m, across), A.dtype, 0)
+        left = np.zeros((self.orders, n, n))
+        if weights is None:
+            weights = np.ones(length, A.dtype)
+        else:
+            weights = weights.astype(A.dtype)
+        penalty = (self.U, self.V, self.factors, self.corner)
+        smooth, exact = _sums(read_only(A), weights, *penalty, work, lanes, right, left)
+        right = right.reshape(self.orders, m, -1)[:, :, :m].astype(np.float64)
+        return smooth, exact, left, right

@@ -1,4 +1,7 @@
-"""Shifted rows' sums and outer products in one read. BLAS is slow on a result this small, and needs a shifted copy."""
+"""Shifted rows' sums and outer products in one read.
+
+BLAS is slow on a result this small, and needs a shifted copy.
+"""
 
 import numpy as np
 
@@ -14,7 +17,7 @@ from commonsvd.kernels.cpu.vector.simd import (
     width,
 )
 
-_ROWS = 64
+_ROWS = 64  # of a panel: it stays in the cache, and spreads the stores of a tile's sums
 
 
 @kernel
@@ -26,32 +29,35 @@ def _tile(
     out: Pointer,
     ahead: Pointer,
 ) -> None:
-    """Add the products of four columns with three vectors of columns, over `count` rows of `pitch` vectors."""
+    """Add the products of four columns with three vectors of columns.
+
+    They are summed over `count` rows of `pitch` vectors, in twelve registers.
+    """
     lanes = width(lefts)
     a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = d0 = d1 = d2 = splat(lefts, 0)
     for row in range(count):
-        x, y = shift(lefts, row * pitch * lanes), shift(rights, row * pitch)
+        x = shift(lefts, row * pitch * lanes)
+        y = shift(rights, row * pitch)
         prefetch(shift(ahead, row * lanes // 2))
-        y0, y1, y2, value = y[0], y[1], y[2], splat(x, x[0])
-        a0, a1, a2, value = (
-            fma(value, y0, a0),
-            fma(value, y1, a1),
-            fma(value, y2, a2),
-            splat(x, x[1]),
-        )
-        b0, b1, b2, value = (
-            fma(value, y0, b0),
-            fma(value, y1, b1),
-            fma(value, y2, b2),
-            splat(x, x[2]),
-        )
-        c0, c1, c2, value = (
-            fma(value, y0, c0),
-            fma(value, y1, c1),
-            fma(value, y2, c2),
-            splat(x, x[3]),
-        )
-        d0, d1, d2 = fma(value, y0, d0), fma(value, y1, d1), fma(value, y2, d2)
+        y0 = y[0]
+        y1 = y[1]
+        y2 = y[2]
+        value = splat(x, x[0])
+        a0 = fma(value, y0, a0)
+        a1 = fma(value, y1, a1)
+        a2 = fma(value, y2, a2)
+        value = splat(x, x[1])
+        b0 = fma(value, y0, b0)
+        b1 = fma(value, y1, b1)
+        b2 = fma(value, y2, b2)
+        value = splat(x, x[2])
+        c0 = fma(value, y0, c0)
+        c1 = fma(value, y1, c1)
+        c2 = fma(value, y2, c2)
+        value = splat(x, x[3])
+        d0 = fma(value, y0, d0)
+        d1 = fma(value, y1, d1)
+        d2 = fma(value, y2, d2)
     _add(out, a0, a1, a2)
     _add(shift(out, pitch), b0, b1, b2)
     _add(shift(out, 2 * pitch), c0, c1, c2)
@@ -72,39 +78,34 @@ def _accumulate(
     out: np.ndarray,
 ) -> None:
     """`flat` is `panel` seen as numbers, with a column of ones after the rows' own."""
-    columns, pitch, lanes = rows.shape[1], panel.shape[1], width(rows)
+    columns = rows.shape[1]
+    pitch = panel.shape[1]
+    lanes = width(rows)
     for start in range(0, len(rows), _ROWS):
         count = min(_ROWS, len(rows) - start)
         for row in range(count):
             for column in range(columns):
                 flat[row, column] = rows[start + row, column] - centre[column]
-        ahead = shift(
-            numbers(rows), (start + count) * columns
-        )  # the next panel loads while this one is multiplied
+        # The next panel loads while this one is multiplied.
+        ahead = shift(numbers(rows), (start + count) * columns)
         for i in range(0, columns, 4):
             for j in range(i // lanes, columns // lanes + 1, 3):
                 target = shift(vectors(out), i * pitch + j)
-                _tile(
-                    shift(numbers(flat), i),
-                    shift(vectors(panel), j),
-                    count,
-                    pitch,
-                    target,
-                    ahead,
-                )
+                lefts = shift(numbers(flat), i)
+                rights = shift(vectors(panel), j)
+                _tile(lefts, rights, count, pitch, target, ahead)
                 ahead = shift(ahead, _ROWS * lanes // 2)
 
 
 def shifted_products(
     rows: np.ndarray, centre: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Σ (x − centre) and Σ (x − centre)(x − centre)ᵀ over contiguous rows, as float64."""
+    """Σ (x − centre) and Σ (x − centre)(x − centre)ᵀ of contiguous rows, as float64."""
     columns = rows.shape[1]
+    # Room for the column of ones, and for tiles of 4×3 that reach over the edge.
     pitch = columns // lane_count(rows.dtype) + 3
-    panel, out = (
-        allocate((_ROWS, pitch), rows.dtype, 0.0),
-        allocate((columns + 3, pitch), rows.dtype, 0.0),
-    )
+    panel = allocate((_ROWS, pitch), rows.dtype, 0.0)
+    out = allocate((columns + 3, pitch), rows.dtype, 0.0)
     flat = panel.reshape(_ROWS, -1)
     flat[:, columns] = 1
     _accumulate(read_only(rows), centre, panel, flat, out)

@@ -1,12 +1,18 @@
-"""A·B and Aᵀ·(A·B) for a dense A and a thin B, in one read of A. BLAS would spend most of its time repacking A.
+"""A·B and Aᵀ·(A·B) for a dense A and a thin B, in one read of A.
 
-Three rows of A meet four columns of B at a time: their twelve sums fill the registers.
+BLAS would spend most of its time repacking A. Here three rows of A meet four columns of
+B at a time: their twelve sums fill the registers.
 """
 
 import numpy as np
 
 from commonsvd.kernels.cpu.jit import kernel
-from commonsvd.kernels.cpu.vector.lanes import Pointer, allocate, lane_count, read_only
+from commonsvd.kernels.cpu.vector.lanes import (
+    Pointer,
+    allocate,
+    read_only,
+    vector_count,
+)
 from commonsvd.kernels.cpu.vector.simd import (
     fma,
     load,
@@ -20,60 +26,74 @@ from commonsvd.kernels.cpu.vector.simd import (
     width,
 )
 
-_BAND, _TILE = (
-    12,
-    128,
-)  # rows, and vectors of each, that share one load of B into the first-level cache
+# Rows, and vectors of each, that share one load of B into the first-level cache.
+_BAND = 12
+_TILE = 128
 
 
 @kernel(forceinline=True)
-def _there(rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer) -> None:
-    (p, q, r), y, z, w = rows, shift(x, pitch), shift(x, 2 * pitch), shift(x, 3 * pitch)
+def _forward_tile(
+    rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer
+) -> None:
+    """Add to `sums` the products of rows p, q, r with B's columns x, y, z, w."""
+    p, q, r = rows
+    y = shift(x, pitch)
+    z = shift(x, 2 * pitch)
+    w = shift(x, 3 * pitch)
     p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = splat(x, 0)
     for step in range(length // width(x)):
         i = opaque(step * width(x))
-        a, b, c, v = (
-            load(shift(p, i)),
-            load(shift(q, i)),
-            load(shift(r, i)),
-            load(shift(x, i)),
-        )
-        p0, q0, r0, v = fma(a, v, p0), fma(b, v, q0), fma(c, v, r0), load(shift(y, i))
-        p1, q1, r1, v = fma(a, v, p1), fma(b, v, q1), fma(c, v, r1), load(shift(z, i))
-        p2, q2, r2, v = fma(a, v, p2), fma(b, v, q2), fma(c, v, r2), load(shift(w, i))
-        p3, q3, r3 = fma(a, v, p3), fma(b, v, q3), fma(c, v, r3)
+        a = load(shift(p, i))
+        b = load(shift(q, i))
+        c = load(shift(r, i))
+        v = load(shift(x, i))
+        p0 = fma(a, v, p0)
+        q0 = fma(b, v, q0)
+        r0 = fma(c, v, r0)
+        v = load(shift(y, i))
+        p1 = fma(a, v, p1)
+        q1 = fma(b, v, q1)
+        r1 = fma(c, v, r1)
+        v = load(shift(z, i))
+        p2 = fma(a, v, p2)
+        q2 = fma(b, v, q2)
+        r2 = fma(c, v, r2)
+        v = load(shift(w, i))
+        p3 = fma(a, v, p3)
+        q3 = fma(b, v, q3)
+        r3 = fma(c, v, r3)
     for index, vector in enumerate((p0, p1, p2, p3, q0, q1, q2, q3, r0, r1, r2, r3)):
         sums[index] += total(vector)
 
 
 @kernel(forceinline=True)
-def _back(
+def _adjoint_tile(
     rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer, ahead: Pointer
 ) -> None:
-    (p, q, r), y, z, w = rows, shift(x, pitch), shift(x, 2 * pitch), shift(x, 3 * pitch)
-    p0, p1, p2, p3 = (
-        splat(x, sums[0]),
-        splat(x, sums[1]),
-        splat(x, sums[2]),
-        splat(x, sums[3]),
-    )
-    q0, q1, q2, q3 = (
-        splat(x, sums[4]),
-        splat(x, sums[5]),
-        splat(x, sums[6]),
-        splat(x, sums[7]),
-    )
-    r0, r1, r2, r3 = (
-        splat(x, sums[8]),
-        splat(x, sums[9]),
-        splat(x, sums[10]),
-        splat(x, sums[11]),
-    )
+    """Add to the columns x, y, z, w the rows p, q, r, weighted by `sums`."""
+    p, q, r = rows
+    y = shift(x, pitch)
+    z = shift(x, 2 * pitch)
+    w = shift(x, 3 * pitch)
+    p0 = splat(x, sums[0])
+    p1 = splat(x, sums[1])
+    p2 = splat(x, sums[2])
+    p3 = splat(x, sums[3])
+    q0 = splat(x, sums[4])
+    q1 = splat(x, sums[5])
+    q2 = splat(x, sums[6])
+    q3 = splat(x, sums[7])
+    r0 = splat(x, sums[8])
+    r1 = splat(x, sums[9])
+    r2 = splat(x, sums[10])
+    r3 = splat(x, sums[11])
     for step in range(length // width(x)):
         i = opaque(step * width(x))
         prefetch(shift(ahead, 3 * i))
         prefetch(shift(ahead, 3 * i + 2 * width(x)))
-        a, b, c = load(shift(p, i)), load(shift(q, i)), load(shift(r, i))
+        a = load(shift(p, i))
+        b = load(shift(q, i))
+        c = load(shift(r, i))
         store(shift(x, i), fma(c, r0, fma(b, q0, fma(a, p0, load(shift(x, i))))))
         store(shift(y, i), fma(c, r1, fma(b, q1, fma(a, p1, load(shift(y, i))))))
         store(shift(z, i), fma(c, r2, fma(b, q2, fma(a, p2, load(shift(z, i))))))
@@ -84,33 +104,27 @@ def _back(
 def _band(
     rows: Pointer, count: int, length: int, block: np.ndarray, sums: Pointer, back: bool
 ) -> None:
-    """For `count` rows: their products with the block's rows into `sums`, or with `back`, the reverse into `block`."""
-    pitch, ahead = (
-        block.shape[1],
-        shift(rows, _BAND * length),
-    )  # the next band loads while this one is in the cache
+    """The products of `count` rows with the block's rows, into `sums`.
+
+    With `back` it is the reverse: the rows, weighted by `sums`, into `block`.
+    """
+    pitch = block.shape[1]
+    # The next band loads while this one is in the cache.
+    ahead = shift(rows, _BAND * length)
     for start in range(0, length, _TILE * width(block)):
         size = min(_TILE * width(block), length - start)
         for left in range(0, len(block), 4):
             x = shift(numbers(block), left * pitch + start)
             for top in range(0, count, 3):
-                p, last, own = (
-                    shift(rows, top * length + start),
-                    min(3, count - top) - 1,
-                    shift(sums, left * _BAND + 4 * top),
-                )
+                p = shift(rows, top * length + start)
+                last = min(3, count - top) - 1
+                own = shift(sums, left * _BAND + 4 * top)
                 three = p, shift(p, min(1, last) * length), shift(p, last * length)
                 if back:
-                    _back(
-                        three,
-                        x,
-                        pitch,
-                        size,
-                        own,
-                        shift(ahead, start * _BAND + top * size),
-                    )
+                    coming = shift(ahead, start * _BAND + top * size)
+                    _adjoint_tile(three, x, pitch, size, own, coming)
                 else:
-                    _there(three, x, pitch, size, own)
+                    _forward_tile(three, x, pitch, size, own)
 
 
 @kernel
@@ -125,7 +139,8 @@ def _normal_product(
     count, length = A.shape
     whole = length - length % width(A)
     for top in range(0, count, _BAND):
-        rows, height = shift(numbers(A), top * length), min(_BAND, count - top)
+        rows = shift(numbers(A), top * length)
+        height = min(_BAND, count - top)
         sums.fill(0)
         _band(rows, height, length, columns, numbers(sums), np.bool_(False))
         for column in range(len(columns)):
@@ -137,9 +152,8 @@ def _normal_product(
                 own[row] = returning[top + row, column]
                 for i in range(whole, length):
                     out[column, i] += A[top + row, i] * own[row]
-            for row in range(
-                height, _BAND
-            ):  # missing rows repeat the last, and must add nothing
+            # Missing rows repeat the last, and must add nothing.
+            for row in range(height, _BAND):
                 own[row] = 0
         _band(rows, height, length, out, numbers(sums), np.bool_(True))
 
@@ -147,23 +161,21 @@ def _normal_product(
 def normal_product(
     A: np.ndarray, block: np.ndarray, other: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A·block, and Aᵀ times `other` or else times that first product, for a contiguous real A."""
-    (length, count), padded = block.shape, -(-block.shape[1] // 4) * 4
-    pitch = (
-        -(-length // lane_count(A.dtype)) | 1
-    )  # odd, so that the columns spread over the cache's sets
+    """A·block and Aᵀ·A·block, or with `other`, A·block and Aᵀ·other.
+
+    A is real and contiguous.
+    """
+    length, count = block.shape
+    tiles = -(-count // 4)
+    padded = 4 * tiles
+    pitch = vector_count(length, A.dtype) | 1  # odd, to spread over the cache's sets
     columns, out = allocate((2, padded, pitch), A.dtype, 0).reshape(2, padded, -1)
-    columns[:count, :length], image = block.T, np.empty((len(A), padded), A.dtype)
+    columns[:count, :length] = block.T
+    image = np.empty((len(A), padded), A.dtype)
     returning = image
     if other is not None:
         returning = np.zeros_like(image)
         returning[:, :count] = other
-    _normal_product(
-        read_only(A),
-        columns,
-        image,
-        returning,
-        out,
-        np.empty((padded // 4, _BAND, 4), A.dtype),
-    )
+    sums = np.empty((tiles, _BAND, 4), A.dtype)
+    _normal_product(read_only(A), columns, image, returning, out, sums)
     return image[:, :count], out[:count, :length].T
