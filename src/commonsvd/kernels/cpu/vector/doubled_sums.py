@@ -61,8 +61,7 @@ def _gradient(
     for group in range(len(wanted)):
         start = shift(numbers(corner), group * lanes * steps[0])
         last = min(lanes, count - group * lanes) - 1
-        high = vectors(wanted)[group]
-        low = zero
+        high, low = vectors(wanted)[group], zero
         # One in the lanes that hold a row, and zero in those after the last.
         inside = vectors(work)[3 * columns + (last + 1 < lanes)]
         for j in range(columns):

@@ -65,8 +65,11 @@ def _quartic_side(
                     mixed = fma(u, v, mixed)
             plus = total(even)
             minus = 4 * total(odd)
+            share = boost / 4
+            real = plus - minus
+            imaginary = 4 * total(mixed)
             noise = _QUARTIC_NOISE * (plus + minus) + _NOISE
-            angle = boost / 4 * _phase(plus - minus, 4 * total(mixed), noise)
+            angle = share * _phase(real, imaginary, noise)
             if angle != 0:
                 c = math.cos(angle)
                 s = math.sin(angle)
@@ -145,18 +148,25 @@ def symmetric_sweep(
             rotate(shift(X, p * row), shift(X, q * row), p * length, c, s)
             for i in range(p + 1, n):
                 if i != q:
-                    x = shift(X, i * row + p * length)
-                    y = shift(X, max(i, q) * row + min(i, q) * length)
-                    rotate(x, y, length, c, s)
+                    rotate(
+                        shift(X, i * row + p * length),
+                        shift(X, max(i, q) * row + min(i, q) * length),
+                        length,
+                        c,
+                        s,
+                    )
             # The block itself turns from both sides.
             for k in range(length):
                 top = c * a[k] + s * b[k]
                 side = c * b[k] + s * d[k]
                 under = c * b[k] - s * a[k]
                 bottom = c * d[k] - s * b[k]
-                a[k] = c * top + s * side
-                b[k] = c * under + s * bottom
-                d[k] = c * bottom - s * under
+                new_a = c * top + s * side
+                new_b = c * under + s * bottom
+                new_d = c * bottom - s * under
+                a[k] = new_a
+                b[k] = new_b
+                d[k] = new_d
     value = 0.0
     for i in range(n):
         value += 2 * _energy(shift(X, i * row), i * length)
@@ -183,8 +193,10 @@ def two_sided_sweep(
             if q < m:
                 b = shift(X, p * row + q * length)
                 d = shift(X, q * (row + length))
-                both = _squared_phase(a, d, b, c, length, 1.0)
-                apart = _squared_phase(a, d, b, c, length, -1.0)
+                both, apart = (
+                    _squared_phase(a, d, b, c, length, 1.0),
+                    _squared_phase(a, d, b, c, length, -1.0),
+                )
                 cosine = math.cos(boost / 4 * (both - apart))
                 sine = math.sin(boost / 4 * (both - apart))
                 _turn_rows(right, p, q, cosine, sine)
