@@ -1,4 +1,7 @@
-"""Whole images to bytes and back. Tiles are coded apart, which bounds the memory and lets threads share the work."""
+"""Whole images to bytes and back.
+
+Tiles are coded apart, which bounds the memory and lets threads share the work.
+"""
 
 import math
 
@@ -8,9 +11,10 @@ from commonsvd.applications.codec import blocks, container, entropy
 from commonsvd.applications.codec.container import (
     COARSEST_STEP,
     FINEST_STEP,
+    FULL_STRENGTH,
     STRONGEST,
-    Header,
-    Tile,
+    CodedTile,
+    ImageHeader,
 )
 from commonsvd.applications.codec.layout import BlockLayout, Symbols, join
 from commonsvd.applications.codec.model import CodecModel
@@ -25,101 +29,145 @@ from commonsvd.engine.blas import single_blas
 from commonsvd.engine.progress import shown_map
 from commonsvd.engine.threads import parallel_map
 
-_PSNR_TOLERANCE = 0.05
-_MOST_TRIALS = 10
+# The search for a PSNR. Slopes are in dB for each octave of the step.
+_PSNR_TOLERANCE = 0.05  # dB above the target; such a difference cannot be seen
+_MOST_TRIALS = 10  # each is a whole encoding
+_DB_PER_OCTAVE = 6.02  # 20·log10(2), the slope of a fine quantiser
+_STEP_PER_ERROR = 4  # about √12, the step of a uniform quantiser over its RMSE
+_START_SLOPE = 4.5  # less than a fine quantiser's, as most coefficients are zero
+_LEAST_SLOPE = 1.0  # these two keep a flat or a noisy secant from misleading
+_MOST_SLOPE = 30.0
+_LONGEST_MOVE = 12  # octaves; an exact copy has an infinite PSNR
+
+_LEAST_ENERGY = 1e-9  # avoids 0/0 where the final filter changes nothing
 
 
 def encode(
     model: CodecModel, picture: Picture, step: float
 ) -> tuple[bytes, np.ndarray]:
     """The file, and the image that it decodes to."""
-    header = picture.header(
-        float(np.float32(min(max(step, FINEST_STEP), COARSEST_STEP)))
-    )
+    step = min(max(step, FINEST_STEP), COARSEST_STEP)
+    header = picture.header(float(np.float32(step)))  # as the file will hold it
     decoded = np.empty(header.shape, header.dtype)
-    jobs = [(picture.pixels[window], decoded[window]) for window in header.windows()]
+
+    def encode_window(window: tuple[slice, slice]) -> CodedTile:
+        return _encode_tile(model, header, picture.pixels[window], decoded[window])
+
     with single_blas():
-        tiles = list(
-            shown_map("Encoding", lambda job: _encode_tile(model, header, *job), jobs)
-        )
+        tiles = list(shown_map("Encoding", encode_window, list(header.windows())))
     return container.pack(header, tiles, model.fingerprint), decoded
 
 
 def encode_to_psnr(
     model: CodecModel, picture: Picture, target: float
 ) -> tuple[bytes, np.ndarray]:
-    """`encode` at the coarsest step found that reaches the target. The finest step is exact, so one always does."""
-    finest, coarsest = math.log2(FINEST_STEP), math.log2(COARSEST_STEP)
-    octave = math.log2(4 * white(picture.pixels)) - target / 6.02
-    enough, short, best = -math.inf, math.inf, None
-    slope, before = 4.5, None  # dB for each octave of the step
+    """`encode` at the coarsest step found that reaches the target.
+
+    The finest step is exact, so one always does. The search is the secant method on
+    log2(step), with bisection where that leaves the bracket. It aims at the middle of
+    the tolerance above the target.
+    """
+    finest = math.log2(FINEST_STEP)
+    coarsest = math.log2(COARSEST_STEP)
+    margin = _PSNR_TOLERANCE / 2
+    octave = math.log2(_STEP_PER_ERROR * white(picture.pixels))
+    octave -= target / _DB_PER_OCTAVE
+    slope = _START_SLOPE
+    fine_enough = -math.inf
+    too_coarse = math.inf
+    best = None
+    previous: tuple[float, float] | None = None
     for _ in range(_MOST_TRIALS):
         octave = min(max(octave, finest), coarsest)
-        result = encode(model, picture, 2**octave)
-        excess = (
-            min(psnr(picture.pixels, result[1]) - target, 12 * slope)
-            - _PSNR_TOLERANCE / 2
-        )
-        if excess >= -_PSNR_TOLERANCE / 2:
-            enough, best = octave, result
-            if excess <= _PSNR_TOLERANCE / 2 or octave == coarsest:
+        data, decoded = encode(model, picture, 2**octave)
+        excess = psnr(picture.pixels, decoded) - target
+        excess = min(excess, _LONGEST_MOVE * slope) - margin
+        if excess >= -margin:
+            fine_enough = octave
+            best = (data, decoded)
+            if excess <= margin or octave == coarsest:
                 break
         else:
-            short = octave
-        if before and before[0] != octave:
-            slope = min(max((before[1] - excess) / (octave - before[0]), 1.0), 30.0)
-        before, octave = (octave, excess), octave + excess / slope
-        if not enough < octave < short:
-            octave = (enough + short) / 2
-    return best or encode(model, picture, FINEST_STEP)
+            too_coarse = octave
+
+        if previous is not None:
+            last_octave, last_excess = previous
+            if last_octave != octave:
+                secant = (last_excess - excess) / (octave - last_octave)
+                slope = min(max(secant, _LEAST_SLOPE), _MOST_SLOPE)
+        previous = (octave, excess)
+        octave += excess / slope
+        if not fine_enough < octave < too_coarse:
+            octave = (fine_enough + too_coarse) / 2
+    if best is None:
+        return encode(model, picture, FINEST_STEP)
+    return best
 
 
 def decode(model: CodecModel, data: bytes) -> np.ndarray:
+    """The image in a file that `encode` wrote with this model."""
     header, tiles = container.unpack(data, model.fingerprint)
     decoded = np.empty(header.shape, header.dtype)
-    jobs = [
-        (tile, decoded[window])
-        for tile, window in zip(tiles, header.windows(), strict=True)
-    ]
-    list(shown_map("Decoding", lambda job: _decode_tile(model, header, *job), jobs))
+
+    def decode_window(job: tuple[CodedTile, tuple[slice, slice]]) -> None:
+        tile, window = job
+        _decode_tile(model, header, tile, decoded[window])
+
+    jobs = list(zip(tiles, header.windows(), strict=True))
+    list(shown_map("Decoding", decode_window, jobs))
     return decoded
 
 
 def _encode_tile(
-    model: CodecModel, header: Header, pixels: np.ndarray, out: np.ndarray
-) -> Tile:
+    model: CodecModel, header: ImageHeader, pixels: np.ndarray, out: np.ndarray
+) -> CodedTile:
+    """Code `pixels`, and write to `out` what the decoder will make of them."""
     originals = to_planes(pixels, header)
     layout = BlockLayout([plane.shape for plane in originals])
-    symbols, rebuilt = blocks.quantise(
-        model, layout, layout.cut(originals), layout.spread(plane_limits(header))
-    )
+    limits = layout.spread(plane_limits(header))
+    symbols, rebuilt = blocks.quantise(model, layout, layout.cut(originals), limits)
     pairs = _with_corrections(model, layout, symbols, rebuilt)
-    # The filter is applied as strongly as helps, so that it does no harm to images unlike those it learned from.
-    inside, agreement, energy = np.s_[: len(pixels), : pixels.shape[1]], 0.0, 1e-9
-    for original, (plane, change) in zip(originals, pairs, strict=True):
-        agreement += float(np.vdot(original - plane[inside], change[inside]))
-        energy += float(np.vdot(change[inside], change[inside]))
-    strength = min(max(round(16 * agreement / energy), 0), STRONGEST)
+    strength = _filter_strength(originals, pairs)
     _finish(pairs, strength, header, out)
-    return Tile(strength, entropy.write(model, layout, symbols))
+    return CodedTile(strength, entropy.write(model, layout, symbols))
+
+
+def _filter_strength(
+    originals: list[np.ndarray], pairs: list[tuple[np.ndarray, np.ndarray]]
+) -> int:
+    """The least-squares factor on the final filter's correction.
+
+    With it, the filter does no harm to images unlike those that it learned from.
+    """
+    height, width = originals[0].shape
+    agreement = 0.0
+    energy = _LEAST_ENERGY
+    for original, (plane, correction) in zip(originals, pairs, strict=True):
+        error = original - plane[:height, :width]
+        change = correction[:height, :width]
+        agreement += float(np.vdot(error, change))
+        energy += float(np.vdot(change, change))
+    strength = round(FULL_STRENGTH * agreement / energy)
+    return min(max(strength, 0), STRONGEST)
 
 
 def _decode_tile(
-    model: CodecModel, header: Header, tile: Tile, out: np.ndarray
+    model: CodecModel, header: ImageHeader, tile: CodedTile, out: np.ndarray
 ) -> None:
     limits = plane_limits(header)
     layout = BlockLayout([out.shape[:2]] * len(limits))
     symbols = entropy.read(model, layout, tile.bits)
     rebuilt = np.empty((layout.count, 64), np.float32)
     blocks.rebuild(model, symbols, layout.spread(limits), rebuilt, 0, layout.count)
-    _finish(
-        _with_corrections(model, layout, symbols, rebuilt), tile.strength, header, out
-    )
+    pairs = _with_corrections(model, layout, symbols, rebuilt)
+    _finish(pairs, tile.strength, header, out)
 
 
 def _with_corrections(
     model: CodecModel, layout: BlockLayout, symbols: Symbols, rebuilt: np.ndarray
 ) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each decoded plane, with what the final filter would add to it."""
+
     def both(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         plane = join(rebuilt, grid)
         return plane, blocks.correction(model, plane, symbols.labels[1, grid])
@@ -130,11 +178,10 @@ def _with_corrections(
 def _finish(
     pairs: list[tuple[np.ndarray, np.ndarray]],
     strength: int,
-    header: Header,
+    header: ImageHeader,
     out: np.ndarray,
 ) -> None:
-    from_planes(
-        [plane + np.float32(strength / 16) * change for plane, change in pairs],
-        header,
-        out,
-    )
+    """Apply the final filter, and write the pixels to `out`."""
+    factor = np.float32(strength / FULL_STRENGTH)
+    planes = [plane + factor * correction for plane, correction in pairs]
+    from_planes(planes, header, out)

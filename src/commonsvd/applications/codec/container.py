@@ -1,4 +1,7 @@
-"""The coded file: a header, a table of tiles, and their bits. docs/codec.md gives the format."""
+"""The coded file: a header, a table of tiles, and their bits.
+
+docs/codec.md gives the format, of which all the constants here are a part.
+"""
 
 import math
 import struct
@@ -12,28 +15,37 @@ import numpy as np
 from commonsvd.engine.memory import format_bytes, require_memory
 from commonsvd.errors import InputError
 
-MAGIC, VERSION = b"\x89BC", 1
+MAGIC = b"\x89BC"
+VERSION = 1
 DTYPES = [
     np.dtype(code)
     for code in ("u1", "u2", "i1", "i2", "u4", "i4", "u8", "i8", "f4", "f8")
 ]
-LOWEST, HIGHEST, WIDEST = -32768, 65535, 65535
-FINEST_STEP, COARSEST_STEP = 2.0**-4, 2.0**24
-MOST_PIXELS = 1 << 30
-STRONGEST = 24  # the final filter's strength, in sixteenths
-_TILE = 1024
+# Values may be anything that 16 bits hold, signed or unsigned.
+LOWEST = -32768
+HIGHEST = 65535
+WIDEST = 65535
+MOST_CHANNELS = 4  # colour and opacity
+FINEST_STEP = 2.0**-4  # fine enough that rounding restores every pixel
+COARSEST_STEP = 2.0**24  # coarse enough that every coefficient rounds to zero
+MOST_PIXELS = 1 << 30  # so that a short file cannot ask for endless work
+FULL_STRENGTH = 16  # the final filter's strength is in sixteenths
+STRONGEST = 24  # one and a half times what was learned
+_TILE = 1024  # pixels a side, which bounds the memory of a thread
+_WORD = 4  # bytes in one of the entropy coder's words
+_FORMS = 8  # a header's "form" is this times the dtype's number, plus the channels
 _START = struct.Struct("<3sBI")  # magic, version, checksum of all that follows
 _MODEL = struct.Struct("<4sf")  # fingerprint, step
 
 
-class Tile(NamedTuple):
+class CodedTile(NamedTuple):
     strength: int
     bits: bytes
 
 
 @dataclass(frozen=True)
-class Header:
-    """What a file says about the whole image. Its values run from `low` to `low + span`."""
+class ImageHeader:
+    """What a file says of the whole image. Values run from `low` to `low + span`."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -44,9 +56,11 @@ class Header:
     @property
     def sides(self) -> list[int]:
         """A tile's height and width: equal shares, in whole blocks, of at most 1024."""
-        return [
-            8 * math.ceil(side / math.ceil(side / _TILE) / 8) for side in self.shape[:2]
-        ]
+        sides = []
+        for length in self.shape[:2]:
+            tiles = math.ceil(length / _TILE)
+            sides.append(8 * math.ceil(length / tiles / 8))
+        return sides
 
     def windows(self) -> Iterator[tuple[slice, slice]]:
         height, width = self.sides
@@ -66,22 +80,35 @@ def check_size(shape: tuple[int, ...], dtype: np.dtype, what: str) -> None:
     what = f"{what} of {shape[0]}×{shape[1]} pixels"
     if shape[0] * shape[1] > MOST_PIXELS:
         raise InputError(
-            f"{what} would need {format_bytes(size)}, and the limit is {MOST_PIXELS:,} pixels"
+            f"{what} would need {format_bytes(size)}, "
+            f"and the limit is {MOST_PIXELS:,} pixels"
         )
     require_memory(size, what, "use a machine with more memory")
 
 
 def _varint(number: int) -> bytes:
-    return (
-        bytes([number])
-        if number < 128
-        else bytes([128 | number & 127]) + _varint(number >> 7)
-    )
+    """Seven bits to a byte, the lowest first. A set top bit means that more follow."""
+    encoded = bytearray()
+    while number >= 0x80:
+        encoded.append(0x80 | (number & 0x7F))
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
 
 
-class _Reader:
+def _zigzag(number: int) -> int:
+    """0, −1, 1, −2, ... as 0, 1, 2, 3, ..."""
+    return 2 * number if number >= 0 else -2 * number - 1
+
+
+def _unzigzag(code: int) -> int:
+    return -(code + 1) // 2 if code % 2 else code // 2
+
+
+class _ByteReader:
     def __init__(self, data: bytes, at: int) -> None:
-        self.data, self.at = data, at
+        self.data = data
+        self.at = at
 
     def take(self, count: int) -> bytes:
         if count > len(self.data) - self.at:
@@ -90,64 +117,57 @@ class _Reader:
         return self.data[self.at - count : self.at]
 
     def number(self) -> int:
+        """The inverse of `_varint`, for up to five bytes."""
         result = 0
-        for shift in range(0, 35, 7):
+        for index in range(5):
             (byte,) = self.take(1)
-            result |= (byte & 127) << shift
-            if byte < 128:
+            result |= (byte & 0x7F) << (7 * index)
+            if byte < 0x80:
                 return result
         raise damaged("a number in its header is too long")
 
 
-def pack(header: Header, tiles: list[Tile], fingerprint: bytes) -> bytes:
-    height, width, channels = (*header.shape, 0)[:3]
-    low = 2 * abs(header.low) - (header.low < 0)
-    numbers = [
-        height,
-        width,
-        8 * DTYPES.index(header.dtype) + channels,
-        low,
-        header.span,
-    ]
-    numbers += [
-        number for tile in tiles for number in (tile.strength, len(tile.bits) // 4)
-    ]
-    body = b"".join(
-        [
-            _MODEL.pack(fingerprint, header.step),
-            *map(_varint, numbers),
-            *(tile.bits for tile in tiles),
-        ]
-    )
+def pack(header: ImageHeader, tiles: list[CodedTile], fingerprint: bytes) -> bytes:
+    """The bytes of a file."""
+    height, width = header.shape[:2]
+    channels = header.shape[2] if len(header.shape) == 3 else 0
+    form = _FORMS * DTYPES.index(header.dtype) + channels
+    numbers = [height, width, form, _zigzag(header.low), header.span]
+    for tile in tiles:
+        numbers += [tile.strength, len(tile.bits) // _WORD]
+
+    parts = [_MODEL.pack(fingerprint, header.step)]
+    parts += map(_varint, numbers)
+    parts += [tile.bits for tile in tiles]
+    body = b"".join(parts)
     return _START.pack(MAGIC, VERSION, zlib.crc32(body)) + body
 
 
-def unpack(data: Any, fingerprint: bytes) -> tuple[Header, list[Tile]]:
-    """The inverse of `pack`. Whatever is wrong with `data`, the error is an InputError."""
+def unpack(data: Any, fingerprint: bytes) -> tuple[ImageHeader, list[CodedTile]]:
+    """The inverse of `pack`. Whatever is wrong with `data` raises an InputError."""
     reader = _open(data)
     needed, step = _MODEL.unpack(reader.take(_MODEL.size))
     if needed != fingerprint:
         raise InputError(
-            f"the image was coded with model {needed.hex()}, and this is model {fingerprint.hex()}: "
-            "decode it with the model that encoded it"
+            f"the image was coded with model {needed.hex()}, and this is model "
+            f"{fingerprint.hex()}: decode it with the model that encoded it"
         )
     header = _read_header(reader, step)
     table = [(reader.number(), reader.number()) for _ in header.windows()]
-    tiles = [Tile(strength, reader.take(4 * words)) for strength, words in table]
-    if (
-        reader.at != len(reader.data)
-        or max(tile.strength for tile in tiles) > STRONGEST
-    ):
+    tiles = [CodedTile(strength, reader.take(_WORD * n)) for strength, n in table]
+    too_strong = max(tile.strength for tile in tiles) > STRONGEST
+    if too_strong or reader.at != len(reader.data):
         raise damaged("its table of tiles does not match its contents")
     return header, tiles
 
 
-def _open(data: Any) -> _Reader:
+def _open(data: Any) -> _ByteReader:
+    """A reader that stands after the checksum, once that and the version are good."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise InputError(
             f"data is a {type(data).__name__}: pass the bytes that encode returned"
         )
-    reader = _Reader(bytes(data), 0)
+    reader = _ByteReader(bytes(data), 0)
     if not reader.data.startswith(MAGIC):
         raise InputError(
             "this is not a coded image: pass what the codec's encode wrote"
@@ -155,32 +175,29 @@ def _open(data: Any) -> _Reader:
     _, version, checksum = _START.unpack(reader.take(_START.size))
     if version > VERSION:
         raise InputError(
-            f"the coded image has format version {version}, and this release reads up to {VERSION}: upgrade commonsvd"
+            f"the coded image has format version {version}, "
+            f"and this release reads up to {VERSION}: upgrade commonsvd"
         )
     if version < 1 or checksum != zlib.crc32(reader.data[_START.size :]):
         raise damaged("its checksum does not match")
     return reader
 
 
-def _read_header(reader: _Reader, step: float) -> Header:
-    height, width, form, low, span = (reader.number() for _ in range(5))
-    (kind, channels), low = divmod(form, 8), -(low + 1) // 2 if low % 2 else low // 2
-    if (
-        not height
-        or not width
-        or channels > 4
-        or kind >= len(DTYPES)
-        or not FINEST_STEP <= step <= COARSEST_STEP
-    ):
+def _read_header(reader: _ByteReader, step: float) -> ImageHeader:
+    height, width, form, low_code, span = (reader.number() for _ in range(5))
+    kind, channels = divmod(form, _FORMS)
+    low = _unzigzag(low_code)
+    good_shape = height > 0 and width > 0 and channels <= MOST_CHANNELS
+    good_step = FINEST_STEP <= step <= COARSEST_STEP
+    if not (good_shape and good_step and kind < len(DTYPES)):
         raise damaged("its header describes no image")
+
     dtype = DTYPES[kind]
-    holds = np.iinfo(np.int32 if dtype.kind == "f" else dtype)
-    if (
-        span > WIDEST
-        or low < max(LOWEST, holds.min)
-        or low + span > min(HIGHEST, holds.max)
-    ):
+    limits = np.iinfo(np.int32 if dtype.kind == "f" else dtype)
+    lowest = max(LOWEST, limits.min)
+    highest = min(HIGHEST, limits.max)
+    if span > WIDEST or low < lowest or low + span > highest:
         raise damaged("its range of values does not suit its type")
     shape = (height, width, channels) if channels else (height, width)
     check_size(shape, dtype, "the declared image")
-    return Header(shape, dtype, low, span, step)
+    return ImageHeader(shape, dtype, low, span, step)

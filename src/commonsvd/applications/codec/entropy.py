@@ -1,6 +1,7 @@
 """Symbols to bits and back, with constriction's ANS coder.
 
-Labels go a wave at a time and values a position at a time, so that each call to the coder handles many symbols.
+Labels go a wave at a time and values a position at a time, so that each call to the
+coder handles many symbols.
 """
 
 from collections.abc import Iterator
@@ -32,8 +33,9 @@ def _coders() -> tuple[Any, Any, Any]:
         from constriction import stream
     except ImportError as error:
         raise MissingExtraError(
-            "coding images needs constriction, which is not installed: run pip install constriction, "
-            "or where it has no wheel, as for Linux on ARM, build it from its source with Rust"
+            "coding images needs constriction, which is not installed: "
+            "run pip install constriction, or where it has no wheel, "
+            "as for Linux on ARM, build it from its source with Rust"
         ) from error
     return (
         stream.stack.AnsCoder,
@@ -43,12 +45,14 @@ def _coders() -> tuple[Any, Any, Any]:
 
 
 def _empty_history(symbols: Symbols) -> np.ndarray:
+    """Each block's history before any of its values is known."""
     history = np.zeros((len(symbols.values), HISTORY), np.int16)
     block_rates.start_history(symbols.labels, symbols.neighbours, 0, history)
     return history
 
 
 def history_of(symbols: Symbols) -> np.ndarray:
+    """Each block's history once all its values are known."""
     history = _empty_history(symbols)
     history[:, FACTS : FACTS + 64] = np.minimum(np.abs(symbols.values), LARGEST_SIZE)
     return history
@@ -57,10 +61,14 @@ def history_of(symbols: Symbols) -> np.ndarray:
 def positions(
     model: CodecModel, symbols: Symbols, history: np.ndarray
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """For each position: the blocks that have a value there, sorted by table, and how many each table has."""
+    """For each position: the blocks with a value there, and how many each table has.
+
+    The blocks are sorted by table.
+    """
     active = np.arange(len(history))
     for position in range(symbols.labels[1, :-1].max()):
-        blocks, counts = np.empty_like(active), np.zeros(2 * LEVELS, np.int64)
+        blocks = np.empty_like(active)
+        counts = np.zeros(2 * LEVELS, np.int64)
         kept = block_rates.sort_by_context(
             position,
             symbols.labels,
@@ -78,8 +86,10 @@ def positions(
 def _label_runs(
     model: CodecModel, layout: BlockLayout, symbols: Symbols
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Views of the labels in coding order, each with its odds given the labels before it."""
-    stages = [(0, model.class_scores), (1, model.end_scores)][model.classes == 1 :]
+    """Views of the labels in coding order, each with its odds given those before."""
+    stages = [(0, model.class_scores), (1, model.end_scores)]
+    if model.classes == 1:
+        del stages[0]  # the only class takes no bits
     for start, stop in layout.waves:
         for stage, scores in stages:
             odds = np.empty((stop - start, scores.shape[2]))
@@ -90,6 +100,7 @@ def _label_runs(
 
 
 def _tables(model: CodecModel, counts: np.ndarray) -> list[tuple[Any, int]]:
+    """The tables in use at a position, each with its number of values."""
     return [
         (table, count)
         for table, count in zip(model.tables, counts.tolist(), strict=True)
@@ -98,19 +109,26 @@ def _tables(model: CodecModel, counts: np.ndarray) -> list[tuple[Any, int]]:
 
 
 def write(model: CodecModel, layout: BlockLayout, symbols: Symbols) -> bytes:
+    """The symbols of one tile as little-endian words."""
     new_coder, any_odds, plain_bits = _coders()
-    calls: list[tuple[Any, ...]] = [
-        (run, any_odds, odds) for run, odds in _label_runs(model, layout, symbols)
-    ]
+    calls: list[tuple[Any, ...]] = []
+    for run, odds in _label_runs(model, layout, symbols):
+        calls.append((run, any_odds, odds))
+
     for position, blocks, counts in positions(model, symbols, history_of(symbols)):
         values = symbols.values[blocks, position]
-        tokens, start = tokens_of(np.abs(values)), 0
+        tokens = tokens_of(np.abs(values))
+        start = 0
         for table, count in _tables(model, counts):
             calls.append((tokens[start : start + count], table))
             start += count
-        values, tokens = values[tokens > 0], tokens[tokens > 0]
+        # A value that is not zero adds its place in the token's range, and its sign.
+        used = tokens > 0
+        values = values[used]
+        tokens = tokens[used]
         plain = 2 * (np.abs(values) - TOKEN_STARTS[tokens]) + (values < 0)
         calls.append((plain, plain_bits, 2 * TOKEN_WIDTHS[tokens]))
+
     coder = new_coder()
     for call in reversed(calls):  # a stack: the last in is the first out
         coder.encode_reverse(*call)
@@ -118,7 +136,10 @@ def write(model: CodecModel, layout: BlockLayout, symbols: Symbols) -> bytes:
 
 
 def read(model: CodecModel, layout: BlockLayout, data: bytes) -> Symbols:
-    """The inverse of `write`. Any bits decode to symbols within range, so the kernels need no checks."""
+    """The inverse of `write`.
+
+    Any bits decode to symbols within range, so the kernels need no checks.
+    """
     if data.endswith(bytes(4)):
         raise damaged("its bits end in an empty word")
     new_coder, any_odds, plain_bits = _coders()
@@ -132,7 +153,8 @@ def read(model: CodecModel, layout: BlockLayout, data: bytes) -> Symbols:
             [coder.decode(table, count) for table, count in _tables(model, counts)]
         )
         used = np.flatnonzero(tokens > 0)
-        blocks, tokens = blocks[used], tokens[used]
+        blocks = blocks[used]
+        tokens = tokens[used]
         plain = coder.decode(plain_bits, 2 * TOKEN_WIDTHS.take(tokens))
         block_rates.record(
             position, blocks, TOKEN_STARTS.take(tokens), plain, symbols.values, history

@@ -20,17 +20,26 @@ from commonsvd.applications.codec.kernels.block_rates import (
 from commonsvd.errors import InputError
 
 BIT = 0.11  # the squared error, in steps, that one bit is worth
-MOST_CLASSES = 256
-FILTER_KINDS = np.searchsorted([0, 3, 11], np.arange(65))  # of an end
+MOST_CLASSES = 256  # the tables of class scores grow as the square of this
+# Which final filter a block takes, by its end: 0, up to 3, up to 11, or more.
+FILTER_KINDS = np.searchsorted([0, 3, 11], np.arange(65))
 
-# A size is a token, which stands for a range, and plain bits for its place in that range and for its sign.
-TOKEN_STARTS = np.array(
-    [*range(16), *(half << shift for shift in range(3, 24) for half in (2, 3))],
-    np.int32,
-)
+_ORTHOGONALITY = 0.01  # well above what rounding the bases to float16 leaves
+
+# A rough price for a value of one in place of a zero. It only ranks the classes.
+_ENTRY_ERROR = 0.08  # about 1/12, the squared error of rounding
+_ENTRY_BITS = 2.5  # for the most used vector of a basis, sign included
+_RARITY_BITS = 0.6  # more for each halving of a vector's usage
+_LEAST_USAGE = 1e-3  # keeps the price of an unused vector finite
+
+# A size is a token, which stands for a range, and plain bits for its place in that
+# range and for its sign. Sizes below 16 have a token each, and an octave above has two.
+_OCTAVE_STARTS = [half << shift for shift in range(3, 24) for half in (2, 3)]
+TOKEN_STARTS = np.array([*range(16), *_OCTAVE_STARTS], np.int32)
 TOKEN_WIDTHS = np.diff(TOKEN_STARTS, append=SIZE_LIMIT).astype(np.int32)
 
-# [position, i] is true where entry i of a block's history is known before the value at that position.
+# [position, i] is true where entry i of a block's history is known before the value at
+# that position.
 KNOWN = np.arange(FACTS + 64) < FACTS + np.arange(64)[:, None]
 
 
@@ -56,18 +65,30 @@ def shapes(classes: int) -> dict[str, tuple[type, tuple[int, ...]]]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CodecModel:
-    """The arrays of a trained codec.
+    """The arrays of a trained codec. `shapes` gives their types and shapes.
 
-    Attributes:
-        bases: For each class, 64 basis vectors as rows, the most used first.
-        predictors: For each class, the matrix from a block's decoded border to its pixels.
-        class_scores: Log-odds of a block's class, in sixteenths of a bit, to be summed over features of its neighbours.
-        end_scores: The same for the number of values that a block holds.
-        size_weights: For each class and position, the weights that turn a block's history into an expected size.
-        size_gains: A factor on that size for each end and position, in sixteenths of an octave.
-        frequencies: How often each token occurs at each level of expected size.
-        usage: How often each vector of each basis has a value. It guides the encoder's search.
-        filters: The final filter's weights, for each kind of block and pixel in it.
+    Attributes
+    ----------
+    bases : ndarray
+        For each class, 64 basis vectors as rows, the most used first.
+    predictors : ndarray
+        For each class, the matrix from a block's decoded border to its pixels.
+    class_scores : ndarray
+        Log-odds of a block's class, in sixteenths of a bit, to be summed over features
+        of its neighbours.
+    end_scores : ndarray
+        The same for the number of values that a block holds.
+    size_weights : ndarray
+        For each class and position, the weights that turn a block's history into an
+        expected size.
+    size_gains : ndarray
+        A factor on that size for each end and position, in sixteenths of an octave.
+    frequencies : ndarray
+        How often each token occurs at each level of expected size.
+    usage : ndarray
+        How often each vector of each basis has a value. It guides the encoder's search.
+    filters : ndarray
+        The final filter's weights, for each kind of block and pixel in it.
     """
 
     bases: np.ndarray
@@ -81,7 +102,7 @@ class CodecModel:
     filters: np.ndarray
 
     def __post_init__(self) -> None:
-        # The kernels check no bounds, so nothing from a model file reaches them unchecked.
+        # The kernels check no bounds, so a model file's arrays are all checked here.
         for name, (dtype, shape) in shapes(len(self.bases)).items():
             array = getattr(self, name)
             fits = (
@@ -91,7 +112,8 @@ class CodecModel:
             )
             if not fits or not np.isfinite(array).all():
                 raise ValueError(
-                    f"the codec's {name} are not finite {np.dtype(dtype)} numbers of shape {shape}"
+                    f"the codec's {name} are not finite {np.dtype(dtype)} numbers "
+                    f"of shape {shape}"
                 )
             object.__setattr__(self, name, np.require(array, dtype, ["C", "A", "W"]))
         if (
@@ -114,38 +136,41 @@ class CodecModel:
 
     @cached_property
     def fingerprint(self) -> bytes:
-        content = b"".join(
-            array.astype(array.dtype.newbyteorder("<")).tobytes()
-            for array in self.arrays
-        )
-        return hashlib.sha256(content).digest()[:4]
+        """Four bytes by which a coded file names this model, on any machine."""
+        digest = hashlib.sha256()
+        for array in self.arrays:
+            little_endian = array.astype(array.dtype.newbyteorder("<"))
+            digest.update(little_endian.tobytes())
+        return digest.digest()[:4]
 
     @cached_property
     def synthesis(self) -> tuple[np.ndarray, np.ndarray]:
+        """The predictors and the bases, in the decoder's precision."""
         return self.predictors.astype(np.float32), self.bases.astype(np.float32)
 
     @cached_property
     def analysis(self) -> np.ndarray:
-        """From a block and its border to the coefficients in every class: (64 + BORDER, 64 × classes)."""
+        """From a block and its border to its coefficients in every class.
+
+        The shape is (64 + BORDER, 64 × classes).
+        """
         bases = self.bases.astype(np.float64)
         defect = bases @ bases.mT - np.eye(64)
-        if np.abs(defect).max() > 0.01:
+        if np.abs(defect).max() > _ORTHOGONALITY:
             raise InputError(
-                "this codec's bases are not orthogonal, so its file is damaged: restore it or fit again"
+                "this codec's bases are not orthogonal, so its file is damaged: "
+                "restore it or fit again"
             )
-        inverses = np.linalg.inv(
-            bases
-        )  # rounding to float16 leaves the transposes too inexact for 16-bit images
-        stacked = np.concatenate(
-            [inverses, -self.predictors.astype(np.float64) @ inverses], axis=1
-        )
-        return np.ascontiguousarray(stacked.transpose(1, 2, 0), np.float32).reshape(
-            64 + BORDER, -1
-        )
+        # Rounding to float16 leaves the transposes too inexact for 16-bit images.
+        inverses = np.linalg.inv(bases)
+        from_border = -self.predictors.astype(np.float64) @ inverses
+        stacked = np.concatenate([inverses, from_border], axis=1)
+        classes_last = np.ascontiguousarray(stacked.transpose(1, 2, 0), np.float32)
+        return classes_last.reshape(64 + BORDER, -1)
 
     @cached_property
     def history_weights(self) -> np.ndarray:
-        """`size_weights` as (64, classes, HISTORY), with zeros for what is not yet known."""
+        """`size_weights` as (64, classes, HISTORY), zero for what is not yet known."""
         weights = np.zeros((self.classes, 64, HISTORY), np.int16)
         weights[:, :, : FACTS + 64][:, KNOWN] = self.size_weights
         return np.ascontiguousarray(weights.swapaxes(0, 1))
@@ -153,26 +178,22 @@ class CodecModel:
     @cached_property
     def prices(self) -> np.ndarray:
         """What each size costs under each table, sign included, as squared error."""
-        bits = np.log2(
-            self.frequencies.sum(axis=1, keepdims=True)
-            / self.frequencies
-            * TOKEN_WIDTHS
-        )
-        bits[:, 1:] += 1
-        return np.ascontiguousarray(
-            BIT * bits[:, tokens_of(np.arange(LARGEST_SIZE + 1))], np.float32
-        )
+        totals = self.frequencies.sum(axis=1, keepdims=True)
+        token_bits = np.log2(totals / self.frequencies * TOKEN_WIDTHS)
+        token_bits[:, 1:] += 1  # the sign
+        size_bits = token_bits[:, tokens_of(np.arange(LARGEST_SIZE + 1))]
+        return np.ascontiguousarray(BIT * size_bits, np.float32)
 
     @cached_property
     def entry_prices(self) -> np.ndarray:
         """Roughly what a value of one costs in place of a zero, as (64, classes)."""
-        usage = self.usage.T.astype(np.float32, order="C") + 1e-3
-        return (0.08 + BIT * (2.5 + 0.6 * np.log2(usage.max(axis=0) / usage))).astype(
-            np.float32
-        )
+        usage = self.usage.T.astype(np.float32, order="C") + _LEAST_USAGE
+        bits = _ENTRY_BITS + _RARITY_BITS * np.log2(usage.max(axis=0) / usage)
+        return (_ENTRY_ERROR + BIT * bits).astype(np.float32)
 
     @cached_property
     def tables(self) -> list[Any]:
+        """`frequencies` as the entropy coder's models."""
         from constriction import stream
 
         return [
@@ -182,7 +203,7 @@ class CodecModel:
 
     @cached_property
     def filter_weights(self) -> np.ndarray:
+        """`filters` in the layout of `filter_plane`, with rows padded to its window."""
         rows = self.filters.astype(np.float32).mT.reshape(-1, TAPS, 8, 8)
-        return np.pad(rows, [(0, 0), (0, 0), (0, 0), (0, 2 * REACH)]).reshape(
-            len(rows), TAPS, -1
-        )
+        padded = np.pad(rows, [(0, 0), (0, 0), (0, 0), (0, 2 * REACH)])
+        return padded.reshape(len(rows), TAPS, -1)

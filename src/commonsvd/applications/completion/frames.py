@@ -24,9 +24,15 @@ def is_pandas_frame(data: Any) -> bool:
 
 
 def collected(data: Any) -> Any:
-    """A frame of polars, Arrow, Dask or the like, in memory and behind narwhals' interface. None for anything else."""
-    frame: Any = None if is_pandas_frame(data) else other_frame(data)
-    return frame.collect() if hasattr(frame, "collect") else frame
+    """A frame of polars, Arrow, Dask or the like, in memory and wrapped by narwhals.
+
+    None for anything else.
+    """
+    if is_pandas_frame(data):
+        return None
+    frame: Any = other_frame(data)
+    is_lazy = hasattr(frame, "collect")
+    return frame.collect() if is_lazy else frame
 
 
 def as_pandas(data: Any) -> Any:
@@ -38,24 +44,22 @@ def as_pandas(data: Any) -> Any:
 def numeric_columns(frame: Any) -> tuple[list[int], Any]:
     """The positions of a pandas frame's columns of numbers, and those columns.
 
-    Objects count if they are all numbers or gaps, as `replace(-999, pd.NA)` leaves them.
+    Objects count if they are all numbers or gaps, as `replace(-999, pd.NA)` leaves
+    them.
     """
-    kinds = [dtype.kind for dtype in frame.dtypes]
-    objects = [
-        place
-        for place, dtype in enumerate(frame.dtypes)
-        if dtype == np.dtype(object) or _is_decimal(dtype)
-    ]
-    converted = [place for place in objects if _holds_numbers(frame.iloc[:, place])]
+    places = []
+    converted = []
+    for place, dtype in enumerate(frame.dtypes):
+        holds_objects = dtype == np.dtype(object) or _is_decimal(dtype)
+        if holds_objects and _holds_numbers(frame.iloc[:, place]):
+            converted.append(place)
+            places.append(place)
+        elif dtype.kind in "biufc":
+            places.append(place)
     if converted:
+        cells = with_nan_gaps(frame.iloc[:, converted].to_numpy(object))
         frame = frame.copy(deep=False)
-        frame.isetitem(
-            converted,
-            with_nan_gaps(frame.iloc[:, converted].to_numpy(object)).astype(np.float64),
-        )
-    places = sorted(
-        {*converted, *(place for place, kind in enumerate(kinds) if kind in "biufc")}
-    )
+        frame.isetitem(converted, cells.astype(np.float64))
     return places, frame.iloc[:, places]
 
 
@@ -73,9 +77,11 @@ def _holds_numbers(column: Any) -> bool:
 
 
 def with_nan_gaps(cells: np.ndarray) -> np.ndarray:
-    """Objects with NaN in place of pandas' missing values, which do not convert to numbers."""
+    """Objects with NaN for pandas' missing values, which do not convert to numbers."""
     pandas = sys.modules.get("pandas")
-    return cells if pandas is None else np.where(pandas.isna(cells), np.nan, cells)
+    if pandas is None:
+        return cells
+    return np.where(pandas.isna(cells), np.nan, cells)
 
 
 def numbers_as_pandas(frame: Any) -> Any:
@@ -91,33 +97,38 @@ def numbers_as_pandas(frame: Any) -> Any:
 
 
 def with_columns(frame: Any, columns: Any, original: Any) -> Any:
-    """A frame of the `original`'s kind, with a pandas frame's `columns` in place of those of its `collected` form."""
+    """A frame of the `original`'s kind, with some of its columns replaced.
+
+    `frame` is its `collected` form, and `columns` a pandas frame of the new ones.
+    """
     import narwhals as nw
 
     backend = frame.implementation
-    result = frame.with_columns(
+    replacements = [
         nw.new_series(name, part.to_numpy(), backend=backend)
         for name, part in columns.items()
-    )
+    ]
+    result = frame.with_columns(replacements)
     source = nw.from_native(original)
     if isinstance(source, nw.LazyFrame) and source.implementation == backend:
         result = result.lazy()
-    return (
-        _retyped(result.to_native(), columns)
-        if backend.is_pyarrow()
-        else result.to_native()
-    )
+    if backend.is_pyarrow():
+        return _retyped(result.to_native(), columns)
+    return result.to_native()
 
 
 def _retyped(table: Any, columns: Any) -> Any:
-    """An Arrow table remembers the dtypes that it had in pandas, and would turn the fills back into integers."""
-    if not (remembered := table.schema.pandas_metadata):
+    """An Arrow table whose pandas metadata has the dtypes of `columns`.
+
+    With the old ones, pandas would turn the fills back into integers.
+    """
+    remembered = table.schema.pandas_metadata
+    if not remembered:
         return table
     for column in remembered["columns"]:
         if column["name"] in columns:
-            column["numpy_type"] = column["pandas_type"] = str(
-                columns[column["name"]].dtype
-            )
-    return table.replace_schema_metadata(
-        {**table.schema.metadata, b"pandas": json.dumps(remembered)}
-    )
+            dtype = str(columns[column["name"]].dtype)
+            column["numpy_type"] = dtype
+            column["pandas_type"] = dtype
+    metadata = {**table.schema.metadata, b"pandas": json.dumps(remembered)}
+    return table.replace_schema_metadata(metadata)

@@ -8,7 +8,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Scaling:
-    """Mean, standard deviation and range: numbers for ratings, and one of each for every column of a table."""
+    """Mean, standard deviation and range.
+
+    They are numbers for ratings, and vectors over the columns for a table.
+    """
 
     center: Any
     spread: Any
@@ -16,32 +19,24 @@ class Scaling:
     high: Any
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
-        halved = np.multiply(
-            values, 0.5, dtype=np.float64
-        )  # a difference of two large values could overflow
+        # Work on halves, because a difference of two large values could overflow.
+        halved = np.multiply(values, 0.5, dtype=np.float64)
         halved -= self.center / 2
         halved /= np.where(self.spread > 0, self.spread, 1) / 2
         return halved
 
     def restore(self, standard: np.ndarray, *, clip: bool = False) -> np.ndarray:
+        """The inverse of `standardise`. `clip` keeps to the range that was seen."""
         if clip:
-            standard = np.clip(
-                standard,
-                *self.standardise(np.array([self.low, self.high])),
-                dtype=np.float64,
-            )
-        with np.errstate(
-            over="ignore"
-        ):  # only where the value itself is beyond float64, and is cut back below
-            values = 2 * (
-                np.multiply(standard, self.spread / 2, dtype=np.float64)
-                + self.center / 2
-            )
-        return (
-            np.clip(values, self.low, self.high)
-            if clip
-            else within_range(values, np.float64)
-        )
+            low, high = self.standardise(np.array([self.low, self.high]))
+            standard = np.clip(standard, low, high, dtype=np.float64)
+        # Only a value that is itself beyond float64 overflows, and it is cut back.
+        with np.errstate(over="ignore"):
+            halved = np.multiply(standard, self.spread / 2, dtype=np.float64)
+            values = 2 * (halved + self.center / 2)
+        if clip:
+            return np.clip(values, self.low, self.high)
+        return within_range(values, np.float64)
 
 
 def within_range(values: np.ndarray, dtype: Any) -> np.ndarray:
@@ -51,24 +46,35 @@ def within_range(values: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 def without_gaps(values: np.ndarray) -> np.ndarray:
-    """Zeros in place of NaNs. It has no branch, so on scattered gaps it is several times faster than `np.where`."""
+    """Zeros in place of NaNs.
+
+    It has no branch, so on scattered gaps it is several times faster than `np.where`.
+    """
     result = np.fmax(values, 0)
     result += np.fmin(values, 0)
     return result
 
 
 def find_scaling(values: np.ndarray) -> Scaling:
-    """Statistics along the first axis, without the NaNs. Equal values have a spread of exactly zero."""
+    """Statistics along the first axis, without the NaNs.
+
+    Equal values have a spread of exactly zero.
+    """
     values = np.asfortranarray(values)  # reductions across short rows are slow
-    low, high = (
-        extreme(values, axis=0).astype(np.float64) for extreme in (np.nanmin, np.nanmax)
-    )
-    middle, reach = low + (high / 2 - low / 2), high / 2 - low / 2
-    unit = Scaling(middle, reach, low, high).standardise(
-        values
-    )  # within ±1, so that squares are safe
+    low = np.nanmin(values, axis=0).astype(np.float64)
+    high = np.nanmax(values, axis=0).astype(np.float64)
+    half_range = high / 2 - low / 2
+    middle = low + half_range
+
+    # Bring the values within ±1 first, so that their squares cannot overflow.
+    unit = Scaling(middle, half_range, low, high).standardise(values)
     counts = np.count_nonzero(~np.isnan(unit), axis=0)
     mean = without_gaps(unit).sum(axis=0) / counts
     unit -= mean
-    variance = np.fmax(np.square(unit, out=unit), 0, out=unit).sum(axis=0) / counts
-    return Scaling(middle + reach * mean, reach * np.sqrt(variance), low, high)
+    squares = np.square(unit, out=unit)
+    np.fmax(squares, 0, out=squares)  # a gap counts as zero
+    variance = squares.sum(axis=0) / counts
+
+    center = middle + half_range * mean
+    spread = half_range * np.sqrt(variance)
+    return Scaling(center, spread, low, high)

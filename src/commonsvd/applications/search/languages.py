@@ -34,6 +34,11 @@ _SCRIPT = regex.compile(
 _PERSIAN_LETTER = regex.compile("[پچژگ]")
 _LEAST_SHARE = 1 / 2000  # of all words; a function word is commoner than this
 
+# The evidence that a language needs to displace English, since short words coincide.
+_LEAST_FUNCTION_WORDS = 3  # distinct ones
+_LEAD_OVER_ENGLISH = 1.5  # as a ratio of their counts
+_LEAST_FUNCTION_SHARE = 0.1  # of all words; running text has several times as many
+
 
 @cache
 def stop_words_of(language: str | None) -> frozenset[str]:
@@ -42,14 +47,14 @@ def stop_words_of(language: str | None) -> frozenset[str]:
 
 @cache
 def _script_of(letter: str) -> str:
-    match = _SCRIPT.match(
-        "a" if letter.isascii() else letter
-    )  # digits go with the words beside them: "3rd"
+    if letter.isascii():
+        return "Latin"  # digits too, which go with the words beside them: "3rd"
+    match = _SCRIPT.match(letter)
     return match.lastgroup if match else ""
 
 
 def by_script(words: list[str]) -> dict[str, np.ndarray]:
-    """The positions of the words of each script, which their first letters tell. "" stands for any other."""
+    """The positions of each script's words, by first letter. "" is any other script."""
     if all(map(str.isascii, words)):
         return {"Latin": np.arange(len(words))}
     letters, first_letter = np.unique(np.array(words, "U1"), return_inverse=True)
@@ -64,18 +69,15 @@ def detect_languages(words: list[str], totals: np.ndarray) -> dict[str, str]:
     """A language for every script, with the corpus's commonest script first."""
     places = by_script(words)
     sizes = {script: totals[places.get(script, [])].sum() for script in LANGUAGES}
-    chosen = {
-        script: LANGUAGES[script][0]
-        for script in sorted(sizes, key=sizes.__getitem__, reverse=True)
-    }
+    commonest_first = sorted(sizes, key=sizes.__getitem__, reverse=True)
+    chosen = {script: LANGUAGES[script][0] for script in commonest_first}
     for script, choose in (("Latin", _latin_language), ("Arabic", _arabic_or_persian)):
-        if (own := places.get(script)) is None:
+        if script not in places:
             continue
+        own = places[script]
         common = own[totals[own] >= _LEAST_SHARE * sizes[script]]
-        chosen[script] = choose(
-            {words[place]: totals.item(place) for place in common.tolist()},
-            sizes[script],
-        )
+        counts = {words[place]: totals.item(place) for place in common.tolist()}
+        chosen[script] = choose(counts, sizes[script])
     return chosen
 
 
@@ -85,18 +87,21 @@ def _function_words(language: str, counts: dict[str, float]) -> list[float]:
 
 def _latin_language(counts: dict[str, float], total: float) -> str:
     """English, unless another language's function words are clearly the commoner."""
-    seen = {
-        language: _function_words(language, counts) for language in LANGUAGES["Latin"]
-    }
+    seen = {name: _function_words(name, counts) for name in LANGUAGES["Latin"]}
     best = max(seen, key=lambda language: sum(seen[language]))
-    clear = len(seen[best]) >= 3 and sum(seen[best]) > max(
-        1.5 * sum(seen["english"]), 0.1 * total
+    least = max(
+        _LEAD_OVER_ENGLISH * sum(seen["english"]), _LEAST_FUNCTION_SHARE * total
     )
-    return best if clear else "english"
+    if len(seen[best]) >= _LEAST_FUNCTION_WORDS and sum(seen[best]) > least:
+        return best
+    return "english"
 
 
 def _arabic_or_persian(counts: dict[str, float], total: float) -> str:
-    """Titles and notes have few function words, so Arabic's article and Persian's own letters count too."""
+    """Judge by function words, by Arabic's article and by Persian's own letters.
+
+    Titles and notes have too few function words to tell by those alone.
+    """
     arabic = sum(_function_words("arabic", counts))
     arabic += sum(count for word, count in counts.items() if word.startswith("ال"))
     persian = sum(_function_words("persian", counts))

@@ -12,60 +12,65 @@ from commonsvd.engine.checks import as_array, as_numbers, require_finite
 from commonsvd.engine.progress import shown_map
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import is_tensor, to_numpy
+from commonsvd.kernels.luma import luma
 from commonsvd.kernels.products import squared_norms
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_RUN = 16  # images that are read one by one
-_PIXELS = 1 << 18  # of a stack that is converted in one go
-_STACKED_BYTES = 256 << 20
+_RUN = 16  # images that are read one by one, in one task
+_PIXELS = 1 << 18  # of a stack that is converted in one go, which stays in the cache
+_STACKED_BYTES = 256 << 20  # a larger list is not copied into one array
+
+# The default size: enough for outlines and layout, and smaller where memory counts.
+_SIDE = 128
+_SIDE_FOR_MANY = 64
+_MANY = 10_000
+
+# Squared lengths between which float32 neither underflows nor overflows.
+_LEAST_SQUARE = 1e-20
+_LARGEST_SQUARE = 1e30
+
+_REDUCING_GAP = 3  # Pillow's faster resizing, at the setting that looks exact
+_MODES_WITHOUT_LIGHT = ("P", "PA", "CMYK", "YCbCr", "HSV")  # Pillow's, other than RGB
 
 
 def common_shape(shapes: Any) -> tuple[int, int]:
-    """The median height and width, shrunk to at most 128 a side, or 64 for over 10,000 images."""
+    """The median height and width, shrunk to 128 a side, or 64 for many images."""
     median = np.median(shapes, axis=0)
-    height, width = np.maximum(
-        median * min(1, (128 if len(shapes) <= 10_000 else 64) / median.max()), 1
-    )
+    longest = _SIDE if len(shapes) <= _MANY else _SIDE_FOR_MANY
+    shrink = min(1, longest / median.max())
+    height, width = np.maximum(median * shrink, 1)
     return round(height), round(width)
 
 
 def _grey(image: Any, name: str) -> np.ndarray:
-    """One checked image as float32 luma, scaled so that its largest magnitude is one."""
+    """One checked image as float32 luma, with a largest magnitude of one."""
     if isinstance(image, str | os.PathLike):
         raise InputError(f"{name} is a path: open it first with commonsvd.read")
-    if getattr(image, "mode", None) in (
-        "P",
-        "PA",
-        "CMYK",
-        "YCbCr",
-        "HSV",
-    ):  # Pillow's, whose numbers are not light
+    if getattr(image, "mode", None) in _MODES_WITHOUT_LIGHT:
         image = image.convert("RGBA")
     raw = as_numbers(image, name)
     if raw.ndim not in (2, 3) or (raw.ndim == 3 and raw.shape[2] > 4):
         raise InputError(
-            f"{name} has shape {raw.shape}: pass (height, width), or (height, width, 3) for colour"
+            f"{name} has shape {raw.shape}: "
+            "pass (height, width), or (height, width, 3) for colour"
         )
-    values = as_array(
-        raw.astype(np.float32) if raw.dtype.kind in "biu" else raw, name, (2, 3)
-    )
+    values = raw.astype(np.float32) if raw.dtype.kind in "biu" else raw
+    values = as_array(values, name, (2, 3))
     if values.ndim == 3:
-        light = values[..., :3] @ _LUMA if values.shape[2] > 2 else values[..., 0]
-        if (
-            values.shape[2] % 2 == 0
-        ):  # the last channel is opacity, and the background white
-            white = (
-                max(
-                    values.max(),
-                    np.iinfo(raw.dtype).max if raw.dtype.kind == "u" else 0,
-                )
-                or 1
-            )
-            light = white + (light - white) * (values[..., -1] / white)
-        values = light
-    return (values / (np.abs(values).max() or 1)).astype(
-        np.float32, order="C", copy=False
-    )
+        values = _merge_channels(values, raw.dtype)
+    peak = np.abs(values).max() or 1
+    return (values / peak).astype(np.float32, order="C", copy=False)
+
+
+def _merge_channels(values: np.ndarray, stored: np.dtype) -> np.ndarray:
+    """Luma over a white background. A second or fourth channel is opacity."""
+    channels = values.shape[2]
+    light = luma(values[..., :3], np.float32) if channels > 2 else values[..., 0]
+    if channels % 2:
+        return light
+    full_scale = np.iinfo(stored).max if stored.kind == "u" else 0
+    white = max(values.max(), full_scale) or 1
+    opacity = values[..., -1] / white
+    return white + (light - white) * opacity
 
 
 def _resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -73,11 +78,10 @@ def _resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         return image
     from PIL import Image
 
-    return np.asarray(
-        Image.fromarray(image).resize(
-            shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3
-        )
+    resized = Image.fromarray(image).resize(
+        shape[::-1], Image.Resampling.BILINEAR, reducing_gap=_REDUCING_GAP
     )
+    return np.asarray(resized)
 
 
 def _is_stack(images: Any) -> bool:
@@ -90,43 +94,60 @@ def _is_stack(images: Any) -> bool:
 
 
 def _as_stack(images: Any) -> Any:
-    """Images of one size as an array, if they are in memory: one by one they take ten times as long."""
+    """Images of one size as an array, if they are in memory, or else as they are.
+
+    One by one they take ten times as long.
+    """
     if is_tensor(images):
         return to_numpy(images)
-    alike = isinstance(images, list | tuple) and set(map(type, images)) == {np.ndarray}
-    alike = alike and len({(image.shape, image.dtype) for image in images}) == 1
-    return (
-        np.asarray(images)
-        if alike and len(images) * images[0].nbytes <= _STACKED_BYTES
-        else images
-    )
+    if not isinstance(images, list | tuple) or set(map(type, images)) != {np.ndarray}:
+        return images
+    forms = {(image.shape, image.dtype) for image in images}
+    if len(forms) > 1 or len(images) * images[0].nbytes > _STACKED_BYTES:
+        return images
+    return np.asarray(images)
+
+
+def _normalised_stack(images: np.ndarray) -> np.ndarray | None:
+    """A float32 copy with each image of length one, or None if that needs more care."""
+    with np.errstate(over="ignore"):
+        stack = images.astype(np.float32, order="C")
+    squares = squared_norms(stack)
+    if squares.min() > _LEAST_SQUARE and squares.max() < _LARGEST_SQUARE:
+        return np.multiply(stack, squares[:, None, None] ** -0.5, out=stack)
+    return None
 
 
 def prepared(
     images: Any, shape: tuple[int, int], step: int | None = None
 ) -> Iterator[np.ndarray]:
-    """Runs of images of one shape and length one, so that neither exposure nor bit depth matters."""
-    ready = _is_stack(whole := _as_stack(images)) and whole.shape[1:] == shape
-    step = step or (max(1, _PIXELS // whole[0].size) if ready else _RUN)
+    """Runs of images of one shape and length one, whatever their exposure and depth."""
+    whole = _as_stack(images)
+    ready = _is_stack(whole) and whole.shape[1:] == shape
+    if not step:
+        step = max(1, _PIXELS // whole[0].size) if ready else _RUN
 
     def prepare(start: int) -> np.ndarray:
-        run = range(start, min(start + step, len(images)))
+        stop = min(start + step, len(images))
         if ready:
-            with np.errstate(over="ignore"):
-                stack = whole[start : run.stop].astype(np.float32, order="C")
-            if (squares := squared_norms(stack)).min() > 1e-20 and squares.max() < 1e30:
-                return np.multiply(stack, squares[:, None, None] ** -0.5, out=stack)
+            stack = _normalised_stack(whole[start:stop])
+            if stack is not None:
+                return stack
             if whole is images:
-                require_finite(images[start : run.stop], "images", start)
+                require_finite(images[start:stop], "images", start)
         stack = np.stack(
-            [_resize(_grey(images[k], f"images[{k}]"), shape) for k in run]
+            [
+                _resize(_grey(images[k], f"images[{k}]"), shape)
+                for k in range(start, stop)
+            ]
         )
-        return unit_rows(stack.reshape(len(run), -1)).reshape(stack.shape)
+        return unit_rows(stack.reshape(len(stack), -1)).reshape(stack.shape)
 
     return shown_map("Reading images", prepare, range(0, len(images), step))
 
 
 def suitable_shape(images: Any) -> tuple[int, int]:
+    """The `common_shape` of these images."""
     if _is_stack(images) or (is_tensor(images) and images.ndim == 3 and images.numel()):
         return common_shape(np.broadcast_to(images.shape[1:], (len(images), 2)))
     shapes = [np.shape(images[k]) for k in range(len(images))]
@@ -138,7 +159,10 @@ def suitable_shape(images: Any) -> tuple[int, int]:
 
 @lru_cache(maxsize=8)
 def shifters(length: int, *shares: float) -> np.ndarray:
-    """For each share of its length, the matrix that moves a line of pixels that far, repeating the edge."""
+    """For each share of its length, the matrix that moves a line of pixels that far.
+
+    It interpolates linearly, and repeats the edge.
+    """
     pixels = np.arange(length)
     sources = np.clip(pixels + np.array(shares)[:, None] * length, 0, length - 1)
     return np.maximum(1 - np.abs(sources[..., None] - pixels), 0).astype(np.float32)

@@ -16,7 +16,7 @@ from commonsvd.errors import InputError
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """`terms` are stems, in the order of the columns; `words` holds the commonest word for each, to be shown."""
+    """`terms` are stems, in column order. `words` has the commonest word for each."""
 
     analyzer: Analyzer
     terms: list[str]
@@ -37,7 +37,8 @@ class Vocabulary:
         vocabulary, counts = cls(analyzer, [], [])._extended(found, totals)
         if not vocabulary.terms:
             raise InputError(
-                "the texts hold no words other than stop words: check them, or keep the stop words"
+                "the texts hold no words other than stop words: "
+                "check them, or keep the stop words"
             )
         return vocabulary, counts
 
@@ -56,27 +57,24 @@ class Vocabulary:
         return {term: column for column, term in enumerate(self.terms)}
 
     def _merged(self, found: WordCounts, terms: list[str | None]) -> csr_array:
+        """Counts by text, in which the words of one term are added up."""
         columns = self._columns
         return found.by_text([columns.get(term, -1) for term in terms], len(self.terms))
 
     def _extended(
         self, found: WordCounts, totals: np.ndarray
     ) -> tuple["Vocabulary", csr_array]:
-        words, terms, known = (
-            found.words,
-            self.analyzer.terms(found.words),
-            self._columns,
-        )
-        # Sorted, so that the order of the documents leaves no trace. The commonest word for a term comes last.
-        by_word = np.array(
-            sorted(range(len(words)), key=words.__getitem__, reverse=True), np.int64
-        )
-        shown = {
-            terms[i]: words[i]
-            for i in by_word[np.argsort(totals[by_word], kind="stable")].tolist()
-        }
+        words = found.words
+        terms = self.analyzer.terms(words)
+        # Sorted, so that the order of the documents leaves no trace. The commonest
+        # word for a term comes last, and so is the one that stays.
+        backwards = sorted(range(len(words)), key=words.__getitem__, reverse=True)
+        by_word = np.array(backwards, np.int64)
+        by_total = by_word[np.argsort(totals[by_word], kind="stable")]
+        shown = {terms[i]: words[i] for i in by_total.tolist()}
+
+        known = self._columns
         new = sorted(term for term in shown if term is not None and term not in known)
-        larger = Vocabulary(
-            self.analyzer, self.terms + new, self.words + [shown[term] for term in new]
-        )
+        new_words = [shown[term] for term in new]
+        larger = Vocabulary(self.analyzer, self.terms + new, self.words + new_words)
         return larger, larger._merged(found, terms)

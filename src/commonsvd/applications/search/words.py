@@ -17,7 +17,8 @@ from commonsvd.applications.search.spelling import VERSION, split_words
 from commonsvd.engine.checks import check_choice
 from commonsvd.errors import InputError
 
-# Light stemming. Snowball cuts an Arabic word differently with and without its article, so that the two do not match.
+# Light stemming. Snowball cuts an Arabic word differently with and without its article,
+# so that the two do not match.
 _ARABIC_PREFIXES = regex.compile(
     r"""(?x)
     ^ (?:
@@ -32,9 +33,11 @@ _ARABIC_ENDING = regex.compile(r"(?<=..)(?:ي|ات|ان|ون|ين){0,3}(?:ها|�
 
 @dataclass(frozen=True)
 class Analyzer:
-    """The rules that turn words into terms. An index keeps its own, so later changes to the rules cannot affect it.
+    """The rules that turn words into terms.
 
-    `stemmer` serves the words of any script that `script_stemmers` does not list. `version` is that of the spelling.
+    An index keeps its own, so later changes to the rules cannot affect it. `stemmer`
+    serves the words of any script that `script_stemmers` does not list. `version` is
+    that of the spelling.
     """
 
     stemmer: str | None
@@ -55,16 +58,17 @@ class Analyzer:
         algorithms = Stemmer.algorithms()
         check_choice(language, "language", ["auto", None, *algorithms])
         detected = detect_languages(words, totals) if language == "auto" else {}
-        stops = _chosen_stop_words(
-            stop_words, detected.values() if detected else [language]
-        )
+        languages = detected.values() if detected else [language]
+        stops = _chosen_stop_words(stop_words, languages)
         if not stem:
             return cls(None, stops, VERSION)
         stemmers = {
             script: name if name in algorithms else None
             for script, name in detected.items()
         }
-        return cls(next(iter(stemmers.values()), language), stops, VERSION, stemmers)
+        # The commonest script comes first.
+        main_stemmer = next(iter(stemmers.values()), language)
+        return cls(main_stemmer, stops, VERSION, stemmers)
 
     @cached_property
     def _stops(self) -> frozenset[str]:
@@ -100,7 +104,8 @@ def _chosen_stop_words(
 ) -> list[str]:
     if isinstance(stop_words, str):
         raise InputError(
-            f"stop_words is {stop_words!r}: pass True, False or a list, and name the language apart"
+            f"stop_words is {stop_words!r}: "
+            "pass True, False or a list, and name the language apart"
         )
     if isinstance(stop_words, Iterable):
         return sorted(set(split_words(" ".join(stop_words))))

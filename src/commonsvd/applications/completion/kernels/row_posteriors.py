@@ -1,6 +1,7 @@
 """Gaussian posteriors of many small regressions, one for each row of a sparse matrix.
 
-Each row takes one lane of the vectors, which wastes least when neighbouring rows have about as many entries.
+Each row takes one lane of the vectors, which wastes least when neighbouring rows have
+about as many entries.
 """
 
 import numpy as np
@@ -20,7 +21,8 @@ from commonsvd.kernels.cpu.vector.simd import (
     width,
 )
 
-_DEPTH = 24  # entries of each row that are gathered at a time
+_DEPTH = 24  # entries of each row that are gathered at a time, to stay in the cache
+_LINE = 16  # float32 numbers in a cache line
 
 
 @kernel(forceinline=True)
@@ -33,13 +35,12 @@ def _gather_entries(
     depth: int,
     design: Pointer,
 ) -> None:
-    """Put `count` entries into one lane as (regressors, target), and then zeros up to `depth`."""
-    lanes, stride = width(tile), (size + 1) | 1
+    """Put `count` entries into one lane as (regressors, target), padded to `depth`."""
+    lanes = width(tile)
+    stride = (size + 1) | 1
     for step in range(count):
-        source, target = (
-            shift(design, indices[step] * (size + 2)),
-            shift(tile, step * stride * lanes),
-        )
+        source = shift(design, indices[step] * (size + 2))
+        target = shift(tile, step * stride * lanes)
         for a in range(size):
             target[a * lanes] = source[a]
         target[size * lanes] = source[size] * values[step] - source[size + 1]
@@ -58,7 +59,7 @@ def _sum_products(
     gram: Pointer,
     pitch: int,
 ) -> None:
-    """For rows 0…last, the lower triangle of the Gram matrix of (regressors, target)."""
+    """For rows 0…last, the lower triangle of (regressors, target)'s Gram matrix."""
     longest = 0
     for index in range(pitch * pitch):
         gram[index] = splat(gram, 0)
@@ -79,13 +80,10 @@ def _sum_products(
                 design,
             )
             for ahead in range(first + depth, min(first + 2 * depth, indptr[lane + 1])):
-                for a in range(0, pitch + 16, 16):
+                for a in range(0, pitch + _LINE, _LINE):
                     prefetch(shift(design, indices[ahead] * (pitch + 1) + a))
-        entries = (
-            vectors(tile),
-            1,
-            pitch | 1,
-        )  # an odd stride spreads them over the cache's sets
+        # An odd stride spreads the entries over the cache's sets.
+        entries = (vectors(tile), 1, pitch | 1)
         multiply(entries, entries, gram, pitch, pitch, pitch, depth, ADD_LOWER)
 
 
@@ -98,16 +96,16 @@ def _solve_rows(
     tile: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    (indptr, indices, values), (means, spreads, misfit) = matrix, results
+    """`row_posteriors` in place: `results` starts with the priors and the normals."""
+    indptr, indices, values = matrix
+    means, spreads, misfit = results
     count, size = means.shape
     gram = vectors(work)
     target = shift(gram, size * (size + 1))
     for start in range(0, count, width(design)):
         last = min(width(design), count - start) - 1
-        mean, spread = (
-            shift(numbers(means), start * size),
-            shift(numbers(spreads), start * size),
-        )
+        mean = shift(numbers(means), start * size)
+        spread = shift(numbers(spreads), start * size)
         _sum_products(
             shift(numbers(indptr), start),
             last,
@@ -118,6 +116,8 @@ def _solve_rows(
             gram,
             size + 1,
         )
+
+        # Weigh the data by their precision, and add the prior.
         weight = gather(shift(numbers(precision), start), 1, last)
         for index in range((size + 1) * (size + 1)):
             gram[index] *= weight
@@ -126,6 +126,8 @@ def _solve_rows(
             gram[a * (size + 2)] += splat(gram, 1)
             target[a] += prior
             target[size] = fma(prior, prior, target[size])
+
+        # The factorisation leaves the least misfit in the last entry.
         factor(gram, size)
         scatter(shift(numbers(misfit), start), 1, last, target[size])
         back_substitute(gram, size, target, mean, last)
@@ -141,29 +143,31 @@ def row_posteriors(
     prior: np.ndarray,
     normals: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row has unknowns x ~ N(prior, I), and sees `w·value − c = d·x + noise` in column (d, w, c) of `design`.
+    """Solve each row's regression, in single precision.
 
-    `matrix` is (indptr, indices, values). Returns the posterior means, draws of x − mean made from the standard
-    `normals`, and the least values of `precision`·(squared error) + |x − prior|². All is in single precision.
+    A row has unknowns x ~ N(prior, I), and sees `w·value − c = d·x + noise` in each of
+    its columns, where (d, w, c) is that column's row of `design`.
+
+    `matrix` is (indptr, indices, values). Returns the posterior means, draws of
+    x − mean made from the standard `normals`, and the least values of
+    `precision`·(squared error) + |x − prior|².
     """
-    single, pitch = np.dtype(np.float32), prior.shape[1] + 1
+    single = np.dtype(np.float32)
+    pitch = prior.shape[1] + 1
     indptr, indices, values = matrix
     matrix = (
         np.require(indptr, np.int64, "C"),
         np.require(indices, np.int32, "C"),
         np.require(values, single, "C"),
     )
+    design = np.require(design, single, "C")
+    precision = np.require(precision, single, "C")
     results = (
         prior.astype(single, "C"),
         normals.astype(single, "C"),
         np.empty(len(prior), single),
     )
-    work = allocate((_DEPTH, pitch | 1), single, 0), allocate((pitch, pitch), single)
-    _solve_rows(
-        matrix,
-        np.require(design, single, "C"),
-        np.require(precision, single, "C"),
-        results,
-        *work,
-    )
+    tile = allocate((_DEPTH, pitch | 1), single, 0)
+    work = allocate((pitch, pitch), single)
+    _solve_rows(matrix, design, precision, results, tile, work)
     return results

@@ -10,36 +10,42 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from commonsvd.applications.completion.frames import as_pandas
+from commonsvd.applications.completion.frames import as_pandas, is_pandas_frame
 from commonsvd.engine.checks import as_array, is_sparse
 from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import to_numpy
 
+_EXACT_IN_FLOAT32 = 2**24  # below this, a float32 holds every whole number
+_INT64_LIMIT = 2**63
+
 
 def _plain_id(value: Any) -> int | str:
-    """An id as a whole number or text. Raises ValueError with the reason if it is neither."""
+    """An id as a whole number or text. A ValueError says why it is neither."""
     if isinstance(value, float | np.floating) and value.is_integer():
         if abs(value) >= 2 ** (np.finfo(type(value)).nmant + 1):
             raise ValueError(
-                f"is {value}, a float too large to hold every digit: pass ids as integers or text"
+                f"is {value}, a float too large to hold every digit: "
+                "pass ids as integers or text"
             )
         return int(value)
     if isinstance(value, int | np.integer):
         return int(value)
-    if not (
-        text := value.decode(errors="backslashreplace")
-        if isinstance(value, bytes)
-        else str(value)
-    ):
+    if isinstance(value, bytes):
+        text = value.decode(errors="backslashreplace")
+    else:
+        text = str(value)
+    if not text:
         raise ValueError("is empty: give every row both ids")
     return text
 
 
 def id_key(value: Any) -> str:
-    return (
-        text if (text := str(value)).isascii() else unicodedata.normalize("NFC", text)
-    )
+    """The text by which an id is known, in one Unicode form."""
+    text = str(value)
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text)
 
 
 def _distinct(column: Any, side: int) -> tuple[np.ndarray, list[int | str]]:
@@ -50,7 +56,8 @@ def _distinct(column: Any, side: int) -> tuple[np.ndarray, list[int | str]]:
         codes, distinct = pd.factorize(column)
     except TypeError as error:
         raise InputError(
-            f"pairs holds values that cannot be ids ({error}): pass rows of (user, item)"
+            f"pairs holds values that cannot be ids ({error}): "
+            "pass rows of (user, item)"
         ) from error
     if codes.min(initial=0) < 0:
         raise InputError(
@@ -58,65 +65,78 @@ def _distinct(column: Any, side: int) -> tuple[np.ndarray, list[int | str]]:
         )
     if distinct.dtype.kind in "iu":
         return codes, distinct.tolist()
-    if (
-        distinct.dtype.kind == "f"
-        and (abs(distinct) < 2**24).all()
-        and (distinct % 1 == 0).all()
-    ):
+    if distinct.dtype.kind == "f" and _are_small_integers(distinct):
         return codes, distinct.astype(np.int64).tolist()
-    ids: list[int | str] = []
-    try:
-        ids.extend(map(_plain_id, np.asarray(distinct)))
-    except ValueError as error:
-        raise InputError(
-            f"pairs[{np.argmax(codes == len(ids))}, {side}] {error}"
-        ) from None
+
+    ids = []
+    for code, value in enumerate(np.asarray(distinct)):
+        try:
+            ids.append(_plain_id(value))
+        except ValueError as error:
+            row = np.argmax(codes == code)
+            raise InputError(f"pairs[{row}, {side}] {error}") from None
     return codes, ids
 
 
+def _are_small_integers(floats: Any) -> bool:
+    return (abs(floats) < _EXACT_IN_FLOAT32).all() and (floats % 1 == 0).all()
+
+
 def _by_name(frame: Any, user: str, item: str) -> Any:
-    """The columns with the fitted names. Other names, and pandas' default ones, leave it to the position."""
+    """The columns with the fitted names.
+
+    Other names, and pandas' default ones, leave it to the position.
+    """
     names = list(map(str, frame.columns))
     if user == item or names == ["0", "1"]:
         return frame
     if user in names and item in names:
         return frame.iloc[:, [names.index(user), names.index(item)]]
-    return frame.iloc[:, ::-1] if names[1:] == [user] or names[:1] == [item] else frame
+    swapped = names[1:] == [user] or names[:1] == [item]
+    return frame.iloc[:, ::-1] if swapped else frame
+
+
+def _pairs_array(pairs: Any) -> np.ndarray:
+    """Pairs that are not a frame, as an array. A masked id becomes None."""
+    if isinstance(pairs, np.ma.MaskedArray):
+        objects = pairs.data.astype(object)
+        return np.where(np.ma.getmaskarray(pairs), np.array(None), objects)
+    if hasattr(pairs, "shape") or not isinstance(pairs, Iterable):
+        return to_numpy(pairs)
+    rows = list(pairs)
+    if not rows:
+        return np.empty((0, 2), object)
+    return np.array(rows, object)
 
 
 def id_columns(pairs: Any, names: Any = None) -> tuple[Any, Any]:
-    """The users and the items, each in its own dtype, so that no id is rounded to suit the other column."""
-    import pandas as pd
+    """The users and the items.
 
+    Each keeps its own dtype, so that no id is rounded to suit the other column.
+    """
     pairs = as_pandas(pairs)
-    if isinstance(pairs, pd.DataFrame) and names is not None:
+    is_frame = is_pandas_frame(pairs)
+    if not is_frame:
+        pairs = _pairs_array(pairs)
+    elif names is not None:
         pairs = _by_name(pairs, *names)
-    elif isinstance(pairs, np.ma.MaskedArray):
-        pairs = np.where(
-            np.ma.getmaskarray(pairs), np.array(None), pairs.data.astype(object)
-        )
-    elif not isinstance(pairs, pd.DataFrame):
-        listed = isinstance(pairs, Iterable) and not hasattr(pairs, "shape")
-        pairs = (
-            np.array(list(pairs) or np.empty((0, 2)), object)
-            if listed
-            else to_numpy(pairs)
-        )
     if pairs.ndim != 2 or pairs.shape[1] != 2:
         raise InputError(
-            f"pairs has shape {pairs.shape} but must be (N, 2): pass rows of (user, item)"
+            f"pairs has shape {pairs.shape} but must be (N, 2): "
+            "pass rows of (user, item)"
         )
-    if isinstance(pairs, pd.DataFrame):
+    if is_frame:
         return pairs.iloc[:, 0], pairs.iloc[:, 1]
     pairs = pairs.astype(pairs.dtype.newbyteorder("="), copy=False)
     return pairs[:, 0], pairs[:, 1]
 
 
 class Ids:
-    """The ids of users (side 0) or items (side 1), and the row that each has in the model."""
+    """The ids of users (side 0) or items (side 1), and their rows in the model."""
 
     def __init__(self, values: np.ndarray, side: int) -> None:
-        self.values, self.side = values, side
+        self.values = values
+        self.side = side
         self.rows = {id_key(value): row for row, value in enumerate(values.tolist())}
 
     def find(self, column: Any) -> np.ndarray:
@@ -124,55 +144,66 @@ class Ids:
         return self._rows_of(*_distinct(column, self.side))
 
     def find_one(self, value: Any) -> int:
+        """The row of one id, or −1."""
         if not isinstance(value, str | int):
             import pandas as pd
 
             if np.ndim(value) or pd.isna(value):
                 raise InputError(f"{value!r} is not an id: pass one number or text")
         try:
-            return self.rows.get(
-                id_key(
-                    _plain_id(to_numpy(value)[()] if hasattr(value, "shape") else value)
-                ),
-                -1,
-            )
+            if hasattr(value, "shape"):
+                value = to_numpy(value)[()]
+            key = id_key(_plain_id(value))
         except ValueError as error:
             raise InputError(f"the id {error}") from None
+        return self.rows.get(key, -1)
 
     def _rows_of(self, codes: np.ndarray, ids: list[int | str]) -> np.ndarray:
-        return np.array([self.rows.get(id_key(value), -1) for value in ids], np.int32)[
-            codes
-        ]
+        rows = [self.rows.get(id_key(value), -1) for value in ids]
+        return np.array(rows, np.int32)[codes]
 
     def extended(self, column: Any) -> tuple["Ids", np.ndarray]:
-        """These ids followed by the new ones in `column`, in an order that does not depend on the column's."""
+        """These ids followed by the new ones in `column`, and the column's rows.
+
+        The order of the new ids does not depend on that of the column.
+        """
         codes, ids = _distinct(column, self.side)
-        new = {key: value for value in ids if (key := id_key(value)) not in self.rows}
-        values = [
-            *self.values.tolist(),
-            *(new[key] for key in sorted(new, key=lambda key: (len(key), key))),
-        ]
-        whole = all(isinstance(value, int) and abs(value) < 2**63 for value in values)
-        both = Ids(np.array(values, np.int64 if whole else object), self.side)
+        by_key = {id_key(value): value for value in ids}
+        new_keys = [key for key in by_key if key not in self.rows]
+        new_keys.sort(key=lambda key: (len(key), key))  # so 9 comes before 10
+        values = self.values.tolist() + [by_key[key] for key in new_keys]
+        dtype = np.int64 if all(map(_fits_int64, values)) else object
+        both = Ids(np.array(values, dtype), self.side)
         return both, both._rows_of(codes, ids)
+
+
+def _fits_int64(value: int | str) -> bool:
+    return isinstance(value, int) and abs(value) < _INT64_LIMIT
 
 
 def check_ratings(
     pairs: Any, ratings: Any, names: Any = None
 ) -> tuple[tuple[Any, Any], np.ndarray]:
-    """The id columns and the finite ratings. A sparse matrix stands for both, with its positions as ids."""
+    """The id columns and the finite ratings.
+
+    A sparse matrix stands for both, with its positions as ids.
+    """
     if is_sparse(pairs) and ratings is None:
         entries = pairs.tocoo()
-        pairs, ratings = np.column_stack(entries.coords), entries.data
+        pairs = np.column_stack(entries.coords)
+        ratings = entries.data
     if ratings is None:
         raise InputError(
-            'ratings is missing: pass one for each row of pairs, as in (frame[["user", "item"]], frame["rating"])'
+            "ratings is missing: pass one for each row of pairs, "
+            'as in (frame[["user", "item"]], frame["rating"])'
         )
     ratings = aligned(ratings, "ratings", first_axis(pairs), "pairs")
-    columns, values = id_columns(pairs, names), as_array(ratings, "ratings", 1)
+    columns = id_columns(pairs, names)
+    values = as_array(ratings, "ratings", 1)
     if len(values) != len(columns[0]):
         raise InputError(
-            f"ratings has {len(values)} entries for {len(columns[0])} pairs: pass one for each"
+            f"ratings has {len(values)} entries for {len(columns[0])} pairs: "
+            "pass one for each"
         )
     return columns, values
 
@@ -180,12 +211,13 @@ def check_ratings(
 def last_ratings(
     rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]
 ) -> csr_array:
-    """The matrix of ratings, zeros included. Where a cell is given more than once, the last counts."""
+    """The matrix of ratings, zeros included. Of a repeated cell, the last counts."""
     cells = rows.astype(np.int64) * shape[1] + columns
     order = np.argsort(cells, kind="stable")
     cells = cells[order]
-    order = order[np.append(cells[1:] != cells[:-1], True)]
-    return csr_array((values[order], (rows[order], columns[order])), shape=shape)
+    is_last = np.append(cells[1:] != cells[:-1], True)
+    kept = order[is_last]
+    return csr_array((values[kept], (rows[kept], columns[kept])), shape=shape)
 
 
 def select_entries(matrix: csr_array, chosen: np.ndarray) -> csr_array:
