@@ -69,8 +69,8 @@ def test_damage_with_a_matching_checksum_gives_a_refusal_or_the_declared_image(
     "bits", [b"\xff" * 4, b"\xff" * 4000, b"\1\0\0\0", bytes(8), None]
 )
 def test_made_up_bits_are_refused(codec, rng, bits):
-    header = container.Header((16, 16), np.dtype("f4"), 0, 255, 1.0)
-    tile = container.Tile(16, bits or rng.bytes(4000))
+    header = container.ImageHeader((16, 16), np.dtype("f4"), 0, 255, 1.0)
+    tile = container.CodedTile(16, bits or rng.bytes(4000))
     with pytest.raises(cs.InputError, match="damaged"):
         codec.decode(container.pack(header, [tile], codec.model_.fingerprint))
 
@@ -117,10 +117,10 @@ main()
 def test_an_image_too_large_is_refused_under_a_real_memory_cap(tmp_path, side, size):
     model, header = (
         FIXTURES / "BlockCodec.npz",
-        container.Header((side, side), np.dtype("u2"), 0, 9, 1.0),
+        container.ImageHeader((side, side), np.dtype("u2"), 0, 9, 1.0),
     )
     coded = container.pack(
-        header, [container.Tile(0, b"")] * 400, cs.load(model).model_.fingerprint
+        header, [container.CodedTile(0, b"")] * 400, cs.load(model).model_.fingerprint
     )
     (tmp_path / "huge.bcc").write_bytes(coded)
     command = [

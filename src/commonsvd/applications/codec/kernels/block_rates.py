@@ -36,7 +36,7 @@ _WITHOUT_SIGN = 0x7FFFFFFF
 # These only guide the encoder and the training.
 _LEARNING_RATE = 4  # Adagrad's largest step, a quarter of a bit
 _LEAST_LAST_SIZE = 0.62  # below this, a last value saves less error than its bits cost
-_END_SLACK = 0.7  # in squared error; once an end is so much worse, none before will win
+_END_SLACK = 0.7  # in squared error; after an end so much worse, few would win
 _LARGEST_DROPPED = 2  # a larger value is always worth its bits
 
 
