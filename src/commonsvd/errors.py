@@ -5,7 +5,10 @@ from types import ModuleType
 
 
 class InputError(ValueError):
-    """The input or an option cannot be used. The message says where, and what to do."""
+    """The input or an option cannot be used.
+
+    The message says where, and what to do.
+    """
 
 
 class MissingExtraError(ImportError):
@@ -26,5 +29,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise MissingExtraError(
-            f"{module} is not installed: run pip install '.[{extra}]' in the commonsvd folder"
+            f"{module} is not installed: "
+            f"run pip install '.[{extra}]' in the commonsvd folder"
         ) from error

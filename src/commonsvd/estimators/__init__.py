@@ -1,1 +1,1 @@
-"""Thin scikit-learn classes over the functions."""
+"""Thin scikit-learn classes over the functions and the applications' plain models."""

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 from zlib import crc32
 
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
@@ -22,30 +23,51 @@ from commonsvd.estimators.fingerprints import are_different, fingerprint
 from commonsvd.estimators.fitted_labels import fitted_labels, in_output_order
 from commonsvd.estimators.sets import SetTransformer, as_set
 from commonsvd.kernels.arrays import Array
+from commonsvd.types import Data, FloatArray, TensorT
 
-_FINGERPRINT = " fingerprint"
+_FINGERPRINT = " fingerprint"  # the ending of such keys in `summed_with_`
 
 
 class CommonSVD(SetTransformer, BaseEstimator):
     """Learns a common basis, and turns each matrix into a row of its coefficients.
 
-    Args:
-        rank, p, q, normalize, center, whiten, symmetric: As for `csvd`.
-        refine: An objective of `refine`, such as "l4", to optimise directly after the common SVD.
-        shape: (n, m), if the input is a table with one flattened matrix in each row.
-        flatten: Give coefficients as rows, as a pipeline needs. False gives matrices.
+    Results and fitted attributes are tensors if the input is one.
 
-    Attributes:
-        basis_: The fitted `Basis`. `U_`, `V_`, `left_values_` and `right_values_` are its attributes.
-        axis_labels_: The `Labels` of the matrices' rows and columns, or of a table's columns, if they had any.
-        n_samples_seen_: The number of matrices so far.
+    Parameters
+    ----------
+    rank, p, q, normalize, center, whiten, symmetric
+        As for `csvd`.
+    refine : str or Objective, optional
+        An objective of `refine`, such as "l4", to optimise directly after the common
+        SVD.
+    shape : (int, int), optional
+        (n, m), if the input is a table with one flattened matrix in each row.
+    flatten : bool, default True
+        Give coefficients as rows, as a pipeline needs. False gives matrices.
 
-    Example:
-        >>> import commonsvd as cs, numpy as np
-        >>> A = np.random.default_rng(0).normal(size=(100, 8, 6))
-        >>> cs.CommonSVD(rank=(3, 2)).fit_transform(A).shape
-        (100, 6)
+    Attributes
+    ----------
+    basis_ : Basis
+        The fitted basis.
+    U_, V_ : ndarray of shape (n, r) and (m, s)
+        Its vectors. `left_values_` and `right_values_` are its attributes too.
+    axis_labels_ : tuple
+        The `Labels` of the matrices' rows and columns, or of a table's columns, if
+        they had any.
+    n_samples_seen_ : int
+        The number of matrices so far.
+
+    Examples
+    --------
+    >>> import commonsvd as cs, numpy as np
+    >>> A = np.random.default_rng(0).normal(size=(100, 8, 6))
+    >>> cs.CommonSVD(rank=(3, 2)).fit_transform(A).shape
+    (100, 6)
     """
+
+    n_samples_seen_: int
+    sums_: Scatter | None  # None after a fit to which no batch can be added
+    summed_with_: dict[str, Any]
 
     _stored = ("basis_", "n_samples_seen_", "sums_", "summed_with_", "axis_labels_")
     _fit_only = ("p", "normalize", "whiten", "refine")
@@ -54,102 +76,196 @@ class CommonSVD(SetTransformer, BaseEstimator):
         self,
         rank: Rank = None,
         *,
-        p: float | str | ArrayFunction = 1.0,
+        p: float | Literal["auto"] | ArrayFunction = 1.0,
         q: float = 1.0,
         normalize: str | ArrayFunction | None = None,
         center: bool = False,
-        whiten: Any = False,
+        whiten: bool | tuple[ArrayLike, ArrayLike] = False,
         symmetric: bool = False,
         refine: Any = None,
         shape: tuple[int, int] | None = None,
         flatten: bool = True,
     ) -> None:
-        self.rank, self.p, self.q, self.normalize = rank, p, q, normalize
-        self.center, self.whiten, self.symmetric = center, whiten, symmetric
-        self.refine, self.shape, self.flatten = refine, shape, flatten
+        self.rank = rank
+        self.p = p
+        self.q = q
+        self.normalize = normalize
+        self.center = center
+        self.whiten = whiten
+        self.symmetric = symmetric
+        self.refine = refine
+        self.shape = shape
+        self.flatten = flatten
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn the basis of a set, forgetting earlier batches."""
-        source = self._read(X, self.shape, reset=True).weighted(
-            sample_weight, "sample_weight"
-        )
+    def fit(
+        self, X: Data, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn the basis of a set, forgetting earlier batches.
+
+        Parameters
+        ----------
+        X : array_like of shape (K, n, m), or (K, n·m) with `shape`
+            The matrices, in any form that `csvd` takes.
+        y : ignored
+        sample_weight : array_like of shape (K,), optional
+            A weight for each matrix.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            If X is not a set of finite matrices, or a parameter cannot be used.
+        """
+        source = self._read(X, self.shape, reset=True)
+        source = source.weighted(sample_weight, "sample_weight")
         self.basis_, self.sums_ = fit_and_refine(source, self._recipe(), self.refine)
         self.summed_with_ = self._summing_options()
         self.n_samples_seen_ = source.length or 0
         return self
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Data, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Add a batch. The basis is that of all batches together.
 
-        They are not read again, so ties are reported and not resolved, and the energy kept is known by a lower bound.
+        They are not read again, so ties are reported and not resolved, and the energy
+        kept is known by a lower bound.
+
+        Parameters
+        ----------
+        X : array_like of shape (K, n, m), or (K, n·m) with `shape`
+            The matrices, in any form that `csvd` takes.
+        y : ignored
+        sample_weight : array_like of shape (K,), optional
+            A weight for each matrix.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            If an option needs the whole set at once or has changed since the earlier
+            batches, or the matrices have another shape than theirs.
         """
-        source = self._read(
-            X, self.shape, reset=not hasattr(self, "sums_"), adding=True
-        )
+        is_first = not hasattr(self, "sums_")
+        source = self._read(X, self.shape, reset=is_first, adding=True)
         recipe = self._recipe()
         source = source.weighted(sample_weight, "sample_weight")
         recipe.check(source.item_shape)
-        earlier: Scatter | None = getattr(self, "sums_", None)
-        fitted_whole = earlier is None and hasattr(self, "sums_")
-        if (
-            reason := recipe.second_pass
-            or (self.refine and "refine")
-            or (fitted_whole and "The fitted model")
-        ):
+        self._require_one_pass(recipe)
+        earlier = None if is_first else self.sums_
+        if earlier and _matrix_shape(earlier) != source.item_shape:
             raise InputError(
-                f"{reason} needs the whole set at once: use fit, not partial_fit"
-            )
-        if (
-            earlier
-            and (shape := (len(earlier.left), len(earlier.right))) != source.item_shape
-        ):
-            raise InputError(
-                f"this batch holds matrices of shape {source.item_shape}, and earlier ones had {shape}"
+                f"this batch holds matrices of shape {source.item_shape}, "
+                f"and earlier ones had {_matrix_shape(earlier)}"
             )
         self._require_same_options()
         if earlier:
             energy_sums(earlier, recipe)  # refuses now, while the model is still whole
+
         seen = getattr(self, "n_samples_seen_", 0)
         preparation = prepare(source, recipe, last_pass=True)
-        batch = accumulate(source, recipe, preparation, with_plain=True).renumbered(
-            seen
-        )
+        batch = accumulate(source, recipe, preparation, with_plain=True)
+        batch = batch.renumbered(seen)
         self.sums_ = earlier + batch if earlier else batch
-        self.summed_with_ = (
-            self._summing_options()
-        )  # after the work, because a function may keep a count or a cache
+        # After the work, because a function may keep a count or a cache.
+        self.summed_with_ = self._summing_options()
         self.n_samples_seen_ = seen + (source.length or 0)
         self._example = source.result([])
         self.__dict__.pop("basis_", None)
         return self
 
+    def _require_one_pass(self, recipe: Recipe) -> None:
+        """Refuse a batch if anything needs the whole set at once."""
+        if recipe.second_pass:
+            reason = recipe.second_pass
+        elif self.refine:
+            reason = "refine"
+        elif hasattr(self, "sums_") and self.sums_ is None:
+            reason = "The fitted model"
+        else:
+            return
+        raise InputError(
+            f"{reason} needs the whole set at once: use fit, not partial_fit"
+        )
+
     @cached_property
     def basis_(self) -> Basis:
         # Solved when first needed: an early batch alone may define no basis.
-        if getattr(self, "sums_", None) is None or self.sums_ is None:
+        sums = getattr(self, "sums_", None)
+        if sums is None:
             raise NotFittedError("this CommonSVD is not fitted: call fit first")
-        shape = len(self.sums_.left), len(self.sums_.right)
         recipe = self._recipe()
-        preparation = replace(
-            Preparation.whitening_by(given_roots(recipe.whiten, shape)), widen=True
-        )
-        return solve_sums(self.sums_, recipe, preparation, self._example).with_labels(
-            fitted_labels(self)
-        )
+        roots = given_roots(recipe.whiten, _matrix_shape(sums))
+        preparation = replace(Preparation.whitening_by(roots), widen=True)
+        basis = solve_sums(sums, recipe, preparation, self._example)
+        return basis.with_labels(fitted_labels(self))
 
+    @overload
+    def transform(self, X: TensorT) -> TensorT: ...
+    @overload
+    def transform(self, X: Data) -> FloatArray: ...
     def transform(self, X: Any) -> Array:
-        """The coefficients of each matrix."""
-        return self._as_output(
-            self.basis_.transform(self._read(X, self.shape, reset=False))
-        )
+        """The coefficients of each matrix.
 
+        Parameters
+        ----------
+        X : array_like of shape (K, n, m), or (K, n·m) with `shape`
+            Matrices of the fitted shape.
+
+        Returns
+        -------
+        ndarray of shape (K, r·s), or (K, r, s) without `flatten`
+
+        Raises
+        ------
+        InputError
+            If the matrices have another shape or other labels than the fitted ones.
+        """
+        basis = self.basis_
+        source = self._read(X, self.shape, reset=False)
+        return self._as_output(basis.transform(source))
+
+    @overload
+    def inverse_transform(self, X: TensorT) -> TensorT: ...
+    @overload
+    def inverse_transform(self, X: Data) -> FloatArray: ...
     def inverse_transform(self, X: Any) -> Array:
-        """The matrices with these coefficients: rows if the input is a table."""
-        return self._as_input(
-            self.basis_.inverse_transform(
-                as_set(in_output_order(X, self), self.basis_.rank)
-            )
-        )
+        """The matrices with these coefficients.
+
+        Parameters
+        ----------
+        X : array_like of shape (K, r·s) or (K, r, s)
+            Coefficients, as from `transform`.
+
+        Returns
+        -------
+        ndarray of shape (K, n, m), or (K, n·m) with `shape`
+        """
+        basis = self.basis_
+        coefficients = as_set(in_output_order(X, self), basis.rank)
+        return self._as_input(basis.inverse_transform(coefficients))
+
+    @property
+    def U_(self) -> FloatArray:
+        return self.basis_.U
+
+    @property
+    def V_(self) -> FloatArray:
+        return self.basis_.V
+
+    @property
+    def left_values_(self) -> FloatArray:
+        return self.basis_.left_values
+
+    @property
+    def right_values_(self) -> FloatArray:
+        return self.basis_.right_values
 
     @property
     def _coefficient_shape(self) -> tuple[int, int]:
@@ -159,33 +275,25 @@ class CommonSVD(SetTransformer, BaseEstimator):
     def _is_square(self) -> bool:
         return self.symmetric is True or self.whiten is True
 
-    U_ = property(lambda self: self.basis_.U)
-    V_ = property(lambda self: self.basis_.V)
-    left_values_ = property(lambda self: self.basis_.left_values)
-    right_values_ = property(lambda self: self.basis_.right_values)
-
     def _recipe(self) -> Recipe:
-        whiten = matched_covariances(self.whiten, fitted_labels(self))
         return Recipe(
-            self.p,
-            self.q,
-            self.rank,
-            self.normalize,
-            self.center,
-            whiten,
-            self.symmetric,
+            p=self.p,
+            q=self.q,
+            rank=self.rank,
+            normalize=self.normalize,
+            center=self.center,
+            whiten=matched_covariances(self.whiten, fitted_labels(self)),
+            symmetric=self.symmetric,
         )
 
     def _summing_options(self) -> dict[str, Any]:
         """The options that all batches must share, in a form that a file can keep."""
         options = {key: getattr(self, key) for key in ("p", "q", "normalize", "center")}
-        pair = self.whiten if isinstance(self.whiten, tuple | list) else ()
-        options["whiten"] = [
-            crc32(as_array(matrix, "whiten", 2).astype(float).tobytes())
-            for matrix in pair
-        ]
+        covariances = self.whiten if isinstance(self.whiten, tuple | list) else ()
+        options["whiten"] = [_checksum(matrix) for matrix in covariances]
         for key in ("p", "normalize"):
-            if callable(function := options[key]):
+            function = options[key]
+            if callable(function):
                 options[key] = getattr(function, "__name__", "a function")
                 options[key + _FINGERPRINT] = fingerprint(function)
         return options
@@ -197,7 +305,8 @@ class CommonSVD(SetTransformer, BaseEstimator):
         for key, earlier in self.summed_with_.items():
             if key.endswith(_FINGERPRINT) and key in options:
                 changed = are_different(str(earlier), options[key])
-                what = f"{key.removesuffix(_FINGERPRINT)} has changed, or a value that it uses has,"
+                name = key.removesuffix(_FINGERPRINT)
+                what = f"{name} has changed, or a value that it uses has,"
             else:
                 changed = earlier != options.get(key)
                 what = f"{key} has changed"
@@ -205,3 +314,11 @@ class CommonSVD(SetTransformer, BaseEstimator):
                 raise InputError(
                     f"{what} since the earlier batches: call fit to start again"
                 )
+
+
+def _matrix_shape(sums: Scatter) -> tuple[int, int]:
+    return len(sums.left), len(sums.right)
+
+
+def _checksum(covariance: Any) -> int:
+    return crc32(as_array(covariance, "whiten", 2).astype(float).tobytes())

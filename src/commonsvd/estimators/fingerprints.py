@@ -1,4 +1,4 @@
-"""A digest of what a function computes: its code, and all the values that it refers to."""
+"""A digest of what a function computes: its code, and all the values it refers to."""
 
 import dis
 import hashlib
@@ -16,12 +16,14 @@ _LIBRARIES = tuple(
     sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")
 )
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, np.dtype)
+_PICKLE_PROTOCOL = 4  # fixed, since stored fingerprints depend on it
 
 
 def fingerprint(function: Any) -> str:
     """Equal for two callables that were written alike and hold equal values.
 
-    It opens with the interpreter's name, because each version of Python compiles the same text differently.
+    It opens with the interpreter's name, because each version of Python compiles the
+    same text differently.
     """
     digest = _Digest()
     digest.add(function)
@@ -29,24 +31,27 @@ def fingerprint(function: Any) -> str:
 
 
 def are_different(first: str, second: str) -> bool:
-    """Whether two fingerprints show that their functions differ. Those of two interpreters show nothing."""
+    """Whether two fingerprints show that their functions differ.
+
+    Those of two interpreters show nothing.
+    """
     same_interpreter = first.partition(":")[0] == second.partition(":")[0]
     return same_interpreter and first != second
 
 
 class _Digest:
+    """A hash of a graph of objects, which may have cycles."""
+
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
-        self.seen: dict[
-            int, tuple[int, Any]
-        ] = {}  # holds each object, so that no id is used twice
+        # By id, each object's number and the object, held so that no id is used twice.
+        self.seen: dict[int, tuple[int, Any]] = {}
 
     def add(self, value: Any) -> None:
         if isinstance(value, _ATOMS):
             self.hash.update(f"{value!r},".encode())
-        elif isinstance(
-            value, tuple
-        ):  # cannot hold itself, and Python shares equal ones at will
+        elif isinstance(value, tuple):
+            # A tuple cannot hold itself, and Python shares equal ones at will.
             self._add_parts(value)
         elif id(value) in self.seen:
             self.add(f"object {self.seen[id(value)][0]}")
@@ -95,21 +100,19 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
+    """Its code, defaults and closure, and the user's globals that it reads."""
     code = function.__code__
     cells = [_contents(cell) for cell in function.__closure__ or ()]
     parts = [code, function.__defaults__, function.__kwdefaults__, *cells]
-    if code.co_filename.startswith(
-        _LIBRARIES
-    ):  # a library's globals are not the user's settings
-        return parts
+    if code.co_filename.startswith(_LIBRARIES):
+        return parts  # a library's globals are not the user's settings
     read = list(_names_read(code))
     global_names = {name for operation, name in read if operation == "LOAD_GLOBAL"}
     global_values = [function.__globals__.get(name) for name in sorted(global_names)]
     parts += global_values
     for module in (*cells, *global_values):
-        if isinstance(module, ModuleType) and _is_users(
-            module
-        ):  # such as `config.scale`
+        if isinstance(module, ModuleType) and _is_users(module):
+            # Its attributes may be settings, such as `config.scale`.
             parts += [vars(module).get(name) for _, name in read]
     return parts
 
@@ -122,7 +125,7 @@ def _contents(cell: Any) -> Any:
 
 
 def _names_read(code: CodeType) -> Iterator[tuple[str, str]]:
-    """The globals and attributes that some code loads, also in the functions that it defines."""
+    """The globals and attributes that some code loads, also in its inner functions."""
     for instruction in dis.get_instructions(code):
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
             yield instruction.opname, instruction.argval
@@ -131,6 +134,7 @@ def _names_read(code: CodeType) -> Iterator[tuple[str, str]]:
 
 
 def _is_users(module: ModuleType | None) -> bool:
+    """Whether a module is the user's own, and not an installed library."""
     name = getattr(module, "__name__", "__main__")
     path = getattr(module, "__file__", None) or ""
     return name not in sys.builtin_module_names and not path.startswith(_LIBRARIES)
@@ -139,19 +143,19 @@ def _is_users(module: ModuleType | None) -> bool:
 def _class_parts(kind: type) -> list[Any]:
     if not _is_users(sys.modules.get(kind.__module__)):
         return [kind.__module__, kind.__qualname__]
-    members = [
-        item
-        for item in vars(kind).items()
-        if item[0] == "__call__" or not item[0].startswith(("__", "_abc_"))
-    ]
+    members = []
+    for name, member in vars(kind).items():
+        if name == "__call__" or not name.startswith(("__", "_abc_")):
+            members.append((name, member))
     return [kind.__bases__, *members]
 
 
 def _state(value: Any) -> list[Any]:
-    """What pickling would keep of an object. That covers partials, callable objects and data frames."""
+    """What pickling would keep: that covers partials, callable objects and frames."""
     try:
-        reduced = value.__reduce_ex__(4)
-    except Exception:  # an object that cannot be pickled may raise anything, and is known by its text alone
+        reduced = value.__reduce_ex__(_PICKLE_PROTOCOL)
+    except Exception:
+        # What cannot be pickled may raise anything, and is known by its text alone.
         return [repr(value)]
     if isinstance(reduced, str):
         return [reduced]

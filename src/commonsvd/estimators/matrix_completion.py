@@ -2,12 +2,15 @@
 
 from typing import ClassVar
 
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
 from commonsvd.applications.completion.ratings.matrix_completion import RatingModel
+from commonsvd.applications.completion.ratings.observations import check_ratings
 from commonsvd.estimators.applications import ApplicationEstimator
+from commonsvd.types import Data
 
 
 class MatrixCompletion(RatingModel, RegressorMixin, ApplicationEstimator):
@@ -58,6 +61,27 @@ class MatrixCompletion(RatingModel, RegressorMixin, ApplicationEstimator):
     __metadata_request__fit: ClassVar = {"pairs": UNUSED, "ratings": UNUSED}
     __metadata_request__predict: ClassVar = {"pairs": UNUSED}
     __metadata_request__score: ClassVar = {"pairs": UNUSED, "ratings": UNUSED}
+
+    def score(self, pairs: Data, ratings: ArrayLike) -> float:
+        """The share of the ratings' variance that the predictions explain (R²).
+
+        Parameters
+        ----------
+        pairs : array_like of shape (N, 2)
+            User and item ids.
+        ratings : array_like of shape (N,)
+            The true ratings.
+
+        Returns
+        -------
+        float
+        """
+        from sklearn.metrics import r2_score  # slow to import
+
+        _, actual = check_ratings(pairs, ratings, self._column_names)
+        predicted = self._mean(*self._find(pairs))
+        standardise = self.scaling_.standardise  # so that no square overflows
+        return float(r2_score(standardise(actual), standardise(predicted)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

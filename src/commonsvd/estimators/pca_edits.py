@@ -1,6 +1,7 @@
-"""A fitted PCA with the changes that its user has made to scikit-learn's attributes."""
+"""A fitted PCA with the changes that its user has made to the attributes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,47 +16,35 @@ from commonsvd.linalg.products.dense import double, length
 
 
 def with_edits(found: Principal, attributes: dict[str, Any]) -> Principal:
-    """`found` itself if `attributes` has only what it gave."""
+    """The fit that suits `attributes`: `found` itself if they are what it gave."""
     edited = found
-    if _differs(attributes, "mean_", found.typed, found.mean):
-        mean = _checked(attributes, "mean_", found.mean.shape)
-        untouched = mean == to_numpy(
-            found.typed(found.mean)
-        )  # these keep the digits that float32 does not show
-        edited = replace(
-            edited, mean=np.where(untouched, found.mean, mean), remainder=None
-        )
-    if _differs(attributes, "components_", to_numpy, found.axes):
-        edited = _with_axes(
-            edited, _checked(attributes, "components_", (None, len(found.mean)))
-        )
-    if _differs(attributes, "explained_variance_", found.typed, found.variances):
-        variances = _checked(
-            attributes, "explained_variance_", (len(edited.axes),), least=0
-        )
-        edited = replace(
-            edited,
-            singular_values=np.sqrt(variances * (found.freedom or 1)),
-            remainder=None,
-        )
-    noise = noise_deviation(found) if edited is not found else None
-    if "noise_variance_" in attributes and attributes[
-        "noise_variance_"
-    ] != noise_variance(found):
+    if _is_edited(attributes, "mean_", found.typed, found.mean):
+        edited = _with_mean(edited, _checked(attributes, "mean_", found.mean.shape))
+    if _is_edited(attributes, "components_", to_numpy, found.axes):
+        axes = _checked(attributes, "components_", (None, len(found.mean)))
+        edited = _with_axes(edited, axes)
+    if _is_edited(attributes, "explained_variance_", found.typed, found.variances):
+        shape = (len(edited.axes),)
+        variances = _checked(attributes, "explained_variance_", shape, least=0)
+        singular_values = np.sqrt(variances * (found.freedom or 1))
+        edited = replace(edited, singular_values=singular_values, remainder=None)
+
+    has_noise = "noise_variance_" in attributes
+    if has_noise and attributes["noise_variance_"] != noise_variance(found):
         noise = math.sqrt(_checked(attributes, "noise_variance_", (), least=0))
-    if noise is None:
+        return _with_noise(edited, noise)
+    if edited is found:
         return found
-    others = max(min(found.count, len(found.mean)) - len(edited.axes), 0)
-    rest = noise * math.sqrt(others * (found.freedom or 1))
-    return replace(
-        edited, rest=rest, norm=max(found.norm, rest, length(edited.singular_values))
-    )
+    return _with_noise(edited, noise_deviation(found))
 
 
-def _differs(attributes: dict[str, Any], name: str, shown: Any, fitted: Any) -> bool:
-    return name in attributes and not np.array_equal(
-        to_numpy(attributes[name]), to_numpy(shown(fitted))
-    )
+def _is_edited(
+    attributes: dict[str, Any], name: str, shown: Callable[[Any], Any], fitted: Any
+) -> bool:
+    """Whether an attribute has been read or set, and is not `shown(fitted)`."""
+    if name not in attributes:
+        return False
+    return not np.array_equal(to_numpy(attributes[name]), to_numpy(shown(fitted)))
 
 
 def _checked(
@@ -64,31 +53,51 @@ def _checked(
     shape: tuple[int | None, ...],
     least: float = -math.inf,
 ) -> Any:
+    """An attribute as finite float64 of this shape, in which None is any length."""
     values = to_numpy(attributes[name])
-    fits = values.ndim == len(shape) and all(
-        side in (None, own) for side, own in zip(shape, values.shape, strict=True)
-    )
-    if not fits:
+    if not _has_shape(values, shape):
         needed = str(shape).replace("None", "any")
         raise InputError(
-            f"{name} has been given the shape {values.shape}, and the model needs {needed}"
+            f"{name} has been given the shape {values.shape}, "
+            f"and the model needs {needed}"
         )
-    values = (
-        as_array(values.reshape(-1), name, 1).reshape(values.shape).astype(np.float64)
-    )
+    flat = as_array(values.reshape(-1), name, 1)
+    values = flat.reshape(values.shape).astype(np.float64)
     if (values < least).any():
         raise InputError(f"{name} has been made negative, which a variance cannot be")
     return values
+
+
+def _has_shape(values: np.ndarray, shape: tuple[int | None, ...]) -> bool:
+    if values.ndim != len(shape):
+        return False
+    sides = zip(shape, values.shape, strict=True)
+    return all(needed in (None, own) for needed, own in sides)
+
+
+def _with_mean(found: Principal, mean: np.ndarray) -> Principal:
+    """Entries that were left alone keep the digits that float32 does not show."""
+    untouched = mean == to_numpy(found.typed(found.mean))
+    return replace(found, mean=np.where(untouched, found.mean, mean), remainder=None)
 
 
 def _with_axes(found: Principal, axes: np.ndarray) -> Principal:
     fitted = to_numpy(double(found.axes))
     edited = replace(found, axes=like(axes, found.axes))
     if len(axes) != len(fitted):  # a selection of the axes keeps their variances
-        scale = found.singular_values[0] or 1
-        edited.singular_values = scale * np.sqrt(
-            (axes @ fitted.T) ** 2 @ (found.singular_values / scale) ** 2
-        )
-    if not np.array_equal(np.abs(axes), np.abs(fitted)):
+        scale = found.singular_values[0] or 1  # so that no square overflows
+        overlaps = (axes @ fitted.T) ** 2
+        energies = (found.singular_values / scale) ** 2
+        edited.singular_values = scale * np.sqrt(overlaps @ energies)
+    if not np.array_equal(np.abs(axes), np.abs(fitted)):  # more than signs changed
         edited.remainder = None
     return edited
+
+
+def _with_noise(found: Principal, deviation: float) -> Principal:
+    """The fit with this standard deviation in each direction that it leaves out."""
+    full_rank = min(found.count, len(found.mean))
+    left_out = max(full_rank - len(found.axes), 0)
+    rest = deviation * math.sqrt(left_out * (found.freedom or 1))
+    norm = max(found.norm, rest, length(found.singular_values))
+    return replace(found, rest=rest, norm=norm)

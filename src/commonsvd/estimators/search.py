@@ -7,13 +7,14 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
+from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.applications.search.images import ImageIndex
 from commonsvd.applications.search.text import TextIndex
 from commonsvd.estimators.applications import ApplicationEstimator
 from commonsvd.types import Data, FloatArray
 
 # `set_output` acts only on methods that a subclass of TransformerMixin itself defines,
-# so both classes restate `transform` and `fit_transform`.
+# so `transform` and `fit_transform` stand here and not in the plain classes.
 
 
 class LSA(
@@ -75,7 +76,8 @@ class LSA(
         -------
         ndarray of shape (n_texts, n_components)
         """
-        return super().transform(texts)
+        check_is_fitted(self)
+        return self.space_.coordinates(self._count(self._take(texts)))
 
     def fit_transform(
         self, texts: Data, /, y: object = None, *, names: Iterable[Any] | None = None
@@ -91,7 +93,8 @@ class LSA(
         -------
         ndarray of shape (n_documents, n_components)
         """
-        return super().fit_transform(texts, names=names)
+        self.fit(texts, names=names)
+        return self.space_.coordinates(self._document_counts())
 
     @property
     def _n_features_out(self) -> int:
@@ -165,6 +168,7 @@ class ImageSearch(
         -------
         ndarray of shape (n_images, n_coefficients)
         """
+        check_is_fitted(self)
         return self._coefficients(images)
 
     def fit_transform(

@@ -1,16 +1,20 @@
-"""What estimators over the rows of a table share: their input, and their columns' names."""
+"""What estimators over the rows of a table share: their input and its names."""
 
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
 )
+from sklearn.utils import Tags
 
 from commonsvd.engine.checks import is_sparse, require_finite
+from commonsvd.engine.labels.axis import Axes
 from commonsvd.engine.labels.containers import labels_of, unwrapped
 from commonsvd.engine.labels.matching import NOTHING, Expected, matched
 from commonsvd.engine.sources.inputs import as_source
@@ -27,6 +31,9 @@ from commonsvd.linalg.products.operators import in_memory
 from commonsvd.linalg.products.sparse_operator import as_csr
 from commonsvd.linalg.svd.lanczos import MAX_ITER
 from commonsvd.linalg.svd.subspaces import Stopping
+from commonsvd.types import RandomState
+
+FULL_PRECISION = 1e-14  # a tolerance that rounding in float64 still lets a route reach
 
 
 class TableTransformer(
@@ -35,68 +42,83 @@ class TableTransformer(
     """For estimators with the parameters `tol`, `max_iter` and `random_state`."""
 
     n_features_in_: int
+    feature_names_in_: NDArray[np.object_]
+    axis_labels_: Axes
     tol: float
     max_iter: int | None
-    random_state: Any
+    random_state: RandomState
 
     def _rows(self, X: Any, *, reset: bool, adding: bool = False) -> Source | Any:
-        """A source or a checked CSR matrix. The columns are remembered, or put in the order of those remembered."""
+        """A source or a checked CSR matrix.
+
+        The columns are remembered, or put in the order of those remembered.
+        """
         expected = NOTHING if reset else Expected(fitted_labels(self), FITTED)
         X = matched(X, "X", expected)
-        values = unwrapped(X, "X")
-        if (shape := tuple(getattr(values, "shape", ())))[1:] == (0,):
-            raise InputError(
-                f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required: add a column"
-            )
-        if is_sparse(values):
-            rows, labels = as_csr(values, "X"), labels_of(X)
-        else:
-            rows = as_source(
-                X,
-                "X",
-                2,
-                expected=expected if isinstance(X, Chunks | Iterator) else NOTHING,
-            )
-            labels = rows.labels
+        rows, labels = _read_table(X, expected)
         width = rows.item_shape[0] if isinstance(rows, Source) else rows.shape[1]
+
+        is_unnamed = not labels and not isinstance(X, Source)
         if reset or (adding and width == self.n_features_in_):
             remember_labels(self, labels[1:], reset=reset)
-        elif (
-            hasattr(self, "feature_names_in_")
-            and not labels
-            and not isinstance(X, Source)
-        ):
-            message = f"X does not have valid feature names, but {type(self).__name__} was fitted with feature names"
+        elif is_unnamed and hasattr(self, "feature_names_in_"):
+            message = (
+                f"X does not have valid feature names, but {type(self).__name__} "
+                "was fitted with feature names"
+            )
             warnings.warn(message, UserWarning, stacklevel=3)
+
         if reset:
             self.n_features_in_ = width
         elif width != self.n_features_in_:
-            if isinstance(rows, Source) and (values := in_memory(rows)) is not None:
-                require_finite(values, "X")  # scikit-learn reports this fault first
-            name, count = type(self).__name__, self.n_features_in_
-            raise InputError(
-                f"X has {width} features, but {name} is expecting {count} features as input"
-            )
+            self._refuse_width(rows, width)
         return rows
 
+    def _refuse_width(self, rows: Source | Any, width: int) -> None:
+        values = in_memory(rows) if isinstance(rows, Source) else None
+        if values is not None:
+            require_finite(values, "X")  # scikit-learn reports this fault first
+        raise InputError(
+            f"X has {width} features, but {type(self).__name__} is expecting "
+            f"{self.n_features_in_} features as input"
+        )
+
     def _scores(self, X: Any) -> Source:
+        """The input of `inverse_transform`, in the order of the components."""
         scores = as_source(in_output_order(X, self), "X", 2)
-        if (width := scores.item_shape[0]) != self._n_features_out:
+        width = scores.item_shape[0]
+        if width != self._n_features_out:
             raise InputError(
-                f"X has {width} columns: pass scores, one column for each of {self._n_features_out} components"
+                f"X has {width} columns: pass scores, one column for each of "
+                f"{self._n_features_out} components"
             )
         return scores
 
     def _stopping(self) -> Stopping:
         # To scikit-learn, a tolerance of zero means full precision.
-        return Stopping(
-            1e-14 if self.tol == 0 else self.tol,
-            MAX_ITER if self.max_iter is None else self.max_iter,
-            self.random_state,
-        )
+        tol = FULL_PRECISION if self.tol == 0 else self.tol
+        max_iter = MAX_ITER if self.max_iter is None else self.max_iter
+        return Stopping(tol, max_iter, self.random_state)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _read_table(X: Any, expected: Expected) -> tuple[Source | Any, Axes]:
+    """The rows as a source or a checked CSR matrix, and the labels of both axes."""
+    values = unwrapped(X, "X")
+    shape = tuple(getattr(values, "shape", ()))
+    if shape[1:] == (0,):
+        raise InputError(
+            f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required: "
+            "add a column"
+        )
+    if is_sparse(values):
+        return as_csr(values, "X"), labels_of(X)
+    # A stream's chunks are matched as they come. Any other input is in order already.
+    is_stream = isinstance(X, Chunks | Iterator)
+    rows = as_source(X, "X", 2, expected=expected if is_stream else NOTHING)
+    return rows, rows.labels

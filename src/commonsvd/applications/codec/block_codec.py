@@ -1,8 +1,10 @@
-"""The codec as users meet it."""
+"""The codec as one object: training, encoding and decoding."""
 
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from commonsvd.applications.codec import coding
 from commonsvd.applications.codec.model import MOST_CLASSES, CodecModel
@@ -15,43 +17,56 @@ from commonsvd.engine.checks import (
     check_seed,
 )
 from commonsvd.errors import InputError
+from commonsvd.types import FloatArray, RandomState
 
-DEFAULT_STEP = 20.0
+DEFAULT_STEP = 20.0  # grey levels of 255: plainly lossy, and still a good likeness
 
 
 class ImageCodec(ApplicationModel):
     """The codec without scikit-learn. `commonsvd.BlockCodec` documents it."""
 
+    model_: CodecModel
+    trained_on_: NDArray[np.integer[Any]]
+
     _stored = ("model_", "trained_on_")
 
     def __init__(
         self,
-        basis: str = "learned",
+        basis: Literal["learned", "dct"] = "learned",
         *,
         n_bases: int | None = None,
         max_iter: int = 15,
-        random_state: int | None = 0,
+        random_state: RandomState = 0,
     ) -> None:
         self.basis = basis
         self.n_bases = n_bases
         self.max_iter = max_iter
         self.random_state = random_state
 
-    def fit(self, images: Any, y: None = None) -> Self:
+    def fit(self, images: ArrayLike | Iterable[ArrayLike], y: object = None) -> Self:
         """Learn from images like those that will be coded.
 
-        Args:
-            images: A list of images, which may differ in size, depth and channels, or an array of them.
-            y: Ignored.
+        Parameters
+        ----------
+        images : list of array_like, or array_like of shape (n_images, rows, columns)
+            The images of a list may differ in size, depth and channels.
+        y : ignored
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            If an image or a parameter cannot be used.
         """
         from commonsvd.applications.codec.training import train
 
         learned = check_choice(self.basis, "basis", ("learned", "dct")) == "learned"
-        classes = (
-            None
-            if self.n_bases is None
-            else check_count(self.n_bases, "n_bases", most=MOST_CLASSES)
-        )
+        classes = None
+        if self.n_bases is not None:
+            classes = check_count(self.n_bases, "n_bases", most=MOST_CLASSES)
         rounds = check_count(self.max_iter, "max_iter", least=2)
         rng = check_seed(self.random_state)
         pictures = as_pictures(images)
@@ -60,45 +75,72 @@ class ImageCodec(ApplicationModel):
         return self
 
     def encode(
-        self, image: Any, step: float | None = None, *, psnr: float | None = None
+        self, image: ArrayLike, step: float | None = None, *, psnr: float | None = None
     ) -> bytes:
         """Compress an image.
 
-        Args:
-            image: Whole numbers of 8 or 16 bits, as (rows, columns) or (rows, columns, 1 to 4 channels).
-            step: The quantiser's step in grey levels; 20 by default. At 1/16 or less the image is kept exactly.
-            psnr: In place of a step, the PSNR in dB that the decoded image must reach. Takes about four times as long.
+        Parameters
+        ----------
+        image : array_like of shape (rows, columns) or (rows, columns, channels)
+            Whole numbers of 8 or 16 bits, in 1 to 4 channels.
+        step : float, optional
+            The quantiser's step in grey levels; 20 by default. At 1/16 or less the
+            image is kept exactly.
+        psnr : float, optional
+            In place of a step, the PSNR in dB that the decoded image must reach. Takes
+            about four times as long.
+
+        Returns
+        -------
+        bytes
+            The coded image, which only this model decodes.
+
+        Raises
+        ------
+        InputError
+            If the image cannot be coded, or both `step` and `psnr` are given.
         """
-        model, picture = self._model(), as_picture(image)
+        model = self._model()
+        picture = as_picture(image)
         if psnr is None:
-            return coding.encode(
-                model,
-                picture,
-                check_positive(DEFAULT_STEP if step is None else step, "step"),
-            )[0]
+            step = check_positive(DEFAULT_STEP if step is None else step, "step")
+            return coding.encode(model, picture, step)[0]
         if step is not None:
             raise InputError(
                 "both a step and a PSNR are given, and each sets the other: give one"
             )
         return coding.encode_to_psnr(model, picture, check_positive(psnr, "psnr"))[0]
 
-    def decode(self, data: bytes) -> np.ndarray:
-        """The image, with its shape and dtype. A damaged file, or one made by another model, raises InputError.
+    def decode(self, data: bytes) -> NDArray[np.integer[Any]]:
+        """Decompress an image.
 
-        Args:
-            data: What `encode` returned.
+        Parameters
+        ----------
+        data : bytes
+            What `encode` returned.
+
+        Returns
+        -------
+        ndarray
+            The image, with its shape and dtype.
+
+        Raises
+        ------
+        InputError
+            If the data are damaged, or were made by another model.
         """
         return coding.decode(self._model(), data)
 
     @property
-    def bases_(self) -> np.ndarray:
-        """The basis blocks, as (classes, 64, 8, 8), the most used of each class first."""
+    def bases_(self) -> FloatArray:
+        """The basis blocks (classes, 64, 8, 8), the most used of each class first."""
         return self._model().bases.astype(np.float32).reshape(-1, 64, 8, 8)
 
     def _model(self) -> CodecModel:
         check_is_fitted(self)
         if not isinstance(self.model_, CodecModel):
             raise InputError(
-                "this BlockCodec holds no model, so its file is damaged: restore it or fit again"
+                "this BlockCodec holds no model, so its file is damaged: "
+                "restore it or fit again"
             )
         return self.model_

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, hstack
 
 from commonsvd.applications.estimator import check_is_fitted
@@ -26,15 +27,25 @@ from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
 from commonsvd.linalg.products.sparse_operator import entry_rows
+from commonsvd.types import Data, FloatArray, IndexArray
 
-_FEEDBACK = 10  # documents
-_QUERIES = 16  # share one read of their terms' postings
-_REACHED = 0.3  # of a query's length; with this much in the components, they are trusted in full
-_FOCUS = 4  # the power of their BM25 scores that weights them
+# Pseudo-relevance feedback takes BM25's best documents, ten as is customary, and
+# weights them by a high power of their scores so that the very best lead.
+_FEEDBACK_DOCUMENTS = 10
+_FEEDBACK_POWER = 4
+_QUERY_BATCH = 16  # queries that share one read of their terms' postings
+# With this share of a query's length in the components, they are trusted in full.
+_FULL_REACH = 0.3
+_NEGLIGIBLE_WEIGHT = 1e-6  # beside the largest: about the rounding of float32
 
 
 class TextIndex(Index):
     """An index of texts. `commonsvd.LSA` documents it."""
+
+    documents_: Documents
+    vocabulary_: Vocabulary
+    postings_: csr_array  # the counts, as (terms, documents)
+    space_: LatentSpace
 
     _stored = (
         "vectors_",
@@ -51,7 +62,7 @@ class TextIndex(Index):
         self,
         n_components: int | None = None,
         *,
-        weighting: str = "log-entropy",
+        weighting: Literal["log-entropy", "tf-idf", "count", "binary"] = "log-entropy",
         center: bool = False,
         blend: float = 0.2,
         language: str | None = "auto",
@@ -69,9 +80,27 @@ class TextIndex(Index):
         self.min_documents = min_documents
 
     def fit(
-        self, texts: Any, y: None = None, *, names: Iterable[Any] | None = None
+        self, texts: Data, y: object = None, *, names: Iterable[Any] | None = None
     ) -> Self:
-        """Index `texts`, any iterable of strings. `names` are shown in hits."""
+        """Index a corpus.
+
+        Parameters
+        ----------
+        texts : iterable of str
+            A string for each document.
+        y : ignored
+        names : iterable, optional
+            A name for each document, to be shown in hits.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            If the texts, the names or a parameter cannot be used.
+        """
         check_choice(self.weighting, "weighting", WEIGHTINGS)
         check_count(self.min_documents, "min_documents")
         self._checked_blend()
@@ -90,21 +119,13 @@ class TextIndex(Index):
         self.space_ = LatentSpace.learn(
             postings.T.tocsr(), weights, self.weighting, self.n_components, self.center
         )
-        self.names_, self.documents_, self.vocabulary_ = names, documents, vocabulary
+        self.names_ = names
+        self.documents_ = documents
+        self.vocabulary_ = vocabulary
         self.sources_ = None
         self.vectors_ = self.space_.directions(counts)[0]
         self._set_postings(postings)
         return self
-
-    def transform(self, texts: Any) -> np.ndarray:
-        """The coordinates of each text along the components, a row each."""
-        check_is_fitted(self)
-        return self.space_.coordinates(self._count(self._take(texts)))
-
-    def fit_transform(
-        self, texts: Any, y: None = None, *, names: Iterable[Any] | None = None
-    ) -> np.ndarray:
-        return self.fit(texts, names=names).space_.coordinates(self.postings_.T.tocsr())
 
     @property
     def terms_(self) -> list[str]:
@@ -112,44 +133,84 @@ class TextIndex(Index):
         return self.vocabulary_.terms[: len(self.space_.axes)]
 
     @property
-    def components_(self) -> np.ndarray:
+    def components_(self) -> FloatArray:
+        """The right singular vectors, with shape (n_components, n_terms)."""
         return self.space_.axes.T
 
     @property
-    def singular_values_(self) -> np.ndarray:
+    def singular_values_(self) -> FloatArray:
+        """Those of the weighted counts, with shape (n_components,)."""
         return self.space_.singular_values
 
     def topics(self, n_words: int = 8) -> list[list[str]]:
-        """For each component, the words that weigh most in it. Those on its negative side begin with "-"."""
+        """For each component, the words that weigh most in it.
+
+        Parameters
+        ----------
+        n_words : int, default 8
+            The most words for each.
+
+        Returns
+        -------
+        list of list of str
+            Words on a component's negative side begin with "-".
+        """
         check_is_fitted(self)
         words = self.vocabulary_.words
-        return [
-            ["-" * bool(row[i] < 0) + words[i] for i in _leading(abs(row), n_words)]
-            for row in self.components_
-        ]
+        topics = []
+        for component in self.components_:
+            topic = []
+            for term in _leading_terms(abs(component), n_words):
+                sign = "-" if component[term] < 0 else ""
+                topic.append(sign + words[term])
+            topics.append(topic)
+        return topics
 
-    def cluster_words(self, labels: Any, n_words: int = 8) -> list[list[str]]:
-        """For each cluster in `labels`, the words that most set it apart from the corpus."""
+    def cluster_words(self, labels: ArrayLike, n_words: int = 8) -> list[list[str]]:
+        """For each cluster, the words that most set it apart from the corpus.
+
+        Parameters
+        ----------
+        labels : array_like of shape (n_documents,)
+            The cluster of each document, as `cluster` gives them.
+        n_words : int, default 8
+            The most words for each.
+
+        Returns
+        -------
+        list of list of str
+
+        Raises
+        ------
+        InputError
+            If the labels are not one whole number for each document.
+        """
         check_is_fitted(self)
-        weighted = self.space_.weigh(self.postings_.T.tocsr())
+        weighted = self.space_.weigh(self._document_counts())
         means = membership(check_labels(labels, len(self.vectors_))) @ weighted
-        usual = weighted.mean(axis=0) if means.shape[0] > 1 else 0
-        excess = (
-            means[[label]].toarray()[0] - usual for label in range(means.shape[0])
-        )
-        return [
-            [self.vocabulary_.words[i] for i in _leading(row, n_words)]
-            for row in excess
-        ]
+        n_clusters = means.shape[0]
+        corpus_mean = weighted.mean(axis=0) if n_clusters > 1 else 0
+        words = self.vocabulary_.words
+        clusters = []
+        for label in range(n_clusters):
+            excess = means[[label]].toarray()[0] - corpus_mean
+            clusters.append([words[term] for term in _leading_terms(excess, n_words)])
+        return clusters
+
+    def _document_counts(self) -> csr_array:
+        """The counts of the indexed texts, as (documents, terms)."""
+        return self.postings_.T.tocsr()
 
     def _checked_blend(self) -> float:
         if not isinstance(self.blend, Real) or not 0 <= float(self.blend) <= 1:
             raise InputError(
-                f"blend is {self.blend!r}: pass a share from 0 (LSA alone) to 1 (BM25 alone)"
+                f"blend is {self.blend!r}: "
+                "pass a share from 0 (LSA alone) to 1 (BM25 alone)"
             )
         return float(self.blend)
 
     def _set_postings(self, postings: csr_array) -> None:
+        """Replace the postings, and drop what was cached from the old ones."""
         self.postings_ = postings
         for derived in ("_bm25", "wordless_"):
             self.__dict__.pop(derived, None)
@@ -159,7 +220,7 @@ class TextIndex(Index):
         return bm25(self.postings_)
 
     @cached_property
-    def wordless_(self) -> np.ndarray:
+    def wordless_(self) -> IndexArray:
         """Positions of the documents that hold no term."""
         return np.flatnonzero(self.postings_.sum(axis=0) == 0)
 
@@ -182,57 +243,58 @@ class TextIndex(Index):
         return self.space_.directions(counts)[0]
 
     def _score(self, queries: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        blend, counts = self._checked_blend(), self._count(queries)
+        blend = self._checked_blend()
+        counts = self._count(queries)
         vectors, reach = self.space_.directions(counts)
         if np.float32(blend) == 0:  # as the scores hold it
             return vectors @ self.vectors_.T, reach == 0
-        # The components say little about a query that lies mostly outside them, so BM25 gets more of its score.
-        shares = blend / (blend + (1 - blend) * np.minimum(reach / _REACHED, 1))
-        exact = self._matches(counts)
-        for row in np.flatnonzero(np.diff(counts.indptr)):
-            vectors[row] += self._feedback(exact[row])
-            exact[row] *= shares[row] / exact[row].max()
-        exact += ((1 - shares[:, None]) * unit_rows(vectors)) @ self.vectors_.T
-        return exact, np.diff(counts.indptr) == 0
+        # The components say little about a query that lies mostly outside them, so
+        # BM25 gets more of its score.
+        trust = np.minimum(reach / _FULL_REACH, 1)
+        bm25_shares = blend / (blend + (1 - blend) * trust)
+        known_terms = np.diff(counts.indptr)
+        scores = self._bm25_scores(counts)
+        for row in np.flatnonzero(known_terms):
+            vectors[row] += self._feedback(scores[row])
+            scores[row] *= bm25_shares[row] / scores[row].max()
+        latent_queries = (1 - bm25_shares[:, None]) * unit_rows(vectors)
+        scores += latent_queries @ self.vectors_.T
+        return scores, known_terms == 0
 
-    def _matches(self, counts: csr_array) -> np.ndarray:
+    def _bm25_scores(self, counts: csr_array) -> np.ndarray:
         """Each query's BM25 score for each document."""
-        scores, table = (
-            np.empty((counts.shape[0], len(self.vectors_)), np.float32),
-            self._bm25,
-        )
+        n_queries = counts.shape[0]
+        scores = np.empty((n_queries, len(self.vectors_)), np.float32)
+        table = self._bm25  # cached now, before the threads ask for it
 
         def fill(start: int) -> None:
-            batch = (
-                counts[start : start + _QUERIES] if len(scores) > _QUERIES else counts
-            )
+            rows = slice(start, start + _QUERY_BATCH)
+            batch = counts[rows] if n_queries > _QUERY_BATCH else counts
             terms, places = np.unique(batch.indices, return_inverse=True)
             repeats = np.zeros((len(terms), batch.shape[0]), np.float32)
             repeats[places, entry_rows(batch)] = batch.data
-            scores[start : start + _QUERIES] = (table[terms].T @ repeats).T
+            scores[rows] = (table[terms].T @ repeats).T
 
-        parallel_map(fill, range(0, len(scores), _QUERIES))
+        parallel_map(fill, range(0, n_queries, _QUERY_BATCH))
         return scores
 
-    def _feedback(self, matches: np.ndarray) -> np.ndarray:
+    def _feedback(self, bm25_scores: np.ndarray) -> np.ndarray:
         """The weighted mean vector of the best exact matches."""
-        best = contenders(matches, _FEEDBACK, above=0)
-        weights = (matches[best] / matches[best].max()) ** _FOCUS
+        best = contenders(bm25_scores, _FEEDBACK_DOCUMENTS, above=0)
+        weights = (bm25_scores[best] / bm25_scores[best].max()) ** _FEEDBACK_POWER
         return weights @ self.vectors_[best] / weights.sum()
 
     def _snippets(self, query: str, positions: list[int]) -> Sequence[str | None]:
-        found, ends = self._count([query]).indices, self.postings_.indptr
-        terms = [
-            self.vocabulary_.terms[i]
-            for i in found[np.argsort(ends[found + 1] - ends[found])]
-        ]  # rarest first
-        return [
-            snippet(self.documents_[i], terms, self.vocabulary_.analyzer)
-            for i in positions
-        ]
+        found = self._count([query]).indices
+        starts = self.postings_.indptr
+        document_frequencies = starts[found + 1] - starts[found]
+        rarest_first = found[np.argsort(document_frequencies)]
+        terms = [self.vocabulary_.terms[term] for term in rarest_first]
+        analyzer = self.vocabulary_.analyzer
+        return [snippet(self.documents_[i], terms, analyzer) for i in positions]
 
 
-def _leading(weights: np.ndarray, count: int) -> list[int]:
-    return best_first(
-        weights, check_count(count, "n_words"), above=1e-6 * max(weights.max(), 0)
-    )
+def _leading_terms(weights: np.ndarray, n_words: int) -> list[int]:
+    """Positions of the largest weights that are positive beyond rounding."""
+    floor = _NEGLIGIBLE_WEIGHT * max(weights.max(), 0)
+    return best_first(weights, check_count(n_words, "n_words"), above=floor)
