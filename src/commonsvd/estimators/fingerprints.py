@@ -82,6 +82,11 @@ def _parts(value: Any) -> list[Any]:
         return list(value.items())
     if isinstance(value, set | frozenset):
         return sorted(map(fingerprint, value))
+    return _definition_parts(value)
+
+
+def _definition_parts(value: Any) -> list[Any]:
+    """The parts of code, a function, a class or a module; else the object's state."""
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, FunctionType):

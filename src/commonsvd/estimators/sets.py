@@ -168,7 +168,7 @@ class SetTransformer(TransformerMixin):
     def _check_width(self, table: Any) -> None:
         """Refuse, in scikit-learn's words, a table of another width than the fitted."""
         fitted = vars(self).get("n_features_in_")
-        shape = getattr(table, "shape", ())
+        shape: tuple[int, ...] = getattr(table, "shape", ())
         if fitted is not None and len(shape) == 2 and shape[1] != fitted:
             raise InputError(
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting "

@@ -1,6 +1,8 @@
-"""The form of every field of every stored class. A model file is checked against this table before it is used.
+"""The form of every field of every stored class.
 
-A parameter that only `fit` reads needs no form, since `fit` checks it. `io/stored/relations.py` compares fields.
+A model file is checked against this table before it is used. A parameter that only
+`fit` reads needs no form, since `fit` checks it. `io/stored/relations.py` compares
+fields.
 """
 
 import math
@@ -36,7 +38,10 @@ from commonsvd.io.stored.relations import RELATIONS
 
 
 def check_model(model: Any, where: str) -> Sizes:
-    """Raise ValueError unless the model's fields have their forms and fit together. Returns its axes' lengths."""
+    """Raise ValueError unless the model's fields have their forms and fit together.
+
+    Returns the lengths of its axes.
+    """
     name = stored_name(type(model))
     sizes: Sizes = {}
     for field, form in FIELDS[name].items():
@@ -47,12 +52,15 @@ def check_model(model: Any, where: str) -> Sizes:
 
 
 def may_be_absent(name: str, field: str) -> bool:
-    """Whether a file may lack this field of a class. The class's own default then holds."""
+    """Whether a file may lack this field. The class's own default then holds."""
     return field in FIELDS[name] and FIELDS[name][field].suits(_Absent())
 
 
 class NestedModel(Form):
-    """A model of one of these classes. `axes` ties its axes, as keywords, to those of the model that holds it."""
+    """A model of one of these classes.
+
+    `axes` ties its axes, as keywords, to those of the model that holds it.
+    """
 
     def __init__(self, *classes: str, **axes: Axis) -> None:
         self.classes = classes
@@ -72,11 +80,9 @@ class _Absent:
 
 
 def _is_hashable(value: Any) -> bool:
-    return (
-        all(map(_is_hashable, value))
-        if isinstance(value, tuple)
-        else isinstance(value, Hashable)
-    )
+    if isinstance(value, tuple):
+        return all(map(_is_hashable, value))
+    return isinstance(value, Hashable)
 
 
 class _Names(Form):
@@ -97,25 +103,30 @@ ABSENT = Plain(lambda value: isinstance(value, _Absent))
 COUNT = Whole(1)
 LABEL = Plain(_is_hashable)  # of a row or a column
 POSITIVE = Plain(lambda value: type(value) in (int, float) and 0 < value <= LARGEST)
-SHARE = number(0, 1.001)
-SWITCH = Plain(
-    lambda value: not isinstance(value, np.ndarray) or value.size == 1
-)  # whatever `if` takes
-LEFT_OUT = Plain(
-    lambda value: isinstance(value, str) and value.startswith("<")
-)  # a user's function or generator
+SHARE = number(0, 1.001)  # with room for rounding
+# Whatever `if` takes.
+SWITCH = Plain(lambda value: not isinstance(value, np.ndarray) or value.size == 1)
+# The name that stands for a user's function or generator.
+LEFT_OUT = Plain(lambda value: isinstance(value, str) and value.startswith("<"))
 PAIR = Row(COUNT, COUNT) | Values(2, low=1, dtypes=(np.integer,))
 LOGARITHM = number(-math.inf)
 SINGLE = (np.float32,)
 INDICES = (np.intc, np.long, np.longlong)  # NumPy has two types for one of the widths
 
-# Bounds on what has no units, so far above any fitted value that only products which would overflow are refused.
+# Bounds on what has no units. They lie so far above any fitted value that only
+# products which would overflow are refused.
 _MODERATE = 1e6
+_LARGE = 1e12  # the product of three is still within float32
+_SCALE_RANGE = (1e-30, 1e30)  # normal numbers in float32, as their reciprocals are
+_POLYNOMIAL_LIMIT = 1e100  # two of them times _LARGE are within float64
+_UNIT = 1.01  # an entry of a unit vector, with room for rounding in float32
+_SUMMABLE = LARGEST / 16  # leaves four bits for sums
+_WEIGHT_ROUNDING = 1e-3  # an entropy weight of zero can round to below zero
 
 
 def _unit(*axes: Axis, **options: Any) -> Form:
     """Vectors of length one at most."""
-    return Values(*axes, low=-1.01, high=1.01, **options)
+    return Values(*axes, low=-_UNIT, high=_UNIT, **options)
 
 
 def _moderate(*axes: Axis, low: float = -_MODERATE, **options: Any) -> Form:
@@ -124,7 +135,7 @@ def _moderate(*axes: Axis, low: float = -_MODERATE, **options: Any) -> Form:
 
 def _summable(*axes: Axis) -> Form:
     """Values of any units that leave room for a sum of their products."""
-    return Values(*axes, low=-LARGEST / 16, high=LARGEST / 16)
+    return Values(*axes, low=-_SUMMABLE, high=_SUMMABLE)
 
 
 def _labels(axis: Axis) -> Form:
@@ -217,7 +228,7 @@ _BASES: dict[str, dict[str, Form]] = {
         "flatten": SWITCH,
         "U_": _unit("bases", "n", "n"),
         "V_": _unit("bases", "m", "m"),
-        "scales_": Values("bases", "n", "m", low=1e-30, high=1e30),
+        "scales_": Values("bases", "n", "m", low=_SCALE_RANGE[0], high=_SCALE_RANGE[1]),
         "labels_": Values(None, low=0, dtypes=INDICES),
         **_columns("columns", optional=True),
         "n_iter_": Whole(),
@@ -320,11 +331,11 @@ _SEARCH: dict[str, dict[str, Form]] = {
     },
     "LatentSpace": {
         "weighting": _WEIGHTING,
-        "term_weights": _moderate("fitted terms", low=-1e-3, dtypes=SINGLE),
+        "term_weights": _moderate("fitted terms", low=-_WEIGHT_ROUNDING, dtypes=SINGLE),
         "axes": _unit("fitted terms", "components", dtypes=SINGLE),
         "singular_values": Values("components", low=0),
         "emphasis": Values("components", low=0, high=1, dtypes=SINGLE),
-        "offset": Values("components", low=-1e12, high=1e12, dtypes=SINGLE),
+        "offset": Values("components", low=-_LARGE, high=_LARGE, dtypes=SINGLE),
     },
     "LSA": {
         "blend": number(0, 1),
@@ -333,7 +344,7 @@ _SEARCH: dict[str, dict[str, Form]] = {
         "sources_": _NAMES | ABSENT,
         "documents_": NestedModel("Documents", items="items"),
         "vocabulary_": NestedModel("Vocabulary", terms="terms"),
-        "postings_": Sparse("terms", "items", low=1, high=1e12, dtypes=SINGLE),
+        "postings_": Sparse("terms", "items", low=1, high=_LARGE, dtypes=SINGLE),
         "space_": NestedModel("LatentSpace", components="components"),
     },
     "ImageSearch": {
@@ -363,8 +374,8 @@ _RATINGS: dict[str, dict[str, Form]] = {
     },
     "Side": {
         "vectors": _moderate("ids+1", "factors", dtypes=SINGLE),
-        "noise": Values("ids+1", low=1e-12, high=1e12, dtypes=SINGLE),
-        "doubt": Values("ids+1", low=0, high=1e12, dtypes=SINGLE),
+        "noise": Values("ids+1", low=1 / _LARGE, high=_LARGE, dtypes=SINGLE),
+        "doubt": Values("ids+1", low=0, high=_LARGE, dtypes=SINGLE),
     },
     "Ranking": {"levels": Values(None), "vectors": _unit("ranked items", None)},
     "MatrixCompletion": {
@@ -397,10 +408,10 @@ _LAGS: dict[str, dict[str, Form]] = {
     },
     "LagAnalysis": {
         "sample_rate": POSITIVE,
-        "coefficients_": Values("lags+1", "n", "m", low=-1e12, high=1e12),
+        "coefficients_": Values("lags+1", "n", "m", low=-_LARGE, high=_LARGE),
         "polynomials_": Row(
-            Values("grid", "n", low=-1e100, high=1e100),
-            Values("grid", "m", low=-1e100, high=1e100),
+            Values("grid", "n", low=-_POLYNOMIAL_LIMIT, high=_POLYNOMIAL_LIMIT),
+            Values("grid", "m", low=-_POLYNOMIAL_LIMIT, high=_POLYNOMIAL_LIMIT),
         ),
         "eigenmatrices_": _unit("features", "n", "m"),
         "explained_variance_ratio_": _unit("features"),

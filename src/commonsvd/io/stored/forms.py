@@ -1,4 +1,7 @@
-"""The forms that a stored field may have. Fields of one model share the lengths of their axes by name."""
+"""The forms that a stored field may have.
+
+Fields of one model share the lengths of their axes by name.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -11,15 +14,13 @@ import numpy as np
 from commonsvd.engine.checks import is_sparse
 
 Sizes = dict[str, int]
-Axis = (
-    str | int | None
-)  # a name such as "rows" or "rows+1", a fixed length, or any length
+# A name such as "rows" or "rows+1", a fixed length, or None for any length.
+Axis = str | int | None
 
 LARGEST = float(np.finfo(np.float64).max)
 TINIEST = math.ulp(0.0)
-_BLOCK = (
-    1 << 16
-)  # values that stay in the cache between their minimum and their maximum
+_BLOCK = 1 << 16  # values that stay in the cache between their minimum and maximum
+_INT64_END = 2**63
 
 
 class MisfitError(ValueError):
@@ -44,12 +45,14 @@ def bind(sizes: Sizes, axis: Axis, length: int, where: str) -> None:
 
 
 class Form(ABC):
+    """What a field may hold. `a | b` allows either form."""
+
     @abstractmethod
     def suits(self, value: Any) -> bool:
         """Whether the value is of this form's type."""
 
     def check(self, value: Any, where: str, sizes: Sizes) -> None:
-        """Raise MisfitError unless the value has this form, with axes as long as those in `sizes`."""
+        """Raise MisfitError unless the value has this form and the axes in `sizes`."""
         require(self.suits(value), f"{where} cannot be {_described(value)}")
         self.check_contents(value, where, sizes)
 
@@ -63,11 +66,9 @@ class Form(ABC):
 def _described(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"an array of {value.dtype} with shape {value.shape}"
-    return (
-        f"{value!r:.40}"
-        if value is None or isinstance(value, int | float | str)
-        else f"a {type(value).__name__}"
-    )
+    if value is None or isinstance(value, int | float | str):
+        return f"{value!r:.40}"
+    return f"a {type(value).__name__}"
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,12 @@ class Plain(Form):
 
 
 def choice(*names: str) -> Form:
+    """One of these strings."""
     return Plain(lambda value: isinstance(value, str) and value in names)
 
 
 def number(low: float = -LARGEST, high: float = LARGEST) -> Form:
+    """An int or a float in this range. By default it is finite."""
     return Plain(lambda value: isinstance(value, int | float) and low <= value <= high)
 
 
@@ -111,14 +114,17 @@ class Whole(Form):
     axis: Axis = None
 
     def suits(self, value: Any) -> bool:
-        return type(value) is int and self.low <= value < 2**63
+        return type(value) is int and self.low <= value < _INT64_END
 
     def check_contents(self, value: Any, where: str, sizes: Sizes) -> None:
         bind(sizes, self.axis, value, where)
 
 
 class Values(Form):
-    """An array with these axes, and with values from `low` to `high`. By default they are finite real numbers."""
+    """An array with these axes, and with values from `low` to `high`.
+
+    By default they are finite real numbers.
+    """
 
     def __init__(
         self,
@@ -138,9 +144,8 @@ class Values(Form):
         return isinstance(value, np.ndarray) and self._is_of_kind(value)
 
     def _is_of_kind(self, value: Any) -> bool:
-        return issubclass(value.dtype.type, self.dtypes) and value.ndim == len(
-            self.axes
-        )
+        has_dtype = issubclass(value.dtype.type, self.dtypes)
+        return has_dtype and value.ndim == len(self.axes)
 
     def check_contents(self, value: Any, where: str, sizes: Sizes) -> None:
         self._check_array(value.shape, value.ravel("K"), where, sizes)
@@ -171,7 +176,7 @@ class Sparse(Values):
 
 @dataclass(frozen=True)
 class Items(Form):
-    """Any number of items of one form, in a list or a tuple, or in an array of objects."""
+    """Any number of items of one form, in a list, a tuple or an array of objects."""
 
     item: Form
     axis: Axis = None
@@ -184,11 +189,10 @@ class Items(Form):
 
     def check_contents(self, value: Any, where: str, sizes: Sizes) -> None:
         bind(sizes, self.axis, len(value), where)
-        if not (
-            isinstance(self.item, Plain) and all(map(self.item.test, value))
-        ):  # a vocabulary is long
-            for index, item in enumerate(value):
-                self.item.check(item, f"{where}[{index}]", sizes)
+        if isinstance(self.item, Plain) and all(map(self.item.test, value)):
+            return  # the quick way, since a vocabulary is long
+        for index, item in enumerate(value):
+            self.item.check(item, f"{where}[{index}]", sizes)
 
 
 class Row(Form):

@@ -1,4 +1,4 @@
-"""Labels that JSON has no type for, as a name from a fixed table and plain parts, and back."""
+"""Labels that JSON has no type for, as a name from a fixed table and plain parts."""
 
 import sys
 from collections.abc import Callable
@@ -7,45 +7,53 @@ from decimal import Decimal
 from fractions import Fraction
 from importlib import import_module
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np
 
-_STANDARD: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
-    "datetime": (
-        datetime,
-        datetime.isoformat,
-        datetime.fromisoformat,
-    ),  # before date, of which it is a kind
-    "date": (date, date.isoformat, date.fromisoformat),
-    "time": (time, time.isoformat, time.fromisoformat),
-    "timedelta": (
+
+class _LabelType(NamedTuple):
+    """A class of labels, and how to turn one into plain parts and back."""
+
+    cls: type
+    write: Callable[[Any], Any]
+    read: Callable[[Any], Any]
+
+
+_STANDARD = {
+    # A datetime is a kind of date, so it comes first.
+    "datetime": _LabelType(datetime, datetime.isoformat, datetime.fromisoformat),
+    "date": _LabelType(date, date.isoformat, date.fromisoformat),
+    "time": _LabelType(time, time.isoformat, time.fromisoformat),
+    "timedelta": _LabelType(
         timedelta,
-        lambda span: [span.days, span.seconds, span.microseconds],
-        lambda parts: timedelta(*parts),
+        write=lambda span: [span.days, span.seconds, span.microseconds],
+        read=lambda parts: timedelta(*parts),
     ),
-    "datetime64": (np.datetime64, str, np.datetime64),
-    "decimal": (Decimal, str, Decimal),
-    "fraction": (
+    "datetime64": _LabelType(np.datetime64, str, np.datetime64),
+    "decimal": _LabelType(Decimal, str, Decimal),
+    "fraction": _LabelType(
         Fraction,
-        lambda ratio: [ratio.numerator, ratio.denominator],
-        lambda parts: Fraction(*parts),
+        write=lambda ratio: [ratio.numerator, ratio.denominator],
+        read=lambda parts: Fraction(*parts),
     ),
-    "complex": (
+    "complex": _LabelType(
         complex,
-        lambda number: [number.real, number.imag],
-        lambda parts: complex(*parts),
+        write=lambda number: [number.real, number.imag],
+        read=lambda parts: complex(*parts),
     ),
-    "bytes": (bytes, bytes.hex, bytes.fromhex),
-    "uuid": (UUID, str, UUID),
-    "path": (PurePath, str, Path),
-    "frozenset": (
+    "bytes": _LabelType(bytes, bytes.hex, bytes.fromhex),
+    "uuid": _LabelType(UUID, str, UUID),
+    "path": _LabelType(PurePath, str, Path),
+    "frozenset": _LabelType(
         frozenset,
-        lambda members: [plain_label(member) for member in members],
-        frozenset,
+        write=lambda members: [plain_label(member) for member in members],
+        read=frozenset,
     ),
 }
+
+# For each of pandas' classes, the arguments with which it makes the label again.
 _PANDAS: dict[str, Callable[[Any], list[Any]]] = {
     "Timestamp": lambda moment: [moment.isoformat()],
     "Timedelta": lambda span: [span.isoformat()],
@@ -62,32 +70,47 @@ class Typed:
     """A label on its way into a file."""
 
     def __init__(self, kind: str, parts: Any) -> None:
-        self.kind, self.parts = kind, parts
+        self.kind = kind
+        self.parts = parts
 
 
 def plain_label(label: Any) -> Any:
-    """The label as JSON's own types, tuples and `Typed`. One of any other class is kept as its text."""
+    """The label as JSON's own types, tuples and `Typed`.
+
+    One of any other class is kept as its text.
+    """
     if isinstance(label, np.generic) and not isinstance(label, np.datetime64):
         label = label.item()
     if label is None or type(label) in (bool, int, float, str):
         return label
     if isinstance(label, tuple):
         return tuple(map(plain_label, label))
-    if (pandas := sys.modules.get("pandas")) is not None:
-        if label is pandas.NA or label is pandas.NaT:
-            return Typed("missing", "NA" if label is pandas.NA else "NaT")
-        for kind, parts in _PANDAS.items():
-            if isinstance(label, getattr(pandas, kind)):
-                return Typed(kind, parts(label))
-    for kind, (cls, written, _) in _STANDARD.items():
-        if isinstance(label, cls):
-            return Typed(kind, written(label))
+    typed = _pandas_label(label)  # first, since its classes derive from standard ones
+    if typed is not None:
+        return typed
+    for kind, label_type in _STANDARD.items():
+        if isinstance(label, label_type.cls):
+            return Typed(kind, label_type.write(label))
     return str(label)
 
 
+def _pandas_label(label: Any) -> Typed | None:
+    pandas = sys.modules.get("pandas")
+    if pandas is None:  # then no label can be one of its own
+        return None
+    for name in ("NA", "NaT"):
+        if label is getattr(pandas, name):
+            return Typed("missing", name)
+    for kind, arguments in _PANDAS.items():
+        if isinstance(label, getattr(pandas, kind)):
+            return Typed(kind, arguments(label))
+    return None
+
+
 def typed_label(kind: str, parts: Any) -> Any:
+    """The label that was written as `Typed(kind, parts)`."""
     if kind in _STANDARD:
-        return _STANDARD[kind][2](parts)
+        return _STANDARD[kind].read(parts)
     if kind in _PANDAS:
         return getattr(import_module("pandas"), kind)(*parts)
     if kind == "missing" and parts in ("NA", "NaT"):

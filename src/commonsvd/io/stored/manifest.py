@@ -1,7 +1,8 @@
 """A model as a JSON tree plus a list of arrays, and back.
 
-A stored class is a dataclass, whose fields are stored, or an estimator, whose parameters and the attributes named in
-its `_stored` are. Parameters named in `_fit_only` may hold a user's function: only its name is kept. `io/stored/fields.py`
+A stored class is a dataclass, whose fields are stored, or an estimator, whose
+parameters and the attributes named in its `_stored` are. Parameters named in
+`_fit_only` may hold a user's function: only its name is kept. `io/stored/fields.py`
 says what each field may hold, and which may be absent.
 """
 
@@ -19,10 +20,9 @@ from commonsvd.io.stored.fields import check_model, may_be_absent
 from commonsvd.io.stored.label_types import Typed, plain_label, typed_label
 from commonsvd.kernels.arrays import is_tensor, to_numpy
 
-_COLUMNS = (
-    "n_features_in_",
-    "feature_names_in_",
-)  # scikit-learn sets these only for some inputs
+PLAIN_KINDS = "biufcSUmM"  # the dtypes whose arrays hold no Python objects
+# scikit-learn sets these only for some inputs.
+_COLUMNS = ("n_features_in_", "feature_names_in_")
 
 
 def field_names(kind: Any) -> list[str]:
@@ -44,16 +44,18 @@ def encode_model(model: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
 
 
 def decode_model(tree: Any, arrays: list[np.ndarray]) -> Any:
-    """The inverse of `encode_model`, checked. A tree that it cannot have made raises ValueError or LookupError."""
+    """The inverse of `encode_model`, checked.
+
+    A tree that it cannot have made raises ValueError or LookupError.
+    """
     if not (isinstance(tree, dict) and tree.keys() == {"class", "fields"}):
         raise ValueError("its manifest holds no model")
     model = _decode(tree, arrays)
     try:
         with np.errstate(all="ignore"):
             check_model(model, stored_name(type(model)))
-    except (
-        InputError
-    ) as error:  # the model's own refusal, whose remedy is meant for its user's input
+    except InputError as error:
+        # The model's own refusal, whose remedy is meant for its user's input.
         raise ValueError(str(error).partition(": ")[0]) from error
     return model
 
@@ -61,13 +63,10 @@ def decode_model(tree: Any, arrays: list[np.ndarray]) -> Any:
 def _encode_model(model: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
     name = stored_name(type(model))
     if not is_storable(type(model)):
-        raise InputError(
-            f"a {type(model).__name__} cannot be saved: only commonsvd's own models can"
-        )
+        raise InputError(f"a {name} cannot be saved: only commonsvd's own models can")
     fields = {}
-    for field in field_names(type(model)) + [
-        extra for extra in _COLUMNS if extra in vars(model)
-    ]:
+    columns = [field for field in _COLUMNS if field in vars(model)]
+    for field in field_names(type(model)) + columns:
         if not hasattr(model, field):
             if may_be_absent(name, field):
                 continue
@@ -85,11 +84,9 @@ def _storable_labels(value: Any) -> Any:
     """A field of `Labels`: the names, their title or their first number."""
     if not isinstance(value, np.ndarray):
         return plain_label(value)
-    return (
-        value
-        if value.dtype.kind in "biufcSUmM"
-        else _objects(map(plain_label, value), len(value))
-    )
+    if value.dtype.kind in PLAIN_KINDS:
+        return value
+    return _objects(map(plain_label, value), len(value))
 
 
 def _objects(items: Iterable[Any], count: int) -> np.ndarray:
@@ -98,6 +95,7 @@ def _objects(items: Iterable[Any], count: int) -> np.ndarray:
 
 
 def _is_plain(value: Any) -> bool:
+    """Whether a file can hold this value."""
     try:
         _encode(value, [], "")
     except InputError:
@@ -106,25 +104,15 @@ def _is_plain(value: Any) -> bool:
 
 
 def _encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
+    """A JSON value. Anything that JSON lacks is an object whose key says what it is."""
     if isinstance(value, Typed):
         return {"label": [value.kind, _encode(value.parts, arrays, where)]}
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if isinstance(value, np.ndarray) or is_tensor(value):
-        array = to_numpy(value)
-        if array.dtype == object:
-            return {"objects": _encode(array.tolist(), arrays, where)}
-        arrays.append(array)
-        return {"array": len(arrays) - 1}
-    if is_sparse(value):
-        rows = value.tocsr()
-        return {
-            "csr": _encode(
-                [rows.data, rows.indices, rows.indptr, rows.shape], arrays, where
-            )
-        }
+    if isinstance(value, np.ndarray) or is_tensor(value) or is_sparse(value):
+        return _encode_array(value, arrays, where)
     if isinstance(value, list | tuple):
         items = [_encode(item, arrays, where) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
@@ -134,14 +122,34 @@ def _encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
         return _encode_model(value, arrays)
     what = "your own function" if callable(value) else f"a {type(value).__name__}"
     raise InputError(
-        f"{where} is {what}, which the model needs and a file cannot safely hold: use a built-in choice"
+        f"{where} is {what}, which the model needs and a file cannot safely hold: "
+        "use a built-in choice"
     )
 
 
+def _encode_array(value: Any, arrays: list[np.ndarray], where: str) -> dict[str, Any]:
+    if is_sparse(value):
+        rows = value.tocsr()
+        parts = [rows.data, rows.indices, rows.indptr, rows.shape]
+        return {"csr": _encode(parts, arrays, where)}
+    array = to_numpy(value)
+    if array.dtype == object:
+        return {"objects": _encode(array.tolist(), arrays, where)}
+    arrays.append(array)
+    return {"array": len(arrays) - 1}
+
+
 def _decode(node: Any, arrays: list[np.ndarray]) -> Any:
+    """The inverse of `_encode`."""
+    if isinstance(node, list):
+        return [_decode(item, arrays) for item in node]
+    if isinstance(node, dict):
+        return _decode_object(node, arrays)
+    return node
+
+
+def _decode_object(node: dict[str, Any], arrays: list[np.ndarray]) -> Any:
     match node:
-        case list():
-            return [_decode(item, arrays) for item in node]
         case {"array": int(index)}:
             return arrays[index]
         case {"objects": list(items)}:
@@ -156,15 +164,14 @@ def _decode(node: Any, arrays: list[np.ndarray]) -> Any:
             return _sparse_matrix(*_decode(parts, arrays))
         case {"class": str(name), "fields": dict(fields)}:
             return _decode_class(name, fields, arrays)
-        case dict():
-            raise ValueError("unknown kind of entry")
-    return node
+    raise ValueError("unknown kind of entry")
 
 
 def _sparse_matrix(values: Any, columns: Any, starts: Any, shape: Any) -> Any:
     from scipy.sparse import csr_array
 
-    # SciPy would take other things for a shape or for coordinates, and its own check skips a matrix without entries.
+    # SciPy would take other things for a shape or for coordinates, and its own check
+    # skips a matrix without entries.
     for vector, kinds in ((values, "biufc"), (columns, "i"), (starts, "i")):
         if not isinstance(vector, np.ndarray) or vector.dtype.kind not in kinds:
             raise ValueError("a sparse matrix is not made of values and indices")
@@ -180,15 +187,14 @@ def _decode_class(name: str, fields: dict[str, Any], arrays: list[np.ndarray]) -
         raise ValueError(f"unknown class {name!r}")
     kind = plain_class(name)
     known = field_names(kind)
-    if unknown := sorted(fields.keys() - {*known, *_COLUMNS}):
+    unknown = sorted(fields.keys() - {*known, *_COLUMNS})
+    if unknown:
         raise ValueError(
             f"{name} has unknown fields, perhaps of a newer release: {unknown}"
         )
-    if missing := [
-        field
-        for field in known
-        if field not in fields and not may_be_absent(name, field)
-    ]:
+    required = [field for field in known if not may_be_absent(name, field)]
+    missing = [field for field in required if field not in fields]
+    if missing:
         raise ValueError(f"{name} lacks the fields {missing}")
     values = {field: _decode(node, arrays) for field, node in fields.items()}
     if dataclasses.is_dataclass(kind):

@@ -1,4 +1,7 @@
-"""What must hold between the fields of a stored class, beyond their forms. Each check raises ValueError."""
+"""What must hold between the fields of a stored class, beyond their forms.
+
+Each check raises ValueError.
+"""
 
 import codecs
 import math
@@ -13,6 +16,9 @@ from commonsvd.io.stored.forms import Sizes, bind, require
 _LONG_SIDE = 1024  # of an image; a search takes memory for its square, here 12 MB
 _TEXT_PIECE = 1 << 20  # bytes, so that a corpus is not copied whole
 _SLACK = 1.01  # far above the rounding of float32 sums
+_TOLERANCE = 1e-2  # the same allowance, as a relative error
+_LEAST_SPREAD = 1e-12  # of the ratings' range: less would take over 10²⁴ ratings
+_CONTINUATION = 0b10  # the two high bits of a byte inside a UTF-8 character
 
 
 def _is_rising(values: np.ndarray) -> bool:
@@ -20,15 +26,16 @@ def _is_rising(values: np.ndarray) -> bool:
 
 
 def _largest(values: Any) -> np.float64:
+    """The largest magnitude in a dense or sparse array, without a copy."""
     entries = values.data if is_sparse(values) else values
     return np.float64(max(entries.max(initial=0), -entries.min(initial=0)))
 
 
 def _require_orthonormal(vectors: np.ndarray, name: str) -> None:
-    """Tested on one vector, since the Gram matrix of a large basis would cost more than reading it."""
+    """Tested on one vector: a large basis's Gram matrix costs more than reading it."""
     probe = np.linspace(1, 2, vectors.shape[1])
     require(
-        np.allclose(vectors.T @ (vectors @ probe), probe, rtol=1e-2),
+        np.allclose(vectors.T @ (vectors @ probe), probe, rtol=_TOLERANCE),
         f"the vectors of {name} are not orthonormal",
     )
 
@@ -66,7 +73,7 @@ def _scatter(sums: Any, sizes: Sizes) -> None:
         )
     traces = sums.left.trace(), sums.right.trace()
     require(
-        math.isclose(*traces, rel_tol=1e-2) and math.isfinite(sum(traces)),
+        math.isclose(*traces, rel_tol=_TOLERANCE) and math.isfinite(sum(traces)),
         "the two sums differ in their traces",
     )
     require(
@@ -76,9 +83,7 @@ def _scatter(sums: Any, sizes: Sizes) -> None:
 
 def _common_svd(estimator: Any, sizes: Sizes) -> None:
     shape = sizes["n"], sizes["m"]
-    if (
-        "columns" in sizes
-    ):  # otherwise it was fitted to a set, for which `shape` is not read
+    if "columns" in sizes:  # after a fit to a set, `shape` is not read
         require(
             np.array_equal(estimator.shape, shape),
             "shape is not that of the fitted matrices",
@@ -102,16 +107,13 @@ def _principal(found: Any, sizes: Sizes) -> None:
         found.singular_values.all() or found.singular_values[-1] == 0,
         "the singular values are out of order",
     )
-    left_out = [
-        0 if found.remainder is None else _largest(found.remainder),
-        found.rest or 0,
-    ]
-    values = np.append(found.singular_values, left_out)
+    remainder = 0 if found.remainder is None else _largest(found.remainder)
+    values = np.append(found.singular_values, [remainder, found.rest or 0])
     largest = values.max()
     require(largest / _SLACK <= found.norm, "a singular value exceeds the norm")
-    if math.isinf(
-        found.norm
-    ):  # rows at the end of float64's range, beside whose norm all values may count as zero
+    if math.isinf(found.norm):
+        # The rows were at the end of float64's range, and beside their norm all values
+        # may count as zero.
         require(
             largest == 0 or math.isinf(largest * math.sqrt(found.count)),
             "the norm is infinite",
@@ -132,13 +134,10 @@ def _expansion(expansion: Any, sizes: Sizes) -> None:
     if type(kernel).__name__ == "FeatureKernel":
         _feature_expansion(expansion, sizes)
     elif kernel.name == "poly":
-        base = (
-            kernel.gamma * _largest(expansion.centres) ** 2 + kernel.coef0
-        )  # at most a centre's own
-        require(
-            np.isfinite(max(base, np.float64(1)) ** float(kernel.degree)),
-            "the kernel overflows on its centres",
-        )
+        # This is at most the base of some centre's kernel value with itself.
+        base = kernel.gamma * _largest(expansion.centres) ** 2 + kernel.coef0
+        value = max(base, np.float64(1)) ** float(kernel.degree)
+        require(np.isfinite(value), "the kernel overflows on its centres")
     if kernel.origin is not None:
         bind(sizes, "columns", len(kernel.origin), "the kernel's origin")
 
@@ -147,7 +146,8 @@ def _feature_expansion(expansion: Any, sizes: Sizes) -> None:
     """Its centres are directions among the kernel's features."""
     from commonsvd.linalg.kernel_pca.features import feature_count
 
-    kernel, axes = expansion.kernel, expansion.centres
+    kernel = expansion.kernel
+    axes = expansion.centres
     require(
         not is_sparse(axes) and _largest(axes) <= _SLACK,
         "the centres are not directions",
@@ -167,13 +167,15 @@ def _preimage(preimage: Any, sizes: Sizes) -> None:
 
 
 def _documents(documents: Any, sizes: Sizes) -> None:
-    bounds, content = documents.bounds, documents.content
+    bounds = documents.bounds
+    content = documents.content
     require(
         bounds[0] == 0 and bounds[-1] == len(content) and _is_rising(bounds),
         "the texts' bounds are out of order",
     )
     first_bytes = content[bounds[bounds < len(content)]]
-    require(not (first_bytes >> 6 == 0b10).any(), "a text begins inside a character")
+    is_inside = first_bytes >> 6 == _CONTINUATION
+    require(not is_inside.any(), "a text begins inside a character")
     decoder = codecs.getincrementaldecoder("utf-8")()
     for start in range(0, len(content), _TEXT_PIECE):
         decoder.decode(content[start : start + _TEXT_PIECE].tobytes())
@@ -207,12 +209,8 @@ def _lsa(index: Any, sizes: Sizes) -> None:
 def _image_search(index: Any, sizes: Sizes) -> None:
     shape = sizes["height"], sizes["width"]
     bind(sizes, "pixels", math.prod(shape), "shape_")
-    bind(
-        sizes,
-        "components",
-        math.prod(factor.shape[1] for factor in index.factors_),
-        "factors_",
-    )
+    coefficients = math.prod(factor.shape[1] for factor in index.factors_)
+    bind(sizes, "components", coefficients, "factors_")
     if max(shape) > _LONG_SIDE:
         require(
             np.all(np.equal(index.shape, shape)),
@@ -221,17 +219,18 @@ def _image_search(index: Any, sizes: Sizes) -> None:
 
 
 def _scaling(scaling: Any, sizes: Sizes) -> None:
+    # Halves and quarters throughout, so that no difference overflows.
     reach = scaling.high / 2 - scaling.low / 2
     require(
         0 <= scaling.spread / _SLACK <= reach, "the ratings' spread exceeds their range"
     )
     require(
-        reach == 0 or scaling.spread > 1e-12 * reach,
+        reach == 0 or scaling.spread > _LEAST_SPREAD * reach,
         "the ratings have a range but no spread",
     )
     off_centre = abs(scaling.center / 2 - (scaling.low / 4 + scaling.high / 4))
     require(
-        off_centre <= 0.51 * reach + math.ulp(scaling.center),
+        off_centre <= (0.5 + _TOLERANCE) * reach + math.ulp(scaling.center),
         "the ratings' mean lies outside their range",
     )
 
@@ -244,9 +243,8 @@ def _ratings(model: Any, sizes: Sizes) -> None:
     require(_is_rising(model.ranking_.levels), "the ranking's levels are out of order")
     for ids, fitted in zip(model._ids, (model.users_, model.items_), strict=True):
         require(len(ids.rows) == len(fitted), "an id is repeated")
-    model._require_on_scale(
-        np.array([model.history_.data.min(), model.history_.data.max()])
-    )
+    ratings = model.history_.data
+    model._require_on_scale(np.array([ratings.min(), ratings.max()]))
 
 
 def _codec(model: Any, sizes: Sizes) -> None:
