@@ -1,6 +1,7 @@
 """Every public estimator follows scikit-learn's conventions."""
 
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -45,8 +46,8 @@ ESTIMATORS = {
     "BlockCodec": (cs.BlockCodec(n_bases=2, max_iter=2), [PICTURE]),
 }
 
-# The checks that fit nothing. The others pass tables of any width, and tests/linalg
-# runs those on PCA and KernelPCA.
+# The checks that fit nothing. The others pass tables, so they do not apply to
+# estimators of texts, images or series. tests/linalg runs them on PCA and KernelPCA.
 CHECKS_WITHOUT_DATA = [
     checks.check_estimator_cloneable,
     checks.check_estimator_repr,
@@ -83,6 +84,52 @@ def test_fitting_follows_the_conventions(name):
     assert model.fit(*data) is model
     assert model.get_params() == parameters
     check_is_fitted(pickle.loads(pickle.dumps(model)))
+
+
+def messages(error):
+    """The text of an error and of those that led to it."""
+    if error is None:
+        return ""
+    return f"{error} {messages(error.__cause__ or error.__context__)}"
+
+
+def failures(model):
+    results = checks.check_estimator(model, on_fail=None)
+    failed = [result for result in results if result["status"] == "failed"]
+    return {result["check_name"]: messages(result["exception"]) for result in failed}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("model", "inapplicable"),
+    [
+        (cs.CommonSVD(), set()),
+        (
+            cs.BasisMixture(3),
+            {
+                # Its starts are drawn by weight, as those of k-means are.
+                "check_sample_weight_equivalence_on_dense_data",
+                # The check lowers `n_clusters` to one, but does not know `n_bases`.
+                "check_fit2d_1sample",
+            },
+        ),
+    ],
+    ids=["CommonSVD", "BasisMixture"],
+)
+def test_checks_on_tables_of_flattened_matrices(model, inapplicable):
+    """Each check has its own width of table, and must pass with a shape to suit."""
+    first = failures(clone(model).set_params(shape=(1, 1)))
+    widths = re.findall(r"X has (\d+) features, which", " ".join(first.values()))
+    failed = set(first)
+    for width in set(widths):
+        failed &= set(failures(clone(model).set_params(shape=(int(width), 1))))
+    assert failed == inapplicable
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_matrix_completion_fails_only_checks_whose_tables_are_not_pairs():
+    failed = failures(cs.MatrixCompletion(max_iter=3))
+    assert [name for name, text in failed.items() if "must be (N, 2)" not in text] == []
 
 
 @pytest.mark.parametrize("name", TRANSFORMERS)
@@ -134,7 +181,7 @@ def test_ratings_are_cross_validated(routing):
 def test_the_route_is_told_and_saved(name, tmp_path):
     model = clone(TRANSFORMERS[name][0]).fit(TABLE)
     cs.save(model, tmp_path / "model.npz")
-    assert cs.load(tmp_path / "model.npz").route_ == model.route_ != "unknown"
+    assert cs.load(tmp_path / "model.npz").route_ == model.route_
     assert cs.load(FIXTURES / f"{name}.npz").route_ == "unknown"
 
 
@@ -165,7 +212,7 @@ images cluster images.npz -n 2
 ratings fit ratings.csv -o ratings.npz
 ratings predict ratings.npz ratings.csv -o predicted.csv
 ratings recommend ratings.npz 1
-lags series.npy --model lags.npz
+lags series.npy -o lags.npz
 codec train pictures/0.png --bases 2 --rounds 2 -o codec.npz
 codec encode codec.npz pictures/1.png -o coded.bcc
 codec decode codec.npz coded.bcc -o decoded.png

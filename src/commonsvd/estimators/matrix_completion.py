@@ -9,6 +9,7 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from commonsvd.applications.completion.ratings.matrix_completion import RatingModel
 from commonsvd.applications.completion.ratings.observations import check_ratings
+from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.estimators.applications import ApplicationEstimator
 from commonsvd.types import Data
 
@@ -62,6 +63,11 @@ class MatrixCompletion(RatingModel, RegressorMixin, ApplicationEstimator):
     __metadata_request__predict: ClassVar = {"pairs": UNUSED}
     __metadata_request__score: ClassVar = {"pairs": UNUSED, "ratings": UNUSED}
 
+    @property
+    def n_features_in_(self) -> int:
+        check_is_fitted(self)
+        return 2  # a user's id and an item's
+
     def score(self, pairs: Data, ratings: ArrayLike) -> float:
         """The share of the ratings' variance that the predictions explain (R²).
 
@@ -85,6 +91,7 @@ class MatrixCompletion(RatingModel, RegressorMixin, ApplicationEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.target_tags.required = False  # a sparse matrix holds its own ratings
         tags.input_tags.categorical = True
         tags.input_tags.string = True
         return tags

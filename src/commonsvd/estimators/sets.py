@@ -25,6 +25,7 @@ from commonsvd.estimators.fitted_labels import (
     fitted_labels,
     remember_labels,
 )
+from commonsvd.estimators.tables import require_columns
 from commonsvd.kernels.arrays import Array, is_tensor
 from commonsvd.types import Data, FloatArray, TensorT
 
@@ -50,6 +51,7 @@ def as_set(
             "pass a set (K, n, m), or give shape=(n, m)"
         )
     count, width = table.shape
+    require_columns((count, width))
     if _entry_count(shape) != width:
         raise InputError(
             f"X has {width} features, which do not make a matrix of shape {shape}"
@@ -149,6 +151,8 @@ class SetTransformer(TransformerMixin):
 
         Its labels are remembered, or it is put in the order of those remembered.
         """
+        if hasattr(X, "__array__") and not hasattr(X, "shape"):
+            X = np.asarray(X)  # nothing else tells whether it is a table or a set
         expected = NOTHING if reset else Expected(fitted_labels(self), FITTED)
         table = is_table(X)
         if table and len(expected.axes) == 1:

@@ -107,15 +107,19 @@ class TableTransformer(
         return tags
 
 
-def _read_table(X: Any, expected: Expected) -> tuple[Source | Any, Axes]:
-    """The rows as a source or a checked CSR matrix, and the labels of both axes."""
-    values = unwrapped(X, "X")
-    shape = tuple(getattr(values, "shape", ()))
+def require_columns(shape: tuple[int, ...]) -> None:
+    """Refuse a table without columns, in scikit-learn's words."""
     if shape[1:] == (0,):
         raise InputError(
             f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required: "
             "add a column"
         )
+
+
+def _read_table(X: Any, expected: Expected) -> tuple[Source | Any, Axes]:
+    """The rows as a source or a checked CSR matrix, and the labels of both axes."""
+    values = unwrapped(X, "X")
+    require_columns(tuple(getattr(values, "shape", ())))
     if is_sparse(values):
         return as_csr(values, "X"), labels_of(X)
     # A stream's chunks are matched as they come. Any other input is in order already.
