@@ -42,7 +42,7 @@ def train(
 
     check_model_path(output)
     pages = _read_all(images, grey)
-    codec = ImageCodec(basis, n_bases=bases, max_iter=rounds, random_state=seed).fit(
+    codec = ImageCodec(basis, n_bases=bases, max_iter=rounds, random_state=seed).fit(  # type: ignore[arg-type]
         pages
     )
     save(codec, output)

@@ -124,7 +124,7 @@ def cluster(
     from commonsvd.io.stored.models import load_as
 
     model = load_as(index, ImageIndex)
-    labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)
+    labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)  # type: ignore[arg-type]
     if plot:
         groups = [
             list(map(model.name, group[:_ROW]))

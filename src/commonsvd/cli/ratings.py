@@ -109,7 +109,7 @@ def fit(
     )
     pairs = ratings.pairs if ratings.pairs.attrs["header"] else _in_order(ratings.pairs)
     events = ratings.values is None
-    model = RatingModel(rank, method=method, max_iter=max_iter, random_state=seed)
+    model = RatingModel(rank, method=method, max_iter=max_iter, random_state=seed)  # type: ignore[arg-type]
     with warnings.catch_warnings():
         if events:
             notes.append(

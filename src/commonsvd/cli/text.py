@@ -96,7 +96,7 @@ def make_index(
         }
         index = TextIndex(
             rank,
-            weighting=weighting,
+            weighting=weighting,  # type: ignore[arg-type]
             center=center,
             blend=blend,
             min_documents=min_documents,
@@ -157,7 +157,7 @@ def cluster(
     from commonsvd.io.stored.models import load_as
 
     model = load_as(index, TextIndex)
-    labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)
+    labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)  # type: ignore[arg-type]
     return shared.cluster_report(
         model, labels, output, words=model.cluster_words(labels)
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 from zlib import crc32
 
 from numpy.typing import ArrayLike
@@ -11,7 +11,13 @@ from sklearn.exceptions import NotFittedError
 
 from commonsvd.basis.csvd.decomposition import energy_sums, solve_sums
 from commonsvd.basis.model.basis import Basis
-from commonsvd.basis.model.options import ArrayFunction, Rank, Recipe
+from commonsvd.basis.model.options import (
+    NormalizeOption,
+    PowerOption,
+    Rank,
+    Recipe,
+    WhitenOption,
+)
 from commonsvd.basis.model.passes import accumulate
 from commonsvd.basis.model.preparation import Preparation, prepare
 from commonsvd.basis.model.scatter import Scatter
@@ -24,6 +30,9 @@ from commonsvd.estimators.fitted_labels import fitted_labels, in_output_order
 from commonsvd.estimators.sets import SetTransformer, as_set
 from commonsvd.kernels.arrays import Array
 from commonsvd.types import Data, FloatArray, TensorT
+
+if TYPE_CHECKING:
+    from commonsvd.basis.refine.objectives import ObjectiveOption
 
 _FINGERPRINT = " fingerprint"  # the ending of such keys in `summed_with_`
 
@@ -76,13 +85,13 @@ class CommonSVD(SetTransformer, BaseEstimator):
         self,
         rank: Rank = None,
         *,
-        p: float | Literal["auto"] | ArrayFunction = 1.0,
+        p: PowerOption = 1.0,
         q: float = 1.0,
-        normalize: str | ArrayFunction | None = None,
+        normalize: NormalizeOption = None,
         center: bool = False,
-        whiten: bool | tuple[ArrayLike, ArrayLike] = False,
+        whiten: WhitenOption = False,
         symmetric: bool = False,
-        refine: Any = None,
+        refine: "ObjectiveOption | None" = None,
         shape: tuple[int, int] | None = None,
         flatten: bool = True,
     ) -> None:
