@@ -15,7 +15,7 @@ import commonsvd as cs
 def test_demo(cli):
     report = cli.json("demo")
     assert report["smallest_cosine_to_DCT"] > 0.95
-    assert Image.open(report["picture"]).width > 1000
+    assert Image.open(report["output"]).width > 1000
 
 
 @pytest.mark.parametrize("name", ["set.npy", "set.npz", "set.mat"])

@@ -13,27 +13,24 @@ from commonsvd.cli import (
     demo,
     images,
     lags,
-    linalg,
     paper,
     ratings,
     text,
 )
 from commonsvd.cli.command import group
 from commonsvd.cli.encodings import print_any_character
+from commonsvd.cli.linalg import kpca, lstsq, pca, svd
 from commonsvd.io.tabular import arrow
 
 app = group(
     "One pair of orthogonal bases for a set of matrices, and the SVD's everyday work."
 )
-for module in (demo, bases, linalg, completion, lags, paper):
+for module in (demo, bases, svd, pca, kpca, lstsq, completion, lags, paper):
     app.add_typer(module.app)
-for name, module in {
-    "text": text,
-    "images": images,
-    "ratings": ratings,
-    "codec": codec,
-}.items():
-    app.add_typer(module.app, name=name)
+app.add_typer(text.app, name="text")
+app.add_typer(images.app, name="images")
+app.add_typer(ratings.app, name="ratings")
+app.add_typer(codec.app, name="codec")
 
 
 def _print_version(wanted: bool) -> None:
@@ -55,12 +52,13 @@ def _options(
 
 
 def main() -> None:
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # unwind as for Ctrl-C, so no partial file stays
+    # Unwind as for Ctrl-C, so that no partial file stays.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     arrow.owns_process = True
     print_any_character()
     try:
         app(prog_name="commonsvd")
     finally:
-        gc.freeze()  # the last collection would walk all that was imported, for up to a quarter of a short run
+        # The last collection would walk all that was imported, for up to a quarter of
+        # a short run.
+        gc.freeze()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from commonsvd.cli.command import command, group, source_of
+from commonsvd.cli.command import command, group
 from commonsvd.cli.options import (
     Axis,
     Blocks,
@@ -30,6 +30,9 @@ Data = Annotated[
 ]
 Model = Annotated[Path, Argument(help="A model file.")]
 
+# An output with one of these endings gets plain arrays, and any other a model file.
+_ARRAY_ENDINGS = (".mat", ".h5", ".hdf5", ".nc", ".npy", ".csv", ".tsv")
+
 
 @command(app)
 @reading_options()
@@ -46,7 +49,8 @@ def fit(
         Option(
             "--rank",
             "-k",
-            help="Vectors to keep: 5, a pair 5,3, or enough to keep a share of the energy, 0.9.",
+            help="Vectors to keep: 5, a pair 5,3, or enough to keep a share of the "
+            "energy, 0.9.",
         ),
     ] = None,
     normalize: Annotated[
@@ -77,11 +81,13 @@ def fit(
 ) -> Report:
     """Learn a common basis for a set of matrices, images or image blocks.
 
-    The output is a model file. One that ends in .mat, .h5, .nc, .npy or .csv gets plain arrays, for other programs.
+    The output is a model file. One that ends in .mat, .h5, .nc, .npy or .csv gets plain
+    arrays, for other programs.
     """
     import commonsvd as cs
     from commonsvd.basis.model.options import Recipe
     from commonsvd.basis.refine.fitting import fit_and_refine
+    from commonsvd.cli.inputs.sources import source_of
     from commonsvd.cli.inputs.weights import read_weights
     from commonsvd.engine.labels.matching import with_rows_as_columns
 
@@ -91,16 +97,21 @@ def fit(
     matrices = cs.open_set(
         data, axis=axis, blocks=parse_blocks(blocks), by_position=by_position, **reading
     )
-    ordered = (
-        with_rows_as_columns(matrices, matrices.title)
-        if symmetric or whiten
-        else matrices
-    )
+    ordered = matrices
+    if symmetric or whiten:
+        ordered = with_rows_as_columns(matrices, matrices.title)
     source = source_of(ordered, matrices.title, scheduler)
-    source = source.weighted(weights and read_weights(weights, matrices), str(weights))
+    weight_values = read_weights(weights, matrices) if weights else None
+    source = source.weighted(weight_values, str(weights))
     with matrices.naming_files():
         basis = fit_and_refine(source, recipe, refine)[0]
-    written = _write_basis(basis, output, [*data, *filter(None, [weights])])
+
+    if output.suffix.lower() in _ARRAY_ENDINGS:
+        inputs = [*data, weights] if weights else data
+        files = _write_plain_arrays(basis, output, inputs)
+    else:
+        cs.save(basis, output)
+        files = [output]
     _draw(plot, basis, ordered)
     dominant = basis.diagnosis.dominant if basis.diagnosis else {}
     rows = [
@@ -108,7 +119,7 @@ def fit(
         for index, share in dominant.items()
     ]
     return {
-        **written,
+        "output": files_written(files),
         **_facts(basis),
         "dominant": rows or None,
         "notes": matrices.notes or None,
@@ -132,56 +143,57 @@ def apply(
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> Report:
-    """Write the coefficients of a set in a fitted basis, or the scores of rows under a saved PCA or kernel PCA.
+    """Write the coefficients of a set in a fitted basis, or the scores of rows under a
+    saved PCA or kernel PCA.
 
     A set's output to .npy, .h5 or .nc is streamed; .csv has a row for each matrix.
     """
     import commonsvd as cs
+    from commonsvd.cli.inputs.sources import source_of
     from commonsvd.engine.labels.matching import matched
-    from commonsvd.io.files.names import axis_naming, position_remedy
+    from commonsvd.io.files.names import position_remedy
     from commonsvd.io.output.writing import check_output, write_set
 
-    if type(fitted := cs.load(model)).__name__ in ("PCA", "KernelPCA"):
-        from commonsvd.cli.inputs.samples import project
+    fitted = cs.load(model)
+    # By name, since the classes themselves would import scikit-learn for a basis too.
+    if type(fitted).__name__ in ("PCA", "KernelPCA"):
+        from commonsvd.cli.linalg.saved_models import project
 
         if len(data) > 1 or blocks or plot or axis is not None:
             raise InputError(
-                f"{model} projects the rows of one file or folder, without --blocks, --axis or --plot"
+                f"{model} projects the rows of one file or folder, without --blocks, "
+                "--axis or --plot"
             )
         return project(
             fitted, data[0], output, reading, inverse, by_position, scheduler
         )
-    if (basis := _basis_of(fitted)) is None:
+    basis = _basis_of(fitted)
+    if basis is None:
         raise InputError(
-            f"{model} does not hold a basis or a PCA: make one with commonsvd fit, or pca --model"
+            f"{model} does not hold a basis or a PCA: make one with commonsvd fit, or "
+            "pca --model"
         )
     check_output(output, "chunks")
     matrices = cs.open_set(
         data, axis=axis, blocks=parse_blocks(blocks), by_position=by_position, **reading
     )
-    expected = replace(basis.expected, owner=str(model), remedy=position_remedy())
-    if not inverse:
-        matrices = matrices.with_dimensions(
-            [labels and labels.title for labels in expected.axes]
-        )
-    values = _as_matrices(matrices, basis.rank if inverse else basis.shape)
-    own = matrices.axis_labels or (None, None)
-    naming = axis_naming(
-        "matrix",
-        own[0] if values is matrices else own[1] if len(matrices) == 1 else None,
-    )
     if inverse:
-        naming |= axis_naming("row", basis.row_labels) | axis_naming(
-            "column", basis.column_labels
-        )
-    ordered = values if inverse else matched(values, matrices.title, expected)
+        values = _as_matrices(matrices, basis.rank)
+        ordered = values
+    else:
+        expected = replace(basis.expected, owner=str(model), remedy=position_remedy())
+        titles = [labels.title if labels else None for labels in expected.axes]
+        matrices = matrices.with_dimensions(titles)
+        values = _as_matrices(matrices, basis.shape)
+        ordered = matched(values, matrices.title, expected)
+
+    from_table = values is not matrices
+    naming = _output_naming(basis, matrices, from_table, inverse)
+    name_of = str if from_table else matrices.name
     with matrices.naming_files():
-        chunks = basis.stream(
-            source_of(ordered, matrices.title, scheduler), inverse=inverse
-        )
-        shape = write_set(
-            output, chunks, matrices.name if values is matrices else str, **naming
-        )
+        source = source_of(ordered, matrices.title, scheduler)
+        chunks = basis.stream(source, inverse=inverse)
+        shape = write_set(output, chunks, name_of, **naming)
     _draw(plot, basis, None if inverse else ordered)
     return {"output": output, "shape": shape, "notes": matrices.notes or None}
 
@@ -189,68 +201,81 @@ def apply(
 @command(app)
 def info(model: Model, plot: Plot = None) -> Report:
     """Describe a saved model."""
-    from commonsvd.applications.estimator import parameters_of
-    from commonsvd.io.stored.classes import stored_name
-    from commonsvd.io.stored.models import load_plain
+    import commonsvd as cs
 
-    loaded = load_plain(model)
-    if (basis := _basis_of(loaded)) is not None:
+    loaded = cs.load(model)
+    kind = type(loaded).__name__
+    basis = _basis_of(loaded)
+    if basis is not None:
         _draw(plot, basis, None)
-        return {"class": stored_name(type(loaded)), **_facts(basis)}
+        return {"class": kind, **_facts(basis)}
     if plot:
         raise InputError(
-            f"{model} holds a {stored_name(type(loaded))}, and --plot draws only bases: leave it out"
+            f"{model} holds a {kind}, and --plot draws only bases: leave it out"
         )
-    return {
-        "class": stored_name(type(loaded)),
-        **(parameters_of(loaded) if hasattr(loaded, "fit") else {}),
-    }
+    parameters = loaded.get_params() if hasattr(loaded, "get_params") else {}
+    return {"class": kind, **parameters}
 
 
-def _write_basis(basis: Any, output: Path, inputs: list[Path]) -> Report:
-    import commonsvd as cs
+def _write_plain_arrays(basis: Any, output: Path, inputs: list[Path]) -> list[Any]:
+    """Write the basis for other programs. Returns the files."""
     from commonsvd.io.files.names import axis_naming, by_field
     from commonsvd.io.output.writing import write_arrays
 
-    if output.suffix.lower() not in (
-        ".mat",
-        ".h5",
-        ".hdf5",
-        ".nc",
-        ".npy",
-        ".csv",
-        ".tsv",
-    ):
-        cs.save(basis, output)
-        return {"output": output, "model": output}
     arrays = {
-        name: getattr(basis, name)
-        for name in ("U", "V", "left_values", "right_values", "mean")
+        "U": basis.U,
+        "V": basis.V,
+        "left_values": basis.left_values,
+        "right_values": basis.right_values,
+        "mean": basis.mean,
     }
-    arrays |= zip(
-        ("left_whitening", "right_whitening"), basis.whitening or (), strict=False
-    )
+    if basis.whitening:
+        arrays["left_whitening"], arrays["right_whitening"] = basis.whitening
     present = {name: array for name, array in arrays.items() if array is not None}
     rows, columns = basis.expected.axes
-    namings = {"U": axis_naming("row", rows), "V": axis_naming("row", columns)}
-    names = by_field(namings | {"mean": namings["U"] | axis_naming("column", columns)})
-    files = write_arrays(output, present, inputs=inputs, **names)
-    return {"output": files_written(files), "arrays": files}
+    namings = {
+        "U": axis_naming("row", rows),
+        "V": axis_naming("row", columns),
+        "mean": axis_naming("row", rows) | axis_naming("column", columns),
+    }
+    return write_arrays(output, present, inputs=inputs, **by_field(namings))
+
+
+def _output_naming(
+    basis: Any, matrices: Any, from_table: bool, inverse: bool
+) -> dict[str, Any]:
+    """The labels of what `apply` writes. The rows of one table name its matrices."""
+    from commonsvd.io.files.names import axis_naming
+
+    own = matrices.axis_labels or (None, None)
+    if not from_table:
+        matrix_labels = own[0]
+    elif len(matrices) == 1:
+        matrix_labels = own[1]
+    else:
+        matrix_labels = None
+    naming = axis_naming("matrix", matrix_labels)
+    if inverse:
+        naming |= axis_naming("row", basis.row_labels)
+        naming |= axis_naming("column", basis.column_labels)
+    return naming
 
 
 def _as_matrices(matrices: Any, shape: tuple[int, int]) -> Any:
-    """The set itself or, if it is a table as `apply` writes them, the matrices in its rows."""
+    """The set or, if it is a table as `apply` writes them, the matrices in its rows."""
     from commonsvd.io.output.writing import entry_names
 
     first = matrices.parts[0]
-    if not matrices.blocks and first.columns and first.columns == entry_names(shape):
+    if matrices.blocks:
+        return matrices
+    if first.columns and first.columns == entry_names(shape):
         return matrices[:].reshape(-1, *shape)
-    if first.image and not matrices.blocks and matrices.shape[1:] != shape:
+    if first.image and matrices.shape[1:] != shape:
+        height, width = first.shape[1:]
+        rows, columns = shape
         raise InputError(
-            "{} is {}×{}, and this basis takes {}×{}: ".format(
-                first.path, *first.shape[1:], *shape
-            )
-            + "pass --blocks {}x{} to cut it".format(*shape)
+            f"{first.path} is {height}×{width}, and this basis takes {rows}×{columns}: "
+            f"pass --blocks {rows}x{columns} to cut it"
         )
     return matrices
 
@@ -267,6 +292,7 @@ def _parse_power(text: str) -> float | str:
 
 
 def _basis_of(model: Any) -> Any:
+    """The model if it is a basis, the basis that it has fitted, or None."""
     from commonsvd.basis.model.basis import Basis
 
     basis = getattr(model, "basis_", model)

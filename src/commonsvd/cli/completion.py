@@ -1,4 +1,4 @@
-"""commonsvd complete."""
+"""`commonsvd complete`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -32,9 +32,10 @@ def complete(
 ) -> Report:
     """Fill the gaps of a table from a low-rank model.
 
-    Known cells, text and the columns left out by --columns stay as they are. A known cell that contradicts the rest,
-    such as a typing slip, is named and left out of the fit. Errors are in standard deviations of the columns, and
-    rank 0 stands for the column means.
+    Known cells, text and the columns left out by --columns stay as they are. A known
+    cell that contradicts the rest, such as a typing slip, is named and left out of the
+    fit. Errors are in standard deviations of the columns, and rank 0 stands for the
+    column means.
     """
     from commonsvd.applications.completion.tables.filling import (
         fill_quietly,
@@ -49,13 +50,14 @@ def complete(
     outliers = [
         {"place": table.place(cell.row), **cell._asdict()} for cell in report.outliers
     ]
-    warn_of_doubts(
-        report,
-        max_iter,
-        [f"{cell['place']}, column {cell['column']!r}" for cell in outliers],
-    )
+    places = [f"{cell['place']}, column {cell['column']!r}" for cell in outliers]
+    warn_of_doubts(report, max_iter, places)
     if output:
         table.write(output, filled)
+    held_out = [
+        {"rank": tried, "held_out_error": error}
+        for tried, error in report.errors.items()
+    ]
     return {
         "rows": filled.shape[0],
         "columns": filled.shape[1],
@@ -65,9 +67,5 @@ def complete(
         "outliers": outliers,
         "output": output or "none: give -o FILE to write the filled table",
         "notes": table.notes or None,
-        "held_out": [
-            {"rank": tried, "held_out_error": error}
-            for tried, error in report.errors.items()
-        ]
-        or None,
+        "held_out": held_out or None,
     }

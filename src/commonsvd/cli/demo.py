@@ -4,9 +4,11 @@ from pathlib import Path
 
 from commonsvd.cli.command import command, group
 from commonsvd.cli.options import Output
-from commonsvd.cli.report import Report
+from commonsvd.cli.report import Report, table_rows
 
 app = group()
+
+_SIDE = 8  # of a block, as in JPEG
 
 
 @command(app)
@@ -21,22 +23,18 @@ def demo(output: Output = Path("commonsvd-demo.png")) -> Report:
 
     check_figure_path(output)
     paths = bundled_photographs()
-    matrices, variances = cs.eigenmatrices(
-        blocks := np.asarray(cs.open_set(paths, blocks=8))
-    )
+    blocks = np.asarray(cs.open_set(paths, blocks=_SIDE))
+    matrices, variances = cs.eigenmatrices(blocks)
     basis = cs.csvd(matrices, variances)
-    left, right = dct_cosines(basis.U), dct_cosines(basis.V)
-    write_figure(
-        output, cs.plot.overview(basis, blocks, reference=dct_basis(8), label="DCT-II")
-    )
+    left = dct_cosines(basis.U)
+    right = dct_cosines(basis.V)
+    figure = cs.plot.overview(basis, blocks, reference=dct_basis(_SIDE), label="DCT-II")
+    write_figure(output, figure)
+    vectors = {"vector": range(_SIDE), "cosine_of_U": left, "cosine_of_V": right}
     return {
         "photographs": len(paths),
         "blocks": len(blocks),
         "smallest_cosine_to_DCT": min(left.min(), right.min()),
         "output": output,
-        "picture": output,
-        "vectors": [
-            {"vector": i, "cosine_of_U": left[i], "cosine_of_V": right[i]}
-            for i in range(8)
-        ],
+        "vectors": table_rows(vectors),
     }

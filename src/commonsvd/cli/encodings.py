@@ -1,4 +1,4 @@
-"""Printing to streams whose encoding lacks some characters, as when Windows redirects them."""
+"""Printing to streams that lack some characters, as when Windows redirects them."""
 
 import codecs
 import io
@@ -22,7 +22,7 @@ _PLAIN = {
 
 
 def _respell(error: Any) -> tuple[str, int]:
-    """Signs in plain letters, and all else as an escape, so that two labels never come to look alike."""
+    """Signs in plain letters, and all else as an escape, so that labels stay apart."""
     character = error.object[error.start]
     if character in _PLAIN:
         return _PLAIN[character], error.start + 1
@@ -32,7 +32,10 @@ def _respell(error: Any) -> tuple[str, int]:
 
 
 class _Ascii(io.TextIOWrapper):
-    """Typer takes a stream in ASCII for a mistake and writes UTF-8 past it. ASCII is valid UTF-8, so say that."""
+    """A stream in ASCII that calls itself UTF-8, of which ASCII is a part.
+
+    Typer takes a stream in ASCII for a mistake, and writes UTF-8 past it.
+    """
 
     encoding = "utf-8"
 
@@ -46,6 +49,5 @@ def print_any_character() -> None:
             continue
         stream.reconfigure(errors=_HANDLER)
         if codecs.lookup(stream.encoding).name == "ascii":
-            setattr(
-                sys, name, _Ascii(stream.buffer, "ascii", _HANDLER, line_buffering=True)
-            )
+            wrapped = _Ascii(stream.buffer, "ascii", _HANDLER, line_buffering=True)
+            setattr(sys, name, wrapped)

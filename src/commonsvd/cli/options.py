@@ -109,21 +109,23 @@ def check_model_path(path: Path | None) -> None:
 def parse_rank(
     text: str | None, name: str = "--rank"
 ) -> int | float | tuple[int, int] | None:
-    """`5` is a count, `5,3` or `5x3` a pair, and `0.9` or `90%` a share of the energy."""
+    """`5` is a count, `5,3` or `5x3` a pair, and `0.9` or `90%` a share of energy."""
     if text is None:
         return None
     try:
         if text.endswith("%"):
             return float(text[:-1]) / 100
-        left, pair, right = (
-            text.lower().replace("x", ",").replace("×", ",").partition(",")
-        )
-        if pair:
+        with_commas = text.lower().replace("x", ",").replace("×", ",")
+        left, comma, right = with_commas.partition(",")
+        if comma:
             return int(left), int(right)
-        return int(text) if text.strip().lstrip("-").isdigit() else float(text)
+        if text.strip().lstrip("-").isdigit():
+            return int(text)
+        return float(text)
     except ValueError:
         raise InputError(
-            f"{name} is {text!r}: give a count (5), a pair (5,3) or a share of the energy (0.9)"
+            f"{name} is {text!r}: give a count (5), a pair (5,3) or a share of the "
+            "energy (0.9)"
         ) from None
 
 
@@ -131,9 +133,8 @@ def parse_blocks(text: str | None) -> tuple[int, int] | None:
     """`8` is a square, and `8x16` or `8,16` is rows by columns."""
     if text is None:
         return None
-    if not (
-        sides := re.fullmatch(r"\s*([1-9]\d*)(?:\s*[xX×,]\s*([1-9]\d*))?\s*", text)
-    ):
+    sides = re.fullmatch(r"\s*([1-9]\d*)(?:\s*[xX×,]\s*([1-9]\d*))?\s*", text)
+    if not sides:
         raise InputError(
             f"--blocks is {text!r}: give a side (8), or rows and columns (8x16)"
         )

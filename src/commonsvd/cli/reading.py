@@ -26,10 +26,13 @@ _OPTIONS = {
 def reading_options(
     *names: str, labels: bool = False
 ) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
-    """Replace a command's parameter `reading` by these options, or by all, and --labels. It receives a dictionary."""
-    chosen = {name: _OPTIONS[name] for name in names or _OPTIONS} | (
-        {"labels": options.Labels} if labels else {}
-    )
+    """Replace a command's parameter `reading` by these options, or by all of them.
+
+    `labels` adds --labels. The command receives their values as a dictionary.
+    """
+    chosen = {name: _OPTIONS[name] for name in names or _OPTIONS}
+    if labels:
+        chosen["labels"] = options.Labels
 
     def extend(function: Callable[..., Report]) -> Callable[..., Report]:
         @functools.wraps(function)
@@ -37,11 +40,8 @@ def reading_options(
             reading = {name: given.pop(name, None) for name in chosen}
             return function(reading=reading, **given)
 
-        own = [
-            parameter
-            for name, parameter in inspect.signature(function).parameters.items()
-            if name != "reading"
-        ]
+        own = dict(inspect.signature(function).parameters)
+        del own["reading"]
         added = [
             inspect.Parameter(
                 name,
@@ -51,7 +51,8 @@ def reading_options(
             )
             for name in chosen
         ]
-        run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        signature = inspect.Signature([*own.values(), *added])
+        run.__signature__ = signature  # type: ignore[attr-defined]
         return run
 
     return extend

@@ -10,13 +10,13 @@ from commonsvd.io.files.escaping import escape_controls
 # Values are numbers, text, vectors, or tables as lists of rows, each row a dict.
 Report: TypeAlias = dict[str, Any]
 
-_VECTOR_ITEMS = 10
-_JSON_ONLY = (
-    "written",
-    "model",
-    "arrays",
-    "picture",
-)  # other names of "output", which programs may rely on
+_VECTOR_ITEMS = 10  # printed of a vector, which then fits a line; JSON has them all
+
+
+def table_rows(columns: dict[str, Any]) -> list[Report]:
+    """A table for a report, from columns of equal length."""
+    rows = zip(*columns.values(), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def files_written(paths: list[Any]) -> Any:
@@ -25,6 +25,7 @@ def files_written(paths: list[Any]) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    """The value in the types that JSON has."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
@@ -33,7 +34,9 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)  # JSON has neither
-    return value if value is None or isinstance(value, int | float) else str(value)
+    if value is None or isinstance(value, int | float):
+        return value
+    return str(value)
 
 
 def printable(text: str) -> str:
@@ -47,11 +50,19 @@ def _cell(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{_cell(key)}: {_cell(item)}" for key, item in value.items())
     if isinstance(value, list):
-        more = f", ... ({len(value)} in all)" if len(value) > _VECTOR_ITEMS else ""
-        return ", ".join(map(_cell, value[:_VECTOR_ITEMS])) + more if value else "none"
+        return _vector(value)
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "-" if value is None else printable(str(value))
+
+
+def _vector(values: list[Any]) -> str:
+    if not values:
+        return "none"
+    text = ", ".join(map(_cell, values[:_VECTOR_ITEMS]))
+    if len(values) > _VECTOR_ITEMS:
+        text += f", ... ({len(values)} in all)"
+    return text
 
 
 def _aligned(rows: list[list[str]]) -> str:
@@ -59,20 +70,26 @@ def _aligned(rows: list[list[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def _table(rows: list[Report]) -> str:
+    names = list(rows[0])
+    lines = [[_cell(name).replace("_", " ") for name in names]]
+    for row in rows:
+        lines.append([_cell(row.get(name)) for name in names])
+    return _aligned(lines)
+
+
 def render(report: Report, as_json: bool) -> str:
+    """JSON, or the single facts followed by the notes and tables. None is left out."""
     plain = _plain(report)
     if as_json:
         return json.dumps(plain)
-    facts, tables = [], []
+    facts = []
+    tables = []
     for key, value in plain.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):
-            names = list(value[0])
-            rows = [[_cell(row.get(name)) for name in names] for row in value]
-            tables.append(
-                _aligned([[_cell(name).replace("_", " ") for name in names], *rows])
-            )
+            tables.append(_table(value))
         elif key == "notes" and value:
             tables.append("\n".join(f"note: {_cell(note)}" for note in value))
-        elif value is not None and key not in _JSON_ONLY:
+        elif value is not None:
             facts.append([key.replace("_", " "), _cell(value)])
     return "\n\n".join(filter(None, [_aligned(facts), *tables]))

@@ -14,7 +14,8 @@ Add = Annotated[
     bool,
     Option(
         "--add",
-        help="Update the index at --output with new, changed and deleted files. It keeps its settings.",
+        help="Update the index at --output with new, changed and deleted files. It "
+        "keeps its settings.",
     ),
 ]
 Top = Annotated[int, Option("--top", "-k", min=1, help="The most hits to list.")]
@@ -38,11 +39,12 @@ def cluster_report(
         from commonsvd.io.output.writing import write_table
 
         write_table(output, {"name": names, "cluster": labels + 1})
-    rows = [
-        {"cluster": k + 1, "size": len(group), "most_typical": names[group[0]]}
-        | {title: values[k] for title, values in columns.items()}
-        for k, group in enumerate(members(index.vectors_, labels))
-    ]
+    rows = []
+    for k, group in enumerate(members(index.vectors_, labels)):
+        row = {"cluster": k + 1, "size": len(group), "most_typical": names[group[0]]}
+        for title, values in columns.items():
+            row[title] = values[k]
+        rows.append(row)
     return {
         "items": len(labels),
         "in_no_cluster": (labels < 0).sum() or None,

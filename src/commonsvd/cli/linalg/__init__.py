@@ -1,0 +1,1 @@
+"""The commands on one matrix or table: `svd`, `pca`, `kpca` and `lstsq`."""
