@@ -201,10 +201,12 @@ def apply(
 @command(app)
 def info(model: Model, plot: Plot = None) -> Report:
     """Describe a saved model."""
-    import commonsvd as cs
+    from commonsvd.applications.estimator import parameters_of
+    from commonsvd.io.stored.classes import stored_name
+    from commonsvd.io.stored.models import load_plain
 
-    loaded = cs.load(model)
-    kind = type(loaded).__name__
+    loaded = load_plain(model)
+    kind = stored_name(type(loaded))
     basis = _basis_of(loaded)
     if basis is not None:
         _draw(plot, basis, None)
@@ -213,7 +215,7 @@ def info(model: Model, plot: Plot = None) -> Report:
         raise InputError(
             f"{model} holds a {kind}, and --plot draws only bases: leave it out"
         )
-    parameters = loaded.get_params() if hasattr(loaded, "get_params") else {}
+    parameters = parameters_of(loaded) if hasattr(loaded, "fit") else {}
     return {"class": kind, **parameters}
 
 

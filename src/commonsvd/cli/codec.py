@@ -1,4 +1,4 @@
-"""`commonsvd codec`: train an image codec, code images with it, and compare it with others."""
+"""`commonsvd codec`: train an image codec, code images with it, and compare it."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +23,8 @@ Bases = Annotated[
 ]
 Rounds = Annotated[int, Option("--rounds", "--max-iter", help="Rounds of training.")]
 
+_COPIES_READ = 3  # of a coded file in memory: its bytes, and the decoder's own copies
+
 
 @command(app)
 def train(
@@ -42,9 +44,8 @@ def train(
 
     check_model_path(output)
     pages = _read_all(images, grey)
-    codec = ImageCodec(basis, n_bases=bases, max_iter=rounds, random_state=seed).fit(  # type: ignore[arg-type]
-        pages
-    )
+    codec = ImageCodec(basis, n_bases=bases, max_iter=rounds, random_state=seed)
+    codec.fit(pages)
     save(codec, output)
     return {
         "images": len(pages),
@@ -80,23 +81,20 @@ def encode(
     from commonsvd.io.pictures.images import describe_image, is_image, read_image
 
     codec = _load(model)
-    picture = pictures.as_picture(
-        read_image(image, colour=not grey) if is_image(image) else read(image),
-        str(image),
-    )
-    data = codec.encode(picture.pixels, step, psnr=psnr)
+    values = read_image(image, colour=not grey) if is_image(image) else read(image)
+    pixels = pictures.as_picture(values, str(image)).pixels
+    data = codec.encode(pixels, step, psnr=psnr)
     with replacing(output) as temporary:
         temporary.write_bytes(data)
     flattened = is_image(image) and describe_image(image).transparent
+    header = container.unpack(data, codec.model_.fingerprint)[0]
     return {
-        "shape": picture.pixels.shape,
-        "step": container.unpack(data, codec.model_.fingerprint)[0].step,
+        "shape": pixels.shape,
+        "step": header.step,
         "bytes": len(data),
-        "bits_per_pixel": 8
-        * len(data)
-        / (picture.pixels.shape[0] * picture.pixels.shape[1]),
-        "psnr": quality.psnr(picture.pixels, codec.decode(data)),
-        "white": quality.white(picture.pixels),
+        "bits_per_pixel": 8 * len(data) / (pixels.shape[0] * pixels.shape[1]),
+        "psnr": quality.psnr(pixels, codec.decode(data)),
+        "white": quality.white(pixels),
         "output": output,
         "notes": ["transparent parts were laid over white"] if flattened else None,
     }
@@ -110,18 +108,23 @@ def decode(
     ],
     output: Output,
 ) -> Report:
-    """Decompress an image, to an image file (.png, .tif, ...) or an array (.npy, .mat, ...)."""
+    """Decompress an image, to an image file (.png, .tif, ...) or an array (.npy, .mat,
+    ...).
+    """
     from commonsvd.engine.memory import require_memory
     from commonsvd.io.output.writing import write_array
     from commonsvd.io.pictures.images import is_image, write_image
 
     codec = _load(model)
-    require_memory(3 * coded.stat().st_size, f"Reading {coded}")
+    require_memory(_COPIES_READ * coded.stat().st_size, f"Reading {coded}")
     try:
         image = codec.decode(coded.read_bytes())
     except InputError as error:
         raise InputError(f"{coded}: {error}") from error
-    (write_image if is_image(output) else write_array)(output, image)
+    if is_image(output):
+        write_image(output, image)
+    else:
+        write_array(output, image)
     return {"shape": image.shape, "dtype": image.dtype, "output": output}
 
 
@@ -144,7 +147,8 @@ def compare(
     peers: Annotated[
         str,
         Option(
-            help="With commas. Add AVIF-3 and AVIF-0 for AVIF's slower speeds, which make smaller files."
+            help="With commas. Add AVIF-3 and AVIF-0 for AVIF's slower speeds, which "
+            "make smaller files."
         ),
     ] = "JPEG,WebP,AVIF",
     bases: Bases = None,
@@ -155,57 +159,35 @@ def compare(
 ) -> Report:
     """Measure BD-rates against the same coder with the DCT, JPEG, WebP and AVIF.
 
-    Without --train or --model, every other image is trained on and the rest are measured.
+    Without --train or --model, every other image is trained on and the rest are
+    measured.
     """
     from commonsvd.applications.codec.block_codec import ImageCodec
-    from commonsvd.applications.codec.comparison import (
-        PEERS,
-        check_steps,
-        compare_codecs,
-    )
-    from commonsvd.applications.estimator import parameters_of
-    from commonsvd.engine.checks import check_choice
+    from commonsvd.applications.codec.comparison import compare_codecs
     from commonsvd.io.output.figures import write_figure
 
-    try:
-        numbers = [float(step) for step in steps.split(",")]
-    except ValueError:
-        raise InputError(
-            f"--steps is {steps!r}: give numbers with commas, such as 8,16,32"
-        ) from None
-    numbers = check_steps(numbers)
-    names = [
-        check_choice(name.strip(), "--peers", PEERS)
-        for name in peers.split(",")
-        if name.strip()
-    ]
-    tests, training = _read_all(images, grey), _read_all(train or [], grey)
+    step_sizes = _parse_steps(steps)
+    peer_names = _parse_peers(peers)
+    tests = _read_all(images, grey)
+    training = _read_all(train or [], grey)
     if not train and not model:
         if len(tests) < 2:
             raise InputError(
-                "one image cannot be both trained on and measured: give more, or --train or --model"
+                "one image cannot be both trained on and measured: give more, or "
+                "--train or --model"
             )
-        training, tests = tests[::2], tests[1::2]
-    ours = (
-        _load(model)
-        if model
-        else ImageCodec(n_bases=bases, max_iter=rounds, random_state=seed).fit(training)
-    )
+        training = tests[::2]
+        tests = tests[1::2]
+
+    if model:
+        ours = _load(model)
+    else:
+        ours = ImageCodec(n_bases=bases, max_iter=rounds, random_state=seed)
+        ours.fit(training)
     codecs = {ours.basis: ours}
     if dct_model or (training and ours.basis != "dct"):
-        settings = {
-            **parameters_of(ours),
-            "basis": "dct",
-            "n_bases": ours.model_.classes,
-        }
-        codecs["dct"] = (
-            _load(dct_model) if dct_model else ImageCodec(**settings).fit(training)
-        )
-        if ours.basis != "learned" or codecs["dct"].basis != "dct":
-            raise InputError(
-                "--model must be trained with --basis learned, and --dct-model with --basis dct"
-            )
-    comparison = compare_codecs(codecs, tests, steps=numbers, peers=names)
+        codecs["dct"] = _dct_counterpart(ours, dct_model, training)
+    comparison = compare_codecs(codecs, tests, steps=step_sizes, peers=peer_names)
     if plot:
         from commonsvd.plot.codecs import rate_distortion
 
@@ -213,17 +195,59 @@ def compare(
     return {**_summary(comparison, codecs), "plot": plot}
 
 
+def _parse_steps(text: str) -> Any:
+    from commonsvd.applications.codec.comparison import check_steps
+
+    try:
+        numbers = [float(step) for step in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"--steps is {text!r}: give numbers with commas, such as 8,16,32"
+        ) from None
+    return check_steps(numbers)
+
+
+def _parse_peers(text: str) -> list[Any]:
+    from commonsvd.applications.codec.comparison import PEERS
+    from commonsvd.engine.checks import check_choice
+
+    names = [name.strip() for name in text.split(",")]
+    return [check_choice(name, "--peers", PEERS) for name in names if name]
+
+
+def _dct_counterpart(ours: Any, path: Path | None, training: list[Any]) -> Any:
+    """The same coder with the DCT: read from `path`, or trained as ours was."""
+    from commonsvd.applications.codec.block_codec import ImageCodec
+    from commonsvd.applications.estimator import parameters_of
+
+    if path:
+        codec = _load(path)
+    else:
+        changes = {"basis": "dct", "n_bases": ours.model_.classes}
+        codec = ImageCodec(**(parameters_of(ours) | changes))
+        codec.fit(training)
+    if ours.basis != "learned" or codec.basis != "dct":
+        raise InputError(
+            "--model must be trained with --basis learned, and --dct-model with "
+            "--basis dct"
+        )
+    return codec
+
+
 def _summary(comparison: Any, codecs: dict[str, Any]) -> Report:
+    """The BD-rates of the first of the `codecs` against all others."""
     import numpy as np
 
     from commonsvd.applications.codec.comparison import trained_alike
 
-    (name, ours), notes = next(iter(codecs.items())), []
+    name, ours = next(iter(codecs.items()))
+    notes = []
     if "dct" not in codecs:
         notes.append("dct is left out: give --train or --dct-model")
     elif not trained_alike(ours, codecs["dct"]):
         notes.append(
-            "the two models differ in their images, classes or rounds, so not only in the basis"
+            "the two models differ in their images, classes or rounds, so not only in "
+            "the basis"
         )
     rows = [
         {
@@ -239,7 +263,7 @@ def _summary(comparison: Any, codecs: dict[str, Any]) -> Report:
         "codec": name,
         "classes": ours.model_.classes,
         "model_bytes": size,
-        "notes": notes + comparison.notes or None,
+        "notes": (notes + comparison.notes) or None,
         "bd_rates": rows,
     }
 
@@ -249,7 +273,8 @@ def _load(path: Path) -> Any:
     from commonsvd.applications.codec.model import CodecModel
     from commonsvd.io.stored.models import load_as
 
-    if not isinstance((codec := load_as(path, ImageCodec)).model_, CodecModel):
+    codec = load_as(path, ImageCodec)
+    if not isinstance(codec.model_, CodecModel):
         raise InputError(
             f"{path} is damaged (it holds no trained model): restore it or train again"
         )
@@ -257,6 +282,7 @@ def _load(path: Path) -> Any:
 
 
 def _read_all(paths: list[Path], grey: bool) -> list[Any]:
+    """The pixels of every page of every image."""
     from commonsvd.applications.codec.pictures import as_picture
     from commonsvd.engine.threads import parallel_map
     from commonsvd.io.pictures.images import list_images, read_pages

@@ -1,7 +1,7 @@
 """`commonsvd images`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,7 +12,9 @@ from commonsvd.cli.report import Report
 
 app = group("Search and cluster aligned images, by a common basis or by eigenimages.")
 
-_ROW, _ROWS = 10, 60  # of a contact sheet
+# A contact sheet's size, as the help of `cluster` states it.
+_SHEET_COLUMNS = 10
+_SHEET_ROWS = 60
 
 
 @command(app, "index")
@@ -52,21 +54,28 @@ def make_index(
 
     check_model_path(output)
     files = ImageFiles(sources)
+    changes = None
     if add:
         index = load_as(output, ImageIndex)
         changes = update_images(index, files, sources)
     else:
-        size = parse_rank(shape, "--shape") if shape else common_shape(files.shapes)
-        index = ImageIndex(parse_rank(rank), method=method, shape=size, shift=shift)  # type: ignore[arg-type]
-        stamps = stamps_of(files.names)
-        index.fit(files, names=files.names).sources_ = stamps
+        # These may be of the wrong kind so far. Fitting checks them.
+        size: Any = (
+            parse_rank(shape, "--shape") if shape else common_shape(files.shapes)
+        )
+        wanted: Any = parse_rank(rank)
+        settings: dict[str, Any] = {"method": method, "shape": size, "shift": shift}
+        index = ImageIndex(wanted, **settings)
+        stamps = stamps_of(files.names)  # first, so that an edit meanwhile is noticed
+        index.fit(files, names=files.names)
+        index.sources_ = stamps
     cs.save(index, output)
     if plot:
         write_figure(plot, cs.plot.eigenimages(index))
     return {
         "images": len(index.vectors_),
-        "added": changes.added if add else None,
-        "removed": changes.removed if add else None,
+        "added": changes.added if changes else None,
+        "removed": changes.removed if changes else None,
         "compared_at": "{}×{}".format(*index.shape_),
         "method": index.method,
         "coefficients": index.vectors_.shape[1],
@@ -82,23 +91,13 @@ def search(
     plot: Plot = None,
 ) -> Report:
     """List the images most like one image. --plot draws them."""
-    import commonsvd as cs
     from commonsvd.applications.search.images import ImageIndex
-    from commonsvd.io.output.figures import write_figure
     from commonsvd.io.pictures.images import read_image
     from commonsvd.io.stored.models import load_as
 
     hits = load_as(index, ImageIndex).search(read_image(query), top)
     if plot:
-        from commonsvd.cli.inputs.image_files import read_preview
-
-        shown = hits[: _ROW * _ROWS]
-        images = [
-            read_image(query, colour=True),
-            *(read_preview(hit.name) for hit in shown),
-        ]
-        labels = [f"{query}\nquery", *(f"{hit.name}\n{hit.score:.3f}" for hit in shown)]
-        write_figure(plot, cs.plot.contact_sheet(images, labels))
+        _draw_hits(plot, query, hits[: _SHEET_COLUMNS * _SHEET_ROWS])
     return {
         "hits": [{"name": hit.name, "score": round(hit.score, 4)} for hit in hits],
         "reason": hits.reason,
@@ -115,32 +114,48 @@ def cluster(
     output: shared.Labels = None,
     plot: Plot = None,
 ) -> Report:
-    """Group the images. --plot draws the ten most typical of each of the 60 largest groups, a row each."""
-    import commonsvd as cs
-    from commonsvd.applications.search.clusters import members
+    """Group the images. --plot draws the ten most typical of each of the 60 largest
+    groups, a row each.
+    """
     from commonsvd.applications.search.images import ImageIndex
-    from commonsvd.cli.inputs.image_files import read_preview
-    from commonsvd.io.output.figures import write_figure
     from commonsvd.io.stored.models import load_as
 
     model = load_as(index, ImageIndex)
     labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)  # type: ignore[arg-type]
     if plot:
-        groups = [
-            list(map(model.name, group[:_ROW]))
-            for group in members(model.vectors_, labels)[:_ROWS]
-        ]
-        width = len(groups[0])
-        cells = [
-            (k, name)
-            for k, names in enumerate(groups, 1)
-            for name in names + [""] * (width - len(names))
-        ]
-        images = [read_preview(name) if name else None for _, name in cells]
-        write_figure(
-            plot,
-            cs.plot.contact_sheet(
-                images, [f"{name}\ncluster {k}" for k, name in cells], columns=width
-            ),
-        )
+        _draw_clusters(plot, model, labels)
     return shared.cluster_report(model, labels, output)
+
+
+def _draw_hits(path: Path, query: Path, hits: Any) -> None:
+    import commonsvd as cs
+    from commonsvd.cli.inputs.image_files import read_preview
+    from commonsvd.io.output.figures import write_figure
+    from commonsvd.io.pictures.images import read_image
+
+    images = [read_image(query, colour=True)]
+    captions = [f"{query}\nquery"]
+    for hit in hits:
+        images.append(read_preview(hit.name))
+        captions.append(f"{hit.name}\n{hit.score:.3f}")
+    write_figure(path, cs.plot.contact_sheet(images, captions))
+
+
+def _draw_clusters(path: Path, model: Any, labels: Any) -> None:
+    """A row for each cluster, with its most typical images."""
+    import commonsvd as cs
+    from commonsvd.applications.search.clusters import members
+    from commonsvd.cli.inputs.image_files import read_preview
+    from commonsvd.io.output.figures import write_figure
+
+    groups = members(model.vectors_, labels)[:_SHEET_ROWS]
+    width = min(len(groups[0]), _SHEET_COLUMNS)  # the first group is the largest
+    images = []
+    captions = []
+    for number, positions in enumerate(groups, 1):
+        names = [model.name(position) for position in positions[:width]]
+        names += [""] * (width - len(names))
+        for name in names:
+            images.append(read_preview(name) if name else None)
+            captions.append(f"{name}\ncluster {number}")
+    write_figure(path, cs.plot.contact_sheet(images, captions, columns=width))

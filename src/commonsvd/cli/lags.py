@@ -27,7 +27,8 @@ def lags(
     times: Annotated[
         str | None,
         Option(
-            help="Column or variable of the file's times, or none. Found by its values by default."
+            help="Column or variable of the file's times, or none. Found by its values "
+            "by default."
         ),
     ] = None,
     second: Annotated[
@@ -64,68 +65,65 @@ def lags(
         Option("--output", "-o", help="Save the analysis to this .npz file."),
     ] = None,
 ) -> Report:
-    """Find what recurs in a signal: features over the lag, spectral lines and resonances."""
+    """Find what recurs in a signal: features over the lag, spectral lines and
+    resonances.
+    """
     import commonsvd as cs
-    from commonsvd.applications.lags.analysis import LagModel
     from commonsvd.cli.inputs.signals import read_signal
     from commonsvd.engine.checks import check_positive
     from commonsvd.io.output.figures import write_figure
 
-    highest = (
-        float("inf")
-        if max_frequency is None
-        else check_positive(max_frequency, "--max-frequency")
-    )
+    highest = float("inf")
+    if max_frequency is not None:
+        highest = check_positive(max_frequency, "--max-frequency")
     if rate is not None:
         check_positive(rate, "--rate")
     markers = dict(map(_parse_marker, mark or []))
     check_model_path(output)
     signals = [read_signal(signal, rate, times=times, **reading)]
     if second or second_key or second_column:
-        choice = {
+        second_reading = reading | {
             "key": second_key or reading.get("key"),
             "columns": second_column or reading.get("columns"),
         }
-        signals.append(
-            read_signal(second or signal, rate, times=times, **{**reading, **choice})
-        )
-    rates = {one.rate for one in signals if one.rate}
-    if len(rates) > 1:
+        second_file = second or signal
+        signals.append(read_signal(second_file, rate, times=times, **second_reading))
+    notes = [note for one in signals for note in one.notes]
+    file_rates = {one.rate for one in signals if one.rate}
+    if len(file_rates) > 1:
         raise InputError(
             f"{signal} and {second} have different sample rates: resample one of them"
         )
-    analysis = LagModel(
-        next(iter(rates), 1.0) if rate is None else rate, max_lag=max_lag, degree=degree
+    if rate is None and not file_rates:
+        notes.append(
+            "frequencies are in cycles a sample: give the samples a second with --rate "
+            "to get them in Hz"
+        )
+    if rate is None:
+        rate = next(iter(file_rates), 1.0)
+
+    analysis = _fitted(
+        signals, signal, sample_rate=rate, max_lag=max_lag, degree=degree
     )
-    try:
-        analysis.fit(*(one.values for one in signals))
-    except InputError as error:
-        raise InputError(f"{signal}: {error}") from error
     if max(markers.values(), default=0) > analysis.sample_rate / 2:
         raise InputError(
-            f"a --mark is above half the sample rate ({analysis.sample_rate:g}): give --rate"
+            f"a --mark is above half the sample rate ({analysis.sample_rate:g}): give "
+            "--rate"
         )
     if plot:
         title = " and ".join(one.name for one in signals)
-        write_figure(
-            plot,
-            cs.plot.lags(
-                analysis,
-                markers=markers,
-                lag=lag,
-                max_frequency=max_frequency,
-                title=title,
-            ),
+        figure = cs.plot.lags(
+            analysis, markers=markers, lag=lag, max_frequency=max_frequency, title=title
         )
+        write_figure(plot, figure)
     if output:
         cs.save(analysis, output)
     peaks = [peak for peak in analysis.peaks_ if peak.frequency <= highest]
     resonances = [one for one in analysis.resonances_ if one.frequency <= highest]
-    notes = [note for one in signals for note in one.notes]
-    if rate is None and not rates:
-        notes.append(
-            "frequencies are in cycles a sample: give the samples a second with --rate to get them in Hz"
-        )
+    expected = [
+        _beside_nearest(name, frequency, analysis.peaks_)
+        for name, frequency in markers.items()
+    ]
     return {
         "series": [one.name for one in signals],
         "samples": len(signals[0].values),
@@ -133,11 +131,20 @@ def lags(
         "notes": notes or None,
         "lines": [vars(peak) for peak in peaks[:lines]],
         "resonances": [_resonance_row(one) for one in resonances[:lines]],
-        "expected": [
-            _beside_nearest(*marker, analysis.peaks_) for marker in markers.items()
-        ]
-        or None,
+        "expected": expected or None,
     }
+
+
+def _fitted(signals: list[Any], path: Path, **settings: Any) -> Any:
+    """The analysis of one series or two. Its refusals name the file."""
+    from commonsvd.applications.lags.analysis import LagModel
+
+    analysis = LagModel(**settings)
+    try:
+        analysis.fit(*(one.values for one in signals))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return analysis
 
 
 def _summary(analysis: Any) -> Report:
@@ -153,7 +160,7 @@ def _summary(analysis: Any) -> Report:
 
 
 def _resonance_row(resonance: Any) -> Report:
-    """Tables are printed without titles, so the first column says what this one lists."""
+    """Tables are printed without titles, so the first column says what this is."""
     return {"kind": "resonance", **vars(resonance)}
 
 
@@ -165,17 +172,24 @@ def _parse_marker(text: str) -> tuple[str, float]:
         return name or value, check_positive(float(value), "--mark")
     except ValueError:
         raise InputError(
-            f"--mark is {text!r}: give a frequency above zero, such as 107.3 or outer=107.3"
+            f"--mark is {text!r}: give a frequency above zero, such as 107.3 or "
+            "outer=107.3"
         ) from None
 
 
 def _beside_nearest(name: str, frequency: float, peaks: list[Any]) -> Report:
-    nearest = min(peaks, key=lambda peak: abs(peak.frequency - frequency), default=None)
-    return {
+    """An expected frequency beside the spectral line that is nearest to it."""
+    row: Report = {
         "marker": name,
         "frequency": frequency,
-        "nearest_line": nearest and nearest.frequency,
-        "off_by_percent": nearest
-        and round(100 * (nearest.frequency / frequency - 1), 2) + 0.0,
-        "strength": nearest and nearest.strength,
+        "nearest_line": None,
+        "off_by_percent": None,
+        "strength": None,
     }
+    if peaks:
+        nearest = min(peaks, key=lambda peak: abs(peak.frequency - frequency))
+        percent = 100 * (nearest.frequency / frequency - 1)
+        row["nearest_line"] = nearest.frequency
+        row["off_by_percent"] = round(percent, 2) + 0.0  # the sum turns -0.0 into 0.0
+        row["strength"] = nearest.strength
+    return row

@@ -12,7 +12,11 @@ from commonsvd.errors import InputError
 
 app = group()
 
-_DATA_HELP = "Folder of the paper's data: images, and 105.mat or 130.mat, in it or in its cvg_ugr and cwru folders."
+_DATA_HELP = (
+    "Folder of the paper's data: images, and 105.mat or 130.mat, in it or in its "
+    "cvg_ugr and cwru folders."
+)
+_HIGHEST_DRAWN = 1000  # Hz, which shows the first harmonics of the faults' rates
 
 
 @command(app)
@@ -29,7 +33,9 @@ def paper(
     ] = 10,
     seed: Seed = 0,
 ) -> Report:
-    """Rerun the paper's three experiments, and draw their figures. Without data, bundled and generated data serve."""
+    """Rerun the paper's three experiments, and draw their figures. Without data,
+    bundled and generated data serve.
+    """
     import commonsvd as cs
     from commonsvd.applications.paper.bearings import simulated_bearing
     from commonsvd.applications.paper.blocks import study_blocks
@@ -42,14 +48,17 @@ def paper(
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file: give a folder for the three figures")
     bearings, images = ([], []) if data is None else _find(data)
-    first = (bearings := bearings or [simulated_bearing(check_seed(seed))])[0]
+    if not bearings:
+        bearings = [simulated_bearing(check_seed(seed))]
+    first = bearings[0]
     blocks = cs.open_set(images or bundled_photographs(), blocks=8)
-    study, sweep = study_blocks(blocks), sweep_powers(draws, check_seed(seed))
+    study = study_blocks(blocks)
+    sweep = sweep_powers(draws, check_seed(seed))
     figures = {
         "figure-1.png": cs.plot.lags(
             first.analysis,
             markers={first.fault: first.fault_rate},
-            max_frequency=1000,
+            max_frequency=_HIGHEST_DRAWN,
             title=first.name,
         ),
         "figure-2.png": block_bases(study),
@@ -58,10 +67,11 @@ def paper(
     output.mkdir(exist_ok=True)
     for name, figure in figures.items():
         write_figure(output / name, figure)
+    origin = "bundled photographs"
+    if images:
+        origin = f"{len(images)} from {images[0].parent}"
     return {
-        "images": f"{len(images)} from {images[0].parent}"
-        if images
-        else "bundled photographs",
+        "images": origin,
         "blocks": len(blocks),
         "figures": [output / name for name in figures],
         "lags": [bearing.row() for bearing in bearings],
@@ -69,6 +79,11 @@ def paper(
         "block_bases": study.rows(),
         "planted": sweep.rows(),
     }
+
+
+def _subfolder(folder: Path, name: str) -> Path:
+    """The folder of that name within `folder`, or else `folder` itself."""
+    return folder / name if (folder / name).is_dir() else folder
 
 
 def _find(folder: Path) -> tuple[list[Any], list[Path]]:
@@ -80,22 +95,16 @@ def _find(folder: Path) -> tuple[list[Any], list[Path]]:
 
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. {_DATA_HELP}")
-    records, pictures = (
-        folder / name if (folder / name).is_dir() else folder
-        for name in ("cwru", "cvg_ugr")
-    )
+    records = _subfolder(folder, "cwru")
+    pictures = _subfolder(folder, "cvg_ugr")
     bearings = []
     for number, (fault, per_turn) in RECORDS.items():
-        if (path := records / f"{number}.mat").is_file():
-            turns = float(cs.read(path, key=f"X{number}RPM").item()) / 60
-            bearings.append(
-                Bearing(
-                    path.name,
-                    read_signal(path, key=f"X{number}_DE_time").values,
-                    fault,
-                    per_turn * turns,
-                )
-            )
+        path = records / f"{number}.mat"
+        if not path.is_file():
+            continue
+        turns_a_second = float(cs.read(path, key=f"X{number}RPM").item()) / 60
+        values = read_signal(path, key=f"X{number}_DE_time").values
+        bearings.append(Bearing(path.name, values, fault, per_turn * turns_a_second))
     images = sorted(
         path
         for path in pictures.iterdir()

@@ -1,6 +1,7 @@
-"""commonsvd ratings fit | predict | recommend."""
+"""`commonsvd ratings`: fit, predict and recommend."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ from typer import Argument, Option
 from commonsvd.cli.command import command, group
 from commonsvd.cli.options import OptionalOutput, Output, Seed, check_model_path
 from commonsvd.cli.reading import Reading, reading_options
-from commonsvd.cli.report import Report
+from commonsvd.cli.report import Report, table_rows
 from commonsvd.errors import InputError
 
 app = group("Predict ratings and recommend items.")
@@ -27,11 +28,16 @@ def _load(path: Path) -> Any:
 
 
 def _names(model: Any) -> list[str]:
+    """The names that the user and item columns had when the model was fitted."""
     return list(getattr(model, "feature_names_in_", ()))
 
 
+def _knows(model: Any, name: Any) -> bool:
+    return model.knows_user(name) or model.knows_item(name)
+
+
 def _in_order(pairs: Any) -> Any:
-    """Columns whose roles are settled, so that the model does not choose among them by name again."""
+    """Columns without names, so that the model takes their roles as settled."""
     return pairs.set_axis([0, 1], axis=1)
 
 
@@ -43,24 +49,35 @@ def _notes_on(model: Any) -> list[str]:
     if not _has_one_rating(model):
         return []
     return [
-        "the model was fitted to events or equal ratings: its predictions say nothing, but its lists do"
+        "the model was fitted to events or equal ratings: its predictions say nothing, "
+        "but its lists do"
     ]
 
 
 def _values(ratings: Any, event: float) -> Any:
+    """The ratings, or the value `event` for each row of a table that has none."""
     import numpy as np
 
-    return (
-        np.full(len(ratings.pairs), event) if ratings.values is None else ratings.values
-    )
+    if ratings.values is None:
+        return np.full(len(ratings.pairs), event)
+    return ratings.values
 
 
-def _fold_in(model: Any, ratings: Any, path: Path) -> None:
+def _fold_in(model: Any, path: Path, reading: Reading) -> Report:
+    """Add a table of further ratings to the model, and report how it was read."""
+    from commonsvd.cli.inputs.ratings import read_ratings
+
+    ratings = read_ratings(path, _names(model), **reading)
     if ratings.values is None and not _has_one_rating(model):
         raise InputError(
-            f"{path} has no ratings, and the model was fitted to ratings: add a column of them"
+            f"{path} has no ratings, and the model was fitted to ratings: add a column "
+            "of them"
         )
     model.fold_in(_in_order(ratings.pairs), _values(ratings, model.scaling_.low))
+    return {
+        "fold_in_columns": ratings.columns,
+        "dropped_as_missing": None if reading["missing"] is None else ratings.dropped,
+    }
 
 
 @command(app)
@@ -69,7 +86,8 @@ def fit(
     data: Annotated[
         Path,
         Argument(
-            help="A table of user, item and, unless it lists events, rating. --columns gives them in order."
+            help="A table of user, item and, unless it lists events, rating. --columns "
+            "gives them in order."
         ),
     ],
     output: Output,
@@ -93,7 +111,9 @@ def fit(
     ] = True,
     seed: Seed = 0,
 ) -> Report:
-    """Fit a model to ratings, or to events such as clicks. The file that it writes holds every user's ratings."""
+    """Fit a model to ratings, or to events such as clicks. The file that it writes
+    holds every user's ratings.
+    """
     from commonsvd.applications.completion.ratings.matrix_completion import (
         RatingModel,
     )
@@ -102,29 +122,25 @@ def fit(
 
     check_model_path(output)
     ratings = read_ratings(data, **reading)
-    columns, dropped, notes = (
-        ratings.columns,
-        ratings.dropped,
-        list(ratings.pairs.attrs["notes"]),
-    )
+    columns = ratings.columns
+    dropped = ratings.dropped
+    notes = list(ratings.pairs.attrs["notes"])
     pairs = ratings.pairs if ratings.pairs.attrs["header"] else _in_order(ratings.pairs)
     events = ratings.values is None
     model = RatingModel(rank, method=method, max_iter=max_iter, random_state=seed)  # type: ignore[arg-type]
     with warnings.catch_warnings():
         if events:
             notes.append(
-                "no column holds ratings, so the rows are fitted as events, for `ratings recommend`"
+                "no column holds ratings, so the rows are fitted as events, for "
+                "`ratings recommend`"
             )
-            warnings.filterwarnings(
-                "ignore", ".* repeat a pair"
-            )  # as events do; the report counts them
+            # Events do repeat, and the report counts them.
+            warnings.filterwarnings("ignore", ".* repeat a pair")
         model.fit(pairs, _values(ratings, 1.0))
-    del pairs, ratings
-    errors = (
-        model.held_out_errors()
-        if validate and not events and model.history_.nnz > 1
-        else {}
-    )
+    del pairs, ratings  # frees the table before the second fit
+    errors = {}
+    if validate and not events and model.history_.nnz > 1:
+        errors = model.held_out_errors()
     save(model, output)
     return {
         "columns": columns,
@@ -159,35 +175,34 @@ def predict(
     ] = None,
     output: OptionalOutput = None,
 ) -> Report:
-    """Predict ratings, each with its standard deviation. Unseen users and items are flagged."""
+    """Predict ratings, each with its standard deviation. Unseen users and items are
+    flagged.
+    """
     import pandas as pd
 
     from commonsvd.cli.inputs.ratings import read_pairs
     from commonsvd.io.output.writing import write_table
 
-    if [user is None, item is None] != [pairs is not None] * 2:
+    if pairs is None:
+        is_clear = user is not None and item is not None
+    else:
+        is_clear = user is None and item is None
+    if not is_clear:
         raise InputError("give either a table of pairs, or both --user and --item")
     fitted = _load(model)
     if pairs is None:
         asked = pd.DataFrame([[user, item]])
+        columns = None
     else:
-        asked = read_pairs(
-            pairs,
-            lambda id_: fitted.knows_user(id_) or fitted.knows_item(id_),
-            _names(fitted),
-            **reading,
-        )
-    table = pd.concat(
-        [
-            asked.set_axis(["user", "item"], axis=1),
-            fitted.predict_table(_in_order(asked)),
-        ],
-        axis=1,
-    )
+        asked = read_pairs(pairs, partial(_knows, fitted), _names(fitted), **reading)
+        columns = dict(zip(("user", "item"), asked.columns, strict=True))
+    ids = asked.set_axis(["user", "item"], axis=1)
+    predictions = fitted.predict_table(_in_order(asked))
+    table = pd.concat([ids, predictions], axis=1)
     if output:
         write_table(output, table)
     return {
-        "columns": pairs and dict(zip(("user", "item"), asked.columns, strict=True)),
+        "columns": columns,
         "pairs": len(table),
         "with_unseen_user": table["unseen_user"].sum(),
         "with_unseen_item": table["unseen_item"].sum(),
@@ -215,42 +230,36 @@ def recommend(
     output: OptionalOutput = None,
 ) -> Report:
     """List the items that a user is most likely to want, without those already rated."""
+    # The readers and the writer import pandas, which takes longer than all the rest.
+    # So each is imported only where it is needed.
     from commonsvd.applications.completion.ratings.observations import id_key
     from commonsvd.errors import AccuracyWarning
 
     fitted = _load(model)
-    if (
-        fold_in or titles or output
-    ):  # these import pandas, which takes longer than all the rest
-        from commonsvd.cli.inputs.ratings import read_ratings, read_titles
-        from commonsvd.io.output.writing import write_table
+    folded: Report = {"fold_in_columns": None, "dropped_as_missing": None}
     if fold_in:
-        ratings = read_ratings(fold_in, _names(fitted), **reading)
-        _fold_in(fitted, ratings, fold_in)
-    with warnings.catch_warnings(
-        action="ignore", category=AccuracyWarning
-    ):  # the report says it
+        folded = _fold_in(fitted, fold_in, reading)
+    # The report says when the user is unseen, so no warning is needed.
+    with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
         items, predicted, std = fitted.recommend(user, top, return_ratings=True)
     table = {"item": items}
     if titles:
+        from commonsvd.cli.inputs.ratings import read_titles
+
         names = read_titles(titles, fitted.knows_item, _names(fitted), **reading)
         table["title"] = [names.get(id_key(item), "") for item in items]
-    table |= {"prediction": predicted.tolist(), "std": std.tolist()}
+    table["prediction"] = predicted.tolist()
+    table["std"] = std.tolist()
     if output:
+        from commonsvd.io.output.writing import write_table
+
         write_table(output, table)
+    is_known = fitted.knows_user(user)
     return {
         "user": user,
-        "fold_in_columns": fold_in and ratings.columns,
-        "dropped_as_missing": ratings.dropped
-        if fold_in and reading["missing"] is not None
-        else None,
-        "ranked_by": "taste"
-        if fitted.knows_user(user)
-        else "popularity, because the user is unseen",
+        **folded,
+        "ranked_by": "taste" if is_known else "popularity, because the user is unseen",
         "output": output,
         "notes": _notes_on(fitted) or None,
-        "items": [
-            dict(zip(table, row, strict=True))
-            for row in zip(*table.values(), strict=True)
-        ],
+        "items": table_rows(table),
     }

@@ -1,7 +1,7 @@
 """`commonsvd text`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -85,31 +85,30 @@ def make_index(
     corpus = read_corpus(
         sources, column=column, names=names, lines=lines, may_be_empty=add, **reading
     )
+    changes = None
     if add:
         index = load_as(output, TextIndex)
         changes = update_index(index, corpus, sources, output)
     else:
-        words = {
+        # The choices are any text so far. Fitting checks them.
+        settings: dict[str, Any] = {
+            "weighting": weighting,
+            "center": center,
+            "blend": blend,
+            "min_documents": min_documents,
             "language": None if language == "none" else language.lower(),
             "stem": stem,
             "stop_words": stop_words,
         }
-        index = TextIndex(
-            rank,
-            weighting=weighting,  # type: ignore[arg-type]
-            center=center,
-            blend=blend,
-            min_documents=min_documents,
-            **words,  # type: ignore[arg-type]
-        )
+        index = TextIndex(rank, **settings)
         index.fit(corpus.texts, names=corpus.names)
         record_sources(index, real_paths(corpus.files), output)
     cs.save(index, output)
     shown = zip(index.singular_values_, index.topics()[:topics], strict=False)
     return {
         "documents": len(index.vectors_),
-        "added": changes.added if add else None,
-        "removed": changes.removed if add else None,
+        "added": changes.added if changes else None,
+        "removed": changes.removed if changes else None,
         "without_words": len(index.wordless_) or None,
         "terms": len(index.vocabulary_.terms),
         "stemmer": index.vocabulary_.analyzer.stemmer,
@@ -157,7 +156,6 @@ def cluster(
     from commonsvd.io.stored.models import load_as
 
     model = load_as(index, TextIndex)
-    labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)  # type: ignore[arg-type]
-    return shared.cluster_report(
-        model, labels, output, words=model.cluster_words(labels)
-    )
+    labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)
+    words = model.cluster_words(labels)
+    return shared.cluster_report(model, labels, output, words=words)

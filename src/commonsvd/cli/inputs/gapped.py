@@ -1,4 +1,4 @@
-"""A table or a matrix whose gaps are to be filled, and writing it back with everything else in place."""
+"""A table or a matrix with gaps, and writing it back with all else in place."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,11 @@ from commonsvd.io.tabular.tables import Table, as_matrix, open_table
 
 @dataclass
 class Gapped:
-    """`numbers` is what to fill. For a table it is a frame of some columns; else it is the values of `loaded`."""
+    """What `complete` has read.
+
+    `numbers` is what to fill: for a table a frame of some of its columns, and otherwise
+    the values of `loaded`.
+    """
 
     numbers: Any
     notes: list[str]
@@ -32,23 +36,22 @@ class Gapped:
 
     def place(self, row: int) -> str:
         """Where a row is in its file. Those of an array count from 0."""
-        return (
-            f"row {row}"
-            if self.table is None
-            else f"{self.table.grid.unit} {self.table.grid.lines[row]}"
-        )
+        if self.table is None:
+            return f"row {row}"
+        grid = self.table.grid
+        return f"{grid.unit} {grid.lines[row]}"
 
     def write(self, path: Path, filled: Any) -> None:
         if self.table is not None and path.suffix.lower() not in CONTAINERS:
             _write_back(path, self.table, filled)
             return
         loaded = self.loaded
-        names = (
-            loaded.column_names
-            if self.table is None or not loaded.column_names
-            else list(filled.columns)
-        )
-        values = filled if self.table is None else filled.to_numpy(np.float64)
+        values = filled
+        names = loaded.column_names
+        if self.table is not None:
+            values = filled.to_numpy(np.float64)
+            if names:
+                names = list(filled.columns)
         write_array(
             path,
             values,
@@ -66,14 +69,15 @@ def read_gapped(
     labels: Any = None,
     **options: Any,
 ) -> Gapped:
-    """Read what is to be filled, and refuse at once an `output` that could not be written."""
+    """Read what is to be filled. An `output` that cannot be written is refused."""
     if output:
         check_output(output, "table or array" if is_table(path) else "array")
     if not is_table(path):
         loaded = open_array(path, ndim=2, columns=columns, labels=labels, **options)
         if is_sparse(loaded.values):
             raise InputError(
-                f"{path} is sparse, so a gap cannot be told from a zero: use commonsvd ratings fit"
+                f"{path} is sparse, so a gap cannot be told from a zero: use commonsvd "
+                "ratings fit"
             )
         return Gapped(loaded.values, loaded.notes, loaded)
 
@@ -81,21 +85,14 @@ def read_gapped(
     notes = list(table.grid.notes)
     loaded = as_matrix(table, columns, labels, gaps=True)  # finds a typo among numbers
     typed = {table.names[index]: table.typed(index) for index in table.analysed}
-    numbers = (
-        pa.table(typed).to_pandas().dropna(axis=1, how="all").select_dtypes("number")
-    )
-    for row, column in np.argwhere(np.isinf(numbers.to_numpy(np.float64)))[:1]:
-        where = table.place(int(row), table.names.index(numbers.columns[column]))
-        raise InputError(
-            f"{where}: the value is infinite: correct it, or empty the cell to have it filled"
-        )
-    if kept := [repr(name) for name in table.names if name not in numbers.columns]:
+    frame = pa.table(typed).to_pandas()
+    numbers = frame.dropna(axis=1, how="all").select_dtypes("number")
+    _refuse_infinite(table, numbers)
+    kept = [repr(name) for name in table.names if name not in numbers.columns]
+    if kept:
         notes.append(f"not used or filled: column {listing(kept)}")
-    others = (
-        column
-        for name, column in zip(table.names, table.grid.columns, strict=True)
-        if name not in numbers
-    )
+    named_columns = zip(table.names, table.grid.columns, strict=True)
+    others = [column for name, column in named_columns if name not in numbers]
     if output and table.grid.separator and not all(map(is_text, others)):
         # The parser has made numbers of a column that is to stay as it is written.
         options.pop("missing", None)
@@ -103,18 +100,29 @@ def read_gapped(
     return Gapped(numbers, notes, loaded, table)
 
 
+def _refuse_infinite(table: Table, numbers: DataFrame) -> None:
+    cells = np.argwhere(np.isinf(numbers.to_numpy(np.float64)))
+    if len(cells):
+        row, column = cells[0]
+        where = table.place(int(row), table.names.index(numbers.columns[column]))
+        raise InputError(
+            f"{where}: the value is infinite: correct it, or empty the cell to have it "
+            "filled"
+        )
+
+
 def _write_back(path: Path, table: Table, filled: DataFrame) -> None:
     """The filled columns among the others, which stay as they were."""
-    grid, suffix = table.grid, path.suffix.lower()
+    grid = table.grid
+    suffix = path.suffix.lower()
     as_it_was = _with_its_type if suffix in (".parquet", ".jsonl") else _as_written
     others = {
-        name: as_it_was(table, k)
-        for k, name in enumerate(table.names)
+        name: as_it_was(table, index)
+        for index, name in enumerate(table.names)
         if name not in filled.columns
     }
-    whole = concat(
-        [pa.table(others).to_pandas(integer_object_nulls=True), filled], axis=1
-    )[table.names]
+    unchanged = pa.table(others).to_pandas(integer_object_nulls=True)
+    whole = concat([unchanged, filled], axis=1)[table.names]
 
     if suffix == ".parquet" and grid.index and grid.names:
         index = {
@@ -122,36 +130,39 @@ def _write_back(path: Path, table: Table, filled: DataFrame) -> None:
             for name, own in zip(table.names, grid.names, strict=True)
             if own in grid.index
         }
+        indexed = whole.set_index(list(index)).rename_axis(list(index.values()))
         with replacing(path) as temporary:
-            whole.set_index(list(index)).rename_axis(list(index.values())).to_parquet(
-                temporary
-            )
+            indexed.to_parquet(temporary)
         return
-    semicolons = grid.separator == ";"
-    marks = {table.marks[index] for index in table.analysed}
-    shown = next((mark for mark in ",." if mark in marks), "," if semicolons else ".")
-    mark = table.decimal or grid.decimal or shown
     write_table(
         path,
         whole,
         header=grid.names or False,
-        semicolons=semicolons,
-        mark=mark,
+        semicolons=grid.separator == ";",
+        mark=table.decimal or grid.decimal or _seen_decimal_mark(table),
         passed_on=True,
     )
 
 
+def _seen_decimal_mark(table: Table) -> str:
+    """The mark that the table's numbers use, or else the usual one of its separator."""
+    marks = {table.marks[index] for index in table.analysed}
+    for mark in ",.":
+        if mark in marks:
+            return mark
+    return "," if table.grid.separator == ";" else "."
+
+
 def _as_written(table: Table, index: int) -> Any:
+    """A column for a text file, where numbers keep their spelling."""
     column = table.grid.untrimmed[index]
-    return (
-        table.text(index)
-        if is_numeric(column) and not pa.types.is_boolean(column.type)
-        else column
-    )
+    if is_numeric(column) and not pa.types.is_boolean(column.type):
+        return table.text(index)
+    return column
 
 
 def _with_its_type(table: Table, index: int) -> Any:
-    """Text becomes numbers, unless a word such as None or the code for a gap would go."""
+    """Text becomes numbers, unless a word such as None or a gap's code would go."""
     column = table.grid.untrimmed[index]
     if not is_text(column) or table.grid.separator is None:
         return column

@@ -17,28 +17,27 @@ from commonsvd.io.pictures.images import (
     read_pages,
 )
 
-_PREVIEW = 320  # pixels
+_PREVIEW = 320  # pixels of a side, as many as a contact sheet shows
+_CACHED_FILES = 4  # a few, as pages are asked for in order
 
 
 class ImageFiles(Sequence[np.ndarray]):
-    """Every page of every image under `paths`. A page is decoded when it is asked for, and not kept."""
+    """Every page of every image under `paths`, decoded when it is asked for."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        found = list(map(describe_image, list_images(list(paths))))
-        self.shapes = [shape for info in found for shape in info.pages]
-        self.names = [
-            os.path.abspath(info.path) + (f"#{page + 1}" if len(info.pages) > 1 else "")  # noqa: PTH100  (keeps links)
-            for info in found
-            for page in range(len(info.pages))
-        ]
-        self._pages = lru_cache(4)(read_pages)  # a file's pages are decoded together
-        self._places = dict(
-            zip(
-                self.names,
-                ((info, frame) for info in found for frame in info.frames),
-                strict=True,
-            )
-        )
+        self.shapes: list[Any] = []
+        self.names: list[str] = []
+        self._places: dict[str, Any] = {}
+        for path in list_images(list(paths)):
+            info = describe_image(path)
+            self.shapes += info.pages
+            file = os.path.abspath(info.path)  # noqa: PTH100  (keeps links)
+            for page, frame in enumerate(info.frames, 1):
+                name = f"{file}#{page}" if len(info.pages) > 1 else file
+                self.names.append(name)
+                self._places[name] = (info, frame)
+        # A file's pages are decoded together.
+        self._pages = lru_cache(_CACHED_FILES)(read_pages)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -53,15 +52,18 @@ class ImageFiles(Sequence[np.ndarray]):
 def locate(name: str) -> tuple[Path, int]:
     """The file and the page behind one of `ImageFiles.names`."""
     path, mark, page = name.rpartition("#")
-    return (Path(path), int(page) - 1) if mark and page.isdecimal() else (Path(name), 0)
+    if mark and page.isdecimal():
+        return Path(path), int(page) - 1
+    return Path(name), 0
 
 
 def read_preview(name: str) -> np.ndarray:
-    """A small copy of the image behind one of `ImageFiles.names`, in colour if it has any."""
+    """A small copy of the image behind one of `ImageFiles.names`, with its colours."""
     path, page = locate(name)
     if not path.is_file():
         raise InputError(
-            f"the indexed image {name} is not there to be drawn: index the files again, or drop {option('plot')}"
+            f"the indexed image {name} is not there to be drawn: index the files "
+            f"again, or drop {option('plot')}"
         )
     image = read_pages(path, colour=True)[page]
     step = max(1, max(image.shape[:2]) // _PREVIEW)

@@ -20,6 +20,7 @@ _MAIL_HEADER = re.compile(
     rb"(?im)^(mime-version|message-id|received|content-transfer-encoding):"
 )
 _SENDER = re.compile(rb"(?im)^from:")
+_TRANSFER = "content-transfer-encoding"
 _HIDDEN_TAGS = {"script", "style", "title"}
 _INLINE_TAGS = {
     "a",
@@ -42,9 +43,10 @@ _INLINE_TAGS = {
 
 def is_in_maildir(path: Path) -> bool:
     """Such files are named by their time and their host, and have no ending."""
-    return path.parent.name in ("cur", "new") and all(
-        (path.parent.parent / name).is_dir() for name in ("cur", "new")
-    )
+    folders = ("cur", "new")
+    if path.parent.name not in folders:
+        return False
+    return all((path.parent.parent / name).is_dir() for name in folders)
 
 
 def is_mbox(content: bytes) -> bool:
@@ -55,15 +57,16 @@ def looks_like_mail(head: bytes) -> bool:
     """Whether a file begins with headers that only mail programs write."""
     envelope = _ENVELOPE.match(head)
     headers = _HEADERS.match(head, envelope.end() if envelope else 0)
-    return bool(
-        headers
-        and _SENDER.search(headers[0])
-        and (envelope or _MAIL_HEADER.search(headers[0]))
-    )
+    if not headers or not _SENDER.search(headers[0]):
+        return False
+    return bool(envelope or _MAIL_HEADER.search(headers[0]))
 
 
 def mail_texts(content: bytes, encoding: str | None = None) -> list[str]:
-    """Each message's subject, text and correspondents. `encoding` serves the parts that declare none."""
+    """Each message's subject, text and correspondents.
+
+    `encoding` serves the parts that declare none.
+    """
     messages = [content]
     if is_mbox(content):
         messages = [
@@ -78,9 +81,8 @@ def mail_texts(content: bytes, encoding: str | None = None) -> list[str]:
 def _message_text(message: Message, encoding: str | None) -> str:
     subject = _headers(message, ("subject",), encoding)
     people = _headers(message, ("from", "to", "cc"), encoding)
-    return "\n".join([*subject, *_part_texts(message, encoding), *people]).replace(
-        "\r\n", "\n"
-    )
+    text = "\n".join([*subject, *_part_texts(message, encoding), *people])
+    return text.replace("\r\n", "\n")
 
 
 def _headers(
@@ -94,43 +96,49 @@ def _headers(
 def _decoded_header(value: str, encoding: str | None) -> str:
     if not value.isascii():  # bytes that were sent as they are
         value = _decoded(value.encode(errors="surrogateescape"), None, encoding)
+    if "=?" not in value:  # which begins an encoded word
+        return value
     # As free text, since the parser of addresses fails on many real ones.
-    return (
-        str(policy.default.header_fetch_parse("subject", value))
-        if "=?" in value
-        else value
-    )
+    return str(policy.default.header_fetch_parse("subject", value))
 
 
 def _part_texts(part: Message, encoding: str | None) -> Iterator[str]:
     """Text parts and forwarded messages, and the names of attachments."""
-    if name := part.get_filename():
+    name = part.get_filename()
+    if name:
         yield _decoded_header(name, encoding)
-    if transfer := part.get(
-        "content-transfer-encoding"
-    ):  # Python leaves "base64 " undecoded
-        part.replace_header(
-            "content-transfer-encoding", str(transfer).strip(" \t\r\n;")
-        )
-    payload: Any = (
-        part.get_payload() if part.is_multipart() else part.get_payload(decode=True)
-    )
+    transfer = part.get(_TRANSFER)
+    if transfer:  # Python leaves "base64 " undecoded
+        part.replace_header(_TRANSFER, str(transfer).strip(" \t\r\n;"))
     if not part.is_multipart():
-        if part.get_content_maintype() in (
-            "text",
-            "multipart",
-        ):  # the second has lost its boundaries
-            text = _decoded(payload, part.get_content_charset(), encoding)
-            yield _visible_text(text) if part.get_content_subtype() == "html" else text
-    elif part.get_content_maintype() == "message":
-        yield from (_message_text(inner, encoding) for inner in payload)
+        # A "multipart" that is none has lost its boundaries.
+        if part.get_content_maintype() in ("text", "multipart"):
+            yield _leaf_text(part, encoding)
+        return
+
+    inner_parts: Any = part.get_payload()
+    if part.get_content_maintype() == "message":
+        for inner in inner_parts:
+            yield _message_text(inner, encoding)
     elif part.get_content_subtype() == "alternative":
-        # The plain form may only say to read the other.
-        forms = ("\n".join(_part_texts(inner, encoding)) for inner in payload)
-        yield max(forms, key=lambda form: len(form.split()), default="")
+        # The longest form, since the plain one may only say to read the other.
+        forms = ("\n".join(_part_texts(inner, encoding)) for inner in inner_parts)
+        yield max(forms, key=_word_count, default="")
     else:
-        for inner in payload:
+        for inner in inner_parts:
             yield from _part_texts(inner, encoding)
+
+
+def _word_count(text: str) -> int:
+    return len(text.split())
+
+
+def _leaf_text(part: Message, encoding: str | None) -> str:
+    content: Any = part.get_payload(decode=True)
+    text = _decoded(content, part.get_content_charset(), encoding)
+    if part.get_content_subtype() == "html":
+        return _visible_text(text)
+    return text
 
 
 def _decoded(content: bytes, declared: str | None, encoding: str | None) -> str:
@@ -141,9 +149,8 @@ def _decoded(content: bytes, declared: str | None, encoding: str | None) -> str:
     with suppress(LookupError, ValueError):
         if declared not in (None, "us-ascii", "utf-8"):
             return content.decode(str(declared), errors="replace")
-    return content.decode(
-        "cp1252", errors="replace"
-    )  # what mail programs and browsers assume
+    # What mail programs and browsers assume.
+    return content.decode("cp1252", errors="replace")
 
 
 class _VisibleText(HTMLParser):
@@ -166,7 +173,7 @@ class _VisibleText(HTMLParser):
             self.pieces.append(data)
 
     def parse_marked_section(self, i: int, report: int = 1) -> int:
-        """As a browser reads `<![...>`. Some releases of Python raise on those that they do not know."""
+        """Read `<![...>` as a browser does. Some releases of Python raise on it."""
         return self.parse_bogus_comment(i)
 
 

@@ -17,9 +17,10 @@ from commonsvd.io.tabular.tables import numeric_column, place, read_table
 
 @dataclass
 class Ratings:
-    """The (user, item) ids as they are written, and their ratings, of which events have none.
+    """The (user, item) ids as they are written, and their ratings. Events have none.
 
-    `columns` gives each role's column, and `dropped` the number of rows that were marked as unrated.
+    `columns` gives each role's column, and `dropped` the number of rows that were
+    marked as unrated.
     """
 
     pairs: DataFrame
@@ -35,18 +36,19 @@ def _choose(
     by_position: bool,
     fitted: Sequence[str],
 ) -> DataFrame:
-    chosen = (
-        roles_in_order(frame, roles, path)
-        if by_position
-        else find_roles(frame, roles, path, fitted)
-    )
+    """The columns that have these roles, in their order. Empty ids are refused."""
+    if by_position:
+        chosen = roles_in_order(frame, roles, path)
+    else:
+        chosen = find_roles(frame, roles, path, fitted)
     for role, name in chosen.items():
-        if (
-            role in ("user", "item")
-            and (empty := np.flatnonzero(frame[name] == "")).size
-        ):
+        if role not in ("user", "item"):
+            continue
+        empty = np.flatnonzero(frame[name] == "")
+        if empty.size:
             raise InputError(
-                f"{path}, {place(frame, int(empty[0]))}: the {role} id is empty: give it, or remove the row"
+                f"{path}, {place(frame, int(empty[0]))}: the {role} id is empty: give "
+                "it, or remove the row"
             )
     return frame[list(chosen.values())]
 
@@ -58,39 +60,47 @@ def _read(
     fitted: Sequence[str],
     **options: Any,
 ) -> DataFrame:
-    """With no numbers in a table, its first row passes for names, unless those are ids: known ones, or ones below."""
+    """The roles' columns as text.
+
+    With no numbers in a table, its first row passes for names, unless those are ids:
+    ones that `is_id` knows, or without it ones that recur below.
+    """
     frame = read_table(path, text=True, **options)
     if options.get("header") is None and frame.attrs["header"]:
         first = list(filter(None, frame.columns[:2]))
-        if any(map(is_id, first)) if is_id else _begins_with_event(frame, first):
+        if is_id:
+            first_row_is_data = any(map(is_id, first))
+        else:
+            first_row_is_data = _begins_with_event(frame, first)
+        if first_row_is_data:
             frame = read_table(path, text=True, **{**options, "header": False})
     return _choose(frame, roles, path, bool(options.get("columns")), fitted)
 
 
 def _begins_with_event(frame: DataFrame, first: list[str]) -> bool:
-    """A name that recurs in its column is an id, unless the whole row of names is repeated there."""
+    """A name that recurs in its column is an id, unless the whole header recurs."""
     recurring = [frame[name] == name for name in first]
     return len(recurring) == 2 and bool((recurring[0] != recurring[1]).any())
 
 
 def read_ratings(path: FilePath, fitted: Sequence[str] = (), **options: Any) -> Ratings:
-    """With the option `missing`, rows without a rating are dropped. Otherwise they are refused."""
+    """Rows without a rating are refused, or with the option `missing` dropped."""
     roles = ("user", "item", "rating")
     frame = _read(path, roles, None, fitted, **options)
-    columns, pairs = dict(zip(roles, frame.columns, strict=False)), frame.iloc[:, :2]
+    columns = dict(zip(roles, frame.columns, strict=False))
+    pairs = frame.iloc[:, :2]
     if "rating" not in columns:
         return Ratings(pairs, None, columns)
     values = _rating_values(frame, columns["rating"])
     unrated = np.isnan(values)
-    faulty = (
-        ~np.isfinite(values) if options.get("missing") is None else np.isinf(values)
-    )
-    for row in np.flatnonzero(faulty)[:1].tolist():
-        fault = (
-            f"missing: give it, drop such rows with {option('missing', 'NA')}"
-            if unrated[row]
-            else "infinite: fix it"
-        )
+    faulty = np.isinf(values)
+    if options.get("missing") is None:
+        faulty |= unrated
+    if faulty.any():
+        row = int(faulty.argmax())
+        fault = "infinite: fix it"
+        if unrated[row]:
+            fault = f"missing: give it, drop such rows with {option('missing', 'NA')}"
         raise InputError(
             f"{path}, {place(frame, row)}: the rating is {fault}, or remove the row"
         )
@@ -99,7 +109,8 @@ def read_ratings(path: FilePath, fitted: Sequence[str] = (), **options: Any) -> 
             f"{path}: every rating is marked as missing: check {option('missing')}"
         )
     if unrated.any():
-        pairs, values = pairs[~unrated], values[~unrated]
+        pairs = pairs[~unrated]
+        values = values[~unrated]
     return Ratings(pairs, values, columns, int(unrated.sum()))
 
 
@@ -110,8 +121,9 @@ def _rating_values(frame: DataFrame, name: str) -> np.ndarray:
         if frame[name].str.contains(r"\d").any():
             raise
         raise InputError(
-            f"{frame.attrs['path']}: column {name!r} holds words, not ratings: name the user, the item and the rating "
-            f"with {option('columns')}, or only the first two to fit events"
+            f"{frame.attrs['path']}: column {name!r} holds words, not ratings: name "
+            f"the user, the item and the rating with {option('columns')}, or only the "
+            "first two to fit events"
         ) from error
 
 

@@ -1,7 +1,6 @@
 """Reading A and b for `commonsvd lstsq`."""
 
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,9 @@ from commonsvd.io.files.loaded import Loaded, listing
 from commonsvd.io.files.names import labelled, position_remedy
 from commonsvd.linalg.products.sparse_operator import as_csr
 
+# How a table is written, which holds for both files. The other options choose within A.
+_FORMAT_OPTIONS = ("separator", "decimal", "encoding", "missing")
+
 
 def read_problem(
     data: Path,
@@ -29,88 +31,103 @@ def read_problem(
     """A and b, both as matrices."""
     if (rhs is None) == (target is None):
         raise InputError(
-            f"say what b is, in one way: a second file, or columns or a variable of {data} with --target"
+            "say what b is, in one way: a second file, or columns or a variable of "
+            f"{data} with --target"
         )
     if rhs is not None:
         matrix, targets = _from_two_files(data, rhs, reading)
-    elif target in (shapes := array_shapes(data)):
-        matrix, targets = _from_variables(data, str(target), shapes, reading)
     else:
-        matrix, targets = _from_columns(data, target, reading)
-        if not matrix.values.shape[1] and not intercept:
-            raise InputError(f"--target takes every column of {data}: leave some for A")
-    rows, values = matrix.values.shape[0], targets.values
-    values = values.toarray() if is_sparse(values) else values
-    targets.values = values
-    if len(values) == 1 and values.shape[1] == rows > 1:  # MATLAB's row vectors
-        targets = Loaded(
-            values.T, targets.row_names, targets.column_names, notes=targets.notes
+        matrix, targets = _from_one_file(data, str(target), intercept, reading)
+
+    rows = matrix.values.shape[0]
+    targets = _as_dense_columns(targets, rows)
+    if rhs is not None and not by_position:
+        expected = first_axis(labelled(matrix))
+        in_order = aligned(
+            labelled(targets), str(rhs), expected, str(data), position_remedy()
         )
-    if not by_position and rhs is not None:
-        given = labelled(targets)
-        targets.values = unwrapped(
-            aligned(
-                given,
-                str(rhs),
-                first_axis(labelled(matrix)),
-                str(data),
-                position_remedy(),
-            ),
-            "b",
-        )
+        targets.values = unwrapped(in_order, "b")
     if len(targets.values) != rows:
         raise InputError(
-            f"{data} has {rows} rows but {rhs or target} has {len(values)}: give one value of b for each row"
+            f"{data} has {rows} rows but {rhs or target} has {len(targets.values)}: "
+            "give one value of b for each row"
         )
     if intercept:
-        join: Any = (
-            import_module("scipy.sparse").hstack
-            if is_sparse(matrix.values)
-            else np.hstack
-        )
-        matrix.values = join([np.ones((rows, 1), matrix.values.dtype), matrix.values])
-        matrix.column_names = matrix.column_names and [
-            "intercept",
-            *matrix.column_names,
-        ]
+        _add_intercept(matrix)
     return matrix, targets
 
 
-def _from_two_files(data: Path, rhs: Path, reading: Reading) -> tuple[Loaded, Loaded]:
-    matrix, shared = (
-        _read(data, reading),
-        {key: reading[key] for key in ("separator", "decimal", "encoding", "missing")},
-    )
-    targets = open_beside(rhs, matrix.values.shape[0], **shared)
-    # What names the rows of one file names those of the other, even where it looks like any column of numbers.
-    if matrix.row_title in (targets.column_names or ()):
-        targets = open_beside(
-            rhs, matrix.values.shape[0], labels=matrix.row_title, **shared
+def _as_dense_columns(targets: Loaded, rows: int) -> Loaded:
+    """b as a dense matrix. A row vector, as MATLAB has them, becomes a column."""
+    if is_sparse(targets.values):
+        targets.values = targets.values.toarray()
+    if rows > 1 and targets.values.shape == (1, rows):
+        return Loaded(
+            targets.values.T,
+            targets.row_names,
+            targets.column_names,
+            notes=targets.notes,
         )
-    elif (
-        targets.row_title in (matrix.column_names or ())
-        and not reading["labels"]
-        and not reading["columns"]
-    ):
+    return targets
+
+
+def _add_intercept(matrix: Loaded) -> None:
+    ones = np.ones((matrix.values.shape[0], 1), matrix.values.dtype)
+    if is_sparse(matrix.values):
+        import scipy.sparse
+
+        matrix.values = scipy.sparse.hstack([ones, matrix.values])
+    else:
+        matrix.values = np.hstack([ones, matrix.values])
+    if matrix.column_names:
+        matrix.column_names = ["intercept", *matrix.column_names]
+
+
+def _from_two_files(data: Path, rhs: Path, reading: Reading) -> tuple[Loaded, Loaded]:
+    matrix = _read(data, reading)
+    rows = matrix.values.shape[0]
+    shared = {key: reading[key] for key in _FORMAT_OPTIONS}
+    targets = open_beside(rhs, rows, **shared)
+    # What names the rows of one file names those of the other, even where it looks
+    # like any column of numbers.
+    has_chosen = reading["labels"] or reading["columns"]
+    if matrix.row_title in (targets.column_names or ()):
+        targets = open_beside(rhs, rows, labels=matrix.row_title, **shared)
+    elif targets.row_title in (matrix.column_names or ()) and not has_chosen:
         matrix = _read(data, {**reading, "labels": targets.row_title})
     return matrix, _as_matrix(targets, rhs)
+
+
+def _from_one_file(
+    data: Path, target: str, intercept: bool, reading: Reading
+) -> tuple[Loaded, Loaded]:
+    """`target` names a variable of the file, or else columns of its matrix."""
+    shapes = array_shapes(data)
+    if target in shapes:
+        return _from_variables(data, target, shapes, reading)
+    matrix, targets = _from_columns(data, target, reading)
+    if not matrix.values.shape[1] and not intercept:
+        raise InputError(f"--target takes every column of {data}: leave some for A")
+    return matrix, targets
 
 
 def _from_variables(
     data: Path, target: str, shapes: dict[str, Any], reading: Reading
 ) -> tuple[Loaded, Loaded]:
-    """A is the variable that --key names, or the only other one with as many rows as b."""
+    """A is the variable that --key names, or the only other one with b's rows."""
     targets = _read(data, {"key": target, "missing": reading["missing"]})
     rows = len(targets.values) if len(targets.values) > 1 else targets.values.shape[1]
     others = [name for name in shapes if name != target]
     fitting = [
         name for name in others if shapes[name][:1] == (rows,) and len(shapes[name]) < 3
-    ] or others
-    key = reading["key"] or (fitting[0] if len(fitting) == 1 else target)
-    if key == target:
-        raise InputError(
-            f"say with --key which variable of {data} is A: {listing(fitting) or 'it holds only b'}"
-        )
+    ]
+    candidates = fitting or others
+    key = reading["key"]
+    if not key and len(candidates) == 1:
+        key = candidates[0]
+    if not key or key == target:
+        choices = listing(candidates) or "it holds only b"
+        raise InputError(f"say with --key which variable of {data} is A: {choices}")
     return _read(data, {**reading, "key": key}), targets
 
 
@@ -124,8 +141,9 @@ def _from_columns(data: Path, target: Any, reading: Reading) -> tuple[Loaded, Lo
     except InputError as error:
         raise InputError(str(error).replace("--columns", "--target")) from error
     others = _other_columns(matrix, targets)
-    names = matrix.column_names and [matrix.column_names[k] for k in others]
-    matrix.values, matrix.column_names = matrix.values[:, others], names
+    matrix.values = matrix.values[:, others]
+    if matrix.column_names:
+        matrix.column_names = [matrix.column_names[k] for k in others]
     return matrix, Loaded(targets.values, targets.column_names)
 
 
@@ -139,13 +157,11 @@ def _other_columns(matrix: Loaded, targets: Loaded) -> list[int]:
         ]
     others = list(range(matrix.values.shape[1]))
     for j in range(targets.values.shape[1]):
-        same = (
-            k
-            for k in others
-            if not (matrix.values[:, [k]] != targets.values[:, [j]]).sum()
-        )
-        if (found := next(same, None)) is not None:
-            others.remove(found)
+        for k in others:
+            differences = (matrix.values[:, [k]] != targets.values[:, [j]]).sum()
+            if not differences:
+                others.remove(k)
+                break
     return others
 
 
@@ -157,7 +173,6 @@ def _as_matrix(loaded: Loaded, path: Path) -> Loaded:
     if is_sparse(loaded.values):
         loaded.values = as_csr(loaded.values, str(path), allow_complex=True)
     else:
-        loaded.values = as_array(
-            loaded.values, str(path), (1, 2), allow_complex=True
-        ).reshape(len(loaded.values), -1)
+        values = as_array(loaded.values, str(path), (1, 2), allow_complex=True)
+        loaded.values = values.reshape(len(values), -1)
     return loaded

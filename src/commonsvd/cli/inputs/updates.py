@@ -20,7 +20,10 @@ class Changes:
 
 
 def real_paths(paths: Iterable[Any]) -> list[str]:
-    """One spelling for each path, whichever way led to its folder. A link to a file stays a file of its own."""
+    """One spelling for each path, whichever way led to its folder.
+
+    A link to a file stays a file of its own.
+    """
     real_folder = cache(os.path.realpath)
     return [
         os.path.join(real_folder(folder), name)
@@ -29,7 +32,7 @@ def real_paths(paths: Iterable[Any]) -> list[str]:
 
 
 def gone_files(files: set[str], given: Sequence[Path]) -> set[str]:
-    """Those of the real paths that are within the given folders, and no longer exist."""
+    """Those of the real paths that are within the given folders and exist no more."""
     folders = tuple(os.path.join(path.resolve(), "") for path in given if path.is_dir())
     return {
         file for file in files if file.startswith(folders) and not os.path.isfile(file)
