@@ -148,7 +148,7 @@ def _from_columns(data: Path, target: Any, reading: Reading) -> tuple[Loaded, Lo
 
 
 def _other_columns(matrix: Loaded, targets: Loaded) -> list[int]:
-    """The columns that are not targets. Without names, they are told by their values."""
+    """The columns that are not targets. Without names, their values tell them."""
     if matrix.column_names and targets.column_names:
         return [
             k
