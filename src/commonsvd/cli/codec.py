@@ -23,7 +23,7 @@ Bases = Annotated[
 ]
 Rounds = Annotated[int, Option("--rounds", "--max-iter", help="Rounds of training.")]
 
-_COPIES_READ = 3  # of a coded file in memory: its bytes, and the decoder's own copies
+_COPIES_READ = 3  # of a coded file in memory: its bytes, and room for unpacking them
 
 
 @command(app)

@@ -229,7 +229,9 @@ def recommend(
     ] = None,
     output: OptionalOutput = None,
 ) -> Report:
-    """List the items that a user is most likely to want, without those already rated."""
+    """List the items that a user is most likely to want, without those already
+    rated.
+    """
     # The readers and the writer import pandas, which takes longer than all the rest.
     # So each is imported only where it is needed.
     from commonsvd.applications.completion.ratings.observations import id_key

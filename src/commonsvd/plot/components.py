@@ -19,7 +19,9 @@ from commonsvd.plot.canvas import one_panel
 from commonsvd.plot.labelled import mark_labels, places_of
 
 if TYPE_CHECKING:
-    from commonsvd import PCA, SVD, KernelPCA
+    from commonsvd.estimators.kernel_pca import KernelPCA
+    from commonsvd.estimators.pca import PCA
+    from commonsvd.linalg.svd.factors import SVD
 
 _MOST_POINTS = 50_000  # more would only cover each other
 _MOST_VECTOR_POINTS = 5000  # more are drawn as pixels, to keep a PDF or SVG small
