@@ -44,7 +44,8 @@ def train(
 
     check_model_path(output)
     pages = _read_all(images, grey)
-    codec = ImageCodec(basis, n_bases=bases, max_iter=rounds, random_state=seed)
+    choice: Any = basis  # any text so far; fitting checks it
+    codec = ImageCodec(choice, n_bases=bases, max_iter=rounds, random_state=seed)
     codec.fit(pages)
     save(codec, output)
     return {

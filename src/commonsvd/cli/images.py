@@ -120,8 +120,8 @@ def cluster(
     from commonsvd.applications.search.images import ImageIndex
     from commonsvd.io.stored.models import load_as
 
-    model = load_as(index, ImageIndex)
-    labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)  # type: ignore[arg-type]
+    model: Any = load_as(index, ImageIndex)  # it checks the method and the metric
+    labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)
     if plot:
         _draw_clusters(plot, model, labels)
     return shared.cluster_report(model, labels, output)

@@ -127,7 +127,8 @@ def fit(
     notes = list(ratings.pairs.attrs["notes"])
     pairs = ratings.pairs if ratings.pairs.attrs["header"] else _in_order(ratings.pairs)
     events = ratings.values is None
-    model = RatingModel(rank, method=method, max_iter=max_iter, random_state=seed)  # type: ignore[arg-type]
+    choice: Any = method  # any text so far; fitting checks it
+    model = RatingModel(rank, method=choice, max_iter=max_iter, random_state=seed)
     with warnings.catch_warnings():
         if events:
             notes.append(

@@ -155,7 +155,7 @@ def cluster(
     from commonsvd.applications.search.text import TextIndex
     from commonsvd.io.stored.models import load_as
 
-    model = load_as(index, TextIndex)
+    model: Any = load_as(index, TextIndex)  # it checks the method and the metric
     labels = model.cluster(clusters, method=method, metric=metric, random_state=seed)
     words = model.cluster_words(labels)
     return shared.cluster_report(model, labels, output, words=words)
