@@ -204,7 +204,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
         )
 
     @cached_property
-    def basis_(self) -> Basis:
+    def basis_(self) -> Basis[FloatArray]:
         # Solved when first needed: an early batch alone may define no basis.
         sums = getattr(self, "sums_", None)
         if sums is None:

@@ -41,7 +41,7 @@ class LagModel(ApplicationModel):
     polynomials_: tuple[FloatArray, FloatArray]
     eigenmatrices_: FloatArray
     explained_variance_ratio_: FloatArray
-    basis_: Basis
+    basis_: Basis[FloatArray]
     bands_: FloatArray
     spectrum_: FloatArray
     peaks_: list[Peak]
