@@ -209,8 +209,10 @@ def compare_codecs(
     Raises
     ------
     InputError
-        If a codec is not fitted or has a peer's name, if a peer is unknown, if there
-        are not two different steps, or if an image cannot be coded or none is left.
+        If a codec has a peer's name, if a peer is unknown, if there are not two
+        different steps, or if an image cannot be coded or none is left.
+    sklearn.exceptions.NotFittedError
+        If a codec is not fitted.
 
     Examples
     --------

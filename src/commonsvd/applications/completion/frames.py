@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.labels.containers import other_frame
+from commonsvd.engine.labels.containers import is_pandas_frame, other_frame
 
 # What pandas infers of a column of objects that are numbers, apart from its gaps.
 _NUMBERS = (
@@ -17,10 +17,6 @@ _NUMBERS = (
     "decimal",
     "boolean",
 )
-
-
-def is_pandas_frame(data: Any) -> bool:
-    return isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
 def collected(data: Any) -> Any:

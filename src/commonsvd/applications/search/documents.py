@@ -10,6 +10,7 @@ import numpy as np
 from commonsvd.applications.search.index import as_list
 from commonsvd.applications.search.spelling import fold, split_words
 from commonsvd.applications.search.words import Analyzer
+from commonsvd.engine.labels.containers import is_frame
 from commonsvd.errors import InputError
 
 _SNIPPET = 160  # characters, or two lines of a terminal
@@ -24,9 +25,8 @@ def check_texts(texts: Any) -> list[str]:
     """One string, or a collection of them, as a list."""
     if isinstance(texts, str):
         return [texts]
-    is_frame = hasattr(type(texts), "columns")
-    holds_other_things = is_frame or isinstance(texts, bytes | os.PathLike | Mapping)
-    if holds_other_things or not isinstance(texts, Iterable):
+    holds_no_texts = is_frame(texts) or isinstance(texts, bytes | os.PathLike | Mapping)
+    if holds_no_texts or not isinstance(texts, Iterable):
         raise InputError(
             f"texts is a {type(texts).__name__}: "
             "pass a list of strings, or one column of a table"

@@ -81,6 +81,19 @@ def is_pandas(data: object) -> bool:
     return _is_instance(data, "pandas", "DataFrame", "Series")
 
 
+def is_pandas_frame(data: object) -> bool:
+    return _is_instance(data, "pandas", "DataFrame")
+
+
+def is_frame(data: object) -> bool:
+    """Whether this is a data frame of any library."""
+    return hasattr(type(data), "columns")
+
+
+def is_data_array(data: object) -> bool:
+    return _is_instance(data, "xarray", "DataArray")
+
+
 def labels_of(data: Any, depth: int = 0) -> Axes:
     """The labels of each axis.
 
@@ -93,7 +106,7 @@ def labels_of(data: Any, depth: int = 0) -> Axes:
         return (None, *inner) if inner else ()
     if is_pandas(data):
         return _of_pandas(data, depth)
-    if _is_instance(data, "xarray", "DataArray"):
+    if is_data_array(data):
         return tuple(_of_dimension(data, dimension) for dimension in data.dims)
     if _is_instance(data, "anndata", "AnnData"):
         return _of_cell_names(data.obs_names), _of_cell_names(data.var_names)
@@ -155,7 +168,7 @@ def taken(data: Any, order: np.ndarray, axis: int) -> Any:
     index = (slice(None),) * axis + (order,)
     if is_pandas(data):
         return data.take(order, axis=axis)
-    if _is_instance(data, "xarray", "DataArray"):
+    if is_data_array(data):
         return data[index]
     if _is_dask_frame(data):
         return data.iloc[index] if axis else data.compute().take(order)
@@ -270,7 +283,7 @@ def _of_cell_names(names: Any) -> Labels:
 
 def other_frame(data: Any) -> Any:
     """A frame of polars, Arrow, Dask or the like, behind narwhals; otherwise None."""
-    if not hasattr(type(data), "columns"):
+    if not is_frame(data):
         return None
     import narwhals
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from commonsvd.applications.completion.frames import as_pandas, is_pandas_frame
+from commonsvd.applications.completion.frames import as_pandas
 from commonsvd.engine.checks import as_array, is_sparse
+from commonsvd.engine.labels.containers import is_pandas_frame
 from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import to_numpy

@@ -27,6 +27,7 @@ from commonsvd.engine.checks import (
     is_masked_array,
     require_finite,
 )
+from commonsvd.engine.labels.containers import is_data_array, is_pandas_frame
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import AccuracyWarning, ConvergenceWarning, InputError
 from commonsvd.kernels.arrays import is_tensor, like
@@ -237,7 +238,7 @@ def fill_quietly(
         max_iter=check_count(max_iter, "max_iter"),
         rng=check_seed(random_state),
     )
-    if frames.is_pandas_frame(M):
+    if is_pandas_frame(M):
         return _fill_frame(M, options)
 
     frame = frames.collected(M)
@@ -247,8 +248,7 @@ def fill_quietly(
         changed = filled.loc[:, numbers.isna().any()]
         return frames.with_columns(frame, changed, M), report
 
-    is_xarray = hasattr(M, "coords") and hasattr(M, "dims")
-    if is_xarray and getattr(M, "ndim", 0) == 2:
+    if is_data_array(M) and M.ndim == 2:
         labelled = M.to_pandas()
         filled, report = _fill(labelled, labelled, options)
         return M.copy(data=filled), report
