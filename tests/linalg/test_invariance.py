@@ -142,7 +142,8 @@ def test_back_ends(A, name, torch, da):
 def test_iteration_on_each_back_end(rng, torch, da, monkeypatch, shift):
     monkeypatch.setattr(streamed.SourceOperator, "gram_side", 1)
     monkeypatch.setattr(streamed, "LOADED_BYTES", 0)
-    monkeypatch.setattr(pca, "LOADED_BYTES", 0)
+    monkeypatch.setattr(streamed, "COPIED_BYTES", 0)
+    monkeypatch.setattr(pca, "COPIED_BYTES", 0)
     A = rng.normal(size=(400, 450)) * 0.9 ** np.arange(450) + shift
     exact, centred = (
         np.linalg.svd(rows, compute_uv=False)[:3] for rows in (A, A - A.mean(axis=0))

@@ -59,7 +59,8 @@ def family(name, shape, dtype):
 def in_passes(A, monkeypatch):
     monkeypatch.setattr(streamed, "SMALL_BYTES", 0)
     monkeypatch.setattr(streamed, "LOADED_BYTES", 0)
-    monkeypatch.setattr(pca, "LOADED_BYTES", 0)
+    monkeypatch.setattr(streamed, "COPIED_BYTES", 0)
+    monkeypatch.setattr(pca, "COPIED_BYTES", 0)
     monkeypatch.setattr(streamed.SourceOperator, "gram_side", 100)
     return cs.Chunks(lambda: np.array_split(A, 3))
 
@@ -187,7 +188,7 @@ def test_the_bound_of_an_early_stop(rng, steps):
 
 def test_a_large_matrix_is_widened_a_chunk_at_a_time(monkeypatch):
     A = family("huge column", SHAPES["square"], np.float32) * np.float32(1e20)
-    monkeypatch.setattr(streamed, "LOADED_BYTES", 0)
+    monkeypatch.setattr(streamed, "COPIED_BYTES", 0)
     monkeypatch.setattr(operators.DenseOperator, "widened", None)
     assert_allclose(cs.svd(A, 3).S, np.linalg.svdvals(A.astype(float))[:3], rtol=1e-6)
 

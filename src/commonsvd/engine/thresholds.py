@@ -42,8 +42,42 @@ DIRECT_EIGH_SIDE = 200
 # which a direct route is faster.
 SIDE_PER_VECTOR = 12
 
+# Up to this side, forming AᴴA costs less than iterating for even one vector.
+DENSE_GRAM_SIDE = 300
+
+# The same for a matrix that is read in chunks, where AᴴA takes one pass and not many.
+STREAMED_GRAM_SIDE = 2048
+
+# The same for a PCA of rows in memory that are ten times as many as their columns. The
+# eigenproblem is then a small part of the work, and no centred copy is needed.
+TALL_PCA_GRAM_SIDE = 1000
+
+# A matrix in memory is copied, to centre or to widen it, up to this size. A larger one
+# is converted a chunk at a time, in every pass.
+COPIED_BYTES = 1 << 30
+
+# A tall matrix with fewer rows, and less work (rows × columns²), goes straight to
+# LAPACK: the calls of a route through its Gram matrix would cost more than they save.
+TALL_SVD_ROWS = 512
+TALL_SVD_WORK = 300_000
+
+# With more rows than this beyond twice its columns, a matrix is reduced to a triangle
+# before an SVD that needs no left vectors.
+COMPRESSED_SPARE_ROWS = 200
+
+# A shorter stack would leave most lanes of the Jacobi kernel empty.
+JACOBI_STACK_LENGTH = 8
+
+# CUDA's solver takes larger matrices one by one, which is slower than the host until
+# their shorter side reaches the second figure.
+BATCHED_SVD_SIDE = 32
+DEVICE_SVD_SIDE = 256
+
 # LAPACK takes a table of so few values whole before any other route has started.
 SMALL_PCA_VALUES = 1 << 12
+
+# A sparse table with no more cells is filled in: an iteration's calls would cost more.
+SMALL_SPARSE_PCA_CELLS = 1 << 16
 
 # Up to this many columns, finding all axes costs little more. They are kept, so that
 # rows can be added later.

@@ -1,4 +1,8 @@
-"""Probabilistic PCA: the Gaussian with the principal variances along the axes, and one noise variance elsewhere."""
+"""Probabilistic PCA.
+
+Its Gaussian has the principal variances along the axes, and one noise variance in all
+other directions.
+"""
 
 import math
 
@@ -35,29 +39,30 @@ def covariance_power(found: Principal, power: int) -> Array:
     """The covariance matrix or its inverse. Directions without variance stay zero."""
     width = len(found.mean)
     require_memory(
-        24 * width**2,
+        24 * width**2,  # it and two copies, in float64
         f"A covariance matrix of {width} columns",
         "use components_ and explained_variance_",
     )
     deviations = np.append(found.deviations, noise_deviation(found))
-    values = np.power(
-        deviations, 2 * power, out=np.zeros(len(deviations)), where=deviations > 0
-    )
+    powers = np.zeros(len(deviations))
+    np.power(deviations, 2 * power, out=powers, where=deviations > 0)
+    along_axes = powers[:-1]
+    elsewhere = powers[-1]
+
     axes = to_numpy(double(found.axes))
-    matrix = (axes.T * (values[:-1] - values[-1])) @ axes
-    matrix.flat[:: width + 1] += values[-1]
+    matrix = (axes.T * (along_axes - elsewhere)) @ axes
+    matrix.flat[:: width + 1] += elsewhere
     return found.typed(matrix)
 
 
 def log_densities(found: Principal, rows: Source) -> Array:
     """The log-density of each row; −∞ if the Gaussian is flat in some direction."""
-    width, noise = len(found.mean), noise_deviation(found)
+    width = len(found.mean)
     others = width - len(found.axes)
+    noise = noise_deviation(found)
     if found.deviations[-1] == 0 or (others and noise == 0):
-        return rows.map(
-            lambda chunk: like(np.full(len(chunk.values), -math.inf), chunk.values), ()
-        )
-    constant = (
+        return rows.map(_impossible, ())
+    log_normaliser = (
         width * math.log(2 * math.pi) / 2
         + np.log(found.deviations).sum()
         + others * math.log(noise or 1)
@@ -70,46 +75,58 @@ def log_densities(found: Principal, rows: Source) -> Array:
         distances = ((scores / like(found.deviations, scores)) ** 2).sum(1)
         if others:
             distances += (((centred - scores @ axes) / noise) ** 2).sum(1)
-        return -distances / 2 - float(constant)
+        return -distances / 2 - float(log_normaliser)
 
     return rows.map(density, ())
 
 
+def _impossible(chunk: Chunk) -> Array:
+    return like(np.full(len(chunk.values), -math.inf), chunk.values)
+
+
 def likeliest_rank(found: Principal) -> int:
-    """Minka's Laplace approximation (NIPS 2000) to the evidence for each rank, from all the components."""
-    count, width = found.count, len(found.mean)
-    if count < width:
+    """The rank with the most evidence, given all the components."""
+    width = len(found.mean)
+    if found.count < width:
         raise InputError(
-            f"n_components='mle' needs at least as many rows as columns ({width}): pass a count"
+            f"n_components='mle' needs at least as many rows as columns ({width}): "
+            "pass a count"
         )
     rank = int(np.count_nonzero(found.singular_values))
     if rank < width or width == 1:
         return max(rank, 1)
-    values, evidence, between_kept, gaps = found.shares, [], 0.0, 0.0
     with np.errstate(divide="ignore"):
-        for k in range(1, width):
-            noise, last, free = (
-                values[k:].mean(),
-                values[k - 1],
-                width * k - k * (k + 1) / 2,
-            )
-            gaps += np.log(last - values[k:]).sum()
-            between_kept += np.log(1 / last - 1 / values[: k - 1]).sum()
-            curvature = (
-                gaps
-                + between_kept
-                + (width - k) * np.log(np.maximum(1 / noise - 1 / values[:k], 0)).sum()
-            )
-            halves = (width - np.arange(k)) / 2
-            prior = (
-                sum(map(math.lgamma, halves))
-                - halves.sum() * math.log(math.pi)
-                - k * math.log(2)
-            )
-            fit = np.log(values[:k]).sum() + (width - k) * math.log(noise)
-            evidence.append(
-                prior
-                + ((free + k) * math.log(2 * math.pi / count) - count * fit - curvature)
-                / 2
-            )
+        evidence = _log_evidence(found.shares, found.count)
     return int(np.argmax(evidence)) + 1
+
+
+def _log_evidence(variances: np.ndarray, count: int) -> list[float]:
+    """Minka's Laplace approximation (NIPS 2000), for each rank from one upward."""
+    width = len(variances)
+    evidence = []
+    # Two sums in the Hessian's log-determinant grow by a few terms with each rank.
+    log_gaps = 0.0
+    log_precision_gaps = 0.0
+    for rank in range(1, width):
+        kept = variances[:rank]
+        left_out = variances[rank:]
+        noise = left_out.mean()
+
+        log_gaps += np.log(kept[-1] - left_out).sum()
+        log_precision_gaps += np.log(1 / kept[-1] - 1 / kept[:-1]).sum()
+        against_noise = np.log(np.maximum(1 / noise - 1 / kept, 0)).sum()
+        log_hessian = log_gaps + log_precision_gaps + len(left_out) * against_noise
+
+        log_determinant = np.log(kept).sum() + len(left_out) * math.log(noise)
+        angles = width * rank - rank * (rank + 1) / 2  # that fix so many axes
+        log_volume = (angles + rank) * math.log(2 * math.pi / count)
+        laplace = (log_volume - count * log_determinant - log_hessian) / 2
+        evidence.append(_log_uniform_axes(width, rank) + laplace)
+    return evidence
+
+
+def _log_uniform_axes(width: int, rank: int) -> float:
+    """The log-density of the uniform prior on orthonormal axes (Stiefel manifold)."""
+    halves = (width - np.arange(rank)) / 2
+    log_gammas = sum(map(math.lgamma, halves))
+    return log_gammas - halves.sum() * math.log(math.pi) - rank * math.log(2)

@@ -1,11 +1,11 @@
-"""Which principal components are only rounding, and which values rounding cannot tell apart."""
+"""Which principal components are only rounding, and which values it cannot separate."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from commonsvd.kernels.arrays import Array, to_numpy
+from commonsvd.linalg.pca.moments import RowMean
 from commonsvd.linalg.products.dense import (
     EPSILON,
     double,
@@ -14,14 +14,24 @@ from commonsvd.linalg.products.dense import (
     rank_cutoff,
 )
 
-_ROUNDINGS = 4  # that an entry may have gone through
-_CANCELLED = 0.01  # of its columns' spread: a component this small is what is left of an exact relation among them
-_LARGE_OFFSET = 1e6  # times a deviation; below it, even the crude bound on the error of centring is tiny
-_OUTLYING = 100  # times a usual row: larger rows are components of their own, and their rounding goes with them
+# The roundings that an entry may have gone through before it came here.
+_ROUNDINGS = 4
+
+# A component below this share of its columns' spread is what is left of an exact
+# relation among them.
+_CANCELLED = 0.01
+
+# With a mean below this many deviations, even the crude bound on the error of centring
+# is tiny.
+_LARGE_OFFSET = 1e6
+
+# Rows larger than this many usual ones are components of their own, and their rounding
+# goes with them.
+_OUTLYING = 100
 
 
 def equal_runs(values: np.ndarray, slack: np.ndarray | float) -> list[tuple[int, int]]:
-    """Ranges (start, stop) of descending values in which each is within `slack` of the next."""
+    """Ranges (start, stop) of descending values, each within `slack` of the next."""
     close = values[:-1] - values[1:] <= slack
     if not close.any():
         return []
@@ -29,59 +39,69 @@ def equal_runs(values: np.ndarray, slack: np.ndarray | float) -> list[tuple[int,
     return [(int(start), int(stop) + 1) for start, stop in edges.reshape(-1, 2)]
 
 
-def centring_error(mean: Any, axes: Array, values: np.ndarray) -> float:
-    """The relative error in the singular values that float64 sums over the rows, and their rounded mean, may cause."""
+def centring_error(summary: RowMean, axes: Array, values: np.ndarray) -> float:
+    """The values' relative error from float64 sums over the rows, and their mean."""
     seen = (values > 0) & np.isfinite(values)
     if not seen.any():
         return 0.0
-    root = math.sqrt(mean.weight)
-    offset = length(mean.mean) / values[seen][-1] * root
+    root = math.sqrt(summary.weight)
+    offset = length(summary.mean) / values[seen][-1] * root
     if offset > _LARGE_OFFSET:  # only the columns that an axis is made of count
-        offset = (
-            float(
-                (np.abs(to_numpy(axes)[seen]) @ np.abs(mean.mean) / values[seen]).max()
-            )
-            * root
-        )
-    return EPSILON * (mean.count + offset)
-
-
-def _gathered(columns: Any, rows: int) -> Any:
-    """The rounding that a component gathers from so many columns, over that of one: σ₁ ∝ √rows + √columns."""
-    return np.maximum(1, (1 + np.sqrt(columns / rows)) / 2)
+        along_axes = np.abs(to_numpy(axes)[seen]) @ np.abs(summary.mean)
+        offset = float((along_axes / values[seen]).max()) * root
+    return EPSILON * (summary.count + offset)
 
 
 def null_components(
-    mean: Any, axes: Array, values: np.ndarray, dtype: np.dtype
+    summary: RowMean, axes: Array, values: np.ndarray, dtype: np.dtype
 ) -> np.ndarray:
-    """Which singular values the rounding of the entries could have made, for rows of this `Mean` and dtype.
+    """Which singular values the rounding of entries of this dtype could have made.
 
-    Each is measured against the columns that its axis is made of, so that the units of the others play no part.
+    Each is measured against the columns that its axis is made of, so that the units of
+    the others play no part. All sizes below are in units of the largest value.
     """
-    eps, cutoff = epsilon(dtype), rank_cutoff((mean.count, axes.shape[1]), np.float64)
+    eps = epsilon(dtype)
+    cutoff = rank_cutoff((summary.count, axes.shape[1]), np.float64)
     if values[0] == 0 or math.isinf(values[0]):
         return values <= cutoff * values[0]
-    shares, null = values / values[0], values == 0
-    levels = np.abs(mean.mean) / values[0] * math.sqrt(mean.weight)
-    most = eps * (levels.max() + _ROUNDINGS) * _gathered(
-        len(levels), mean.count
-    ) + EPSILON * length(levels)
-    doubtful = np.flatnonzero(~null & (shares <= max(most, cutoff)))
+    null = values == 0
+    shares = values / values[0]
+    root = math.sqrt(summary.weight)
+    offsets = np.abs(summary.mean) / values[0] * root  # the norm of each column's mean
+
+    # A bound for all columns together clears most components.
+    of_one_column = eps * (offsets.max() + _ROUNDINGS)
+    of_entries = of_one_column * _noise_growth(len(offsets), summary.count)
+    most_noise = of_entries + EPSILON * length(offsets)
+    doubtful = np.flatnonzero(~null & (shares <= max(most_noise, cutoff)))
     if not len(doubtful):
         return null
-    squares, small = to_numpy(double(axes)) ** 2, shares[doubtful]
-    spreads = np.sqrt(shares**2 @ squares)
-    usual = _OUTLYING * mean.usual_size / values[0] * math.sqrt(mean.weight)
-    sizes = np.minimum(levels + _ROUNDINGS * spreads, usual)
-    columns = np.minimum(
-        3 / (squares[doubtful] ** 2).sum(axis=1), len(levels)
-    )  # in each axis, were it Gaussian
-    noise = eps * np.sqrt(squares[doubtful] @ sizes**2) * _gathered(columns, mean.count)
-    noise += (
-        EPSILON * np.sqrt(squares[doubtful]) @ np.minimum(levels, usual)
-    )  # the means of batches are rounded too
-    along = np.sqrt(squares[doubtful] @ spreads**2)
-    # Columns that vary only in their last digit are taken at their word, unless others vary far more.
-    negligible = (small < _CANCELLED * along) | (small < _ROUNDINGS * eps)
-    null[doubtful] = ((small <= noise) & negligible) | (small <= cutoff * along)
+
+    # The size of each column, without its outliers.
+    loadings = to_numpy(double(axes)) ** 2
+    spreads = np.sqrt(shares**2 @ loadings)
+    usual = _OUTLYING * summary.usual_size / values[0] * root
+    sizes = np.minimum(offsets + _ROUNDINGS * spreads, usual)
+
+    # The noise along each doubtful axis. A Gaussian axis over c columns has fourth
+    # powers that sum to 3 / c, which tells how many columns it is made of.
+    own = loadings[doubtful]
+    columns = np.minimum(3 / (own**2).sum(axis=1), len(offsets))
+    noise = eps * np.sqrt(own @ sizes**2) * _noise_growth(columns, summary.count)
+    noise += EPSILON * np.sqrt(own) @ np.minimum(offsets, usual)  # of batches' means
+
+    # Columns that vary only in their last digit are taken at their word, unless others
+    # vary far more.
+    small = shares[doubtful]
+    own_spreads = np.sqrt(own @ spreads**2)
+    negligible = (small < _CANCELLED * own_spreads) | (small < _ROUNDINGS * eps)
+    null[doubtful] = ((small <= noise) & negligible) | (small <= cutoff * own_spreads)
     return null
+
+
+def _noise_growth(columns: np.ndarray | int, rows: int) -> np.ndarray:
+    """The rounding that a component gathers from so many columns, over that of one.
+
+    The largest singular value of noise goes as √rows + √columns.
+    """
+    return np.maximum(1, (1 + np.sqrt(columns / rows)) / 2)

@@ -1,93 +1,77 @@
-"""Principal component analysis, by the cheapest route that resolves every component asked for."""
+"""Principal component analysis, by the cheapest route that resolves every component.
+
+| Rows | Route |
+|---|---|
+| Sparse | An operator that centres them without filling them in |
+| Readable only once | Their spread, from one pass |
+| Many and narrow | The scatter matrix; the spread if squaring loses too much |
+| Few, or in memory | A centred copy |
+| Any others | An operator that makes a pass for each product |
+
+float32 rows are first tried in their own precision. The routes are in `solvers.py`.
+"""
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.checks import check_weights, is_sparse
 from commonsvd.engine.memory import require_memory
-from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.inputs import as_source
-from commonsvd.engine.sources.source import Chunk, Source
+from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.sparse import as_csr, sparse_source
 from commonsvd.engine.thresholds import (
-    LOADED_BYTES,
+    COPIED_BYTES,
+    DENSE_GRAM_SIDE,
     PCA_FILLED_CELLS,
-    PCA_REMAINDER_SIDE,
+    SIDE_PER_VECTOR,
     SMALL_PCA_VALUES,
+    SMALL_SPARSE_PCA_CELLS,
+    TALL_PCA_GRAM_SIDE,
 )
-from commonsvd.kernels.arrays import (
-    Array,
-    is_tensor,
-    like,
-    namespace,
-    numpy_dtype,
-    to_numpy,
-)
+from commonsvd.kernels.arrays import like, namespace, numpy_dtype
 from commonsvd.linalg.pca.moments import (
     RowMean,
     Spread,
     source_mean,
-    source_scatter,
     source_spread,
     spread_of,
     usual_size,
 )
 from commonsvd.linalg.pca.principal import Principal
-from commonsvd.linalg.pca.rounding import centring_error, null_components
-from commonsvd.linalg.products.dense import (
-    compressed,
-    double,
-    epsilon,
-    extend_orthonormal,
-    length,
-    padded,
-    rank_cutoff,
-    row_signs,
+from commonsvd.linalg.pca.solvers import (
+    Wanted,
+    check_wanted,
+    of_operator,
+    of_scatter,
+    of_spread,
+    with_rest,
 )
+from commonsvd.linalg.products.dense import double, epsilon, length
 from commonsvd.linalg.products.operators import (
     DenseOperator,
-    Operator,
     exact_products,
     gathered,
     in_memory,
 )
 from commonsvd.linalg.products.sparse_operator import (
-    as_csr,
     column_means,
     has_long_sums,
     sparse_operator,
-    sparse_source,
 )
-from commonsvd.linalg.products.streamed_operator import (
-    SourceOperator,
-    flat_rows,
-    is_worth_loading,
-)
-from commonsvd.linalg.svd.lanczos import MAX_ITER, matrix_eigenpairs
-from commonsvd.linalg.svd.subspaces import Stopping, count_for_share
-from commonsvd.linalg.svd.thin import rounding_errors, thin_svd
-from commonsvd.linalg.svd.truncated import (
-    SINGLE_TOL,
-    are_most_wanted,
-    check_rank,
-    leading_triplets,
-)
+from commonsvd.linalg.products.streamed_operator import SourceOperator, is_worth_loading
+from commonsvd.linalg.svd.factors import IN_DOUBLE
+from commonsvd.linalg.svd.stopping import MAX_ITER, Stopping
+from commonsvd.linalg.svd.truncated import SINGLE_TOL, are_most_wanted
+from commonsvd.types import RandomState
 
-Wanted = int | float | None
+# Entries from which the usual size of a sparse matrix's entries is judged.
+_ENTRY_SAMPLE = 64
 
-_RESOLVED = 1e-7  # the smallest share of the largest variance that a scatter matrix gives to about nine digits
-_CANCELLATION = 32  # in single precision: how far below its columns' variance a component may be, for five digits
-_SUM_ROUNDINGS = (
-    128  # to which long runs of equal products add up in a scatter matrix, at worst
-)
-_LEAST_REST = {
-    "d": 1e-8,
-    "f": 1e-3,
-}  # a smaller share of the variance is not found by subtraction
+# The components that a share of the variance is guessed to need, to choose a route.
+_COUNT_FOR_SHARE = 100
 
 
 def pca(
@@ -97,381 +81,237 @@ def pca(
     weights: Any = None,
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
 ) -> Principal:
     """The principal axes of rows.
 
-    Args:
-        X: A dense or sparse matrix, or a `Source`, whose items are flattened and whose weights are used. A source that
-            cannot be repeated is read once.
-        n_components: A count, a share of the variance, or None for as many as the shape allows.
-        weights: One for each row. Only their ratios matter.
-        tol: The relative error allowed in each singular value, where they are iterated for. Below 1e-6, float32 rows
-            are worked on in float64.
-        max_iter: The most products with a block of vectors.
-        random_state: Seed of the first block.
+    Parameters
+    ----------
+    X : array_like of shape (rows, columns), or Source
+        A dense or sparse matrix, or a source, whose items are flattened and whose
+        weights are used. A source that cannot be repeated is read once.
+    n_components : int, float or None
+        A count, a share of the variance, or None for as many as the shape allows.
+    weights : array_like of shape (rows,), optional
+        Only their ratios matter.
+    tol : float
+        The relative error allowed in each singular value, where they are iterated for.
+        Below 1e-6, float32 rows are worked on in float64.
+    max_iter : int
+        The most products with a block of vectors.
+    random_state : int, Generator, RandomState or None
+        Seed of the first block.
 
+    Returns
+    -------
+    Principal
+
+    Raises
+    ------
+    InputError
+        If X is not a finite real matrix, or `n_components` is out of range.
+
+    Examples
+    --------
     >>> pca([[0, 0], [3, 4], [6, 8]], 1).axes
     array([[0.6, 0.8]])
     """
     stopping = Stopping(tol, max_iter, random_state)
-    if is_sparse(X) and math.prod(X.shape) > 16 * SMALL_PCA_VALUES:
-        weights = _relative(check_weights(weights, X.shape[0]))
-        return _weighted(
-            _of_sparse(as_csr(X, "X"), n_components, weights, stopping), weights
-        )
-    source = as_source(as_csr(X, "X").toarray() if is_sparse(X) else X, "X", 2)
-    weights = _relative(
-        source.weights if weights is None else check_weights(weights, source.length)
-    )
-    source = source if weights is None else source.weighted(weights)
-    wanted = _checked(n_components, source.length, math.prod(source.item_shape))
+    if is_sparse(X):
+        if math.prod(X.shape) > SMALL_SPARSE_PCA_CELLS:
+            weights = _relative(check_weights(weights, X.shape[0]))
+            found = _of_sparse(as_csr(X, "X"), n_components, weights, stopping)
+            return _with_freedom(found, weights)
+        X = as_csr(X, "X").toarray()
+
+    source = as_source(X, "X", 2)
+    if weights is None:
+        weights = _relative(source.weights)
+    else:
+        weights = _relative(check_weights(weights, source.length))
+    if weights is not None:
+        source = source.weighted(weights)
+    wanted = check_wanted(n_components, source.length, math.prod(source.item_shape))
     with exact_products(source):
         found = _of_source(source, wanted, stopping)
-    return _weighted(replace(found, axes=source.result(found.axes)), weights)
-
-
-def _checked(wanted: Wanted, count: int | None, width: int) -> Wanted:
-    return (
-        None
-        if wanted is None
-        else check_rank(wanted, min(count or width, width), "n_components")
-    )
-
-
-def _relative(weights: np.ndarray | None) -> np.ndarray | None:
-    return (
-        None if weights is None else (shares := weights / weights.max()) / shares.mean()
-    )
-
-
-def _weighted(found: Principal, weights: np.ndarray | None) -> Principal:
-    if weights is None:
-        return found
-    return replace(
-        found, freedom=max(0.0, len(weights) - float(weights @ weights) / len(weights))
-    )
-
-
-def _of_sparse(
-    rows: Any, wanted: Wanted, weights: np.ndarray | None, stopping: Stopping
-) -> Principal:
-    wanted = _checked(wanted, *rows.shape)
-    sample = np.abs(rows.data[:: rows.nnz // 64 + 1])
-    mean = RowMean(
-        rows.shape[0],
-        rows.shape[0],
-        column_means(rows, weights),
-        usual_size=usual_size(sample),
-    )
-
-    def attempt(matrix: Any) -> Principal | None:
-        return _of_operator(
-            sparse_operator(matrix, mean.mean, weights),
-            mean,
-            wanted,
-            rows.dtype,
-            stopping,
-        )
-
-    as_given = stopping.tol >= SINGLE_TOL and not has_long_sums(
-        rows, stopping.tol, both_ways=True
-    )
-    found = (attempt(rows) if as_given else None) or attempt(
-        rows.astype(np.float64, copy=False)
-    )
-    assert found is not None  # double precision always gives an answer
-    if math.prod(rows.shape) <= PCA_FILLED_CELLS:
-        found = _with_rest(
-            found, sparse_source(rows, "X").weighted(weights), found.mean
-        )
-    return replace(found, axes=found.axes.astype(rows.dtype, copy=False))
-
-
-def _of_source(source: Source, wanted: Wanted, stopping: Stopping) -> Principal:
-    if not source.repeatable:
-        spread = source_spread(source)
-        return of_spread(
-            spread,
-            _checked(wanted, spread.count, len(spread.mean)),
-            source.dtype,
-            stopping,
-        )
-    attempt = partial(_attempt, wanted=wanted, dtype=source.dtype, stopping=stopping)
-    resident = in_memory(source) is not None
-    found = attempt(source, resident) if stopping.tol >= SINGLE_TOL else None
-    found = found or attempt(source.widened(), resident)
-    assert found is not None  # double precision always gives an answer
-    return _with_rest(found, source, found.mean)
-
-
-def _attempt(
-    source: Source, resident: bool, wanted: Wanted, dtype: np.dtype, stopping: Stopping
-) -> Principal | None:
-    """The PCA of rows of this `dtype`, or None if the source's precision is single and does not suffice."""
-    width, count = math.prod(source.item_shape), source.length
-    side = (
-        (1000 if (count or 0) >= 10 * width else 300)
-        if resident
-        else SourceOperator.gram_side
-    )
-    narrow = width <= side + 12 * (
-        wanted if isinstance(wanted, int) else 100 if wanted else width
-    )
-    if (
-        narrow
-        and source.size > SMALL_PCA_VALUES
-        and width < (count or SourceOperator.gram_side)
-    ):
-        require_memory(
-            64 * width**2,
-            f"The covariance of {width} columns",
-            "ask for fewer components",
-        )
-        return _of_scatter(source, wanted, dtype) or of_spread(
-            source_spread(source), wanted, dtype, stopping
-        )
-    size = source.size * source.dtype.itemsize
-    if (
-        is_worth_loading(source)
-        or source.size <= SMALL_PCA_VALUES
-        or (resident and (size <= 4 * LOADED_BYTES or not wanted))
-    ):
-        require_memory(2 * size, "The centred rows", "ask for fewer components")
-        rows = gathered(source).reshape(count, width)
-        whole = source.size <= SMALL_PCA_VALUES or are_most_wanted(
-            (len(rows) - 1, width), wanted or min(rows.shape)
-        )
-        spread = spread_of(double(rows) if whole else rows, source.weights)
-        if numpy_dtype(spread.rows()) == np.float64:
-            return of_spread(spread, wanted, dtype, stopping)
-        return _with_centring(
-            _of_operator(DenseOperator(spread.rows()), spread, wanted, dtype, stopping)
-        )
-    mean = source_mean(source)
-    wanted = _checked(wanted, mean.count, width)
-    found = _of_operator(
-        SourceOperator(source, mean.mean), mean, wanted, dtype, stopping
-    )
-    # Each pass subtracts the mean as the source's precision holds it. What that lacks adds its square to a variance.
-    lacking = length(mean.mean - mean.mean.astype(source.dtype)) * math.sqrt(
-        mean.weight
-    )
-    return (
-        found
-        if found
-        and lacking <= math.sqrt(epsilon(source.dtype)) * found.singular_values[-1]
-        else None
-    )
-
-
-def _with_centring(found: Principal | None) -> Principal | None:
-    """With the rounding of rows that were centred in single precision, which the products cannot see, in the bound."""
-    if (
-        found is None
-        or not (values := found.singular_values[found.singular_values > 0]).size
-    ):
-        return found
-    return replace(
-        found, residual=found.residual + epsilon(np.float32) * found.norm / values[-1]
-    )
-
-
-def _of_scatter(source: Source, wanted: Wanted, dtype: np.dtype) -> Principal | None:
-    """None if the smallest variance wanted is too near the rounding of the sums, or squares are out of range."""
-    sums = source_scatter(source)
-    width, squares, limits = (
-        len(sums.mean),
-        to_numpy(sums.scatter).diagonal(),
-        np.finfo(source.dtype),
-    )
-    wanted = _checked(wanted, sums.count, width)
-    if not (
-        np.isfinite(squares).all()
-        and limits.tiny / limits.eps**4 < squares.max() < 1e290
-    ):
-        return None
-    if (squares == 0).any() and to_numpy(sums.scatter)[squares == 0].any():
-        return None  # not constant columns, but ones whose squares underflow
-    whole = width <= PCA_REMAINDER_SIDE or not isinstance(wanted, int)
-    with quiet_blas(width):
-        pairs = matrix_eigenpairs(sums.scatter, width if whole else int(wanted or 0))
-    values, norm = np.sqrt(np.maximum(pairs.values, 0)), math.sqrt(squares.sum())
-    varying = int(np.count_nonzero(squares))
-    values[varying:] = 0
-    kept = _count(wanted, values, norm, min(sums.count, width))
-    needed = pairs.leading(min(kept, varying))
-    if needed.values[-1] < _RESOLVED * needed.values[0]:
-        return None
-    cancellation = float(
-        (squares @ to_numpy(needed.vectors) ** 2 / needed.values).max()
-    )
-    if source.dtype == np.float32 and cancellation > _CANCELLATION:
-        return None
-    solving = (
-        needed.errors + rank_cutoff((width, width), np.float64) * needed.values[0]
-    ) / needed.values
-    residual = _SUM_ROUNDINGS * epsilon(source.dtype) * max(cancellation, 1) + float(
-        solving.max()
-    )
-    axes = pairs.vectors.mT
-    remainder = (
-        values[kept:, None] * to_numpy(axes[kept:])
-        if width <= PCA_REMAINDER_SIDE or kept == width
-        else None
-    )
-    found = _finished(sums, axes[:kept], values[:kept], norm, dtype, remainder)
-    return replace(
-        found,
-        residual=found.residual + residual,
-        following=math.sqrt(max(needed.following, 0)),
-    )
-
-
-def of_spread(
-    spread: Spread,
-    wanted: Wanted,
-    dtype: np.dtype,
-    stopping: Stopping,
-    whole: bool = False,
-) -> Principal:
-    """The PCA of summarised rows. With `whole`, the remainder is kept however large it is.
-
-    `dtype` is that of the rows' entries. The axes are in double precision.
-    """
-    rows, width = double(spread.rows()), len(spread.mean)
-    if not (
-        whole or width <= PCA_REMAINDER_SIDE or len(rows) * width <= SMALL_PCA_VALUES
-    ):
-        found = _of_operator(DenseOperator(rows), spread, wanted, dtype, stopping)
-        assert found is not None  # double precision always gives an answer
-        return _with_rest(
-            found, ArraySource(rows, "X", np.dtype(np.float64)), np.zeros(width)
-        )
-    rows = compressed(rows) if len(rows) > 2 * width + 200 else rows
-    rows = rows if len(rows) else like(np.zeros((1, width)), rows)
-    _, values, axes = thin_svd(rows)
-    values = to_numpy(values)
-    rounding = rounding_errors(rows, values, axes)
-    values = np.where(values > rounding, values, 0)
-    norm = length(values)
-    kept = _count(wanted, values, norm, min(spread.count, width))
-    remainder = values[kept:, None] * to_numpy(axes[kept:])
-    axes = extend_orthonormal(padded(axes[:kept], kept), len(axes))
-    found = _finished(spread, axes, values[:kept], norm, dtype, remainder)
-    seen = np.isin(values, found.singular_values) & (values > 0)
-    residual = float(np.max(rounding[seen] / values[seen], initial=0.0))
-    rest = np.append(values[kept:], 0)
-    return replace(
-        found,
-        residual=found.residual + residual,
-        following=float(rest[0]),
-        rest=length(rest),
-    )
-
-
-def _of_operator(
-    matrix: Operator, mean: RowMean, wanted: Wanted, dtype: np.dtype, stopping: Stopping
-) -> Principal | None:
-    most = min(mean.count, matrix.shape[1])
-    truncated, wanted = wanted is not None, wanted or most
-    spare = max(
-        0, int(wanted) - matrix.shape[0]
-    )  # centring leaves one component fewer than there are rows
-    stopping = replace(stopping, from_single=dtype == np.float32)
-    if (triplets := leading_triplets(matrix, wanted - spare, stopping, spare)) is None:
-        return None
-    count = len(triplets.values)
-    axes = extend_orthonormal(padded(triplets.right, count + spare), count)
-    values = np.where(triplets.values > triplets.rounding, triplets.values, 0)
-    remainder = np.empty((0, matrix.shape[1])) if len(axes) == most else None
-    found = _finished(
-        mean, axes, values, matrix.norm() / matrix.scale, dtype, remainder
-    )
-    seen = np.isin(triplets.values, found.singular_values)
-    triplets.warn_if_short(
-        stopping.tol, seen & truncated
-    )  # like a whole SVD, all components end in rounding
-    residual = found.residual + triplets.relative_error(seen)
-    return replace(
-        found,
-        residual=residual,
-        n_iter=triplets.n_iter or 1,
-        following=float(triplets.following),
-    )
-
-
-def _count(wanted: Wanted, values: np.ndarray, norm: float, most: int) -> int:
-    return (
-        count_for_share(values, norm, wanted) if isinstance(wanted, float) else wanted
-    ) or most
-
-
-def _finished(
-    mean: RowMean,
-    axes: Array,
-    values: np.ndarray,
-    norm: float,
-    dtype: np.dtype,
-    remainder: np.ndarray | None,
-) -> Principal:
-    """With standard signs, and with the components that are only rounding set to zero and put last."""
-    values = np.concatenate([values, np.zeros(len(axes) - len(values))])
-    null = null_components(mean, axes, values, dtype)
-    if (null[:-1] > null[1:]).any():
-        order = np.argsort(null, kind="stable")
-        axes, values, null = axes[order.tolist()], values[order], null[order]
-    axes = (
-        axes
-        if is_tensor(axes) or axes.flags.c_contiguous
-        else np.ascontiguousarray(axes)
-    )
-    axes *= row_signs(axes)
-    values = np.where(null, 0, values)
-    residual = epsilon(dtype) + centring_error(mean, axes, values)
-    return Principal(
-        mean.mean, axes, values, norm, mean.count, mean.count - 1, residual, remainder
-    )
-
-
-def _with_rest(found: Principal, rows: Source, shift: np.ndarray) -> Principal:
-    """With the norm of what the axes leave out measured, if the total less their part would be mostly rounding."""
-    complete = (
-        len(found.axes) >= min(found.count - 1, len(found.mean))
-        or found.singular_values[-1] == 0
-    )
-    if (
-        complete
-        or found.rest is not None
-        or 1 - found.shares.sum() >= _LEAST_REST[rows.dtype.char]
-    ):
-        return found
-    axes = double(found.axes)
-
-    def left_out(chunk: Chunk) -> float:
-        centred = flat_rows(chunk) - like(shift, chunk.values)
-        along = like(axes, centred)
-        for _ in range(2):  # once leaves the rounding of the axes
-            centred = centred - (centred @ along.mT) @ along
-        return length(
-            centred
-            if chunk.weights is None
-            else centred * like(np.sqrt(chunk.weights)[:, None], centred)
-        )
-
-    return replace(found, rest=rows.widened().reduce(left_out, math.hypot, check=False))
+    found = replace(found, axes=source.result(found.axes))
+    return _with_freedom(found, weights)
 
 
 def as_spread(found: Principal) -> Spread | None:
     """The summary from which to go on with more rows, if the remainder is known."""
     if found.remainder is None:
         return None
-    kept = double(found.axes) * like(
-        found.singular_values[:, None], found.axes, np.float64
+    values = like(found.singular_values[:, None], found.axes, np.float64)
+    kept = double(found.axes) * values
+    rows = namespace(kept).concat([kept, like(found.remainder, kept)])
+    return Spread(found.count, found.count, found.mean, [rows])
+
+
+def _relative(weights: np.ndarray | None) -> np.ndarray | None:
+    """The weights with a mean of one."""
+    if weights is None:
+        return None
+    shares = weights / weights.max()  # so that their sum cannot overflow
+    return shares / shares.mean()
+
+
+def _with_freedom(found: Principal, weights: np.ndarray | None) -> Principal:
+    """With the divisor that makes variances unbiased under these relative weights."""
+    if weights is None:
+        return found
+    count = len(weights)
+    return replace(found, freedom=max(0.0, count - float(weights @ weights) / count))
+
+
+def _noting_double(found: Principal | None, dtype: np.dtype) -> Principal:
+    """The result of work in double precision, which always gives one."""
+    assert found is not None
+    if dtype != np.float32:
+        return found
+    return replace(found, route=found.route + IN_DOUBLE)
+
+
+def _of_sparse(
+    rows: Any, wanted: Wanted, weights: np.ndarray | None, stopping: Stopping
+) -> Principal:
+    count, width = rows.shape
+    wanted = check_wanted(wanted, count, width)
+    sample = np.abs(rows.data[:: rows.nnz // _ENTRY_SAMPLE + 1])
+    mean = column_means(rows, weights)
+    summary = RowMean(count, count, mean, usual_size=usual_size(sample))
+
+    def attempt(matrix: Any) -> Principal | None:
+        centred = sparse_operator(matrix, mean, weights)
+        return of_operator(centred, summary, wanted, rows.dtype, stopping)
+
+    found = None
+    tol = stopping.tol
+    if tol >= SINGLE_TOL and not has_long_sums(rows, tol, both_ways=True):
+        found = attempt(rows)
+    if found is None:
+        found = _noting_double(attempt(rows.astype(np.float64, copy=False)), rows.dtype)
+
+    if count * width <= PCA_FILLED_CELLS:
+        filled = sparse_source(rows, "X").weighted(weights)
+        found = with_rest(found, filled, found.mean)
+    return replace(found, axes=found.axes.astype(rows.dtype, copy=False))
+
+
+def _of_source(source: Source, wanted: Wanted, stopping: Stopping) -> Principal:
+    dtype = source.dtype
+    if not source.repeatable:
+        spread = source_spread(source)
+        wanted = check_wanted(wanted, spread.count, len(spread.mean))
+        return of_spread(spread, wanted, dtype, stopping)
+
+    resident = in_memory(source) is not None
+    found = None
+    if stopping.tol >= SINGLE_TOL:
+        found = _attempt(source, resident, wanted, dtype, stopping)
+    if found is None:
+        in_double = _attempt(source.widened(), resident, wanted, dtype, stopping)
+        found = _noting_double(in_double, dtype)
+    return with_rest(found, source, found.mean)
+
+
+def _attempt(
+    source: Source, resident: bool, wanted: Wanted, dtype: np.dtype, stopping: Stopping
+) -> Principal | None:
+    """The PCA in the source's precision, or None if that is single and too little.
+
+    The user's rows have this `dtype`, and `resident` says that they are in memory.
+    """
+    if _suits_scatter(source, resident, wanted):
+        return _by_sums(source, wanted, dtype, stopping)
+    if _suits_copy(source, resident, wanted):
+        return _by_centred_copy(source, wanted, dtype, stopping)
+    return _by_passes(source, wanted, dtype, stopping)
+
+
+def _suits_scatter(source: Source, resident: bool, wanted: Wanted) -> bool:
+    """Whether the rows are so many and narrow that their scatter matrix is cheapest."""
+    width = math.prod(source.item_shape)
+    is_tall = width < (source.length or SourceOperator.gram_side)
+    if not is_tall or source.size <= SMALL_PCA_VALUES:
+        return False
+    if wanted is None:
+        return True
+
+    if not resident:
+        side = SourceOperator.gram_side
+    elif (source.length or 0) >= 10 * width:
+        side = TALL_PCA_GRAM_SIDE
+    else:
+        side = DENSE_GRAM_SIDE
+    vectors = wanted if isinstance(wanted, int) else _COUNT_FOR_SHARE
+    return width <= side + SIDE_PER_VECTOR * vectors
+
+
+def _suits_copy(source: Source, resident: bool, wanted: Wanted) -> bool:
+    if is_worth_loading(source) or source.size <= SMALL_PCA_VALUES:
+        return True
+    size = source.size * source.dtype.itemsize
+    return resident and (size <= COPIED_BYTES or wanted is None)
+
+
+def _by_sums(
+    source: Source, wanted: Wanted, dtype: np.dtype, stopping: Stopping
+) -> Principal:
+    """From the scatter matrix, or else by a second pass that squares nothing."""
+    width = math.prod(source.item_shape)
+    require_memory(
+        64 * width**2,  # eight in float64: partial sums, and the eigenproblem's
+        f"The covariance of {width} columns",
+        "ask for fewer components",
     )
-    return Spread(
-        found.count,
-        found.count,
-        found.mean,
-        [namespace(kept).concat([kept, like(found.remainder, kept)])],
-    )
+    found = of_scatter(source, wanted, dtype)
+    if found is not None:
+        return found
+    found = of_spread(source_spread(source), wanted, dtype, stopping)
+    return _noting_double(found, source.dtype)
+
+
+def _by_centred_copy(
+    source: Source, wanted: Wanted, dtype: np.dtype, stopping: Stopping
+) -> Principal | None:
+    size = source.size * source.dtype.itemsize
+    require_memory(2 * size, "The centred rows", "ask for fewer components")
+    width = math.prod(source.item_shape)
+    rows = gathered(source).reshape(source.length, width)
+
+    # A whole SVD works in double precision anyway, so the centring may as well.
+    rank = wanted or min(rows.shape)
+    if source.size <= SMALL_PCA_VALUES or are_most_wanted((len(rows) - 1, width), rank):
+        rows = double(rows)
+    spread = spread_of(rows, source.weights)
+    if numpy_dtype(rows) == np.float64:
+        return of_spread(spread, wanted, dtype, stopping)
+
+    found = of_operator(DenseOperator(spread.rows()), spread, wanted, dtype, stopping)
+    if found is None:
+        return None
+    # The products cannot see the rounding of rows that were centred in float32.
+    values = found.singular_values[found.singular_values > 0]
+    if values.size:
+        found.residual += epsilon(np.float32) * found.norm / values[-1]
+    return found
+
+
+def _by_passes(
+    source: Source, wanted: Wanted, dtype: np.dtype, stopping: Stopping
+) -> Principal | None:
+    summary = source_mean(source)
+    wanted = check_wanted(wanted, summary.count, math.prod(source.item_shape))
+    centred = SourceOperator(source, summary.mean)
+    found = of_operator(centred, summary, wanted, dtype, stopping)
+    if found is None:
+        return None
+
+    # Each pass subtracts the mean as the source's precision holds it. What that lacks
+    # adds its square to a variance, and must stay within the variance's rounding.
+    lacking = length(summary.mean - summary.mean.astype(source.dtype))
+    allowed = math.sqrt(epsilon(source.dtype)) * found.singular_values[-1]
+    if lacking * math.sqrt(summary.weight) <= allowed:
+        return found
+    return None

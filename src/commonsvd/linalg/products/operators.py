@@ -1,66 +1,63 @@
-"""A matrix as the products that truncated methods need, whether it is dense, streamed or only a function."""
+"""A matrix as the products that truncated methods need, and the dense case of that.
+
+The modules beside this one hold the sparse, streamed, deflated and function cases.
+"""
 
 import math
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from typing import Any
 
 import numpy as np
 
 from commonsvd.engine.blas import single_blas
-from commonsvd.engine.checks import (
-    check_shape,
-    is_masked_array,
-    require_finite,
-    working_dtype,
-)
+from commonsvd.engine.checks import is_masked_array, require_finite
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import (
+    DENSE_GRAM_SIDE,
     DENSE_PRODUCT_SAVING,
     FEW_TRIPLETS,
     POOLED_VALUES,
+    SIDE_PER_VECTOR,
 )
-from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import (
-    Array,
-    is_tensor,
-    like,
-    namespace,
-    numpy_dtype,
-    to_numpy,
-)
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
 from commonsvd.linalg.products.dense import (
     adjoint,
     column_products,
     compressed,
     double,
+    is_single,
     largest,
-    length,
     scaled,
     unit_scale,
 )
 from commonsvd.linalg.products.panels import normal_product, over_runs
 
-Product = Callable[[np.ndarray], Any]
+# With its sum of squares in this range, a matrix needs no scaling: products with AᴴA
+# stay well within its dtype.
+_LEAST_SQUARES = 2.0**-32
+_MOST_SINGLE_SQUARES = 2.0**64
+_MOST_DOUBLE_SQUARES = 2.0**400
 
-_PROBES = 4  # random vectors on each side with which an operator's adjoint is tested
-_ADJOINT_GAP = 2e-5  # well above the rounding of an operator that works in single precision, whatever it declares
+# Values in one call of BLAS's dot. A longer sum in single precision loses digits, and
+# one in double need only fit a 32-bit index.
+_SINGLE_DOT_VALUES = 1 << 14
+_DOUBLE_DOT_VALUES = 1 << 30
 
-
-def is_operator(value: object) -> bool:
-    return isinstance(
-        value, getattr(sys.modules.get("scipy.sparse.linalg"), "LinearOperator", ())
-    )
+# Vectors in a block. On the host a row of it fills one cache line, and a device needs
+# more work to cover each launch.
+_SMALL_BLOCK = 4
+_DOUBLE_BLOCK = 8
+_SINGLE_BLOCK = 16
+_TENSOR_BLOCK = 32
 
 
 def exact_products(data: Any) -> AbstractContextManager[None]:
-    """Keeps products with a tensor, or with a source's tensors, at full accuracy even if TF32 is switched on."""
+    """Keep products with a tensor, or a source of them, exact even if TF32 is on."""
     if not is_tensor(getattr(data, "template", data)):
         return nullcontext()
     from commonsvd.kernels.gpu.torch_products import full_precision
@@ -69,87 +66,111 @@ def exact_products(data: Any) -> AbstractContextManager[None]:
 
 
 def in_memory(source: Source) -> Array | None:
-    """The source's values, not yet checked, if they lie where the work is done and need no reading."""
-    data: Any = source.data if isinstance(source, ArraySource) else None
+    """The source's values, unchecked, if they lie where the work is done already."""
+    if not isinstance(source, ArraySource):
+        return None
+    data: Any = source.data
     if is_tensor(data):
-        return (
-            like(data.detach(), data, source.dtype)
-            if source.on_device
-            else like(data, np.empty(0, source.dtype))
-        )
+        if source.on_device:
+            return like(data.detach(), data, source.dtype)
+        return like(data, np.empty(0, source.dtype))
     if source.on_device or not isinstance(data, np.ndarray) or is_masked_array(data):
         return None
     if isinstance(data, np.memmap) and data.dtype != source.dtype:
-        return None
+        return None  # converting it would load it
     return np.asarray(data, source.dtype)
 
 
 def gathered(source: Source) -> Array:
-    """All of a source's values, checked, and on the device if they are there already."""
-    if (values := in_memory(source)) is None:
+    """All of a source's values, checked, and on the device if they are there."""
+    values = in_memory(source)
+    if values is None:
         return source.load()
     require_finite(values, source.name)
     return values
 
 
 class Operator(ABC):
-    """`scale` times the user's matrix. The scale is a power of two that keeps squares representable."""
+    """`scale` times the user's matrix A.
+
+    Attributes
+    ----------
+    shape : tuple of int
+    model : array or tensor
+        Empty, with the dtype and the device of the blocks.
+    scale : float
+        A power of two that keeps squares representable.
+    block : int
+        Vectors that one pass over the matrix handles for little more than one costs.
+    gram_side : int
+        Up to this side, forming AᴴA costs less than iterating for even one vector.
+        Zero if it should never be formed.
+    pooled : bool
+        Whether products run on the engine's threads.
+    at_hand : bool
+        Whether a product costs in proportion to its vectors, with no reading or
+        launching for them to share.
+    """
 
     shape: tuple[int, int]
-    model: Array  # an empty array with the dtype and the device of the blocks
+    model: Array
     scale = 1.0
-    block = 8  # vectors that one pass over the matrix handles for little more than the cost of one
-    gram_side = (
-        0  # up to this side, forming AᴴA costs less than iterating for even one vector
-    )
-    pooled = False  # whether products run on the engine's threads
-    at_hand = False  # whether a product costs in proportion to its vectors, with no reading or launching to share
+    block = _DOUBLE_BLOCK
+    gram_side = 0
+    pooled = False
+    at_hand = False
 
     @abstractmethod
-    def times(self, block: Array) -> Array: ...
+    def times(self, block: Array) -> Array:
+        """A·block."""
 
     @abstractmethod
-    def adjoint_times(self, block: Array) -> Array: ...
+    def adjoint_times(self, block: Array) -> Array:
+        """Aᴴ·block."""
 
     @abstractmethod
     def norm(self) -> float:
         """The Frobenius norm."""
 
     def normal(self, block: Array) -> Array:
+        """AᴴA·block."""
         return self.adjoint_times(self.times(block))
 
     def block_for(self, count: int) -> int:
-        """Few triplets need hardly more steps with a small block, which saves work if the matrix is at hand."""
-        return 4 if count <= FEW_TRIPLETS and self.at_hand else self.block
+        """The vectors in a block when iterating for so many triplets."""
+        if count <= FEW_TRIPLETS and self.at_hand:
+            return _SMALL_BLOCK
+        return self.block
 
     def gram(self) -> Array:
+        """AᴴA."""
         return self.adjoint_times(self.dense())
 
     def dense(self) -> Array:
+        """The scaled matrix as an array."""
         require_memory(
-            24 * math.prod(self.shape),
+            24 * math.prod(self.shape),  # it and two working copies, in float64
             f"So many components of a {self.shape} matrix",
             "ask for fewer",
         )
         return self.times(like(np.eye(self.shape[1]), self.model))
 
     def unscaled(self) -> Array:
-        """The user's matrix, dense."""
-        wide = self.shape[0] < self.shape[1]
-        return scaled(
-            adjoint(self.adjoint().dense()) if wide else self.dense(), 1 / self.scale
-        )
+        """The user's matrix as an array."""
+        is_wide = self.shape[0] < self.shape[1]
+        dense = adjoint(self.adjoint().dense()) if is_wide else self.dense()
+        return scaled(dense, 1 / self.scale)
 
     def factor(self) -> Array:
         """A few rows with the matrix's singular values and right singular vectors."""
         return compressed(self.dense())
 
     def is_better_transposed(self, rank: int | float) -> bool:
-        """Iterations run on right singular vectors, which should be the shorter ones."""
+        """Iterations run on right vectors, which should be the shorter ones."""
         return self.shape[0] < self.shape[1]
 
     def has_long_sums(self, tol: float) -> bool:
-        """Whether it is known beforehand that products in single precision can fall far short of `tol`."""
+        """Whether single precision is known beforehand to miss `tol` by far."""
         return False
 
     def widened(self) -> "Operator":
@@ -162,13 +183,11 @@ class Operator(ABC):
 
 class _Adjoint(Operator):
     def __init__(self, original: Operator) -> None:
-        self.original, self.model, self.scale, self.block = (
-            original,
-            original.model,
-            original.scale,
-            original.block,
-        )
+        self.original = original
         self.shape = (original.shape[1], original.shape[0])
+        self.model = original.model
+        self.scale = original.scale
+        self.block = original.block
 
     def times(self, block: Array) -> Array:
         return self.original.adjoint_times(block)
@@ -181,51 +200,52 @@ class _Adjoint(Operator):
 
 
 class DenseOperator(Operator):
-    gram_side = 300
+    """An array or a tensor in memory."""
+
+    gram_side = DENSE_GRAM_SIDE
 
     def __init__(self, matrix: Array, name: str = "A") -> None:
-        if not is_tensor(matrix) and not matrix.flags.forc:
+        on_host = not is_tensor(matrix)
+        if on_host and not matrix.flags.forc:
             matrix = np.ascontiguousarray(matrix)
+
+        # One pass shows an ordinary matrix to be finite and in range.
         self.squares = _sum_of_squares(matrix)
-        if (
-            not 2.0**-32
-            < self.squares
-            < (2.0**64 if numpy_dtype(matrix).char in "fF" else 2.0**400)
-        ):
+        most = _MOST_SINGLE_SQUARES if is_single(matrix) else _MOST_DOUBLE_SQUARES
+        if not _LEAST_SQUARES < self.squares < most:
             require_finite(matrix, name)
             self.scale = unit_scale(largest(matrix))
             matrix = scaled(matrix, self.scale)
             self.squares = _sum_of_squares(matrix)
-        self.matrix, self.shape, self.model = matrix, tuple(matrix.shape), matrix[:0, 0]
-        self.pooled = not is_tensor(matrix) and matrix.size > POOLED_VALUES
+
+        self.matrix = matrix
+        self.shape = tuple(matrix.shape)
+        self.model = matrix[:0, 0]
+        self.block = _block_size(matrix)
+        self.at_hand = on_host
+        self.pooled = on_host and matrix.size > POOLED_VALUES
         self.compiled = (
             self.pooled
             and matrix.dtype.kind == "f"
             and worth_compiling(matrix.size * DENSE_PRODUCT_SAVING)
         )
-        self.block = 32 if is_tensor(matrix) else 16 if matrix.itemsize == 4 else 8
-        self.at_hand = not is_tensor(matrix)
 
     def times(self, block: Array) -> Array:
-        if (
-            self.compiled
-            and block.shape[1] <= self.block
-            and block.dtype == self.matrix.dtype
-        ):
-            return normal_product(self.matrix, block, True)[
-                0
-            ]  # even with the way back, BLAS is slower
+        suits_kernel = block.shape[1] <= self.block and block.dtype == self.matrix.dtype
+        if self.compiled and suits_kernel:
+            # Even with the way back thrown away, the kernel is faster than BLAS.
+            image, _ = normal_product(self.matrix, block, compiled=True)
+            return image
         return (block.mT @ self.matrix.mT).mT
 
     def adjoint_times(self, block: Array) -> Array:
         return adjoint(adjoint(block) @ self.matrix)
 
     def normal(self, block: Array) -> Array:
-        return (
-            normal_product(self.matrix, block, self.compiled)[1]
-            if self.pooled
-            else super().normal(block)
-        )
+        if not self.pooled:
+            return super().normal(block)
+        _, back = normal_product(self.matrix, block, self.compiled)
+        return back
 
     def norm(self) -> float:
         return math.sqrt(self.squares)
@@ -234,16 +254,16 @@ class DenseOperator(Operator):
         return like(column_products(self.matrix), self.model)
 
     def stays_pooled(self, count: int) -> bool:
-        """Whether so many triplets can come from `pooled_gram` with no need to wake BLAS's threads afterwards."""
+        """Whether `pooled_gram` gives so many triplets while BLAS's threads sleep."""
         return self.pooled and self.shape[1] <= self.gram_side and count <= self.block
 
     def pooled_gram(self) -> Array:
-        """By runs of rows, since BLAS shares out a narrow product badly."""
-        parts = over_runs(
-            lambda run: column_products(self.matrix[run]),
-            self.shape[0],
-            self.matrix.size,
-        )
+        """AᴴA by runs of rows, since BLAS shares out a narrow product badly."""
+
+        def of_run(run: slice) -> Array:
+            return column_products(self.matrix[run])
+
+        parts = over_runs(of_run, self.shape[0], self.matrix.size)
         return like(sum(parts), self.model)
 
     def dense(self) -> Array:
@@ -255,127 +275,38 @@ class DenseOperator(Operator):
         return other
 
     def is_better_transposed(self, rank: int | float) -> bool:
-        if (
-            self.compiled
-            and isinstance(rank, int)
-            and min(self.shape) > self.gram_side + 24 * rank
-        ):
-            return (
-                not self.matrix.flags.c_contiguous
-            )  # the vectors are a small part of the work, and the layout counts
+        # Far beyond the Gram route, the vectors are a small part of the work. What
+        # counts then is that the kernel reads the matrix in its own order.
+        far_side = self.gram_side + 2 * SIDE_PER_VECTOR * rank
+        if self.compiled and isinstance(rank, int) and min(self.shape) > far_side:
+            return not self.matrix.flags.c_contiguous
         return super().is_better_transposed(rank)
 
     def adjoint(self) -> Operator:
-        other = object.__new__(DenseOperator)
-        vars(other).update(
-            vars(self), matrix=adjoint(self.matrix), shape=self.shape[::-1]
-        )
+        other = copy(self)
+        other.matrix = adjoint(self.matrix)
+        other.shape = (self.shape[1], self.shape[0])
         return other
+
+
+def _block_size(matrix: Array) -> int:
+    if is_tensor(matrix):
+        return _TENSOR_BLOCK
+    return _SINGLE_BLOCK if matrix.dtype == np.float32 else _DOUBLE_BLOCK
 
 
 def _sum_of_squares(matrix: Array) -> float:
     if is_tensor(matrix):
-        return float(
-            double(namespace(matrix).linalg.vector_norm(matrix, axis=1)).square().sum()
-        )
+        row_norms = namespace(matrix).linalg.vector_norm(matrix, axis=1)
+        return float(double(row_norms).square().sum())
     flat = matrix.ravel(order="K")
-    step = 1 << (
-        30 if flat.dtype.char in "dD" else 14
-    )  # a long sum in single precision loses digits
+    step = _SINGLE_DOT_VALUES if is_single(flat) else _DOUBLE_DOT_VALUES
 
     def of_run(run: slice) -> float:
         values = flat[run]
-        return sum(
-            float(np.vdot(part := values[at : at + step], part).real)
-            for at in range(0, len(values), step)
-        )
+        parts = (values[start : start + step] for start in range(0, len(values), step))
+        return sum(float(np.vdot(part, part).real) for part in parts)
 
+    # A dot product is so little work that a thread needs four times the usual values.
     with single_blas() if len(flat) > POOLED_VALUES else nullcontext():
         return sum(over_runs(of_run, len(flat), len(flat) // 4))
-
-
-class FunctionOperator(Operator):
-    """A SciPy `LinearOperator`."""
-
-    def __init__(self, linear: Any, name: str = "A") -> None:
-        check_shape(linear.shape, 2, name)
-        self.linear, self.name, self.shape = linear, name, linear.shape
-        self.model = np.empty(0, working_dtype(linear.dtype, name, allow_complex=True))
-        self.forward = self._for_blocks(linear.matvec, linear.matmat, self.shape[1])
-        self._test_adjoint()
-
-    def _for_blocks(self, of_vector: Product, of_block: Product, side: int) -> Product:
-        """`of_block` if it agrees with `of_vector`, or else that on each column.
-
-        SciPy hands a `matvec` the columns of a block in the shape (n, 1), of which `numpy.fft.fft` changes nothing.
-        """
-        block = like(np.random.default_rng(1).standard_normal((side, 2)), self.model)
-        try:
-            expected = to_numpy(of_vector(block[:, 0].copy()))
-        except (ValueError, IndexError, NotImplementedError):  # written for blocks only
-            return of_block
-        with suppress(ValueError, IndexError), np.errstate(all="ignore"):
-            if not largest(
-                to_numpy(of_block(block))[:, 0] - expected
-            ) > _ADJOINT_GAP * largest(expected):
-                return of_block
-        return lambda block: np.column_stack(
-            [of_vector(column.copy()) for column in block.T]
-        )
-
-    def _test_adjoint(self) -> None:
-        """Refuse unless ⟨Ax, y⟩ = ⟨x, Aᴴy⟩ for random x and y. The first product also sets the scale."""
-        generator = np.random.default_rng(0)
-        x, y = (
-            like(generator.standard_normal((side, _PROBES)), self.model)
-            for side in self.shape[::-1]
-        )
-        image = self.times(x)
-        self.scale = unit_scale(largest(image))
-        try:
-            self.backward = self._for_blocks(
-                self.linear.rmatvec, self.linear.rmatmat, self.shape[0]
-            )
-            back = self.adjoint_times(y)
-        except (NotImplementedError, TypeError) as error:
-            raise InputError(
-                f"{self.name} cannot multiply by its transpose: give the operator an rmatvec"
-            ) from error
-        forward = adjoint(double(y)) @ scaled(image, self.scale)
-        backward = adjoint(double(back)) @ x
-        size = max(length(forward), length(backward))
-        if (gap := length(forward - backward)) > _ADJOINT_GAP * size:
-            raise InputError(
-                f"the rmatvec of {self.name} is not the adjoint of its matvec: ⟨Ax, y⟩ and ⟨x, Aᴴy⟩ differ by "
-                f"{gap / size:.0e} of their size. Pass the conjugate transpose, which is seldom the inverse"
-            )
-
-    def _checked(self, product: Any) -> np.ndarray:
-        require_finite(product := to_numpy(product), f"({self.name} @ block)")
-        if product.dtype.kind == "c" and self.model.dtype.kind != "c":
-            if largest(product.imag) > _ADJOINT_GAP * largest(product.real):
-                raise InputError(
-                    f"{self.name} is declared real but gives complex products: give it a complex dtype"
-                )
-            product = product.real
-        return like(scaled(product, self.scale), self.model)
-
-    def widened(self) -> Operator:
-        other = copy(self)
-        other.model = double(self.model)
-        return other
-
-    def times(self, block: Array) -> Array:
-        return self._checked(self.forward(np.array(block, order="C")))
-
-    def adjoint_times(self, block: Array) -> Array:
-        return self._checked(self.backward(np.array(block, order="C")))
-
-    def norm(self) -> float:
-        side = min(self.shape)
-        product = self.times if side == self.shape[1] else self.adjoint_times
-        blocks = (
-            like(np.eye(side, min(64, side - at), -at), self.model)
-            for at in range(0, side, 64)
-        )
-        return math.hypot(*(length(product(block)) for block in blocks))

@@ -1,11 +1,12 @@
 """Long products split across the engine's threads.
 
-An iteration whose operator runs on those threads must not wake BLAS's own between steps: they would go on spinning.
+An iteration whose operator runs on those threads must not wake BLAS's own between
+steps: they would go on spinning.
 """
 
 from collections.abc import Callable, Iterable
 from itertools import pairwise
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,24 +15,29 @@ from commonsvd.engine.thresholds import THREAD_VALUES
 from commonsvd.kernels.arrays import Array, is_tensor
 
 T = TypeVar("T")
+_Products: TypeAlias = tuple[np.ndarray, np.ndarray]  # rows·block, and rowsᴴ·that
 
-_PANEL_ROWS, _PANEL_VALUES = 128, 1 << 18
+# A panel has enough rows for BLAS to work well, and otherwise stays in the cache.
+_PANEL_ROWS = 128
+_PANEL_VALUES = 1 << 18
+
+
+def can_pool(model: Array) -> bool:
+    """Whether the engine's threads can work on arrays of this kind."""
+    return not is_tensor(model)
 
 
 def over_runs(function: Callable[[slice], T], length: int, values: int) -> list[T]:
-    """`function` of one run of `range(length)` for each thread that a job over so many values can keep busy."""
-    count = (
-        min(thread_count(), values // THREAD_VALUES, length)
-        if values >= 2 * THREAD_VALUES
-        else 1
-    )
-    return parallel_map(
-        function,
-        [
-            slice(*ends)
-            for ends in pairwise(length * k // count for k in range(count + 1))
-        ],
-    )
+    """`function` of runs that cover `range(length)`, in parallel.
+
+    There is one run for each thread that a job over so many `values` can keep busy.
+    """
+    count = 1
+    if values >= 2 * THREAD_VALUES:
+        count = min(thread_count(), values // THREAD_VALUES, length)
+    edges = [length * k // count for k in range(count + 1)]
+    runs = [slice(start, stop) for start, stop in pairwise(edges)]
+    return parallel_map(function, runs)
 
 
 def _suits_kernel(rows: np.ndarray) -> bool:
@@ -49,50 +55,41 @@ def both_ways(
     return thin_products.normal_product(tile, right, left)
 
 
-def normal_product(
-    rows: np.ndarray, block: np.ndarray, compiled: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """rows·block, and rowsᴴ times that."""
+def normal_product(rows: np.ndarray, block: np.ndarray, compiled: bool) -> _Products:
+    """rows·block, and rowsᴴ times that, with one read of the rows."""
     if not (compiled and _suits_kernel(rows)):
         return _by_panels(rows, block)
     from commonsvd.kernels.cpu.vector import thin_products
 
-    return _joined(
-        over_runs(
-            lambda run: thin_products.normal_product(rows[run], block),
-            len(rows),
-            rows.size,
-        )
-    )
+    def of_run(run: slice) -> _Products:
+        return thin_products.normal_product(rows[run], block)
+
+    return _joined(over_runs(of_run, len(rows), rows.size))
 
 
-def _by_panels(rows: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    columns, height = (
-        np.ascontiguousarray(block.T),
-        max(_PANEL_ROWS, _PANEL_VALUES // rows.shape[1]),
-    )
+def _by_panels(rows: np.ndarray, block: np.ndarray) -> _Products:
+    """By BLAS, which uses each panel twice while it is in the cache."""
+    columns = np.ascontiguousarray(block.T)
+    height = max(_PANEL_ROWS, _PANEL_VALUES // rows.shape[1])
 
-    def panel_products(
-        panel: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:  # used twice while it is in cache
+    def of_panel(panel: np.ndarray) -> _Products:
         image = columns @ panel.T
         return image.T, (image.conj() @ panel).conj().T
 
-    def part(run: slice) -> tuple[np.ndarray, np.ndarray]:
-        return _joined(
-            panel_products(rows[run][at : at + height])
-            for at in range(0, run.stop - run.start, height)
-        )
+    def of_run(run: slice) -> _Products:
+        own = rows[run]
+        starts = range(0, len(own), height)
+        return _joined(of_panel(own[start : start + height]) for start in starts)
 
-    return _joined(over_runs(part, len(rows), rows.size))
+    return _joined(over_runs(of_run, len(rows), rows.size))
 
 
-def _joined(
-    parts: Iterable[tuple[np.ndarray, np.ndarray]],
-) -> tuple[np.ndarray, np.ndarray]:
-    image, total = next(parts := iter(parts))
+def _joined(parts: Iterable[_Products]) -> _Products:
+    """The products of all rows, from those of consecutive runs."""
+    remaining = iter(parts)
+    image, total = next(remaining)
     images = [image]
-    for image, back in parts:
+    for image, back in remaining:
         images.append(image)
         total += back
     return np.concatenate(images), total
@@ -100,17 +97,11 @@ def _joined(
 
 def pooled_product(coefficients: np.ndarray, rows: np.ndarray) -> Array:
     """coefficients·rows."""
-    out = np.empty(
-        (len(coefficients), rows.shape[1]), np.result_type(coefficients, rows)
-    )
-    over_runs(
-        lambda run: np.matmul(coefficients, rows[:, run], out=out[:, run]),
-        rows.shape[1],
-        rows.size,
-    )
+    width = rows.shape[1]
+    out = np.empty((len(coefficients), width), np.result_type(coefficients, rows))
+
+    def fill(run: slice) -> None:
+        np.matmul(coefficients, rows[:, run], out=out[:, run])
+
+    over_runs(fill, width, rows.size)
     return out
-
-
-def can_pool(model: Array) -> bool:
-    """Whether the engine's threads can work on arrays of this kind."""
-    return not is_tensor(model)

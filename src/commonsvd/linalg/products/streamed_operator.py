@@ -1,4 +1,4 @@
-"""A matrix that is read a chunk of rows at a time: a memory map, a Dask array or a stream."""
+"""A matrix read a chunk of rows at a time: a memory map, a Dask array or a stream."""
 
 import math
 import operator
@@ -11,7 +11,12 @@ import numpy as np
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.source import Chunk, Source
-from commonsvd.engine.thresholds import LOADED_BYTES, SMALL_BYTES
+from commonsvd.engine.thresholds import (
+    COPIED_BYTES,
+    LOADED_BYTES,
+    SMALL_BYTES,
+    STREAMED_GRAM_SIDE,
+)
 from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype
 from commonsvd.linalg.products.dense import (
     adjoint,
@@ -24,25 +29,29 @@ from commonsvd.linalg.products.dense import (
 )
 from commonsvd.linalg.products.operators import DenseOperator, Operator
 
+# The least chunk of a sum: its products then outweigh the call and the merge.
+_CHUNK_BYTES = 4 << 20
+
 
 def is_worth_loading(source: Source) -> bool:
-    """Whether a source is so small that passes would cost more than the work, or small and wider than it is long."""
-    wide = source.length is not None and source.length < math.prod(source.item_shape)
-    return not source.on_device and source.size * source.dtype.itemsize <= (
-        LOADED_BYTES if wide else SMALL_BYTES
-    )
+    """Whether passes would cost more than the work, or could not reduce the source."""
+    if source.on_device:
+        return False
+    is_wide = source.length is not None and source.length < math.prod(source.item_shape)
+    most = LOADED_BYTES if is_wide else SMALL_BYTES
+    return source.size * source.dtype.itemsize <= most
 
 
 def widened(matrix: Operator) -> Operator:
-    """The same in double precision. A large dense matrix is converted a chunk at a time, in every pass."""
-    if (
-        not isinstance(matrix, DenseOperator)
-        or 8 * math.prod(matrix.shape) <= 4 * LOADED_BYTES
-    ):
+    """The same in double precision.
+
+    A large dense matrix is not copied, but converted a chunk at a time in every pass.
+    """
+    is_large = 8 * math.prod(matrix.shape) > COPIED_BYTES
+    if not (isinstance(matrix, DenseOperator) and is_large):
         return matrix.widened()
-    streamed = SourceOperator(
-        ArraySource(matrix.matrix, "A", numpy_dtype(matrix.model)).widened()
-    )
+    source = ArraySource(matrix.matrix, "A", numpy_dtype(matrix.model))
+    streamed = SourceOperator(source.widened())
     streamed.scale *= matrix.scale
     return streamed
 
@@ -52,87 +61,97 @@ def flat_rows(chunk: Chunk) -> Array:
 
 
 def _prepared(chunk: Chunk, shift: np.ndarray | None, scale: float) -> Array:
+    """A chunk's rows, shifted, scaled, and times the roots of their weights."""
     rows = flat_rows(chunk)
-    rows = scaled(rows if shift is None else rows - like(shift, rows), scale)
-    return (
-        rows
-        if chunk.weights is None
-        else rows * like(np.sqrt(chunk.weights)[:, None], rows)
-    )
+    if shift is not None:
+        rows = rows - like(shift, rows)
+    rows = scaled(rows, scale)
+    if chunk.weights is not None:
+        rows = rows * like(np.sqrt(chunk.weights)[:, None], rows)
+    return rows
+
+
+def _count_and_norm(source: Source, shift: np.ndarray | None) -> tuple[int, float]:
+    """The number and the Frobenius norm of the rows, by a pass that checks them."""
+
+    def of_chunk(chunk: Chunk) -> tuple[int, float]:
+        return len(chunk.values), length(_prepared(chunk, shift, 1))
+
+    def merged(a: tuple[int, float], b: tuple[int, float]) -> tuple[int, float]:
+        return a[0] + b[0], math.hypot(a[1], b[1])
+
+    return source.reduce(of_chunk, merged)
 
 
 class SourceOperator(Operator):
-    """The flattened items of a source, less `shift` and times the roots of their weights. A product is a pass.
+    """The flattened items of a source, less `shift`, times the roots of their weights.
 
-    Functions of chunks do not refer to the operator, or a cluster would be sent the whole source with every task.
+    A product is a pass. Functions of chunks must not refer to the operator, or a
+    cluster would be sent the whole source with every task.
     """
 
-    block = 16
-    gram_side = 2048
+    block = 16  # wider than in memory, since a pass costs more than its arithmetic
+    gram_side = STREAMED_GRAM_SIDE
     pooled = True
 
     def __init__(self, source: Source, shift: np.ndarray | None = None) -> None:
         source.require_repeatable("A truncated SVD")
-        host = np.empty(0, source.dtype)
-        self.source, self.shift = source, shift
-        self.model = source.result(host) if source.on_device else host
-        count, size = source.reduce(
-            lambda chunk: (len(chunk.values), length(_prepared(chunk, shift, 1))),
-            lambda a, b: (a[0] + b[0], math.hypot(a[1], b[1])),
-        )
-        self.shape, self.scale = (count, math.prod(source.item_shape)), unit_scale(size)
-        self.size, self.prepare = (
-            size * self.scale,
-            partial(_prepared, shift=shift, scale=self.scale),
-        )
+        self.source = source
+        self.shift = shift
+        self.model = np.empty(0, source.dtype)
+        if source.on_device:
+            self.model = source.result(self.model)
+
+        count, norm = _count_and_norm(source, shift)
+        self.shape = (count, math.prod(source.item_shape))
+        self.scale = unit_scale(norm)
+        self.size = norm * self.scale
+        self.prepare = partial(_prepared, shift=shift, scale=self.scale)
 
     def _reduce(
         self,
         term: Callable[[Array, int], Array],
-        height: int = 0,
+        least_rows: int = 0,
         merge: Any = operator.add,
     ) -> Array:
-        prepare, chunk_bytes = (
-            self.prepare,
-            max(4 << 20, height * self.shape[1] * self.source.dtype.itemsize),
-        )
-        return self.source.reduce(
-            lambda chunk: double(term(prepare(chunk), chunk.start)),
-            merge,
-            chunk_bytes=chunk_bytes,
-            check=False,
-        )
+        """Merge `term(rows, first row's position)` over chunks, in double precision."""
+        prepare = self.prepare
+
+        def of_chunk(chunk: Chunk) -> Array:
+            return double(term(prepare(chunk), chunk.start))
+
+        row_bytes = self.shape[1] * self.source.dtype.itemsize
+        chunk_bytes = max(_CHUNK_BYTES, least_rows * row_bytes)
+        return self.source.reduce(of_chunk, merge, chunk_bytes=chunk_bytes, check=False)
 
     def times(self, block: Array) -> Array:
         require_memory(
-            24 * self.shape[0] * block.shape[1],
+            24 * self.shape[0] * block.shape[1],  # with two copies, in float64
             "The left singular vectors",
             "ask for fewer",
         )
         prepare = self.prepare
-        product = self.source.map(
-            lambda chunk: prepare(chunk) @ like(block, chunk.values),
-            (block.shape[1],),
-            check=False,
-        )
-        return like(product.detach() if is_tensor(product) else product, self.model)
+
+        def of_chunk(chunk: Chunk) -> Array:
+            return prepare(chunk) @ like(block, chunk.values)
+
+        product = self.source.map(of_chunk, (block.shape[1],), check=False)
+        if is_tensor(product):
+            product = product.detach()
+        return like(product, self.model)
 
     def adjoint_times(self, block: Array) -> Array:
-        return like(
-            self._reduce(
-                lambda rows, at: adjoint(rows) @ like(block[at : at + len(rows)], rows)
-            ),
-            self.model,
-        )
+        def term(rows: Array, start: int) -> Array:
+            return adjoint(rows) @ like(block[start : start + len(rows)], rows)
+
+        return like(self._reduce(term), self.model)
 
     def normal(self, block: Array) -> Array:
-        return like(
-            self._reduce(
-                lambda rows, _: adjoint(rows) @ (rows @ like(block, rows)),
-                8 * self.block,
-            ),
-            self.model,
-        )
+        def term(rows: Array, _: int) -> Array:
+            return adjoint(rows) @ (rows @ like(block, rows))
+
+        # A chunk is then several times larger than the term that it yields.
+        return like(self._reduce(term, least_rows=8 * self.block), self.model)
 
     def is_better_transposed(self, rank: int | float) -> bool:
         return False  # that would take two passes for each step
@@ -144,19 +163,23 @@ class SourceOperator(Operator):
         return self.size
 
     def gram(self) -> Array:
+        width = self.shape[1]
         require_memory(
-            64 * self.shape[1] ** 2,
-            f"So many components of {self.shape[1]} columns",
+            64 * width**2,  # eight in float64: partial sums, and the eigenproblem's
+            f"So many components of {width} columns",
             "ask for fewer",
         )
-        return like(
-            self._reduce(lambda rows, _: column_products(rows), self.shape[1]),
-            self.model,
-        )
+
+        def term(rows: Array, _: int) -> Array:
+            return column_products(rows)
+
+        return like(self._reduce(term, least_rows=width), self.model)
 
     def factor(self) -> Array:
-        return self._reduce(
-            lambda rows, _: compressed(rows),
-            2 * self.shape[1],
-            lambda a, b: compressed(namespace(a).concat([a, b])),
-        )
+        def term(rows: Array, _: int) -> Array:
+            return compressed(rows)
+
+        def merge(a: Array, b: Array) -> Array:
+            return compressed(namespace(a).concat([a, b]))
+
+        return self._reduce(term, least_rows=2 * self.shape[1], merge=merge)

@@ -2,336 +2,345 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 
-from commonsvd.engine.checks import (
-    as_array,
-    as_numbers,
-    check_choice,
-    check_positive,
-    is_sparse,
-)
-from commonsvd.engine.labels.containers import labels_of, unwrapped
-from commonsvd.engine.memory import require_memory
-from commonsvd.engine.sources.dense import MatrixList
-from commonsvd.engine.sources.inputs import as_source, is_small_array
+from commonsvd.engine.checks import as_array, check_choice, check_positive
+from commonsvd.engine.labels.containers import labels_of
+from commonsvd.engine.sources.inputs import is_small_array
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import DIRECT_SVD_WORK
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import (
-    Array,
-    is_tensor,
-    like,
-    namespace,
-    needs_gradient,
-    numpy_dtype,
-    to_numpy,
-)
+from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
+from commonsvd.kernels.memory_layout import with_conjugate_applied
 from commonsvd.linalg.products.dense import (
-    compressed,
+    compressed_if_tall,
     numerical_ranks,
     rank_cutoff,
     with_signs,
 )
-from commonsvd.linalg.products.operators import (
-    DenseOperator,
-    FunctionOperator,
-    Operator,
-    exact_products,
-    gathered,
-    in_memory,
-    is_operator,
-)
-from commonsvd.linalg.products.sparse_operator import as_csr, sparse_operator
-from commonsvd.linalg.products.streamed_operator import SourceOperator, is_worth_loading
+from commonsvd.linalg.products.operators import Operator, exact_products, in_memory
+from commonsvd.linalg.products.streamed_operator import SourceOperator
 from commonsvd.linalg.svd.factors import SVD
-from commonsvd.linalg.svd.lanczos import MAX_ITER
+from commonsvd.linalg.svd.inputs import (
+    as_dense,
+    as_operator,
+    matrix_shape,
+    open_matrix,
+    tracked_tensor,
+)
+from commonsvd.linalg.svd.shares import counts_for_share
 from commonsvd.linalg.svd.stacks import stack_ranks, stack_svd
-from commonsvd.linalg.svd.subspaces import Stopping
+from commonsvd.linalg.svd.stopping import MAX_ITER, Stopping
 from commonsvd.linalg.svd.thin import is_resolved, thin_svd
 from commonsvd.linalg.svd.truncated import check_rank, truncated_svd
+from commonsvd.types import Data, FloatArray, RandomState, TensorLike, TensorT
+
+# A count, a share of the energy, or the numerical rank.
+Rank: TypeAlias = int | np.integer[Any] | float | np.floating[Any] | Literal["auto"]
+_CheckedRank: TypeAlias = int | float | str
+
+
+@overload
+def svd(
+    A: TensorT | list[TensorT],
+    rank: Rank | None = ...,
+    *,
+    full_matrices: bool = ...,
+    tol: float = ...,
+    max_iter: int = ...,
+    random_state: RandomState = ...,
+) -> SVD[TensorT]: ...
+
+
+@overload
+def svd(
+    A: Data,
+    rank: Rank | None = ...,
+    *,
+    full_matrices: bool = ...,
+    tol: float = ...,
+    max_iter: int = ...,
+    random_state: RandomState = ...,
+) -> SVD[FloatArray]: ...
 
 
 def svd(
-    A: Any,
-    rank: int | float | str | None = None,
+    A: Data | TensorLike,
+    rank: Rank | None = None,
     *,
     full_matrices: bool = False,
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
-    random_state: Any = 0,
-) -> SVD:
+    random_state: RandomState = 0,
+) -> SVD[Any]:
     """The singular value decomposition A = U diag(S) Vh, whole or truncated.
 
-    Args:
-        A: A real or complex matrix: dense, sparse, a tensor, a memory map, a Dask array or a SciPy `LinearOperator`.
-            Leading axes make a stack of matrices.
-        rank: None for the thin form; a count; a share of the energy between 0 and 1; or "auto" for the short form,
-            which ends at the numerical rank. In a stack, all keep as many as the matrix that needs most.
-        full_matrices: Give the long form, with square U and Vh.
-        tol: The relative error allowed in each singular value of a truncation.
-        max_iter: The most products with a block of vectors.
-        random_state: Seed of the first block.
+    Parameters
+    ----------
+    A : array_like of shape (..., n, m)
+        A real or complex matrix: dense, sparse, a tensor, a memory map, a Dask array
+        or a SciPy `LinearOperator`. Leading axes make a stack of matrices.
+    rank : int, float, "auto" or None
+        None for the thin form; a count; a share of the energy between 0 and 1; or
+        "auto" for the short form, which ends at the numerical rank. In a stack, all
+        keep as many as the matrix that needs most.
+    full_matrices : bool
+        Give the long form, with square U and Vh.
+    tol : float
+        The relative error allowed in each singular value of a truncation.
+    max_iter : int
+        The most products with a block of vectors.
+    random_state : int, Generator, RandomState or None
+        Seed of the first block.
 
-    Returns:
-        A result that unpacks as `U, S, Vh`, and has `residual`, `converged`, `terms()` and `reconstruct()`.
+    Returns
+    -------
+    SVD
+        It unpacks as `U, S, Vh`, of shapes (..., n, k), (..., k) and (..., k, m), and
+        has `residual`, `converged`, `route`, `terms()` and `reconstruct()`.
 
-    >>> U, S, Vh = svd([[2, 1, 3, 0, 3], [1, 0, 1, 1, 2], [3, 2, 5, -1, 4]], rank="auto")
+    Raises
+    ------
+    InputError
+        If A is not a finite matrix or stack, if `rank` is out of range, or if it is
+        given together with `full_matrices`.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If `max_iter` ends the iteration.
+    AccuracyWarning
+        If rounding keeps the smallest values of a truncation from meeting `tol`.
+
+    Examples
+    --------
+    >>> A = [[2, 1, 3, 0, 3], [1, 0, 1, 1, 2], [3, 2, 5, -1, 4]]
+    >>> U, S, Vh = svd(A, rank="auto")
     >>> S.round(3)
     array([9.06, 1.71])
     """
     if rank is None and is_small_array(A) and not full_matrices:
-        return SVD(*with_signs(*thin_svd(as_array(A, "A", 2))))
+        return _whole_svd(as_array(A, "A", 2))
     stopping = Stopping(tol, max_iter, random_state)
     if full_matrices and rank is not None:
         raise InputError(
             "the long form cannot be truncated: leave out rank or full_matrices"
         )
     matrix, stacked = open_matrix(A)
-    result = _factors(
-        matrix, stacked, _checked_rank(rank, matrix), full_matrices, stopping
-    )
-    if len(labels := getattr(matrix, "labels", ()) or labels_of(A)) >= 2:
+    wanted = None if rank is None else _checked_rank(rank, matrix)
+    result = _factors(matrix, stacked, wanted, full_matrices, stopping)
+
+    labels = getattr(matrix, "labels", ()) or labels_of(A)
+    if len(labels) >= 2:
         result = replace(result, row_labels=labels[-2], column_labels=labels[-1])
-    if (tracked := _tracked(matrix, stacked)) is None:
+    tracked = tracked_tensor(matrix, stacked)
+    if tracked is None:
         return result
     from commonsvd.linalg.svd.gradient import with_gradient
 
     return with_gradient(tracked, result)
 
 
-def _checked_rank(rank: Any, matrix: Any) -> int | float | str | None:
+@overload
+def low_rank(
+    A: TensorT | list[TensorT],
+    rank: Rank,
+    *,
+    tol: float = ...,
+    max_iter: int = ...,
+    random_state: RandomState = ...,
+) -> TensorT: ...
+
+
+@overload
+def low_rank(
+    A: Data,
+    rank: Rank,
+    *,
+    tol: float = ...,
+    max_iter: int = ...,
+    random_state: RandomState = ...,
+) -> FloatArray: ...
+
+
+def low_rank(
+    A: Data | TensorLike,
+    rank: Rank,
+    *,
+    tol: float = 1e-6,
+    max_iter: int = MAX_ITER,
+    random_state: RandomState = 0,
+) -> Any:
+    """The nearest matrix of the given rank, as a dense array.
+
+    Parameters
+    ----------
+    A : array_like of shape (..., n, m)
+        Anything that `svd` takes.
+    rank : int, float or "auto"
+        A count, a share of the energy, or "auto" for the numerical rank. In a stack,
+        each matrix keeps as many triplets as it needs itself.
+    tol : float
+        The relative error allowed in each singular value.
+    max_iter : int
+        The most products with a block of vectors.
+    random_state : int, Generator, RandomState or None
+        Seed of the first block.
+
+    Returns
+    -------
+    ndarray or tensor of shape (..., n, m)
+
+    Raises
+    ------
+    InputError
+        If A is not a finite matrix or stack, or if `rank` is out of range.
+
+    Examples
+    --------
+    >>> A = [[2, 1, 3, 0, 3], [1, 0, 1, 1, 2], [3, 2, 5, -1, 4]]
+    >>> low_rank(A, 1)[0, :3].round(3)
+    array([1.973, 1.138, 3.111])
+    """
+    stopping = Stopping(tol, max_iter, random_state)
+    if not isinstance(rank, str):
+        check_rank(rank, None)  # before any data is read
+    matrix, stacked = open_matrix(A)
+    wanted = _checked_rank(rank, matrix)
+
+    # A share of each matrix's energy needs all of its values.
+    needs_all = bool(stacked) and isinstance(wanted, float)
+    result = _factors(matrix, stacked, None if needs_all else wanted, False, stopping)
+    counts = _counts(result, wanted)[..., None] if stacked else math.inf
+    kept = like(np.arange(result.S.shape[-1]) < counts, result.S)
+
+    tracked = tracked_tensor(matrix, stacked)
+    if tracked is None:
+        return replace(result, S=result.S * kept).reconstruct()
+    from commonsvd.linalg.svd.gradient import nearest_with_gradient
+
+    return nearest_with_gradient(tracked, result, kept)
+
+
+def matrix_rank(A: Data | TensorLike, *, rtol: float | None = None) -> Any:
+    """The number of singular values that are more than rounding.
+
+    Parameters
+    ----------
+    A : array_like of shape (..., n, m)
+        Anything that `svd` takes.
+    rtol : float, optional
+        Values up to this share of the largest count as zero. The default depends on
+        the dtype and on the shorter side, so more rows never lower the rank.
+
+    Returns
+    -------
+    int, or ndarray or tensor of shape (...)
+        The rank; for a stack, that of each matrix.
+
+    Raises
+    ------
+    InputError
+        If A is not a finite matrix or stack, or if `rtol` is negative.
+
+    Examples
+    --------
+    >>> matrix_rank([[1, 2], [2, 4], [3, 6]])
+    1
+    """
+    matrix, stacked = open_matrix(A)
+    dtype = matrix.model.dtype if isinstance(matrix, Operator) else matrix.dtype
+    cutoff = check_cutoff(rtol, matrix_shape(matrix), dtype)
+    if stacked:
+        return stack_ranks(matrix, cutoff).reshape(stacked)
+    return int(numerical_ranks(_with_same_values(matrix), cutoff))
+
+
+def check_cutoff(rtol: float | None, shape: tuple[int, ...], dtype: Any) -> float:
+    """The share of the largest singular value up to which others count as zero."""
+    if rtol is None:
+        return rank_cutoff(shape, dtype)
+    if rtol == 0:
+        return 0.0
+    return check_positive(rtol, "rtol")
+
+
+def _checked_rank(rank: Rank, matrix: Any) -> _CheckedRank:
     if isinstance(rank, str):
         return check_choice(rank, "rank", ["auto"])
-    return None if rank is None else check_rank(rank, min(matrix_shape(matrix)))
-
-
-def _tracked(matrix: Any, stacked: tuple[int, ...]) -> Array | None:
-    """The input as one tensor, if torch is recording its gradient."""
-    if not (isinstance(matrix, Source) and matrix.needs_gradient):
-        return None
-    whole = matrix.map(lambda chunk: chunk.values, matrix.item_shape, check=False)
-    return whole.reshape(*stacked, *matrix_shape(matrix))
+    return check_rank(rank, min(matrix_shape(matrix)))
 
 
 def _factors(
     matrix: Any,
     stacked: tuple[int, ...],
-    rank: int | float | str | None,
+    rank: _CheckedRank | None,
     full_matrices: bool,
     stopping: Stopping,
 ) -> SVD:
-    shape = matrix_shape(matrix)
+    """The factors of an opened matrix or stack, by the route that suits it."""
     if stacked:
         flat = stack_svd(matrix, full_matrices)
-        return _kept(
-            SVD(*(part.reshape(*stacked, *part.shape[1:]) for part in flat)), rank
-        )
-    truncated = isinstance(rank, int | float)
-    if not truncated or math.prod(shape) * min(shape) <= DIRECT_SVD_WORK:
-        result = _kept(
-            SVD(*with_signs(*thin_svd(as_dense(matrix, full_matrices), full_matrices))),
-            rank,
-        )
-        if not truncated or is_resolved(result.S):
+        U, S, Vh = (part.reshape(*stacked, *part.shape[1:]) for part in flat)
+        return _cut(replace(flat, U=U, S=S, Vh=Vh), rank)
+
+    if rank is None or isinstance(rank, str):
+        result = _whole_svd(as_dense(matrix, full_matrices), full_matrices)
+        return _as_given(_cut(result, rank), matrix)
+
+    shape = matrix_shape(matrix)
+    if math.prod(shape) * min(shape) <= DIRECT_SVD_WORK:
+        result = _cut(_whole_svd(as_dense(matrix)), rank)
+        if is_resolved(result.S):
             return _as_given(result, matrix)
-    assert isinstance(rank, int | float)
+
     with exact_products(matrix):
         result = truncated_svd(as_operator(matrix), rank, stopping)
     with_signs(*result)
     return _as_given(result, matrix)
 
 
-def _kept(result: SVD, rank: int | float | str | None) -> SVD:
-    return result if rank is None else result.leading(int(_counts(result, rank).max()))
+def _whole_svd(dense: Array, full_matrices: bool = False) -> SVD:
+    U, S, Vh = with_signs(*thin_svd(dense, full_matrices))
+    return SVD(U, S, Vh, route="lapack")
 
 
-def low_rank(
-    A: Any,
-    rank: int | float | str,
-    *,
-    tol: float = 1e-6,
-    max_iter: int = MAX_ITER,
-    random_state: Any = 0,
-) -> Array:
-    """The nearest matrix of the given rank, as a dense array.
-
-    Args:
-        A: Anything that `svd` takes.
-        rank: A count, a share of the energy, or "auto" for the numerical rank.
-        tol: The relative error allowed in each singular value.
-        max_iter: The most products with a block of vectors.
-        random_state: Seed of the first block.
-
-    >>> low_rank([[2, 1, 3, 0, 3], [1, 0, 1, 1, 2], [3, 2, 5, -1, 4]], 1)[0, :3].round(3)
-    array([1.973, 1.138, 3.111])
-    """
-    stopping = Stopping(tol, max_iter, random_state)
-    rank = rank if isinstance(rank, str) else check_rank(rank, None)
-    matrix, stacked = open_matrix(A)
-    _checked_rank(rank, matrix)
-    whole = (
-        isinstance(rank, float) and stacked
-    )  # a share of each matrix's energy needs all its values
-    result = _factors(matrix, stacked, None if whole else rank, False, stopping)
-    kept = np.arange(result.S.shape[-1]) < (
-        _counts(result, rank)[..., None] if stacked else math.inf
-    )
-    if (tracked := _tracked(matrix, stacked)) is not None:
-        from commonsvd.linalg.svd.gradient import nearest_with_gradient
-
-        return nearest_with_gradient(tracked, result, like(kept, result.S))
-    return replace(result, S=result.S * like(kept, result.S)).reconstruct()
+def _cut(result: SVD, rank: _CheckedRank | None) -> SVD:
+    """A whole SVD, cut to as many triplets as any of its matrices keeps."""
+    if rank is None:
+        return result
+    return result.leading(int(_counts(result, rank).max()))
 
 
-def matrix_rank(A: Any, *, rtol: float | None = None) -> Any:
-    """The number of singular values that are more than rounding.
-
-    Args:
-        A: Anything that `svd` takes. A stack gives an array of ranks.
-        rtol: Values up to this share of the largest count as zero. The default depends on the dtype and on the shorter
-            side, so more rows never lower the rank.
-
-    >>> matrix_rank([[1, 2], [2, 4], [3, 6]])
-    1
-    """
-    matrix, stacked = open_matrix(A)
-    shape = matrix_shape(matrix)
-    cutoff = check_cutoff(
-        rtol,
-        shape,
-        matrix.model.dtype if isinstance(matrix, Operator) else matrix.dtype,
-    )
-    if stacked:
-        return stack_ranks(matrix, cutoff).reshape(stacked)
-    if isinstance(matrix, Source) and in_memory(matrix) is None and shape[0] > shape[1]:
-        rows = SourceOperator(matrix).factor()
-    else:
-        rows = as_dense(matrix)
-        rows = rows if shape[0] >= shape[1] else rows.mT
-        rows = compressed(rows) if max(shape) > 2 * min(shape) + 200 else rows
-    return int(numerical_ranks(rows, cutoff))
-
-
-def check_cutoff(rtol: float | None, shape: tuple[int, ...], dtype: Any) -> float:
-    return (
-        rank_cutoff(shape, dtype)
-        if rtol is None
-        else 0.0
-        if rtol == 0
-        else check_positive(rtol, "rtol")
-    )
-
-
-def _counts(result: SVD, rank: int | float | str) -> np.ndarray:
+def _counts(result: SVD, rank: _CheckedRank) -> np.ndarray:
     """How many triplets each matrix keeps."""
-    values = to_numpy(result.S)
     if isinstance(rank, str):
         return np.asarray(result.numerical_rank())
     if isinstance(rank, int):
-        return np.full(values.shape[:-1], rank)
-    energy = np.cumsum(
-        np.square(values / np.where(values[..., :1], values[..., :1], 1), dtype=float),
-        axis=-1,
-    )
-    return np.asarray(
-        (energy < rank * (1 - 8 * np.finfo(values.dtype).eps) * energy[..., -1:]).sum(
-            -1
-        )
-        + 1
-    )
+        return np.full(result.S.shape[:-1], rank)
+    return counts_for_share(to_numpy(result.S), rank)
 
 
-def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:
-    """A source of known length or an operator, and the leading axes if it is a stack."""
-    A = unwrapped(A, name)
-    if is_sparse(A):
-        return sparse_operator(as_csr(A, name, allow_complex=True, merge=False)), ()
-    if is_operator(A):
-        return FunctionOperator(A, name), ()
-    if (
-        isinstance(A, list | tuple)
-        and A
-        and all(map(is_tensor, A))
-        and (needs_gradient(*A) or A[0].ndim > 2)
-    ):
-        A = namespace(A[0]).stack(list(MatrixList(A, name).items))
-    if isinstance(A, list | tuple) and not (A and hasattr(A[0], "shape")):
-        A = as_numbers(A, name)
-    shape = (
-        (len(A), *A[0].shape)
-        if isinstance(A, list | tuple)
-        else tuple(getattr(A, "shape", ()))
-    )
-    stacked = ((A.length or 0, *A.item_shape) if isinstance(A, Source) else shape)[:-2]
-    if len(stacked) > 1:
-        A = (as_numbers(A, name) if isinstance(A, list | tuple) else A).reshape(
-            math.prod(stacked), *shape[-2:]
-        )
-    source = as_source(A, name, 3 if stacked else 2, allow_complex=True)
-    if source.length is None:
-        source.require_repeatable("The SVD")
-        source.length = source.reduce(lambda chunk: len(chunk.values), int.__add__)
-    if (
-        not stacked
-        and in_memory(source) is None
-        and is_worth_loading(source)
-        and not source.needs_gradient
-    ):
-        loaded = as_source(source.load(), source.name, 2, allow_complex=True)
-        loaded.template, loaded.labels = source.template, source.labels
-        source = loaded
-    return source, stacked
-
-
-def matrix_shape(matrix: Any) -> tuple[int, ...]:
-    return (
-        matrix.shape
-        if isinstance(matrix, Operator)
-        else (matrix.length, *matrix.item_shape)[-2:]
-    )
-
-
-def as_operator(matrix: Operator | Source) -> Operator:
-    if isinstance(matrix, Operator):
-        return matrix
-    if (values := in_memory(matrix)) is not None:
-        return DenseOperator(values, matrix.name)
-    return SourceOperator(matrix)
-
-
-def as_dense(matrix: Operator | Source, full_matrices: bool = False) -> Array:
-    """The whole matrix, if it and its factors fit in memory."""
-    shape = matrix_shape(matrix)
-    needed = (
-        4 * math.prod(shape)
-        + 5 * min(shape) ** 2
-        + (2 * max(shape) ** 2 if full_matrices else 0)
-    )
-    remedy = (
-        "leave out full_matrices"
-        if full_matrices
-        else "ask svd for a rank, to get only the largest values"
-    )
-    require_memory(
-        8 * needed, f"The whole SVD of a {shape[0]}×{shape[1]} matrix", remedy
-    )
-    if isinstance(matrix, Source):
-        return gathered(matrix)
-    return matrix.unscaled()
+def _with_same_values(matrix: Operator | Source) -> Array:
+    """A dense matrix with the same singular values, and fewer rows if that pays."""
+    rows, columns = matrix_shape(matrix)
+    if isinstance(matrix, Source) and in_memory(matrix) is None and rows > columns:
+        return SourceOperator(matrix).factor()
+    dense = as_dense(matrix)
+    return compressed_if_tall(dense if rows >= columns else dense.mT)
 
 
 def _as_given(result: SVD, matrix: Operator | Source) -> SVD:
-    if isinstance(matrix, Operator) or (
-        matrix.template is None and numpy_dtype(result.U) == matrix.dtype
-    ):
+    """The factors in the library, on the device and in the dtype of the input."""
+    if isinstance(matrix, Operator):
         return result
-    values = matrix.result(result.S, np.finfo(matrix.dtype).dtype)
-    # torch conjugates lazily, and such a tensor refuses `.numpy()`.
-    U, Vh = (
-        side.resolve_conj() if is_tensor(side) else side
-        for side in (result.U, result.Vh)
+    if matrix.template is None and numpy_dtype(result.U) == matrix.dtype:
+        return result
+    return replace(
+        result,
+        U=matrix.result(with_conjugate_applied(result.U)),
+        S=matrix.result(result.S, np.finfo(matrix.dtype).dtype),
+        Vh=matrix.result(with_conjugate_applied(result.Vh)),
     )
-    return replace(result, U=matrix.result(U), S=values, Vh=matrix.result(Vh))

@@ -1,4 +1,4 @@
-"""The leading eigenpairs of a Hermitian operator, with what is known of their errors."""
+"""The leading eigenpairs of a Hermitian operator, with bounds on their errors."""
 
 import math
 from dataclasses import dataclass, replace

@@ -173,7 +173,7 @@ def warn_unconverged(steps: int, tol: float) -> None:
 def _iterate(
     basis: KrylovBasis, start: Array, tol: float, max_iter: int, noise: float
 ) -> Eigenpairs:
-    """Extend and restart the basis until its Ritz pairs pass, or for `max_iter` steps."""
+    """Step and restart until the Ritz pairs pass, or for `max_iter` steps."""
     basis.begin(start)
     schedule = _TestSchedule(basis)
     finished_cycles: list[Cycle] = []

@@ -1,0 +1,39 @@
+"""Sums over the rows of a table, which keep their digits in single precision."""
+
+import numpy as np
+
+from commonsvd.kernels.arrays import Array, is_tensor, like
+from commonsvd.kernels.products import gram
+
+# Rows summed in single precision before the sum goes on in double. The roundings of a
+# longer run of equal terms would add up.
+_SUMMED_ROWS = 256
+
+
+def weighted_row_sum(weights: np.ndarray, rows: Array) -> Array:
+    """weights·rows for real rows, in double precision."""
+    weights = like(weights, rows)
+    whole = len(rows) - len(rows) % _SUMMED_ROWS
+    if not whole or is_tensor(rows) or rows.dtype != np.float32:
+        return like(weights @ rows, rows, np.float64)
+    run_weights = weights[:whole].reshape(-1, 1, _SUMMED_ROWS)
+    runs = rows[:whole].reshape(-1, _SUMMED_ROWS, rows.shape[1])
+    of_runs = (run_weights @ runs).sum(axis=(0, 1), dtype=np.float64)
+    return of_runs + weights[whole:] @ rows[whole:]
+
+
+def shifted_sums(
+    rows: Array, centre: np.ndarray, compiled: bool
+) -> tuple[Array, Array]:
+    """The sum of the rows less `centre`, and of their outer products, in float64.
+
+    The compiled kernel needs C-contiguous rows, and subtracts without a copy.
+    """
+    if compiled:
+        from commonsvd.kernels.cpu.vector.row_scatter import shifted_products
+
+        return shifted_products(rows, centre)
+    if centre.any():
+        rows = rows - like(centre, rows)
+    sums = weighted_row_sum(np.ones(len(rows)), rows)
+    return sums, like(gram(rows), rows, np.float64)
