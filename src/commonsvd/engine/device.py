@@ -109,9 +109,8 @@ def _uploaded(read: Callable[[Any], Chunk], pieces: Iterable[Any], device: Any) 
     pending: deque[Future[Chunk]] = deque()
     with ThreadPoolExecutor(_AHEAD, "commonsvd-upload") as pool:
         for piece in pieces:
-            pending.append(
-                pool.submit(copy_context().run, _send, read, piece, device, stream)
-            )
+            run = copy_context().run  # the reading thread must see our settings
+            pending.append(pool.submit(run, _send, read, piece, device, stream))
             if len(pending) > _AHEAD:
                 yield receive(pending.popleft())
         while pending:

@@ -199,11 +199,9 @@ def _are_equal(first: Any, second: Any) -> bool:
         return True
     if hasattr(first, "equals") and hasattr(second, "equals"):
         return bool(first.equals(second))
-    return (
-        isinstance(first, np.ndarray | list)
-        and type(first) is type(second)
-        and _plain(first) == _plain(second)
-    )
+    if type(first) is not type(second) or not isinstance(first, np.ndarray | list):
+        return False
+    return _plain(first) == _plain(second)
 
 
 def _plain(values: Any) -> Any:

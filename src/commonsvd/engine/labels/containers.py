@@ -30,9 +30,9 @@ class Labelled:
 
 def _is_instance(value: object, module: str, *classes: str) -> bool:
     library = sys.modules.get(module)
-    return library is not None and isinstance(
-        value, tuple(getattr(library, name, ()) for name in classes)
-    )
+    if library is None:
+        return False
+    return isinstance(value, tuple(getattr(library, name, ()) for name in classes))
 
 
 def unwrapped(data: Any, name: str) -> Any:

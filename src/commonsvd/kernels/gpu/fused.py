@@ -34,9 +34,9 @@ def fits_polar(A: Array) -> bool:
 
 def prefers_polar(A: Array) -> bool:
     """Whether the terms for p = ½ should come from the polar factor, not an SVD."""
-    return is_tensor(A) and (
-        min(A.shape[1:]) >= _POLAR_FROM_RANK or not fits_rotations(A)
-    )
+    if not is_tensor(A):
+        return False
+    return min(A.shape[1:]) >= _POLAR_FROM_RANK or not fits_rotations(A)
 
 
 def _fits(A: Array, side: int) -> bool:
@@ -53,10 +53,8 @@ def _fits(A: Array, side: int) -> bool:
 def _card_runs_triton(device: Any) -> bool:
     import torch
 
-    if (
-        torch.version.hip
-        or torch.cuda.get_device_capability(device) < _LEAST_CAPABILITY
-    ):
+    capability = torch.cuda.get_device_capability(device)
+    if torch.version.hip or capability < _LEAST_CAPABILITY:
         return False
     try:
         import triton

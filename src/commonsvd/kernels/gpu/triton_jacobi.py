@@ -55,15 +55,15 @@ def _rotate(
     dot = _dot(x, y, LANES)
     gap = b - a
     # The floors 1e-30 and 1e-36 keep zero from `rsqrt`, and are normal in float32.
-    cosine = tl.where(
-        tl.minimum(a, b) > _NULL, tl.abs(dot) * tl.rsqrt(tl.maximum(a * b, 1e-30)), 0.0
-    )
+    above_noise = tl.minimum(a, b) > _NULL
+    cosine = tl.abs(dot) * tl.rsqrt(tl.maximum(a * b, 1e-30))
+    cosine = tl.where(above_noise, cosine, 0.0)
     inverse_radius = tl.rsqrt(tl.maximum(gap * gap + 4 * dot * dot, 1e-36))
     squared = 0.5 + 0.5 * tl.abs(gap) * inverse_radius  # cos² of the turn
     secant = tl.rsqrt(squared)
-    sine = tl.where(
-        cosine > _EPS, tl.where(gap < 0, -dot, dot) * inverse_radius * secant, 0.0
-    )
+    is_needed = cosine > _EPS
+    sine = tl.where(gap < 0, -dot, dot) * inverse_radius * secant
+    sine = tl.where(is_needed, sine, 0.0)
     root = tl.rsqrt(1 + squared * secant)
     half = sine * root * root  # the tangent of half the angle
     # Three shears: the card's approximate roots then cannot stretch a row over hundreds
@@ -121,9 +121,8 @@ def _load_row(
     if LANES == 1 and STEP == 1 and LENGTH % 4 == 0:
         # Threads read far apart, so let each read 16 bytes at once.
         for e in tl.static_range(0, LENGTH, 4):
-            four = tl.load(
-                start[:, None] + e + tl.arange(0, 4)[None, :], inside[:, None], 0.0
-            )
+            entries = start[:, None] + e + tl.arange(0, 4)[None, :]
+            four = tl.load(entries, inside[:, None], 0.0)
             even, odd = tl.split(tl.reshape(four, (_WARP, 2, 2)))
             first, third = tl.split(even)
             second, fourth = tl.split(odd)
@@ -196,11 +195,9 @@ def _factorise(
     )
     # Load the rows. An odd count gets a row of zeros, so that all are paired.
     for i in range(RANK + RANK % 2):
-        rows = rows[1:] + [
-            _load_row(
-                start + i * PITCH, inside & (i < RANK), scale, LENGTH, STEP, LANES
-            )
-        ]
+        source = start + i * PITCH
+        loaded = _load_row(source, inside & (i < RANK), scale, LENGTH, STEP, LANES)
+        rows = rows[1:] + [loaded]
     # Sweep until the cosines are within the rotations' own rounding.
     sweeps = 0
     left_over = 1.0
@@ -214,29 +211,17 @@ def _factorise(
     for i in range(RANK):
         squared = _dot(rows[0], rows[0], LANES)
         inverse = tl.where(squared > _NULL, tl.rsqrt(tl.maximum(squared, _NULL)), 0.0)
-        tl.store(
-            values + i * count + k, squared * inverse / scale, inside & (lane == 0)
-        )
-        _store_row(
-            long + i * count + k,
-            [x * inverse for x in rows[0]],
-            inside,
-            RANK * count,
-            LENGTH,
-            LANES,
-        )
+        target = values + i * count + k
+        tl.store(target, squared * inverse / scale, inside & (lane == 0))
+        target = long + i * count + k
+        unit = [x * inverse for x in rows[0]]
+        _store_row(target, unit, inside, RANK * count, LENGTH, LANES)
         rows = rows[1:] + [[x * inverse * inverse for x in rows[0]]]
     # Products of those with the original rows are the other side's vectors.
     for j in range(RANK):
         row = _load_row(start + j * PITCH, inside, scale, LENGTH, STEP, LANES)
-        _store_row(
-            short + j * RANK * count + k,
-            _products(rows, row, LANES),
-            inside,
-            count,
-            RANK,
-            LANES,
-        )
+        target = short + j * RANK * count + k
+        _store_row(target, _products(rows, row, LANES), inside, count, RANK, LANES)
 
 
 @dataclass

@@ -63,18 +63,14 @@ def _product_sums(
     left = tl.zeros((HIGH, HIGH), tl.float32)
     right = tl.zeros((WIDE, WIDE), tl.float32)
     start = tl.program_id(0) * (TILES * DOWN * ACROSS)
-    for first in range(
-        start, tl.minimum(start + TILES * DOWN * ACROSS, count), DOWN * ACROSS
-    ):
+    stop = tl.minimum(start + TILES * DOWN * ACROSS, count)
+    for first in range(start, stop, DOWN * ACROSS):
         k = first + cell
-        X = tl.load(
-            A + k * (N * M) + row * M + column,
-            (k < count) & (row < N) & (column < M),
-            0.0,
-        )
-        squares = tl.sum(
-            tl.sum(tl.reshape(X * X, (DOWN, CELL_N, ACROSS, CELL_M)), 3), 1
-        )
+        entries = A + k * (N * M) + row * M + column
+        inside = (k < count) & (row < N) & (column < M)
+        X = tl.load(entries, inside, 0.0)
+        by_cell = tl.reshape(X * X, (DOWN, CELL_N, ACROSS, CELL_M))
+        squares = tl.sum(tl.sum(by_cell, 3), 1)
         tl.store(norms + first + cells, squares, first + cells < count)
         if roots is not None:
             X *= tl.load(roots + k, k < count, 0.0)
@@ -138,16 +134,13 @@ def _column_sum(
     start = tl.program_id(0) * (TILES * WIDE)
     for first in range(start, tl.minimum(start + TILES * WIDE, count), WIDE):
         k = first + tl.arange(0, WIDE)
-        X = tl.load(
-            columns + i[:, None] * count + k[None, :],
-            (i < N)[:, None] & (k < count)[None, :],
-            0.0,
-        )
+        entries = columns + i[:, None] * count + k[None, :]
+        inside = (i < N)[:, None] & (k < count)[None, :]
+        X = tl.load(entries, inside, 0.0)
         X *= tl.load(roots + k, k < count, 0.0)[None, :]
         total += _square(X)
-    tl.store(
-        sums + tl.program_id(0) * (HIGH * HIGH) + i[:, None] * HIGH + i[None, :], total
-    )
+    own = sums + tl.program_id(0) * (HIGH * HIGH)
+    tl.store(own + i[:, None] * HIGH + i[None, :], total)
 
 
 def column_sum(columns: Array, roots: Array) -> np.ndarray:

@@ -77,9 +77,8 @@ def polar_factors(
     def run(matrices: Array, factors: Array) -> Array:
         from commonsvd.kernels.gpu import triton_polar
 
-        return triton_polar.polar_factors(
-            matrices, factors, like(np.array(steps), matrices)
-        )
+        coefficients = like(np.array(steps), matrices)
+        return triton_polar.polar_factors(matrices, factors, coefficients)
 
     def trial(sample: Array) -> tuple[Sequence[Array], Sequence[Array]]:
         factors = sample.square().sum((1, 2)).rsqrt()
