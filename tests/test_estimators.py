@@ -181,7 +181,7 @@ def test_ratings_are_cross_validated(routing):
 def test_the_route_is_told_and_saved(name, tmp_path):
     model = clone(TRANSFORMERS[name][0]).fit(TABLE)
     cs.save(model, tmp_path / "model.npz")
-    assert cs.load(tmp_path / "model.npz").route_ == model.route_
+    assert cs.load(tmp_path / "model.npz").route_ == model.route_ != "unknown"
     assert cs.load(FIXTURES / f"{name}.npz").route_ == "unknown"
 
 
