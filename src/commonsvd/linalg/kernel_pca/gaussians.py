@@ -1,4 +1,4 @@
-"""Forms of the Gaussian kernel for rows that are very near one another, or very far apart."""
+"""Forms of the Gaussian kernel for rows that are very near or very far apart."""
 
 import math
 import operator
@@ -7,82 +7,98 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import is_sparse
-from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, namespace, to_numpy
+from commonsvd.kernels.pairwise import exponential, squared_distances
 from commonsvd.linalg.kernel_pca.functions import (
     Kernel,
-    exponential,
+    dense_model,
+    filled_in,
     gaussian_exponents,
-    squared_distances,
+    in_double,
 )
 from commonsvd.linalg.kernel_pca.sampling import take_rows
-from commonsvd.linalg.products.dense import double
 
 _MEDIAN_ROWS = 65  # the origin need only lie among most of the rows
-_FLAT = 1e-3  # a mean distance of the values from one, below which they lose three digits to it
-_REMOTE = (
-    1e12  # γ‖x − origin‖² beyond which rounding x − origin costs the values six digits
-)
+# A mean distance of the values from one, below which they lose three digits to it.
+_FLAT = 1e-3
+# γ‖x − origin‖² beyond which rounding x − origin costs the values six digits.
+_REMOTE = 1e12
+# The columns of a left and of a right lifted row that hold −γ‖x − origin‖².
+_LEFT_EXPONENT = -1
+_RIGHT_EXPONENT = -2
 
 
 class FlatGaussian(Kernel):
-    """k(x, y) − k(x, o) − k(o, y) + 1 for the origin o. It centres to the same matrix, and holds no constant."""
+    """k(x, y) − k(x, o) − k(o, y) + 1 for the origin o.
+
+    It centres to the same matrix, and holds no constant.
+    """
 
     allows_single = False
 
     def between(self, left: Any, right: Any, compiled: bool = False) -> Array:
-        expm1 = namespace(np.empty(0) if is_sparse(left) else left).expm1
+        expm1 = namespace(dense_model(left)).expm1
         values = expm1(gaussian_exponents(left, right))
-        values = values - expm1(_column(left, -1))[:, None]
-        return values - expm1(_column(right, -2))
+        values = values - expm1(_column(left, _LEFT_EXPONENT))[:, None]
+        return values - expm1(_column(right, _RIGHT_EXPONENT))
 
     def diagonal(self, rows: Any) -> Array:
-        exponents = _column(self.lift(rows), -1)
+        exponents = _column(self.lift(rows), _LEFT_EXPONENT)
         return -2 * namespace(exponents).expm1(exponents)
 
 
 class FarGaussian(Kernel):
-    """From differences of the rows as they are, when no origin is near them all. It is slower for many columns."""
+    """From differences of the rows as they are, when no origin is near them all.
+
+    It is slower for many columns.
+    """
 
     allows_single = False
 
     def lift(self, rows: Any, right: bool = False) -> Any:
-        return rows.astype(np.float64) if is_sparse(rows) else double(rows)
+        return in_double(rows)
 
     def between(self, left: Any, right: Any, compiled: bool = False) -> Array:
         with np.errstate(over="ignore"):
-            return exponential(squared_distances(left, right) * -self.gamma, compiled)
+            distances = squared_distances(filled_in(left), filled_in(right))
+            return exponential(distances * -self.gamma, compiled)
 
     def magnification(self, lifted: Any) -> float:
         return 1.0
 
 
 def _column(lifted: Any, index: int) -> Array:
-    return lifted[:, [index]].toarray()[:, 0] if is_sparse(lifted) else lifted[:, index]
+    if is_sparse(lifted):
+        return lifted[:, [index]].toarray()[:, 0]
+    return lifted[:, index]
 
 
 def gaussian_for(rows: Source | Any, gamma: float) -> Kernel:
-    """The form that keeps the most digits for all rows of a source of known length, or of a CSR matrix."""
-    origin = _middle(rows) if isinstance(rows, Source) else None
+    """The form that keeps the most digits, for a source of known length or CSR rows."""
+    origin = _median_row(rows) if isinstance(rows, Source) else None
     plain = Kernel("rbf", gamma, origin=origin)
 
-    def exponents(values: Any) -> np.ndarray:
-        return to_numpy(_column(plain.lift(values), -1))
+    def exponents_of(values: Any) -> np.ndarray:
+        return to_numpy(_column(plain.lift(values), _LEFT_EXPONENT))
+
+    def of_chunk(chunk: Chunk) -> list[np.ndarray]:
+        return [exponents_of(chunk.values).copy()]  # a view would keep the chunk
 
     if isinstance(rows, Source):
-        reaches = -np.concatenate(
-            rows.reduce(lambda chunk: [exponents(chunk.values).copy()], operator.add)
-        )
+        exponents = np.concatenate(rows.reduce(of_chunk, operator.add))
     else:
-        reaches = -exponents(rows)
-    if not reaches.max() < _REMOTE:
+        exponents = exponents_of(rows)
+    if not -exponents.min() < _REMOTE:
         return FarGaussian("rbf", gamma)
-    is_flat = 0 < -np.expm1(-reaches).mean() < _FLAT
-    return FlatGaussian("rbf", gamma, origin=origin) if is_flat else plain
+    if 0 < -np.expm1(exponents).mean() < _FLAT:
+        return FlatGaussian("rbf", gamma, origin=origin)
+    return plain
 
 
-def _middle(source: Source) -> np.ndarray:
+def _median_row(source: Source) -> np.ndarray:
     """A median, since one wild row would drag the mean away from all others."""
     size = source.length or 1
-    rows = take_rows(source, np.arange(0, size, math.ceil(size / _MEDIAN_ROWS)))
+    stride = math.ceil(size / _MEDIAN_ROWS)
+    rows = take_rows(source, np.arange(0, size, stride))
     return np.sort(rows, axis=0)[len(rows) // 2]

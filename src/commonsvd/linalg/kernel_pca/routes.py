@@ -12,29 +12,32 @@ from commonsvd.errors import AccuracyWarning
 from commonsvd.kernels.arrays import Array, to_numpy
 from commonsvd.linalg.kernel_pca.exact import from_matrix
 from commonsvd.linalg.kernel_pca.features import (
-    FeatureKernel,
     feature_count,
     from_features,
     linear_components,
 )
 from commonsvd.linalg.kernel_pca.fitted_components import KernelComponents
-from commonsvd.linalg.kernel_pca.functions import Kernel
+from commonsvd.linalg.kernel_pca.functions import Kernel, table_shape
 from commonsvd.linalg.kernel_pca.projected import from_landmarks
 from commonsvd.linalg.products.dense import EPSILON, epsilon
 from commonsvd.linalg.products.operators import exact_products, gathered
 from commonsvd.linalg.products.sparse_operator import sparse_source
 from commonsvd.linalg.svd.subspaces import Stopping
 
-FEW_FEATURES = 300  # up to here, and to a twentieth of the rows, QR of the features is the quickest route
-MOST_FEATURES = 3000  # and up to here it is taken when the kernel matrix, which squares them, has too few digits
-_UNREACHABLE, _FULL_PRECISION = (
-    1e-14,
-    1e-9,
-)  # so small a tol asks for what rounding allows, and is content with this
-_SUMS = (
-    1024 * EPSILON
-)  # the rounding of long sums, which affects even the largest eigenvalue
-_DOMINANT = 1e8  # a row's squared length, over the usual one, at which its rounding can hide components
+# Up to so many features, with so many rows for each, their QR is the quickest route.
+FEW_FEATURES = 300
+_ROWS_A_FEATURE = 20
+# Up to here it is taken when the kernel matrix, which squares them, has too few digits.
+MOST_FEATURES = 3000
+
+# So small a tolerance asks for what rounding allows, and is content with the second.
+_UNREACHABLE = 1e-14
+_FULL_PRECISION = 1e-9
+# The rounding of long sums, which affects even the largest eigenvalue.
+_SUM_ROUNDING = 1024 * EPSILON
+# A row's squared length, over the usual one, at which its rounding can hide components.
+_DOMINANT = 1e8
+_USER_FRAME = 6  # from a function that `kernel_pca` calls to the caller of `fit`
 
 
 def kernel_pca(
@@ -44,60 +47,54 @@ def kernel_pca(
     stopping: Stopping,
     memory: float,
 ) -> KernelComponents:
-    """For a repeatable source of known length or a checked CSR matrix. Without `count`, all positive components."""
-    size, width = (
-        (rows.length or 0, rows.item_shape[0])
-        if isinstance(rows, Source)
-        else rows.shape
-    )
+    """The components of a repeatable source of known length, or of checked CSR rows.
+
+    Without `count`, all positive components are found.
+    """
+    size, width = table_shape(rows)
     features = feature_count(kernel, width)
     has_constant = kernel.name == "poly" and kernel.coef0 > 0
-    most = min(
-        count or size, size - 1, features - has_constant
-    )  # components that centring can leave
-    limit = None
+    # The components that centring can leave.
+    possible = min(count or size, size - 1, features - has_constant)
+    is_source = isinstance(rows, Source)
+
+    binding_memory = None
     if kernel.name == "linear":
         found = linear_components(rows, count, stopping)
-    elif isinstance(rows, Source) and features <= min(FEW_FEATURES, size / 20):
+    elif is_source and features <= min(FEW_FEATURES, size / _ROWS_A_FEATURE):
         found = from_features(rows, kernel, count)
     else:
-        if (
-            count
-            and size > EXACT_ROWS
-            and kernel.is_definite
-            and isinstance(rows, Source)
-        ):
-            found, limit = _of_many_rows(rows, kernel, count, stopping, memory)
+        if is_source and count and size > EXACT_ROWS and kernel.is_definite:
+            found, binding_memory = _of_many_rows(rows, kernel, count, stopping, memory)
         else:
             found = _of_all_entries(rows, kernel, count, stopping, memory)
-        falls_short = found.error > stopping.tol or np.count_nonzero(found.roots) < most
-        if (
-            falls_short
-            and features <= MOST_FEATURES
-            and not isinstance(found.expansion.kernel, FeatureKernel)
-        ):
+        has_fewer = np.count_nonzero(found.roots) < possible
+        falls_short = found.error > stopping.tol or has_fewer
+        if falls_short and features <= MOST_FEATURES and found.route != "features":
             found = from_features(_as_source(rows), kernel, count)
-    if kernel.name in ("poly", "precomputed") and np.count_nonzero(found.roots) < most:
-        _warn_if_dominated(
-            _as_source(rows), kernel, isinstance(found.expansion.kernel, FeatureKernel)
-        )
-    _review(found, stopping.tol, limit)
-    found.error += (
-        _SUMS + epsilon(rows.dtype) / 2
-    )  # the eigenvalues are given out in the rows' precision
+
+    is_unbounded = kernel.name in ("poly", "precomputed")
+    if is_unbounded and np.count_nonzero(found.roots) < possible:
+        _warn_if_dominated(_as_source(rows), kernel, found.route == "features")
+    _warn_if_inaccurate(found, stopping.tol, binding_memory)
+    _warn_if_degenerate(found)
+    # The eigenvalues are given out in the rows' precision.
+    found.error += _SUM_ROUNDING + epsilon(rows.dtype) / 2
     return found
 
 
 def _of_many_rows(
     source: Source, kernel: Kernel, count: int, stopping: Stopping, memory: float
 ) -> tuple[KernelComponents, float | None]:
-    """By landmarks, or by a safer route if they fall short. With it comes `memory`, if there was no safer route."""
-    size, width = source.length or 0, source.item_shape[0]
+    """By landmarks, or by a safer route if they fall short.
+
+    With the components comes `memory`, if there was no safer route.
+    """
+    size, width = table_shape(source)
     has_features = feature_count(kernel, width) <= MOST_FEATURES
     last_resort = not has_features and not _tiles_can_follow(size, width, count)
-    if (
-        found := from_landmarks(source, kernel, count, stopping, memory, last_resort)
-    ) is not None:
+    found = from_landmarks(source, kernel, count, stopping, memory, last_resort)
+    if found is not None:
         return found, memory if last_resort else None
     if has_features:
         return from_features(source, kernel, count), None
@@ -121,52 +118,62 @@ def _as_source(rows: Source | Any) -> Source:
 
 
 def _tiles_can_follow(size: int, width: int, count: int) -> bool:
-    """They hold the rows in four forms, and a few hundred Lanczos vectors."""
-    return (
-        size <= FALLBACK_ROWS
-        and 8 * size * (4 * width + 6 * count + 400) < available_memory()
-    )
+    """Whether the route of tiles would fit in time and memory."""
+    # It holds the rows in four forms, and a few hundred Lanczos vectors.
+    columns = 4 * width + 6 * count + 400
+    return size <= FALLBACK_ROWS and 8 * size * columns < available_memory()
 
 
 def _warn_if_dominated(source: Source, kernel: Kernel, unsquared: bool) -> None:
-    def entries(chunk: Chunk) -> Array:
-        return (
-            kernel.diagonal(chunk.values)
-            if kernel.is_definite
-            else abs(chunk.values.diagonal(chunk.start))
-        )
+    """Warn of a row whose rounding hides the others. Features allow twice the range."""
 
-    diagonal = to_numpy(source.map(entries, (), dtype=np.float64))
+    def diagonal_of(chunk: Chunk) -> Array:
+        if kernel.is_definite:
+            return kernel.diagonal(chunk.values)
+        return abs(chunk.values.diagonal(chunk.start))
+
+    diagonal = to_numpy(source.map(diagonal_of, (), dtype=np.float64))
     dominant = _DOMINANT**2 if unsquared else _DOMINANT
     if diagonal.max() > dominant * np.median(diagonal) > 0:
         message = (
-            f"row {diagonal.argmax()} is so far out that its rounding may hide components, which are given as zero: "
-            "correct it or leave it out"
+            f"row {diagonal.argmax()} is so far out that its rounding may hide "
+            "components, which are given as zero: correct it or leave it out"
         )
-        warnings.warn(message, AccuracyWarning, stacklevel=6)
+        warnings.warn(message, AccuracyWarning, stacklevel=_USER_FRAME)
 
 
-def _review(found: KernelComponents, tol: float, memory: float | None) -> None:
-    """Warn of what no route could mend. `memory` is given if it was the limit."""
-    if found.error > (_FULL_PRECISION if tol <= _UNREACHABLE else tol):
-        cause = (
-            "rounding, or max_iter,"
-            if memory is None
-            else f"the memory budget of {format_bytes(memory)}"
-        )
-        remedy = (
-            "ask for fewer components"
-            if memory is None
-            else "raise memory, or lower gamma"
-        )
-        message = f"{cause} allows eigenvalues only within {found.error:.1e} of the truth, not tol={tol:g}: {remedy}"
-        warnings.warn(message, AccuracyWarning, stacklevel=6)
-    if len(found.scores) > 1 and not (found.roots.any() or found.negative):
-        message = "the kernel tells no two rows apart, so all scores are zero: if the rows differ, standardise them"
-        warnings.warn(message, AccuracyWarning, stacklevel=6)
+def _warn_if_inaccurate(
+    found: KernelComponents, tol: float, memory: float | None
+) -> None:
+    """Warn if no route reached `tol`. `memory` is given if it was the limit."""
+    allowed = _FULL_PRECISION if tol <= _UNREACHABLE else tol
+    if not found.error > allowed:
+        return
+    if memory is None:
+        cause = "rounding, or max_iter,"
+        remedy = "ask for fewer components"
+    else:
+        cause = f"the memory budget of {format_bytes(memory)}"
+        remedy = "raise memory, or lower gamma"
+    message = (
+        f"{cause} allows eigenvalues only within {found.error:.1e} of the truth, "
+        f"not tol={tol:g}: {remedy}"
+    )
+    warnings.warn(message, AccuracyWarning, stacklevel=_USER_FRAME)
+
+
+def _warn_if_degenerate(found: KernelComponents) -> None:
+    """Warn of a kernel matrix that is indefinite, or zero once it is centred."""
     if found.negative:
         message = (
-            f"the kernel is not positive definite: its negative part is left out, with eigenvalues down to at least "
-            f"{found.negative:.3g} beside a largest of {found.roots[0] ** 2:.3g}"
+            "the kernel is not positive definite: its negative part is left out, "
+            f"with eigenvalues down to at least {found.negative:.3g} "
+            f"beside a largest of {found.roots[0] ** 2:.3g}"
         )
-        warnings.warn(message, AccuracyWarning, stacklevel=6)
+        warnings.warn(message, AccuracyWarning, stacklevel=_USER_FRAME)
+    elif len(found.scores) > 1 and not found.roots.any():
+        message = (
+            "the kernel tells no two rows apart, so all scores are zero: "
+            "if the rows differ, standardise them"
+        )
+        warnings.warn(message, AccuracyWarning, stacklevel=_USER_FRAME)

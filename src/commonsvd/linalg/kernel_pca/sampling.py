@@ -1,4 +1,7 @@
-"""Samples in which a row's chance follows what it can contribute, so that rare rows that matter are all taken."""
+"""Samples in which a row's chance follows what it can contribute.
+
+Rare rows that matter are then all taken.
+"""
 
 import operator
 
@@ -12,15 +15,19 @@ _ROUNDS = 8  # of handing on the draws that rows certain to be taken do not need
 
 
 def chances_by(draws: float, *measures: np.ndarray) -> np.ndarray:
-    """Each row's chance, in a sample of about `draws` rows that is shared evenly among measures of importance."""
+    """Each row's chance, in a sample of about `draws` rows.
+
+    The draws are shared evenly among the measures of importance.
+    """
     if draws >= len(measures[0]):
         return np.ones(len(measures[0]))
-    return np.minimum(
-        sum(_proportional(draws / len(measures), measure) for measure in measures), 1
-    )
+    share = draws / len(measures)
+    chances = sum(_proportional(share, measure) for measure in measures)
+    return np.minimum(chances, 1)
 
 
 def _proportional(draws: float, measure: np.ndarray) -> np.ndarray:
+    """Chances in proportion to the measure, capped at one, that sum to `draws`."""
     certain = np.zeros(len(measure), bool)
     for _ in range(_ROUNDS):
         rest = np.where(certain, 0, measure)
@@ -40,11 +47,9 @@ def take_rows(source: Source, chosen: np.ndarray) -> np.ndarray:
     """The rows at ascending positions, as float64 on the host."""
 
     def pick(chunk: Chunk) -> list[np.ndarray]:
-        first, stop = np.searchsorted(
-            chosen, [chunk.start, chunk.start + len(chunk.values)]
-        )
-        return [
-            to_numpy(double(chunk.values[(chosen[first:stop] - chunk.start).tolist()]))
-        ]
+        end = chunk.start + len(chunk.values)
+        first, stop = np.searchsorted(chosen, [chunk.start, end])
+        within = (chosen[first:stop] - chunk.start).tolist()
+        return [to_numpy(double(chunk.values[within]))]
 
     return np.concatenate(source.reduce(pick, operator.add))

@@ -1,4 +1,8 @@
-"""The kernel matrix of a set of rows as an operator, computed tile by tile and kept only as far as memory allows."""
+"""The kernel matrix as an operator, computed tile by tile.
+
+Only tiles on and left of the diagonal are computed. A strip is one row of them, and the
+first strips are kept between passes as far as memory allows.
+"""
 
 import math
 from collections.abc import Iterable
@@ -7,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import is_sparse
-from commonsvd.engine.threads import ordered_map
+from commonsvd.engine.tile_passes import is_long_job, map_strips
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import (
     Array,
@@ -17,169 +21,199 @@ from commonsvd.kernels.arrays import (
     numpy_dtype,
     to_numpy,
 )
-from commonsvd.linalg.kernel_pca.functions import (
-    DEVICE_TILE,
-    TILE,
-    Kernel,
-    is_long_job,
-    reach,
-)
+from commonsvd.kernels.pairwise import row_major, tile_side
+from commonsvd.linalg.kernel_pca.functions import Kernel, dense_model, largest_exponent
 from commonsvd.linalg.products.dense import EPSILON, epsilon, largest, length
 from commonsvd.linalg.products.panels import both_ways
 
-_SINGLE_REACH = (
-    200  # up to this γ‖x‖², exponents in single precision are right to five digits
-)
+# Up to this γ‖x‖², exponents in single precision are right to five digits.
+_SINGLE_EXPONENT = 200
 _ROUNDINGS = 2  # of a value or a sum, in units of epsilon
 _ASYMMETRY = 1e-5  # more than rounding to single precision can explain
 _THIN = 16  # with more vectors than this, BLAS's repacking of the matrix repays itself
 
+# A small Lanczos block takes more passes and less arithmetic. It serves for more
+# components where a pass need not compute the kernel.
+_SMALL_BLOCK = 8
+_LARGE_BLOCK = 16
+_FEW_IF_KEPT = 24
+_FEW_IF_COMPUTED = 4
+
 
 class KernelMatrix:
-    """`rows` is the matrix itself if the kernel is precomputed. `single` allows entries in single precision."""
+    """The kernel matrix of `rows`, which are that matrix if the kernel is precomputed.
+
+    Up to `memory` bytes of it are kept. `single` allows entries in single precision.
+    """
 
     def __init__(
         self, kernel: Kernel, rows: Any, memory: float = 0, single: bool = False
     ) -> None:
-        self.kernel, self.size = kernel, rows.shape[0]
-        self.model = (
-            like(np.empty(0), rows, np.float64) if is_tensor(rows) else np.empty(0)
-        )
-        self.given = rows if kernel.name == "precomputed" else None
-        self.sizes: dict[
-            tuple[int, int], float
-        ] = {}  # each tile's largest entry, unless the diagonal bounds them
-        self.lengths = kernel.diagonal(rows) if kernel.is_definite else None
-        if self.given is None:
-            self.left, self.right = kernel.lift(rows), kernel.lift(rows, right=True)
-        self.magnification = (
-            1.0 if self.given is not None else kernel.magnification(self.left)
-        )
-        if (
-            single
-            and kernel.allows_single
-            and not is_sparse(rows)
-            and reach(self.left) < _SINGLE_REACH
-        ):
-            self.model = like(self.model, self.model, np.float32)
-            self.left, self.right = (
-                like(self.left, self.model),
-                like(self.right, self.model),
-            )
-        self.side = DEVICE_TILE if is_tensor(rows) else TILE
+        self.kernel = kernel
+        self.size = rows.shape[0]
+        self.side = tile_side(rows)
         self.starts = range(0, self.size, self.side)
-        strip_bytes = [
-            (start + self.side) * self.side * numpy_dtype(self.model).itemsize
-            for start in self.starts
-        ]
-        self.kept_strips = (
-            0
-            if self.given is not None
-            else int((np.cumsum(strip_bytes) <= memory).sum())
-        )
-        self.diagonal: dict[int, Array] = {}
+        # An empty array with the entries' library, device and precision.
+        self.model = like(np.empty(0), dense_model(rows), np.float64)
+
+        # A definite kernel's diagonal bounds its entries. For any other, the first
+        # pass records each tile's largest.
+        self.diagonal = kernel.diagonal(rows) if kernel.is_definite else None
+        self.tile_peaks: dict[tuple[int, int], float] = {}
+        self.checked = False
+
+        self.precomputed = rows if kernel.name == "precomputed" else None
+        self.magnification = 1.0
+        self.kept_strips = 0
+        if self.precomputed is None:
+            self._lift(rows, single)
+            self.kept_strips = self._strips_within(memory)
+        self.diagonal_tiles: dict[int, Array] = {}
         self.strips: dict[int, Array] = {}
-        self.checked, self.compiled = False, is_long_job(self.size**2)
+        self.compiled = is_long_job(self.size**2)
         self.tile(0, 0)  # for a first idea of the entries' size
+
+    def _lift(self, rows: Any, single: bool) -> None:
+        """Prepare both sides, and settle the precision."""
+        self.left = self.kernel.lift(rows)
+        self.right = self.kernel.lift(rows, right=True)
+        self.magnification = self.kernel.magnification(self.left)
+        if not single or not self.kernel.allows_single or is_sparse(rows):
+            return
+        if largest_exponent(self.left) < _SINGLE_EXPONENT:
+            self.model = like(self.model, self.model, np.float32)
+            self.left = like(self.left, self.model)
+            self.right = like(self.right, self.model)
+
+    def _strips_within(self, memory: float) -> int:
+        column_bytes = self.side * numpy_dtype(self.model).itemsize
+        strip_bytes = [(start + self.side) * column_bytes for start in self.starts]
+        return int((np.cumsum(strip_bytes) <= memory).sum())
+
+    @property
+    def is_single(self) -> bool:
+        """Whether the entries are in single precision."""
+        return numpy_dtype(self.model) == np.float32
 
     @property
     def entry_size(self) -> float:
-        """The root mean square of the rows' scales. It is final once every tile has been computed."""
-        if self.lengths is None:
-            return max(self.sizes.values())
-        return length(self.lengths) / math.sqrt(self.size)
+        """The root mean square of the rows' scales. It is final after one pass."""
+        if self.diagonal is None:
+            return max(self.tile_peaks.values())
+        return length(self.diagonal) / math.sqrt(self.size)
 
     def noise(self, norm: float = 0.0) -> float:
-        """How far rounding can move an eigenvalue. `norm` bounds that of the matrix, before centring."""
+        """How far rounding can move an eigenvalue, given the uncentred `norm`."""
         # Equal rows are rounded alike, so no errors are assumed to cancel.
-        sums = _ROUNDINGS * EPSILON * self.size * self.entry_size
-        return (
-            sums
-            + _ROUNDINGS * epsilon(numpy_dtype(self.model)) * self.magnification * norm
-        )
+        of_sums = _ROUNDINGS * EPSILON * self.size * self.entry_size
+        rounding = _ROUNDINGS * epsilon(numpy_dtype(self.model))
+        return of_sums + rounding * self.magnification * norm
 
     def block_for(self, count: int) -> int:
-        """A small block takes more passes and less arithmetic, which pays if a pass need not compute the kernel."""
-        at_hand = (
-            self.compiled
-            and self.kept_strips == len(self.starts)
-            and not is_tensor(self.model)
-        )
-        return 8 if count <= (24 if at_hand else 4) else 16
+        """The width of the Lanczos block for `count` components."""
+        all_kept = self.kept_strips == len(self.starts)
+        few = _FEW_IF_COMPUTED
+        if all_kept and self.compiled and not is_tensor(self.model):
+            few = _FEW_IF_KEPT
+        return _SMALL_BLOCK if count <= few else _LARGE_BLOCK
+
+    def _span(self, start: int) -> slice:
+        return slice(start, start + self.side)
+
+    def _is_kept(self, top: int) -> bool:
+        return top < self.kept_strips * self.side
+
+    def _empty(self, shape: tuple[int, int]) -> Array:
+        model = self.model
+        return namespace(model).empty(shape, dtype=model.dtype, device=model.device)
 
     def tile(self, top: int, left: int) -> Array:
-        if top == left and top in self.diagonal:
-            return self.diagonal[top]
-        rows, columns = slice(top, top + self.side), slice(left, left + self.side)
-        if self.given is not None:
-            tile = like(self.given[rows, columns], self.model)
+        """The tile with this first row and first column."""
+        if top == left and top in self.diagonal_tiles:
+            return self.diagonal_tiles[top]
+        rows = self._span(top)
+        columns = self._span(left)
+        if self.precomputed is not None:
+            tile = like(self.precomputed[rows, columns], self.model)
         else:
             tile = self.kernel.between(
                 self.left[rows], self.right[columns], self.compiled
             )
-        if not self.checked and self.lengths is None:
-            self.sizes[top, left] = largest(tile)
+        if not self.checked and self.diagonal is None:
+            self.tile_peaks[top, left] = largest(tile)
             self._check_symmetry(tile, top, left)
-        if top == left < self.kept_strips * self.side:
-            self.diagonal[top] = tile
+        if top == left and self._is_kept(top):
+            self.diagonal_tiles[top] = tile
         return tile
 
     def _left_of_diagonal(self, top: int) -> Iterable[tuple[int, Array]]:
-        """A strip in pieces, each with its first column. A kept strip is one piece, which takes one call a pass."""
+        """A strip in pieces, each with its first column.
+
+        A kept strip is one piece, which takes one call a pass.
+        """
         tiles = ((left, self.tile(top, left)) for left in range(0, top, self.side))
-        if not 0 < top < self.kept_strips * self.side:
+        if top == 0 or not self._is_kept(top):
             return tiles
         if top not in self.strips:
-            shape, model = (min(self.side, self.size - top), top), self.model
-            self.strips[top] = strip = namespace(model).empty(
-                shape, dtype=model.dtype, device=model.device
-            )
+            strip = self._empty((min(self.side, self.size - top), top))
             for left, tile in tiles:
-                strip[:, left : left + self.side] = tile
+                strip[:, self._span(left)] = tile
+            self.strips[top] = strip
         return [(0, self.strips[top])]
 
+    def _mirror(self, tile: Array, top: int, left: int) -> Array | None:
+        """The first rows of the tile across the diagonal, unless symmetry is sure."""
+        if self.precomputed is not None:
+            return self.precomputed[self._span(left), self._span(top)]
+        if not callable(self.kernel.name):
+            return None
+        if top == left:
+            return tile
+        # One row shows a function that is one-sided, or that depends on the other rows
+        # of a block.
+        first_row = self.left[left : left + 1]
+        return self.kernel.between(first_row, self.right[self._span(top)])
+
     def _check_symmetry(self, tile: Array, top: int, left: int) -> None:
-        rows, columns = slice(top, top + self.side), slice(left, left + self.side)
-        if self.given is not None:
-            mirror = self.given[columns, rows]
-        elif not callable(self.kernel.name):
+        mirror = self._mirror(tile, top, left)
+        if mirror is None:
             return
-        elif top == left:
-            mirror = tile
-        else:  # one column shows a function that is one-sided, or that depends on the other rows of a block
-            mirror = self.kernel.between(self.left[left : left + 1], self.right[rows])
         gaps = abs(tile[:, : len(mirror)] - like(mirror, tile).mT)
-        if largest(gaps) > _ASYMMETRY * self.sizes[top, left] and largest(
-            gaps
-        ) > _ASYMMETRY * (
-            largest(self.given.diagonal())
-            if self.given is not None
-            else self.sizes[0, 0]
-        ):
-            i, j = np.add(
-                np.unravel_index(to_numpy(gaps).argmax(), gaps.shape), (top, left)
-            )
+        widest = largest(gaps)
+        if not widest > _ASYMMETRY * self.tile_peaks[top, left]:
+            return
+        # A tile of tiny entries may hold the rounding of the diagonal's.
+        scale = self.tile_peaks[0, 0]
+        if self.precomputed is not None:
+            scale = largest(self.precomputed.diagonal())
+        if widest > _ASYMMETRY * scale:
+            place = np.unravel_index(to_numpy(gaps).argmax(), gaps.shape)
+            i, j = np.add(place, (top, left))
             raise InputError(
-                f"the kernel matrix is not symmetric: K[{i}, {j}] differs from K[{j}, {i}]. Use (K + K.T) / 2"
+                f"the kernel matrix is not symmetric: K[{i}, {j}] differs from "
+                f"K[{j}, {i}]. Use (K + K.T) / 2"
             )
 
     def times(self, block: Array) -> Array:
-        xp, side = namespace(self.model), self.side
-        block = like(block, self.model)
-        block = block.contiguous() if is_tensor(block) else np.ascontiguousarray(block)
+        """K @ block, in double precision."""
+        xp = namespace(self.model)
+        block = row_major(like(block, self.model))
         compiled = self.compiled and block.shape[1] <= _THIN
 
-        def strip(top: int) -> Array:
-            """What the tiles left of the diagonal in one strip, and their mirror images, add to the product."""
-            part, own = xp.empty_like(block[: top + side]), block[top : top + side]
+        def of_strip(top: int) -> Array:
+            """What one strip's tiles, and their mirror images, add to the product."""
+            part = xp.empty_like(block[: top + self.side])
+            own = block[self._span(top)]
             part[top:] = self.tile(top, top) @ own
             for left, piece in self._left_of_diagonal(top):
                 columns = slice(left, left + piece.shape[1])
-                image, part[columns] = both_ways(piece, block[columns], own, compiled)
+                image, mirrored = both_ways(piece, block[columns], own, compiled)
+                part[columns] = mirrored
                 part[top:] += image
             return part
 
-        parts = (map if is_tensor(block) else ordered_map)(strip, reversed(self.starts))
+        # The last strip comes first: its part has every row.
+        parts = map_strips(of_strip, reversed(self.starts), self.model)
         product = like(next(parts), self.model, np.float64)
         for part in parts:
             product[: len(part)] += part
@@ -187,22 +221,19 @@ class KernelMatrix:
         return product
 
     def centred_times(self, block: Array) -> Array:
+        """The doubly centred matrix times a block."""
         product = self.times(block - block.mean(0))
         return product - product.mean(0)
 
     def whole(self) -> Array:
-        matrix = namespace(self.model).empty(
-            (self.size, self.size), dtype=self.model.dtype, device=self.model.device
-        )
+        """All entries, as a new array."""
+        matrix = self._empty((self.size, self.size))
 
         def fill(top: int) -> None:
             for left in range(0, top + 1, self.side):
-                rows, columns, tile = (
-                    slice(top, top + self.side),
-                    slice(left, left + self.side),
-                    self.tile(top, left),
-                )
-                matrix[columns, rows], matrix[rows, columns] = tile.mT, tile
+                tile = self.tile(top, left)
+                matrix[self._span(left), self._span(top)] = tile.mT
+                matrix[self._span(top), self._span(left)] = tile
 
-        list((map if is_tensor(matrix) else ordered_map)(fill, reversed(self.starts)))
+        list(map_strips(fill, reversed(self.starts), self.model))
         return matrix

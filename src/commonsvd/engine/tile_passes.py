@@ -1,0 +1,28 @@
+"""How a pass over the tiles of a kernel matrix is run."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from commonsvd.engine.settings import worth_compiling
+from commonsvd.engine.threads import ordered_map
+from commonsvd.engine.thresholds import EXPONENTIAL_SAVING
+from commonsvd.kernels.arrays import Array, is_tensor
+
+# Fewer entries take milliseconds either way.
+_LEAST_COMPILED_ENTRIES = 4e6
+
+
+def is_long_job(entries: float) -> bool:
+    """Whether so many kernel values repay loading the compiled exponential."""
+    if entries <= _LEAST_COMPILED_ENTRIES:
+        return False
+    return worth_compiling(entries * EXPONENTIAL_SAVING)
+
+
+def map_strips(
+    function: Callable[[int], Any], starts: Iterable[int], model: Array
+) -> Iterator[Any]:
+    """The results in order: on our threads for arrays, and in turn for tensors."""
+    if is_tensor(model):
+        return map(function, starts)
+    return ordered_map(function, starts)
