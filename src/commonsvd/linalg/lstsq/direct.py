@@ -1,4 +1,9 @@
-"""Least squares by factorising: the quick route if its error bound passes, and the careful one if not."""
+"""Least squares by factorising.
+
+The seminormal equations serve if their error bound passes, and preconditioned
+refinement if it does not. `adaptive` is true where the user gave no `rtol`, so that the
+data may decide on singular values near the cutoff.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -7,52 +12,66 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.checks import as_array
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.errors import AccuracyWarning
 from commonsvd.kernels.arrays import to_numpy
 from commonsvd.linalg.lstsq.bands import best_bands, one_band
-from commonsvd.linalg.lstsq.careful import invert_carefully, solve_carefully
 from commonsvd.linalg.lstsq.dependence import is_plainly_dependent
-from commonsvd.linalg.lstsq.doubled import balanced_product, difference
+from commonsvd.linalg.lstsq.doubled import accurate_residual
+from commonsvd.linalg.lstsq.iterative_refinement import (
+    invert_preconditioned,
+    solve_preconditioned,
+)
 from commonsvd.linalg.lstsq.normal_equations import (
-    CERTAIN,
     Corrected,
     ScaledFactors,
-    column_scales,
     condition_number,
     factorise,
-    rounded,
-    solve,
+    solve_seminormal,
 )
 from commonsvd.linalg.lstsq.preconditioned import Preconditioner, precondition
-from commonsvd.linalg.lstsq.residues import Profile, find_residues, without_residues
-from commonsvd.linalg.lstsq.solution import (
-    CENTRE,
-    LIKE_SIZES,
-    Progress,
-    Solution,
-    column_lengths,
-    spread,
+from commonsvd.linalg.lstsq.rounding_columns import (
+    RESIDUAL_ROUNDINGS,
+    ColumnProfile,
+    find_rounding_columns,
+    without_rounding_columns,
 )
-from commonsvd.linalg.products.dense import EPSILON, double, epsilon, rank_cutoff
+from commonsvd.linalg.lstsq.scaling import (
+    LIKE_SIZES,
+    dynamic_range,
+    rounded,
+    safe_lengths,
+)
+from commonsvd.linalg.lstsq.solution import (
+    CENTRING_ADVICE,
+    CorrectionMonitor,
+    Solution,
+    real_sides,
+)
+from commonsvd.linalg.products.dense import double, epsilon, rank_cutoff
 from commonsvd.linalg.svd.decomposition import as_dense, check_cutoff, matrix_shape
 
-_ROUNDINGS = 64  # of ‖b‖, by which two residuals may differ and still be the same
-_WELL_CONDITIONED = 1e5  # up to here the first factors correct every entry, and leave eleven digits of a null space
+# Up to here the first factors correct every entry, and leave eleven digits of a null
+# space.
+_WELL_CONDITIONED = 1e5
+_WORSE_FIT = 1.01  # a residual that is larger by a percent is no longer as good
+_FACTOR_CELL_BYTES = 64  # eight float64 matrices of the factor's shape
 
 
-class _Columns(Source):
+class _ColumnSubset(Source):
     """Some of a source's columns."""
 
     def __init__(self, whole: Source, columns: np.ndarray) -> None:
         super().__init__(whole.name, whole.length, (len(columns),), whole.dtype)
-        self.whole, self.columns, self.template = whole, columns, whole.template
+        self.whole = whole
+        self.columns = columns
+        self.template = whole.template
 
     def pieces(self, count: int) -> Iterable[tuple[int, int, Callable[[], Any]]]:
-        raise NotImplementedError  # the whole source does the walking, since it may be on a cluster
+        # The whole source does the walking, since it may be on a cluster.
+        raise NotImplementedError
 
     def reduce(
         self,
@@ -61,127 +80,76 @@ class _Columns(Source):
         **options: Any,
     ) -> Any:
         columns = self.columns.tolist()
-        return self.whole.reduce(
-            lambda chunk: function(replace(chunk, values=chunk.values[:, columns])),
-            merge,
-            **options,
-        )
+
+        def of_chunk(chunk: Chunk) -> Any:
+            return function(replace(chunk, values=chunk.values[:, columns]))
+
+        return self.whole.reduce(of_chunk, merge, **options)
 
     def load(self) -> np.ndarray:
         return self.whole.load()[:, self.columns]
 
 
-def small_solution(
-    A: np.ndarray, targets: np.ndarray, dtype: np.dtype
-) -> Solution | None:
-    """LAPACK's solution to a small problem, if its error bound leaves thirteen digits in every entry."""
-    matrix = double(as_array(A, "A", 2))
-    if len(matrix) <= matrix.shape[1] or targets.dtype.kind == "c":
-        return None
-    scales = column_scales(matrix)
-    if (
-        scales.min() < 4 * len(matrix) ** 0.5 * epsilon(dtype) ** 0.5 * scales.max()
-    ):  # a column may be rounding
-        return None
-    matrix = matrix * scales
-    solution, squares, rank, values = np.linalg.lstsq(matrix, targets, 1e-3)
-    if rank < len(scales):
-        return None
-    residual, sizes = np.sqrt(squares), np.abs(solution)
-    bound = (
-        2
-        * EPSILON
-        * values[0]
-        / values[-1]
-        * (sizes.max(axis=0) + residual / values[-1])
-    )
-    if (bound > CERTAIN * sizes).any():
-        return None
-    if residual.min() < 1e-3:  # the rounding of x is then a part of it that shows
-        solution = rounded(solution, dtype)
-        residual = column_lengths(targets - matrix @ solution)
-    return Solution(
-        solution * scales[:, None],
-        residual,
-        int(rank),
-        partial(_small_condition, matrix, scales),
-    )
-
-
-def _small_condition(matrix: np.ndarray, scales: np.ndarray) -> float:
-    factors = factorise(as_source(matrix / scales, "A", 2), EPSILON, matrix[:, :0])
-    return condition_number(factors.scales, factors.factor, factors.expand)
-
-
 def direct_solution(
     source: Source, targets: np.ndarray, rtol: float | None, dtype: np.dtype
 ) -> Solution:
-    """The solution for columns `targets` of size about one, which will be given in `dtype`."""
+    """The solution for columns `targets` of size about one, to be given in `dtype`."""
     cutoff = check_cutoff(rtol, matrix_shape(source), source.dtype)
-    width, sides = source.item_shape[0], targets.shape[1]
+    adaptive = rtol is None
     if source.dtype.kind == "c":
+        width = source.item_shape[0]
         stacked = np.concatenate([targets.real, targets.imag])
-        found = _real_solution(
-            _as_real(source), stacked, cutoff, rtol is None, dtype, parts=2
-        )
-        left_out = tuple(column for column in found.left_out if column < width)
+        real = _as_real(source)
+        found = _real_solution(real, stacked, cutoff, adaptive, dtype, parts=2)
         x = found.x[:width] + 1j * found.x[width:]
+        left_out = tuple(column for column in found.left_out if column < width)
         return replace(found, x=x, rank=(found.rank or 0) // 2, left_out=left_out)
     if targets.dtype.kind == "c":
-        found = direct_solution(
-            source, np.hstack([targets.real, targets.imag]), rtol, dtype
-        )
-        residual = np.hypot(found.residual[:sides], found.residual[sides:])
-        return replace(
-            found, x=found.x[:, :sides] + 1j * found.x[:, sides:], residual=residual
-        )
-    return _real_solution(
-        source.in_any_layout(), targets, cutoff, rtol is None, dtype, parts=1
-    )
+        found = direct_solution(source, real_sides(targets), rtol, dtype)
+        return found.with_complex_sides()
+    source = source.in_any_layout()
+    return _real_solution(source, targets, cutoff, adaptive, dtype, parts=1)
 
 
 def direct_inverse(
     matrix: np.ndarray, rtol: float | None, targets: np.ndarray, used: np.ndarray | None
 ) -> np.ndarray:
-    """The pseudoinverse of the `used` columns, with the rank that `direct_solution` finds for these targets.
+    """The pseudoinverse of the `used` columns, or of those that are not rounding.
 
-    With None for `used`, the columns are those that are not rounding.
+    It has the rank that `direct_solution` finds for these targets.
     """
+    height, width = matrix.shape
     source = as_source(matrix, "A", 2, allow_complex=True)
-    cutoff, (height, width) = (
-        check_cutoff(rtol, matrix.shape, source.dtype),
-        matrix.shape,
-    )
-    parts = 2 if source.dtype.kind == "c" else 1
-    if parts == 2:
-        source, targets = _as_real(source), np.concatenate([targets.real, targets.imag])
+    cutoff = check_cutoff(rtol, matrix.shape, source.dtype)
+    parts = 1
+    if source.dtype.kind == "c":
+        parts = 2
+        source = _as_real(source)
+        targets = np.concatenate([targets.real, targets.imag])
     elif targets.dtype.kind == "c":
-        targets = np.hstack([targets.real, targets.imag])
+        targets = real_sides(targets)
     if used is None:
-        used = ~np.logical_or(
-            *_residues(source, np.tile(column_lengths(double(matrix)), parts), parts)
-        )[:width]
+        sizes = np.tile(safe_lengths(double(matrix)), parts)
+        sure, suspect = _rounding_columns(source, sizes, parts)
+        used = ~(sure | suspect)[:width]
+
     inverse = np.zeros((parts * width, parts * height))
     if used.any():
         columns = np.flatnonzero(np.tile(used, parts))
-        source = _Columns(source, columns)
+        source = _ColumnSubset(source, columns)
         factors = factorise(source, cutoff, targets)
-        inverse[columns] = invert_carefully(
-            source, _preconditioner(source, factors, targets, cutoff, rtol is None)
-        )
-    return (
-        inverse
-        if parts == 1
-        else inverse[:width, :height] + 1j * inverse[width:, :height]
-    )
+        preconditioner = _preconditioner(source, factors, targets, cutoff, rtol is None)
+        inverse[columns] = invert_preconditioned(source, preconditioner)
+    if parts == 1:
+        return inverse
+    return inverse[:width, :height] + 1j * inverse[width:, :height]
 
 
 def _as_real(source: Source) -> Source:
-    """A complex matrix as a real one of twice the size."""
+    """A complex matrix as a real one of twice the size, which has two `parts`."""
     matrix = to_numpy(as_dense(source))
-    return as_source(
-        np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]), "A", 2
-    )
+    blocks = [[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]
+    return as_source(np.block(blocks), "A", 2)
 
 
 def _real_solution(
@@ -192,82 +160,86 @@ def _real_solution(
     dtype: np.dtype,
     parts: int,
 ) -> Solution:
+    """The solution for a real matrix, without its columns that hold only rounding."""
+    height = len(targets)
     width = source.item_shape[0]
-    require_memory(
-        64 * width * min(width, len(targets)), f"Least squares with {width} unknowns"
-    )
-    factors = factorise(source, cutoff, targets)
+    needed = _FACTOR_CELL_BYTES * width * min(width, height)
+    require_memory(needed, f"Least squares with {width} unknowns")
+    all_factors = factorise(source, cutoff, targets)
 
     def with_columns(used: np.ndarray) -> Solution:
-        some, own = source, factors
+        subset = source
+        factors = all_factors
         if not used.all():
-            some = _Columns(source, np.flatnonzero(used))
-            own = factorise(some, cutoff, targets)
-        found = _checked(some, own, targets, cutoff, adaptive, dtype)
-        even = (
-            own.rank == found.rank and own.condition * spread(own.scales) < LIKE_SIZES
-        )
-        if found.rank == len(targets) < len(own.scales) and not even:
-            return _by_transposing(some, targets, cutoff, dtype, found)
+            subset = _ColumnSubset(source, np.flatnonzero(used))
+            factors = factorise(subset, cutoff, targets)
+        found = _checked_solution(subset, factors, targets, cutoff, adaptive, dtype)
+        loss = factors.condition * dynamic_range(factors.scales)
+        is_even = factors.rank == found.rank and loss < LIKE_SIZES
+        has_independent_rows = found.rank == height < len(factors.scales)
+        if has_independent_rows and not is_even:
+            return _by_transposing(subset, targets, cutoff, dtype, found)
         return found
 
-    sizes = np.abs(factors.factor).max(axis=0) / factors.scales
-    return without_residues(*_residues(source, sizes, parts), targets, with_columns)
+    sizes = np.abs(all_factors.factor).max(axis=0) / all_factors.scales
+    sure, suspect = _rounding_columns(source, sizes, parts)
+    return without_rounding_columns(sure, suspect, targets, with_columns)
 
 
 def _by_transposing(
     source: Source, targets: np.ndarray, cutoff: float, dtype: np.dtype, found: Solution
 ) -> Solution:
-    """For independent rows. Scaling columns changes which x is shortest, whereas the transpose scales only rows."""
+    """The shortest solution for independent rows, or `found` if they are not so.
+
+    Scaling columns changes which x is shortest, whereas the transpose scales only rows.
+    """
     matrix = double(source.load())
-    transposed, nothing = as_source(matrix.T, "A", 2), matrix.T[:, :0]
-    preconditioner = _preconditioner(
-        transposed, factorise(transposed, cutoff, nothing), nothing, cutoff, True
-    )
-    if preconditioner.expand.shape[1] < len(matrix):
+    transposed = as_source(matrix.T, "A", 2)
+    no_targets = matrix.T[:, :0]
+    factors = factorise(transposed, cutoff, no_targets)
+    preconditioner = _preconditioner(transposed, factors, no_targets, cutoff, True)
+    if preconditioner.rank < len(matrix):
         return found
-    inverse = invert_carefully(transposed, preconditioner).T
-    x, progress = inverse @ targets, Progress()
+
+    inverse = invert_preconditioned(transposed, preconditioner).T
+    x = inverse @ targets
+    monitor = CorrectionMonitor()
     while True:
-        step = inverse @ difference(targets, balanced_product(matrix, x))[0]
+        step = inverse @ accurate_residual(targets, matrix, x)[0]
         x = x + step
-        if not progress.continues(step, x):
+        if not monitor.continues(step, x):
             break
     x = rounded(x, dtype)
-    return replace(
-        found,
-        x=x,
-        residual=column_lengths(difference(targets, balanced_product(matrix, x))[0]),
-        doubt=None,
-    )
+    residual = safe_lengths(accurate_residual(targets, matrix, x)[0])
+    return replace(found, x=x, residual=residual, route="preconditioned", warning=None)
 
 
-def _residues(
+def _rounding_columns(
     source: Source, sizes: np.ndarray, parts: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`find_residues` for a source. A complex matrix has two `parts`, and a column is rounding if both its own are."""
-    count, width = (source.length or 0) // parts, len(sizes) // parts
+    """`find_rounding_columns` for a source. Both `parts` of a column must be so."""
+    count = (source.length or 0) // parts
+    width = len(sizes) // parts
 
-    def profile_of(columns: np.ndarray) -> Profile:
-        if (
-            parts == 2
-        ):  # the upper half holds the real and the imaginary parts, each as columns of their own
-            return Profile.of(source.load()[:count, columns])
-        return _Columns(source, columns).reduce(
-            lambda chunk: Profile.of(to_numpy(chunk.values)),
-            Profile.merged,
-            check=False,
-        )
+    def of_chunk(chunk: Chunk) -> ColumnProfile:
+        return ColumnProfile.of(to_numpy(chunk.values))
 
-    sure, suspect = find_residues(sizes, count, source.dtype, profile_of)
+    def profile_of(columns: np.ndarray) -> ColumnProfile:
+        if parts == 2:
+            # The upper half holds the real and the imaginary parts, side by side.
+            return ColumnProfile.of(source.load()[:count, columns])
+        subset = _ColumnSubset(source, columns)
+        return subset.reduce(of_chunk, ColumnProfile.merged, check=False)
+
+    sure, suspect = find_rounding_columns(sizes, count, source.dtype, profile_of)
     if parts == 1:
         return sure, suspect
-    either = (sure | suspect).reshape(2, width).all(axis=0)
-    both = sure.reshape(2, width).all(axis=0)
-    return np.tile(both, 2), np.tile(either & ~both, 2)
+    both_flagged = (sure | suspect).reshape(2, width).all(axis=0)
+    both_sure = sure.reshape(2, width).all(axis=0)
+    return np.tile(both_sure, 2), np.tile(both_flagged & ~both_sure, 2)
 
 
-def _checked(
+def _checked_solution(
     source: Source,
     factors: ScaledFactors,
     targets: np.ndarray,
@@ -275,69 +247,83 @@ def _checked(
     adaptive: bool,
     dtype: np.dtype,
 ) -> Solution:
+    """By the seminormal equations where they are certified, or else preconditioned."""
+    is_well_conditioned = factors.condition < _WELL_CONDITIONED
+    usable = factors.rank == len(factors.scales) or is_well_conditioned
+
+    # A rank that is not full needs a second opinion, unless every row confirms it.
     preconditioner = None
-    usable = (
-        factors.rank == len(factors.scales) or factors.condition < _WELL_CONDITIONED
-    )
-    dropped = factors.rank < min(factors.factor.shape)
-    if dropped and not (usable and is_plainly_dependent(source, factors, cutoff)):
+    is_truncated = factors.rank < min(factors.factor.shape)
+    if is_truncated and not (usable and is_plainly_dependent(source, factors, cutoff)):
         preconditioner = _preconditioner(source, factors, targets, cutoff, adaptive)
-        usable &= (
-            preconditioner.expand.shape[1] == factors.rank
-            and not preconditioner.undetermined
-        )
-        usable &= len(preconditioner.bands.weights) == 1
-    if usable and (quick := solve(source, factors, targets, dtype)).certain:
-        return _as_solution(quick, factors)
+        usable = usable and _confirms(preconditioner, factors)
 
-    if usable and factors.condition < _WELL_CONDITIONED:
+    if usable:
+        corrected = solve_seminormal(source, factors, targets, dtype)
+        if corrected.certified:
+            return _seminormal_solution(corrected, factors)
+
+    if usable and is_well_conditioned:
         preconditioner = Preconditioner.of_factors(source, factors)
-    preconditioner = preconditioner or _preconditioner(
-        source, factors, targets, cutoff, adaptive
-    )
-    solution, residual, certain = solve_carefully(
-        source, preconditioner, targets, dtype, cutoff
-    )
-    scales, rank = preconditioner.bands.scales, preconditioner.expand.shape[1]
-    doubt = None
+    elif preconditioner is None:
+        preconditioner = _preconditioner(source, factors, targets, cutoff, adaptive)
+    found = _refined_solution(source, factors, preconditioner, targets, cutoff, dtype)
+
+    # So near the cutoff, the rounding of x can cost more than further directions gain.
+    is_truncated = preconditioner.rank < min(factors.factor.shape)
+    is_ill_conditioned = factors.condition > _WELL_CONDITIONED
+    if is_truncated and preconditioner.has_one_band and is_ill_conditioned:
+        corrected = solve_seminormal(source, factors, targets, dtype)
+        rounding = RESIDUAL_ROUNDINGS * epsilon(dtype) * safe_lengths(targets)
+        if (found.residual > _WORSE_FIT * corrected.residual + rounding).any():
+            closer = _seminormal_solution(corrected, factors)
+            return replace(closer, warning=found.warning)
+    return found
+
+
+def _confirms(preconditioner: Preconditioner, factors: ScaledFactors) -> bool:
+    """Whether the closer look found nothing that the first factors miss."""
+    has_same_rank = preconditioner.rank == factors.rank
+    is_plain = preconditioner.has_one_band and not preconditioner.undetermined
+    return has_same_rank and is_plain
+
+
+def _seminormal_solution(corrected: Corrected, factors: ScaledFactors) -> Solution:
+    scales = factors.scales
+    x = corrected.solution * scales[:, None]
+    condition = partial(condition_number, scales, factors.factor, factors.expand)
+    return Solution(x, corrected.residual, factors.rank, condition, factors.method)
+
+
+def _refined_solution(
+    source: Source,
+    factors: ScaledFactors,
+    preconditioner: Preconditioner,
+    targets: np.ndarray,
+    cutoff: float,
+    dtype: np.dtype,
+) -> Solution:
+    refined = solve_preconditioned(source, preconditioner, targets, dtype, cutoff)
+    warning = None
     if preconditioner.undetermined:
-        doubt = AccuracyWarning(
-            f"the columns of A differ only by rounding, so a closer fit may exist: {CENTRE}"
+        warning = AccuracyWarning(
+            "the columns of A differ only by rounding, so a closer fit may exist: "
+            f"{CENTRING_ADVICE}"
         )
-    elif not certain:
-        doubt = AccuracyWarning(
-            "x does not fit the smallest rows of A to their own precision: bring rows to one size"
+    elif not refined.certified:
+        warning = AccuracyWarning(
+            "x does not fit the smallest rows of A to their own precision: "
+            "bring rows to one size"
         )
-    truncated = (
-        rank < min(factors.factor.shape) and len(preconditioner.bands.weights) == 1
-    )
-    if truncated and factors.condition > _WELL_CONDITIONED:
-        # So near the cutoff, the rounding of x can cost more than further directions gain.
-        quick = solve(source, factors, targets, dtype)
-        if (
-            residual
-            > 1.01 * quick.residual
-            + _ROUNDINGS * epsilon(dtype) * column_lengths(targets)
-        ).any():
-            return replace(_as_solution(quick, factors), doubt=doubt)
-    condition = partial(
-        condition_number,
-        scales,
-        factors.factor * (scales / factors.scales),
-        preconditioner.expand,
-    )
-    return Solution(solution * scales[:, None], residual, rank, condition, doubt=doubt)
-
-
-def _as_solution(quick: Corrected, factors: ScaledFactors) -> Solution:
-    condition = partial(
-        condition_number, factors.scales, factors.factor, factors.expand
-    )
+    scales = preconditioner.bands.scales
+    factor = factors.factor * (scales / factors.scales)
     return Solution(
-        quick.solution * factors.scales[:, None],
-        quick.residual,
-        factors.rank,
-        condition,
+        x=refined.solution * scales[:, None],
+        residual=refined.residual,
+        rank=preconditioner.rank,
+        condition=partial(condition_number, scales, factor, preconditioner.expand),
+        route="preconditioned",
+        warning=warning,
     )
 
 
@@ -350,6 +336,6 @@ def _preconditioner(
 ) -> Preconditioner:
     if adaptive or cutoff <= rank_cutoff(matrix_shape(source), source.dtype):
         bands = best_bands(source, factors, targets, cutoff)
-    else:  # the user's cutoff is a share of the norm
+    else:  # the user's cutoff is a share of the norm, which bands would change
         bands = one_band(source, factors)
     return precondition(source, bands, targets, cutoff, adaptive)

@@ -1,7 +1,8 @@
 """Matrix products with about twice the usual digits, from ordinary ones.
 
-Each factor is cut into slices so short that the leading products have no rounding at all (Ozaki's scheme). A value is
-carried as a pair (high, low), whose sum is meant exactly.
+Each factor is cut into slices so short that the leading products have no rounding at
+all (Ozaki's scheme). A value is carried as a pair (high, low), whose sum is meant
+exactly.
 """
 
 import math
@@ -10,8 +11,11 @@ from typing import TypeAlias
 import numpy as np
 
 from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
+from commonsvd.linalg.lstsq.scaling import unit_powers
 
 Pair: TypeAlias = tuple[Array, Array]
+
+_FRACTION_BITS = 52  # of a float64
 
 
 def two_sum(a: Array, b: Array) -> Pair:
@@ -27,59 +31,66 @@ def add_pairs(a: Pair, b: Pair) -> Pair:
 
 
 def _slices(values: Array, bound: Array, bits: int) -> tuple[Array, Array, Array]:
-    """Three parts that add up to `values`. The first two are `bits`-bit multiples of a power of two set by `bound`."""
-    magnet = like(
-        np.ldexp(1.5, np.frexp(bound)[1] + 52 - bits), values
-    )  # adding it rounds to that multiple
-    first = values + magnet
-    first -= magnet
-    rest, magnet = values - first, magnet * 2.0**-bits
-    second = rest + magnet
-    second -= magnet
+    """Three parts that add up to `values`.
+
+    The first two are `bits`-bit multiples of a power of two that `bound` sets.
+    """
+    # Adding the shift rounds to that multiple. With 1.5, the sum has the same exponent
+    # for values of either sign.
+    shift = like(np.ldexp(1.5, np.frexp(bound)[1] + _FRACTION_BITS - bits), values)
+    first = values + shift
+    first -= shift
+    rest = values - first
+    shift = shift * 2.0**-bits
+    second = rest + shift
+    second -= shift
     rest -= second
     return first, second, rest
 
 
 class SlicedMatrix:
-    """A float64 matrix whose columns are of like size, ready for accurate products from either side."""
+    """A float64 matrix with columns of like size, cut for products from either side."""
 
     def __init__(self, matrix: Array, bound: float) -> None:
-        self.bits = (52 - math.ceil(math.log2(max(matrix.shape)))) // 2
+        # A sum of products of two slices must fit in one fraction.
+        carry_bits = math.ceil(math.log2(max(matrix.shape)))
+        self.bits = (_FRACTION_BITS - carry_bits) // 2
         self.parts = _slices(matrix, np.array([bound]), self.bits)
 
     def times(
         self, high: Array, low: Array | float = 0.0, *, transposed: bool = False
     ) -> Pair:
         """The product with the columns `high + low`."""
-        first, second, rest = (
-            (part.mT for part in self.parts) if transposed else self.parts
-        )
+        first, second, rest = self.parts
+        if transposed:
+            first, second, rest = (part.mT for part in self.parts)
         bound = to_numpy(namespace(high).max(abs(high), axis=0))
         top, middle, bottom = _slices(high, bound, self.bits)
         bottom += low
         total, error = two_sum(first @ top, first @ middle + second @ top)
-        return total, error + (
-            first @ bottom + second @ (middle + bottom) + rest @ high
-        )
-
-
-def unit_powers(sizes: np.ndarray) -> np.ndarray:
-    """The powers of two that bring these sizes near one. They and their inverses are representable."""
-    return np.ldexp(1.0, -np.minimum(np.maximum(np.frexp(sizes)[1], -1000), 1000))
+        small_terms = first @ bottom + second @ (middle + bottom) + rest @ high
+        return total, error + small_terms
 
 
 def balanced_product(matrix: np.ndarray, block: np.ndarray) -> Pair:
-    """matrix @ block, with the extra digits in every row, however unlike the rows and the entries are in size."""
+    """matrix @ block, with the extra digits in every row, whatever the rows' sizes."""
+    # The sizes of the block's rows move into the matrix's columns.
     sizes = np.abs(block * unit_powers(np.abs(block).max(axis=0))).max(axis=1)
-    inner = unit_powers(sizes)
-    terms = matrix * ((sizes > 0) / inner)
-    outer = unit_powers(np.abs(terms).max(axis=1))[:, None]
-    terms *= outer
-    high, low = two_sum(*SlicedMatrix(terms, 1.0).times(block * inner[:, None]))
-    return high / outer, low / outer
+    inner_scales = unit_powers(sizes)
+    terms = matrix * ((sizes > 0) / inner_scales)
+    row_scales = unit_powers(np.abs(terms).max(axis=1))[:, None]
+    terms *= row_scales
+    product = SlicedMatrix(terms, 1.0).times(block * inner_scales[:, None])
+    high, low = two_sum(*product)
+    return high / row_scales, low / row_scales
 
 
 def difference(wanted: Array, fitted: Pair) -> Pair:
     """wanted − fitted, with all that fits in the high part."""
     high, low = two_sum(wanted, -fitted[0])
     return two_sum(high, low - fitted[1])
+
+
+def accurate_residual(wanted: np.ndarray, matrix: np.ndarray, x: np.ndarray) -> Pair:
+    """wanted − matrix @ x."""
+    return difference(wanted, balanced_product(matrix, x))

@@ -1,4 +1,7 @@
-"""torch's gradient for the pseudoinverse and for least squares, about the values that our own routes found."""
+"""torch's gradient for the pseudoinverse and for least squares.
+
+It is taken about the values that our own routes found.
+"""
 
 from typing import Any
 
@@ -8,7 +11,10 @@ from commonsvd.kernels.gpu.torch_products import full_precision
 
 
 class _Pseudoinverse(torch.autograd.Function):
-    """The derivative at constant rank (Golub and Pereyra). It is written in torch, so it has derivatives in turn."""
+    """The derivative at constant rank (Golub and Pereyra).
+
+    It is written in torch, so it has derivatives in turn.
+    """
 
     @staticmethod
     def forward(
@@ -20,35 +26,38 @@ class _Pseudoinverse(torch.autograd.Function):
     def setup_context(
         ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor
     ) -> None:
-        ctx.save_for_backward(inputs[0], output, inputs[2])
+        matrix, _, ranks = inputs
+        ctx.save_for_backward(matrix, output, ranks)
 
     @staticmethod
     def backward(ctx: Any, outer: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         matrix, inverse, ranks = ctx.saved_tensors
-        if (
-            wide := matrix.shape[-2] < matrix.shape[-1]
-        ):  # so that every square product has the shorter side
-            matrix, inverse, outer = matrix.mH, inverse.mH, outer.mH
+        is_wide = matrix.shape[-2] < matrix.shape[-1]
+        if is_wide:  # so that every square product has the shorter side
+            matrix = matrix.mH
+            inverse = inverse.mH
+            outer = outer.mH
         with full_precision():
             gradient = -inverse.mH @ (outer @ inverse.mH)
-            # A term whose projection is zero is left out, since its rounding grows with the condition number squared.
+            # A term whose projection is zero is left out, since its rounding grows with
+            # the condition number squared.
             if (ranks < matrix.shape[-2]).any():
                 outside_range = outer.mH - matrix @ (inverse @ outer.mH)
                 gradient = gradient + outside_range @ (inverse @ inverse.mH)
             if (ranks < matrix.shape[-1]).any():
                 crossed = inverse @ outer.mH
-                gradient = gradient + inverse.mH @ (
-                    crossed - crossed @ (inverse @ matrix)
-                )
-        return gradient.mH if wide else gradient, None, None
+                in_null_space = crossed - crossed @ (inverse @ matrix)
+                gradient = gradient + inverse.mH @ in_null_space
+        if is_wide:
+            gradient = gradient.mH
+        return gradient, None, None
 
 
 def tracked_inverse(matrix: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
     """`inverse`, the pseudoinverse of a matrix or a stack, as a function of `matrix`."""
     matrix = matrix.to(inverse.dtype)
-    ranks = (
-        (inverse.mT * matrix.detach()).sum((-2, -1)).real.round()
-    )  # the trace of a projection
+    # The rank is the trace of the projection A⁺A.
+    ranks = (inverse.mT * matrix.detach()).sum((-2, -1)).real.round()
     return _Pseudoinverse.apply(matrix, inverse, ranks)
 
 
@@ -60,8 +69,9 @@ def tracked_solution(
     x: torch.Tensor,
     norms: torch.Tensor,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """`x` and the residuals' `norms`, as functions of the matrix and of the columns `targets`."""
-    matrix, targets = matrix.to(inverse), targets.to(inverse)
+    """`x` and the residuals' `norms`, as functions of the matrix and the targets."""
+    matrix = matrix.to(inverse)
+    targets = targets.to(inverse)
     with full_precision():
         solution = _with_value(tracked_inverse(matrix, inverse) @ targets, x)
         residual = torch.linalg.vector_norm(targets - matrix @ solution, dim=0)
@@ -71,4 +81,5 @@ def tracked_solution(
 
 
 def _with_value(tracked: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """`value`, with the gradient of `tracked`."""
     return value + (tracked - tracked.detach())

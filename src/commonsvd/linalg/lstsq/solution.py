@@ -1,20 +1,27 @@
-"""What every route of least squares hands back."""
+"""What every route of least squares hands back, and when its corrections stop."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from commonsvd.linalg.lstsq.doubled import unit_powers
+from commonsvd.engine.sources.source import Chunk
 from commonsvd.linalg.products.dense import EPSILON
 
-LIKE_SIZES = (
-    2.0**10
-)  # within this ratio, an error that is small beside one row or column is so beside all
-_MAX_CORRECTIONS = (
-    24  # at thirteen digits each, they span the range of double precision
+LeastSquaresRoute: TypeAlias = Literal[
+    "lapack", "cholesky", "qr", "svd", "preconditioned", "lsmr", "sparse-lu", "zero"
+]
+
+CENTRING_ADVICE = (
+    "if a column lies far from zero, as times do, "
+    "centre it before taking its powers or products"
 )
-CENTRE = "if a column lies far from zero, as times do, centre it before taking its powers or products"
+# How well a random solution must come back. In a null space it is lost altogether.
+RECOVERED = 1e-5
+
+_MAX_CORRECTIONS = 24  # at thirteen digits each, they span double precision's range
+_SETTLED = 4 * EPSILON  # an entry that moves by less only changes its rounding
 
 
 @dataclass(frozen=True)
@@ -25,53 +32,40 @@ class Solution:
     residual: np.ndarray
     rank: int | None
     condition: Callable[[], float]
+    route: LeastSquaresRoute
     left_out: tuple[int, ...] = ()
-    doubt: Warning | None = (
-        None  # what the user must be told, if no other route does better
-    )
+    warning: Warning | None = None  # to be given if no other route does better
+
+    def with_complex_sides(self) -> "Solution":
+        """From the solution for `real_sides`, that for the complex ones."""
+        sides = self.x.shape[1] // 2
+        x = self.x[:, :sides] + 1j * self.x[:, sides:]
+        residual = np.hypot(self.residual[:sides], self.residual[sides:])
+        return replace(self, x=x, residual=residual)
 
 
-class Progress:
-    """Decides whether corrections go on: while, in some column, the entries that still move do so ever less."""
+def real_sides(targets: np.ndarray) -> np.ndarray:
+    """Complex right-hand sides of a real matrix, as twice as many real ones."""
+    return np.hstack([targets.real, targets.imag])
+
+
+def chunk_part(values: np.ndarray, chunk: Chunk) -> np.ndarray:
+    """From values for all rows, those for the chunk's."""
+    return values[chunk.start : chunk.start + len(chunk.values)]
+
+
+class CorrectionMonitor:
+    """Corrections go on while, in some column, the moving entries move ever less."""
 
     def __init__(self) -> None:
-        self.count, self.least = 0, np.array(np.inf)
+        self.count = 0
+        self.least_step = np.array(np.inf)
 
     def continues(self, step: np.ndarray, solution: np.ndarray) -> bool:
-        moving = np.abs(step) > 4 * EPSILON * np.abs(solution)
+        """Record the step that led to `solution`, and say whether to take another."""
+        moving = np.abs(step) > _SETTLED * np.abs(solution)
         moved = np.abs(step).max(axis=0, initial=0, where=moving)
-        gaining = bool(((moved > 0) & (moved < self.least / 2)).any())
-        self.count, self.least = self.count + 1, np.minimum(self.least, moved)
-        return gaining and self.count < _MAX_CORRECTIONS
-
-
-def column_lengths(matrix: np.ndarray) -> np.ndarray:
-    """Euclidean norms, free of overflow and underflow."""
-    scales = unit_powers(np.abs(matrix).max(axis=0, initial=0))
-    return np.linalg.norm(matrix * scales, axis=0) / scales
-
-
-def spread(scales: np.ndarray) -> float:
-    """The largest over the smallest."""
-    return float(scales.max()) / float(scales.min())
-
-
-def worst_share(errors: np.ndarray, sizes: np.ndarray) -> float:
-    """The largest |error| / size. No error in something of no size counts as none."""
-    with np.errstate(over="ignore"):
-        return float(
-            (np.abs(errors) / np.maximum(sizes, np.finfo(float).tiny / EPSILON)).max(
-                initial=0
-            )
-        )
-
-
-def with_floor(solution: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """|solution| in scaled variables, raised to what is rounding both in those and in the user's.
-
-    An entry that should be zero never quite is, so a check against its own size could not pass.
-    """
-    sizes, scales = np.abs(solution), scales[:, None] / scales.max()
-    with np.errstate(all="ignore"):
-        floor = np.fmin(sizes.max(axis=0), (sizes * scales).max(axis=0) / scales)
-    return np.maximum(sizes, EPSILON * floor)
+        is_converging = bool(((moved > 0) & (moved < self.least_step / 2)).any())
+        self.count += 1
+        self.least_step = np.minimum(self.least_step, moved)
+        return is_converging and self.count < _MAX_CORRECTIONS

@@ -1,4 +1,4 @@
-"""Least squares by a sparse LU factorisation, for a matrix of full rank that iteration cannot solve."""
+"""Least squares by sparse LU, for a matrix of full rank that iteration cannot solve."""
 
 import math
 from collections.abc import Callable
@@ -8,26 +8,26 @@ import numpy as np
 
 from commonsvd.engine.memory import available_memory
 from commonsvd.engine.thresholds import SPARSE_LU_WORK
-from commonsvd.linalg.lstsq.doubled import unit_powers
 from commonsvd.linalg.lstsq.equations import Equations
-from commonsvd.linalg.lstsq.solution import Progress
+from commonsvd.linalg.lstsq.scaling import unit_powers
+from commonsvd.linalg.lstsq.solution import RECOVERED, CorrectionMonitor
 
-_RECOVERED = 1e-5  # how well a random solution must come back. In a null space it is lost altogether
-_DAMPINGS = (
-    1e-4,
-    1e-9,
-)  # the augmented matrix is best conditioned if this is near the least singular value
+# The augmented matrix is best conditioned if this is near the least singular value.
+_DAMPINGS = (1e-4, 1e-9)
+_MOST_WEIGHT = 1e100  # its square is still finite
+_DENSE_ROW = 10  # times the root of the side, as COLAMD tells a dense row
+_ENVELOPE_BYTES = 4  # for each cell: SuperLU's own order fills in far fewer
 
 
 def lu_solution(equations: Equations, targets: np.ndarray) -> np.ndarray | None:
-    """The solution, or None if the factors would be too large or the matrix is not of full rank."""
-    from scipy.sparse import block_array, diags_array, eye_array
+    """The solution, or None if the factors would be too large or the rank not full."""
+    from scipy.sparse import diags_array
 
     entries = equations.entries.copy()
     entries.sum_duplicates()
     entries.eliminate_zeros()
-    filled = np.diff(entries.indptr) > 0
-    entries, targets = entries[filled], targets[filled]
+    has_entries = np.diff(entries.indptr) > 0
+    entries = entries[has_entries]
     height, width = entries.shape
 
     # A wide matrix keeps its columns' units, in which x is to be shortest.
@@ -35,81 +35,81 @@ def lu_solution(equations: Equations, targets: np.ndarray) -> np.ndarray | None:
     entries = entries @ diags_array(scales)
     weights = unit_powers(abs(entries).max(axis=1).toarray())
     entries = diags_array(weights) @ entries
-    targets = weights[:, None] * targets
+    targets = weights[:, None] * targets[has_entries]
     if height == width:
         solve = _solver(entries)
         return None if solve is None else scales[:, None] * solve(targets)
 
     for damping in _DAMPINGS:
-        if height < width:
-            corner = damping * eye_array(width)
-            system = block_array([[corner, entries.conj().T], [entries, None]])
-        else:  # the rows' weights move into the diagonal, where a heavy row becomes a constraint
-            corner = diags_array(
-                damping * np.minimum(weights / np.median(weights), 1e100) ** 2
-            )
-            system = block_array([[None, entries.conj().T], [entries, corner]])
-        if (solve := _solver(system)) is not None:
-            return (
-                scales[:, None]
-                * solve(np.concatenate([np.zeros((width, targets.shape[1])), targets]))[
-                    :width
-                ]
-            )
+        solve = _solver(_augmented(entries, weights, damping))
+        if solve is not None:
+            zeros = np.zeros((width, targets.shape[1]))
+            solution = solve(np.concatenate([zeros, targets]))
+            return scales[:, None] * solution[:width]
     return None
 
 
+def _augmented(entries: Any, weights: np.ndarray, damping: float) -> Any:
+    """The square system whose solution for [0, b] begins with x."""
+    from scipy.sparse import block_array, diags_array, eye_array
+
+    height, width = entries.shape
+    adjoint = entries.conj().T
+    if height < width:
+        return block_array([[damping * eye_array(width), adjoint], [entries, None]])
+    # The rows' weights move into the diagonal, where a heavy row becomes a constraint.
+    relative = np.minimum(weights / np.median(weights), _MOST_WEIGHT)
+    corner = diags_array(damping * relative**2)
+    return block_array([[None, adjoint], [entries, corner]])
+
+
 def _column_units(entries: Any) -> np.ndarray:
-    """Scales by each column's lower median entry, which a few heavy rows do not move."""
+    """Scales by each column's lower median, which a few heavy rows do not move."""
     columns = abs(entries).tocsc()
     counts = np.diff(columns.indptr)
-    order = np.lexsort((columns.data, np.repeat(np.arange(len(counts)), counts)))
-    middles = np.minimum(
-        columns.indptr[:-1] + np.maximum(counts - 1, 0) // 2, len(order) - 1
-    )
+    column_of_entry = np.repeat(np.arange(len(counts)), counts)
+    order = np.lexsort((columns.data, column_of_entry))
+    middles = columns.indptr[:-1] + np.maximum(counts - 1, 0) // 2
+    middles = np.minimum(middles, len(order) - 1)  # the last columns may be empty
     return unit_powers(columns.data[order[middles]])
 
 
 def _solver(system: Any) -> Callable[[np.ndarray], np.ndarray] | None:
-    """A function that solves a square system and corrects the solution, if the system is affordable and regular."""
+    """A solver with iterative refinement, if the system is affordable and regular."""
     from scipy.sparse.linalg import splu
 
     if not _is_affordable(system):
         return None
     try:
         factors = splu(system.tocsc())
-    except (
-        RuntimeError,
-        MemoryError,
-    ):  # exactly singular, or larger than was estimated
+    except (RuntimeError, MemoryError):  # exactly singular, or larger than estimated
         return None
 
     def solve(targets: np.ndarray) -> np.ndarray:
-        solution, progress = factors.solve(targets.astype(system.dtype)), Progress()
+        solution = factors.solve(targets.astype(system.dtype))
+        monitor = CorrectionMonitor()
         while True:
             step = factors.solve(targets - system @ solution)
             solution += step
-            if not progress.continues(step, solution):
+            if not monitor.continues(step, solution):
                 return solution
 
     probe = np.random.default_rng(0).standard_normal((system.shape[0], 1))
     with np.errstate(all="ignore"):
-        return (
-            solve if np.abs(solve(system @ probe) - probe).max() < _RECOVERED else None
-        )
+        error = np.abs(solve(system @ probe) - probe).max()
+    return solve if error < RECOVERED else None
 
 
 def _is_affordable(system: Any) -> bool:
-    """Judged by the envelope in a bandwidth-reducing order, with the few dense rows and columns set aside."""
+    """Judged by the envelope in a bandwidth-reducing order, with dense rows last."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     pattern = abs(system).tocsr()
     pattern = pattern + pattern.T
     side = pattern.shape[0]
-    thin = np.flatnonzero(
-        np.diff(pattern.indptr) <= 10 * math.sqrt(side)
-    )  # as COLAMD tells a dense row
-    widths = np.full(len(thin), float(side - len(thin)))
+    thin = np.flatnonzero(np.diff(pattern.indptr) <= _DENSE_ROW * math.sqrt(side))
+    dense_rows = float(side - len(thin))
+    widths = np.full(len(thin), dense_rows)
     if len(thin):
         pattern = pattern[thin][:, thin]
         place = np.argsort(reverse_cuthill_mckee(pattern, symmetric_mode=True))
@@ -117,5 +117,5 @@ def _is_affordable(system: Any) -> bool:
         first = place.copy()
         np.minimum.at(first, rows, place[columns])
         widths += place - first
-    work = widths @ widths + float(side - len(thin)) ** 3
-    return work < SPARSE_LU_WORK and 4 * widths.sum() < available_memory()
+    work = widths @ widths + dense_rows**3
+    return work < SPARSE_LU_WORK and _ENVELOPE_BYTES * widths.sum() < available_memory()
