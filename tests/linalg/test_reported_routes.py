@@ -1,7 +1,5 @@
 """Least squares and kernel PCA tell which route gave their result."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -88,6 +86,6 @@ def test_kernel_pca_names_its_route(route, kernel, lowered, monkeypatch, tmp_pat
 def test_a_stored_model_needs_no_route(tmp_path):
     assert may_be_absent("KernelComponents", "route")
     model = cs.KernelPCA(2, kernel="rbf").fit(normal(30, 2))
-    model.result_ = replace(model.result_, route=None)
+    model.result_.route = None
     cs.save(model, tmp_path / "model.npz")
     assert cs.load(tmp_path / "model.npz").result_.route is None

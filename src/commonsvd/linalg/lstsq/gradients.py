@@ -54,7 +54,7 @@ class _Pseudoinverse(torch.autograd.Function):
 
 
 def tracked_inverse(matrix: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
-    """`inverse`, the pseudoinverse of a matrix or a stack, as a function of `matrix`."""
+    """`inverse`, the pseudoinverse of a matrix or a stack, as a function of it."""
     matrix = matrix.to(inverse.dtype)
     # The rank is the trace of the projection A⁺A.
     ranks = (inverse.mT * matrix.detach()).sum((-2, -1)).real.round()

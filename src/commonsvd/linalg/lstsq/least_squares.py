@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -84,7 +84,7 @@ class LeastSquares(Generic[ArrayT]):
     x: ArrayT
     residual: ArrayT
     rank: int | None
-    left_out: tuple[Hashable, ...]
+    left_out: tuple[Any, ...]
     route: LeastSquaresRoute
     _condition: Callable[[], float] = field(repr=False)
     terms: Labels | None = field(default=None, repr=False)
@@ -286,7 +286,7 @@ def lstsq(
         x = x[:, 0]
         residual = residual[0]
 
-    left_out: tuple[Hashable, ...] = found.left_out
+    left_out: tuple[Any, ...] = found.left_out
     if terms:
         left_out = tuple(terms[column] for column in found.left_out)
     b_labels = labels_of(b)

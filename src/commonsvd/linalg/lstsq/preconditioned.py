@@ -135,7 +135,7 @@ def precondition(
 def _unweighted_factor(source: Source, found: Preconditioner) -> np.ndarray:
     """The triangular factor of L, from its bands with the heaviest first."""
     by_band = found.bands.factors(source, lambda chunk: found.coordinates(chunk)[0])
-    return np.linalg.qr(np.concatenate(by_band), mode="r")
+    return np.asarray(np.linalg.qr(np.concatenate(by_band), mode="r"))
 
 
 def _orthonormalised(found: Preconditioner, triangle: np.ndarray) -> Preconditioner:
