@@ -1,7 +1,8 @@
-"""What is done to the matrices before a basis is learned from them: whiten, centre, normalise."""
+"""What is done to matrices before a basis is learned: centre, whiten, normalise."""
 
 import operator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,23 +20,21 @@ from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, like
 from commonsvd.kernels.products import two_sided
 
-_SUBTRACTING = (
-    "rc",
-    "margins",
-    "correspondence",
-)  # what these leave may be far smaller than the matrix
+# What these normalisations leave may be far smaller than the matrix.
+_SUBTRACTING = ("rc", "margins", "correspondence")
 
 
 @dataclass(frozen=True)
 class Preparation:
-    mean: np.ndarray | None = (
-        None  # of the raw matrices: whitening is linear, so it may come off first
-    )
+    """The function from a chunk to its prepared matrices.
+
+    `mean` is that of the raw matrices: whitening is linear, so it may come off first.
+    """
+
+    mean: np.ndarray | None = None
     whitening: Whitening | None = None
     normalize: str | ArrayFunction | None = None
-    spans: tuple[np.ndarray, np.ndarray] | None = (
-        None  # the ranges of the covariances that whiten
-    )
+    spans: tuple[np.ndarray, np.ndarray] | None = None  # the covariances' ranges
     widen: bool = False  # work on float32 matrices in float64
 
     @classmethod
@@ -55,17 +54,18 @@ class Preparation:
         )
 
     def __call__(self, chunk: Chunk) -> Array:
-        A = like(chunk.values, chunk.values, np.float64) if self.widen else chunk.values
+        A = chunk.values
+        if self.widen:
+            A = like(A, A, np.float64)
         if self.mean is not None:
             A = minus(A, self.mean)
-        if (
-            self.whitening is not None
-        ):  # in float64, because the covariances' condition magnifies rounding
-            A = like(
-                two_sided(self.whitening[0], like(A, A, np.float64), self.whitening[1]),
-                A,
-            )
-        return A if self.normalize is None else normalized(A, chunk, self.normalize)
+        if self.whitening is not None:
+            # In float64, because the covariances' condition magnifies rounding.
+            left, right = self.whitening
+            A = like(two_sided(left, like(A, A, np.float64), right), A)
+        if self.normalize is not None:
+            A = normalized(A, chunk, self.normalize)
+        return A
 
 
 def prepare(
@@ -75,24 +75,24 @@ def prepare(
     center_first: bool = False,
     last_pass: bool = False,
 ) -> Preparation:
-    """The preparation for a recipe. Where one pass can do it, centring is left to the sums unless asked.
+    """The preparation for a recipe.
 
-    `last_pass` says that the sums cannot be made again if float32 turns out to be too coarse for them.
+    Where one pass can do it, centring is left to the sums, unless `center_first`.
+    `last_pass` says that the sums cannot be made again if float32 proves too coarse.
     """
-    roots, mean = given_roots(recipe.whiten, source.item_shape), None
-    if reason := recipe.second_pass or (center_first and "center=True"):
-        source.require_repeatable(reason)
-        if recipe.center or recipe.whitens_by_mean:
-            mean = weighted_mean(source)
-        if mean is not None and recipe.whitens_by_mean:
-            roots = [
-                inverse_root(
-                    mean,
-                    f"the mean of {source.name}",
-                    source.dtype,
-                    lambda: _is_single(source),
-                )
-            ] * 2
+    roots = given_roots(recipe.whiten, source.item_shape)
+    if recipe.second_pass or center_first:
+        source.require_repeatable(recipe.second_pass or "center=True")
+
+    mean = None
+    centres_now = recipe.center and (recipe.second_pass or center_first)
+    if centres_now or recipe.whitens_by_mean:
+        mean = weighted_mean(source)
+        if recipe.whitens_by_mean:
+            name = f"the mean of {source.name}"
+            root = inverse_root(mean, name, source.dtype, partial(_is_single, source))
+            roots = [root, root]
+
     at_risk = last_pass or not source.repeatable or recipe.normalize in _SUBTRACTING
     return replace(
         Preparation.whitening_by(roots),
@@ -103,6 +103,7 @@ def prepare(
 
 
 def _is_single(source: Source) -> bool:
+    """Whether the values are float32 numbers, whatever their dtype."""
     if source.dtype == np.float32:
         return True
     return source.reduce(

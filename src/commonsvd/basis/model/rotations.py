@@ -1,4 +1,7 @@
-"""The geometry of direct optimisation: pairs of orthogonal matrices, moved by an angle for each pair of columns."""
+"""The geometry of direct optimisation.
+
+A point is a pair of orthogonal matrices. It moves by an angle for each pair of columns.
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,10 +13,9 @@ from commonsvd.linalg.products.dense import safe_svd
 
 Point: TypeAlias = tuple[np.ndarray, np.ndarray]  # U and V, in float64
 
-_DETERMINANTS = (
-    (-1, 1, -1, 1),
-    (1, -1, -1, 1),
-)  # of U and of V, in successive random starts
+# The signs of det U and of det V in successive random starts: all four pairs, with the
+# unchanged one last.
+_DETERMINANTS = ((-1, 1, -1, 1), (1, -1, -1, 1))
 
 
 @lru_cache(maxsize=16)
@@ -32,8 +34,10 @@ def nearest_orthogonal(matrix: np.ndarray) -> np.ndarray:
 def _turned(vectors: np.ndarray, angles: np.ndarray) -> np.ndarray:
     """Cayley's map, which agrees with the exponential to second order."""
     side = len(vectors)
-    (upper, lower), matrix = _pairs(side), np.eye(side).ravel()
-    matrix[upper], matrix[lower] = -angles / 2, angles / 2
+    upper, lower = _pairs(side)
+    matrix = np.eye(side).ravel()
+    matrix[upper] = -angles / 2
+    matrix[lower] = angles / 2
     return 2 * vectors @ np.linalg.inv(matrix.reshape(side, side)) - vectors
 
 
@@ -45,42 +49,50 @@ class Rotations:
     symmetric: bool = False
 
     def per_angle(self, left: np.ndarray, right: np.ndarray, sign: int) -> np.ndarray:
-        """Entry (a, b) plus `sign` times entry (b, a) of a matrix for each side. With U = V the sides add."""
+        """Entry (a, b) plus `sign` times entry (b, a), of a matrix for each side."""
         parts = []
-        for matrix in [left + right] if self.symmetric else [left, right]:
-            parts.append((matrix + sign * matrix.T).take(_pairs(len(matrix))[0]))
+        for matrix in self._sides(left, right):
+            upper, _ = _pairs(len(matrix))
+            parts.append((matrix + sign * matrix.T).take(upper))
         return np.concatenate(parts)
 
     def pair_sums(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Entry a plus entry b of a vector for each side."""
-        sides = [left + right] if self.symmetric else [left, right]
-        return np.concatenate(
-            [np.add.outer(side, side).take(_pairs(len(side))[0]) for side in sides]
-        )
+        """Entry a plus entry b, of a vector for each side."""
+        parts = []
+        for vector in self._sides(left, right):
+            upper, _ = _pairs(len(vector))
+            parts.append(np.add.outer(vector, vector).take(upper))
+        return np.concatenate(parts)
+
+    def _sides(self, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
+        """With U = V one angle turns both sides, so their terms add."""
+        return [left + right] if self.symmetric else [left, right]
 
     def move(self, point: Point, angles: np.ndarray) -> Point:
-        """U(I + G) and V(I + H) to first order, for the antisymmetric G and H that hold the angles."""
+        """U(I + G) and V(I + H) to first order; the skew G and H hold the angles."""
         split = self.shape[0] * (self.shape[0] - 1) // 2
         U = _turned(point[0], angles[:split])
-        return U, U if self.symmetric else _turned(point[1], angles[split:])
+        if self.symmetric:
+            return U, U
+        return U, _turned(point[1], angles[split:])
 
     def random(
         self, rng: np.random.Generator, count: int, beside: Point | None = None
     ) -> list[Point]:
-        """Uniformly random points. No turn changes det U or det V, so they take the four pairs of signs in turn.
+        """Uniformly random points.
 
+        No turn changes det U or det V, so they take the four pairs of signs in turn.
         Those that differ from the signs of the point `beside` come first.
         """
         sides = self.shape[:1] if self.symmetric else self.shape
         stacks = []
         for index, side in enumerate(sides):
-            stack, triangles = np.linalg.qr(rng.standard_normal((count, side, side)))
-            stack *= np.sign(triangles.diagonal(axis1=1, axis2=2))[
-                :, None
-            ]  # QR alone favours certain signs
+            Q, R = np.linalg.qr(rng.standard_normal((count, side, side)))
+            # QR alone favours certain signs.
+            Q *= np.sign(R.diagonal(axis1=1, axis2=2))[:, None]
             wanted = np.resize(_DETERMINANTS[index], count)
             if beside is not None:
                 wanted = wanted * np.linalg.slogdet(beside[index]).sign
-            stack[:, :, 0] *= (wanted * np.linalg.slogdet(stack).sign)[:, None]
-            stacks.append(stack)
+            Q[:, :, 0] *= (wanted * np.linalg.slogdet(Q).sign)[:, None]
+            stacks.append(Q)
         return list(zip(stacks[0], stacks[-1], strict=True))

@@ -1,4 +1,4 @@
-"""The two sums of the common SVD, in a form that merges across chunks, workers and batches."""
+"""The two sums of the common SVD, in a form that merges across chunks and batches."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -12,15 +12,17 @@ from commonsvd.kernels.arrays import Array, namespace, numpy_dtype, to_numpy
 from commonsvd.kernels.power_sums import Power, PowerSums, power_sums
 from commonsvd.kernels.scaling import NotFiniteError
 
-_HEAVY = 0.005  # the share of the trace from which a matrix is remembered
+# The share of the trace from which a matrix is remembered, which makes 200 at most.
+_HEAVY = 0.005
 
 
 @dataclass(frozen=True)
 class Scatter:
     """L and R, in units of 2^exponent.
 
-    With `pivot`, they are sums about that mean, which is weighted as they are, by w^q. `mean` is weighted by w.
-    `plain` holds the sums at p = q = 1 without a normalisation, if these are others and a share must be kept.
+    With `pivot`, they are sums about that mean, which is weighted as they are, by w^q.
+    `mean` is weighted by w. `plain` holds the sums at p = q = 1 without a
+    normalisation, if these are others and a share must be kept.
     """
 
     left: np.ndarray
@@ -42,120 +44,114 @@ class Scatter:
         if self.pivot and other.pivot and self.mean and other.mean:
             pivot = self.pivot + other.pivot
             if self.count and other.count:
-                weight = (
-                    self.pivot.log_weight + other.pivot.log_weight - pivot.log_weight
-                )
-                total = total._plus(
-                    _of_difference(self.pivot.value - other.pivot.value, weight)
-                )
+                # Chan's update: the gap between the pivots has the weight ab/(a + b).
+                gap = self.pivot.value - other.pivot.value
+                log_product = self.pivot.log_weight + other.pivot.log_weight
+                total = total._plus(_of_difference(gap, log_product - pivot.log_weight))
             total = replace(total, pivot=pivot, mean=self.mean + other.mean)
         if self.plain and other.plain:
             total = replace(total, plain=self.plain + other.plain)
         return total
 
     def renumbered(self, start: int) -> "Scatter":
-        return replace(
-            self, heavy={start + index: trace for index, trace in self.heavy.items()}
-        )
+        """The sums of a batch whose first matrix has this index in the whole set."""
+        heavy = {start + index: trace for index, trace in self.heavy.items()}
+        return replace(self, heavy=heavy)
 
     def about_mean(self) -> "Scatter":
-        """The sums about the w-weighted mean, which is the one that the model stores."""
+        """The sums about the w-weighted mean, which is the one that a model stores."""
         if self.pivot is None or self.mean is None:
             return self
-        total = self._plus(
-            _of_difference(self.pivot.value - self.mean.value, self.pivot.log_weight)
-        )
+        gap = self.pivot.value - self.mean.value
+        total = self._plus(_of_difference(gap, self.pivot.log_weight))
         return replace(total, mean=self.mean, plain=self.plain)
 
     def _plus(self, other: "Scatter") -> "Scatter":
+        """The sum in the larger of the two units, without regard to centres."""
         exponent = max(self.exponent, other.exponent)
-        a, b = (
-            1.0 if part.exponent == exponent else 2.0 ** (part.exponent - exponent)
-            for part in (self, other)
-        )
-        left, right, count = (
-            a * self.left + b * other.left,
-            a * self.right + b * other.right,
-            self.count + other.count,
-        )
+        own_factor = self._factor_to(exponent)
+        other_factor = other._factor_to(exponent)
+        left = own_factor * self.left + other_factor * other.left
+        right = own_factor * self.right + other_factor * other.right
+        count = self.count + other.count
+
         least = _HEAVY * left.trace()
-        heavy = {
-            k: c * t
-            for c, part in ((a, self), (b, other))
-            for k, t in part.heavy.items()
-            if c * t > least
-        }
-        single = (self.single if self.count else other.single) if count == 1 else None
+        heavy = self._heavier_than(least, own_factor)
+        heavy |= other._heavier_than(least, other_factor)
+        single = None
+        if count == 1:
+            single = self.single if self.count else other.single
         return Scatter(left, right, exponent, count, heavy, single)
+
+    def _factor_to(self, exponent: float) -> float:
+        if self.exponent == exponent:  # both may be −∞
+            return 1.0
+        return 2.0 ** (self.exponent - exponent)
+
+    def _heavier_than(self, least: float, factor: float) -> dict[int, float]:
+        scaled = {index: factor * trace for index, trace in self.heavy.items()}
+        return {index: trace for index, trace in scaled.items() if trace > least}
 
 
 def _of_difference(difference: np.ndarray, log_weight: float) -> Scatter:
-    return replace(
-        _of_matrices(difference[None], np.array([log_weight]), 1.0, False),
-        count=0,
-        heavy={},
-        single=None,
-    )
+    """The term that a shift of the centre adds. It counts as no matrix."""
+    scatter = _of_matrices(difference[None], np.array([log_weight]), 1.0, False)
+    return replace(scatter, count=0, heavy={}, single=None)
 
 
 def _of_matrices(
     A: Array, logs: Array | None, p: Power, compiled: bool, chunk: Chunk | None = None
 ) -> Scatter:
-    stored, start = (
-        (None, 0) if chunk is None else (numpy_dtype(chunk.values), chunk.start)
-    )
-    return as_scatter(power_sums(A, logs, p, compiled, stored), A, logs, start)
+    stored_dtype = None if chunk is None else numpy_dtype(chunk.values)
+    start = 0 if chunk is None else chunk.start
+    return as_scatter(power_sums(A, logs, p, compiled, stored_dtype), A, logs, start)
 
 
 def as_scatter(sums: PowerSums, A: Array, logs: Array | None, start: int) -> Scatter:
-    xp, trace = namespace(A), float(sums.left.trace())
-    (heavy,) = xp.nonzero(sums.traces > _HEAVY * trace)
-    traces = dict(
-        zip(
-            (to_numpy(heavy) + start).tolist(),
-            to_numpy(sums.traces[heavy]).tolist(),
-            strict=True,
-        )
-    )
+    """A kernel's sums over `A`, whose first matrix has the index `start` in the set."""
+    trace = float(sums.left.trace())
+    exponent = sums.exponent if trace > 0 else -math.inf
+
+    (places,) = namespace(A).nonzero(sums.traces > _HEAVY * trace)
+    indices = (to_numpy(places) + start).tolist()
+    traces = to_numpy(sums.traces[places]).tolist()
+    heavy = dict(zip(indices, traces, strict=True))
+
     count = len(A) if logs is None else int((logs > -math.inf).sum())
-    single = (
-        to_numpy(A[0 if logs is None else int(logs.argmax())]).copy()
-        if count == 1
-        else None
-    )
-    return Scatter(
-        sums.left,
-        sums.right,
-        sums.exponent if trace > 0 else -math.inf,
-        count,
-        traces,
-        single,
-    )
+    single = None
+    if count == 1:
+        place = 0 if logs is None else int(logs.argmax())
+        single = to_numpy(A[place]).copy()
+    return Scatter(sums.left, sums.right, exponent, count, heavy, single)
 
 
 def chunk_scatter(
     chunk: Chunk, A: Array, logs: Array | None, p: Power, compiled: bool, center: bool
 ) -> Scatter:
-    """The sums over `A`, the chunk's prepared values, with the weights 2^logs. The chunk need not have been checked."""
+    """The sums over `A`, the chunk's prepared values, with the weights 2^logs.
+
+    The chunk need not have been checked.
+    """
     try:
-        if not center:
-            return _of_matrices(A, logs, p, compiled, chunk)
-        with np.errstate(over="ignore", invalid="ignore"):
-            pivot, rest = centred(A, logs)
-            plain = log_weights(chunk)
-            mean = (
-                pivot
-                if plain is None or logs is None or np.array_equal(plain, logs)
-                else centred(A, plain)[0]
-            )
-        return replace(
-            _of_matrices(rest, logs, p, compiled, chunk),
-            pivot=pivot,
-            mean=mean,
-            single=None,
-        )
+        if center:
+            return _centred_scatter(chunk, A, logs, p, compiled)
+        return _of_matrices(A, logs, p, compiled, chunk)
     except NotFiniteError:
         chunk.require_finite()
         raise InputError(
             f"{chunk.name} overflows once it is centred or whitened: rescale it"
         ) from None
+
+
+def _centred_scatter(
+    chunk: Chunk, A: Array, logs: Array | None, p: Power, compiled: bool
+) -> Scatter:
+    with np.errstate(over="ignore", invalid="ignore"):
+        pivot, rest = centred(A, logs)
+        plain_logs = log_weights(chunk)
+        if plain_logs is None or logs is None or np.array_equal(plain_logs, logs):
+            mean = pivot
+        else:
+            mean, _ = centred(A, plain_logs)
+    scatter = _of_matrices(rest, logs, p, compiled, chunk)
+    return replace(scatter, pivot=pivot, mean=mean, single=None)

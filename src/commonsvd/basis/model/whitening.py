@@ -1,4 +1,4 @@
-"""Whitening rows and columns by inverse square roots of covariance matrices, on their numerical rank."""
+"""Whitening by inverse square roots of covariances, on their numerical rank."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,15 +16,21 @@ from commonsvd.linalg.products.dense import safe_svd
 
 Whitening: TypeAlias = tuple[np.ndarray, np.ndarray]
 
-# Shares of the largest eigenvalue that are rounding. Covariances in float64 often come from float32 signals, whose
-# rounding leaves a variance of about 1e-14 where there should be none.
+# Shares of the largest eigenvalue that are rounding. Covariances in float64 often come
+# from float32 signals, whose rounding leaves a variance of about 1e-14 where there
+# should be none.
 _DOUBLE_ROUNDING = 1e-12
 _SINGLE_ROUNDING = 4 * float(np.finfo(np.float32).eps)
-_CLEARLY_NEGATIVE = 1e-5
+_CLEARLY_NEGATIVE = 1e-5  # far beyond float32's rounding
+
+_SYMMETRIC_DIGITS = 0.6  # the share of the dtype's digits in which M must equal Mᵀ
 
 
 class InverseRoot(NamedTuple):
-    """M^-½ within `span`, the range of M. `matrix` only rescales the null space, so that it can be inverted."""
+    """M^-½ within `span`, the range of M.
+
+    `matrix` only rescales the null space, so that it can be inverted.
+    """
 
     matrix: np.ndarray
     span: np.ndarray
@@ -39,86 +45,93 @@ def fits_single(values: Array) -> bool:
 def inverse_root(
     matrix: np.ndarray, name: str, dtype: np.dtype, is_single: Callable[[], bool]
 ) -> InverseRoot:
-    """For a positive semidefinite M made of `dtype` values. `is_single` tells if they were once rounded to float32."""
-    eps = float(np.finfo(dtype).eps)
-    if (
-        matrix.shape[0] != matrix.shape[1]
-        or np.abs(matrix - matrix.T).max() > eps**0.6 * np.abs(matrix).max()
-    ):
+    """For a positive semidefinite M made of `dtype` values.
+
+    `is_single` tells whether they were once rounded to float32.
+    """
+    if not _is_symmetric(matrix, dtype):
         raise InputError(
-            f"{name} is not symmetric, so it cannot whiten: whiten=True is for covariance matrices, "
+            f"{name} is not symmetric, so it cannot whiten: "
+            "whiten=True is for covariance matrices, "
             "and other sets take whiten=(row_covariance, column_covariance)"
         )
-    # Judged and factorised as correlations, so that one channel's units do not decide the rank.
+    # Factorised as correlations, so that one channel's units do not decide the rank.
     deviations = np.sqrt(np.abs(np.diag(matrix)))
     divisors = np.where(deviations > 0, deviations, deviations.max() or 1.0)
-    values, vectors = np.linalg.eigh(
-        (matrix / 2 + matrix.T / 2) / divisors / divisors[:, None]
-    )
+    correlations = (matrix / 2 + matrix.T / 2) / divisors / divisors[:, None]
+    values, vectors = np.linalg.eigh(correlations)
     if values[-1] <= 0 or values[0] < -_CLEARLY_NEGATIVE * values[-1]:
         raise InputError(
-            f"{name} is not positive definite or semidefinite, so it cannot whiten: pass covariances"
+            f"{name} is not positive definite or semidefinite, so it cannot whiten: "
+            "pass covariances"
         )
+
     kept = _above_rounding(values / values[-1], is_single)
+    identity = np.eye(len(matrix))
     if kept.all():
+        # This root whitens too. Without its polar factor it is the symmetric one.
         root = vectors / np.sqrt(values) / divisors[:, None]
-        return InverseRoot(root @ nearest_orthogonal(root).T, np.eye(len(matrix)))
-    span, roots, _ = safe_svd(
-        deviations[:, None] * vectors[:, kept] * np.sqrt(values[kept])
-    )
-    # The null space gets the smallest of the factors, which leaves its rounding as faint as it was.
-    null = np.eye(len(matrix)) - span @ span.T
+        return InverseRoot(root @ nearest_orthogonal(root).T, identity)
+
+    factor = deviations[:, None] * vectors[:, kept] * np.sqrt(values[kept])
+    span, roots, _ = safe_svd(factor)
+    # The null space gets the smallest scaling, which keeps its rounding faint.
+    null = identity - span @ span.T
     return InverseRoot(span / roots @ span.T + null / roots[0], span)
 
 
+def _is_symmetric(matrix: np.ndarray, dtype: np.dtype) -> bool:
+    if matrix.shape[0] != matrix.shape[1]:
+        return False
+    tolerance = float(np.finfo(dtype).eps) ** _SYMMETRIC_DIGITS
+    return not np.abs(matrix - matrix.T).max() > tolerance * np.abs(matrix).max()
+
+
 def _above_rounding(shares: np.ndarray, is_single: Callable[[], bool]) -> np.ndarray:
-    """Which of the ascending eigenvalues, as shares of the largest, belong to a source."""
-    kept = shares > max(
-        _DOUBLE_ROUNDING, -4 * shares[0]
-    )  # a negative one shows how large the rounding is
+    """Which of the ascending eigenvalues, as shares of the largest, are signal."""
+    seen_rounding = -4 * shares[0]  # a negative one shows its size; 4 is a margin
+    kept = shares > max(_DOUBLE_ROUNDING, seen_rounding)
     if shares[kept][0] <= _SINGLE_ROUNDING and is_single():
         return kept & (shares > _SINGLE_ROUNDING)
     return kept
 
 
+def _is_pair(whiten: Any) -> bool:
+    return isinstance(whiten, tuple | list) and len(whiten) == 2
+
+
 def matched_covariances(whiten: Any, axes: Axes) -> Any:
-    """A pair (row covariance, column covariance) in the order of a set's last two axes; anything else as it is."""
-    if not isinstance(whiten, tuple | list) or len(whiten) != 2 or len(axes) < 2:
+    """A pair of covariances in the order of a set's labels; anything else as it is."""
+    if not _is_pair(whiten) or len(axes) < 2:
         return whiten
-    sides = [
-        labels and Labels(labels.values, None, labels.counted_from)
-        for labels in axes[-2:]
-    ]
-    names = "whiten[0]", "whiten[1]"
-    return tuple(
-        matched(
-            with_rows_as_columns(matrix, name), name, Expected((side, side), "the set")
-        )
-        for matrix, name, side in zip(whiten, names, sides, strict=True)
-    )
+    covariances = []
+    for index, labels in enumerate(axes[-2:]):
+        name = f"whiten[{index}]"
+        if labels:
+            labels = Labels(labels.values, None, labels.counted_from)
+        matrix = with_rows_as_columns(whiten[index], name)
+        covariances.append(matched(matrix, name, Expected((labels, labels), "the set")))
+    return tuple(covariances)
 
 
 def given_roots(whiten: Any, shape: tuple[int, ...]) -> list[InverseRoot]:
-    """The roots for a pair (row covariance, column covariance); none for True and False."""
+    """The roots for a pair of covariances; none for True and False."""
     if whiten is None or isinstance(whiten, bool | np.bool_):
         return []
-    if not isinstance(whiten, tuple | list) or len(whiten) != 2:
+    if not _is_pair(whiten):
         raise InputError(
             "whiten must be True, False, or a pair (row_covariance, column_covariance)"
         )
     roots = []
     for index, side in enumerate(shape):
-        matrix = as_array(whiten[index], name := f"whiten[{index}]", 2)
+        name = f"whiten[{index}]"
+        matrix = as_array(whiten[index], name, 2)
         if matrix.shape != (side, side):
             raise InputError(
-                f"{name} has shape {matrix.shape}, and matrices of shape {shape} need {(side, side)}"
+                f"{name} has shape {matrix.shape}, "
+                f"and matrices of shape {shape} need {(side, side)}"
             )
-        roots.append(
-            inverse_root(
-                matrix.astype(np.float64),
-                name,
-                matrix.dtype,
-                partial(fits_single, matrix),
-            )
-        )
+        is_single = partial(fits_single, matrix)
+        root = inverse_root(matrix.astype(np.float64), name, matrix.dtype, is_single)
+        roots.append(root)
     return roots

@@ -1,4 +1,4 @@
-"""The built-in objectives, and the sums over a chunk from which any objective's derivatives follow."""
+"""The built-in objectives, and the sums from which any objective's gradient follows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from commonsvd.kernels.products import two_sided
 
 
 class Terms(NamedTuple):
-    """A penalty on a stack of coefficients: a value for each matrix, and derivatives for each coefficient."""
+    """A value for each matrix of a stack, and derivatives for each coefficient."""
 
     values: Array
     first: Array
@@ -23,7 +23,11 @@ class Terms(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """`left` stacks Σ w C f′(C)ᵀ and, if it was asked for, Σ w C² f″(C)ᵀ. `right` is the same over columns."""
+    """The objective over some matrices, and what gives its derivatives.
+
+    `left` stacks Σ w C f′(C)ᵀ and, if it was asked for, Σ w C² f″(C)ᵀ. `right` is the
+    same over columns.
+    """
 
     value: float
     exact: float
@@ -46,15 +50,12 @@ ChunkSums = Callable[[Array, np.ndarray | None], tuple]
 def cross_sums(C: Array, D: Array) -> tuple[np.ndarray, np.ndarray]:
     """Σ C Dᵀ and Σ Cᵀ D, as float64 on the host."""
     count, n, m = C.shape
-    # For tall matrices a product for each would be far larger than the chunk.
-    left = (
-        (C @ D.mT).sum(0)
-        if n <= 2 * m
-        else C.mT.reshape(count * m, n).T @ D.mT.reshape(count * m, n)
-    )
-    return to_numpy(left).astype(np.float64), to_numpy(
-        C.reshape(-1, m).T @ D.reshape(-1, m)
-    ).astype(np.float64)
+    if n <= 2 * m:
+        left = (C @ D.mT).sum(0)
+    else:  # for tall matrices, a product for each would be far larger than the chunk
+        left = C.mT.reshape(count * m, n).T @ D.mT.reshape(count * m, n)
+    right = C.reshape(-1, m).T @ D.reshape(-1, m)
+    return to_numpy(left).astype(np.float64), to_numpy(right).astype(np.float64)
 
 
 def matrix_totals(values: Array) -> Array:
@@ -62,13 +63,12 @@ def matrix_totals(values: Array) -> Array:
 
 
 class Penalty(ABC):
-    """What is minimised. It holds no data, because it is sent to a cluster's workers."""
+    """What is minimised. It holds no data, as it is sent to a cluster's workers."""
 
     name: ClassVar[str]
-    degree: ClassVar[
-        int | None
-    ]  # of homogeneity; with None the coefficients keep the data's units
-    tol: ClassVar[float] = 1e-10
+    # The degree of homogeneity. With None, the coefficients keep the data's units.
+    degree: ClassVar[int | None]
+    tol: ClassVar[float] = 1e-10  # the default of `refine`
     whole_set = False
 
     @abstractmethod
@@ -86,7 +86,7 @@ class Penalty(ABC):
         curvature: bool,
         compiled: bool,
     ) -> ChunkSums:
-        """The function that gives the fields of `Sums` for matrices and their weights."""
+        """The function from matrices and their weights to the fields of `Sums`."""
         return partial(self._sums, U, V, curvature, compiled)
 
     def _sums(
@@ -100,25 +100,28 @@ class Penalty(ABC):
     ) -> Sums:
         C = two_sided(U, A, V, compiled=compiled)
         terms = self.terms(C, curvature)
-        weights, weighted = (
-            (None, C)
-            if weights is None
-            else (weights, C * like(weights, C)[:, None, None])
-        )
+        weighted = C
+        if weights is not None:
+            weighted = C * like(weights, C)[:, None, None]
         products = [cross_sums(weighted, terms.first)]
         if terms.second is not None:
             products.append(cross_sums(weighted * C, terms.second))
         value = _total(terms.values, weights)
         exact = value if terms.exact is None else _total(terms.exact, weights)
-        return Sums(value, exact, *map(np.array, zip(*products, strict=True)))
+        lefts, rights = zip(*products, strict=True)
+        return Sums(value, exact, np.array(lefts), np.array(rights))
 
 
 def _total(values: Array, weights: np.ndarray | None) -> float:
     values = like(values, values, np.float64)
-    return float(values.sum() if weights is None else values @ like(weights, values))
+    if weights is None:
+        return float(values.sum())
+    return float(values @ like(weights, values))
 
 
 class _Fused(Penalty):
+    """A penalty for which one kernel does all the work on a chunk."""
+
     corner: float = 0.0
     factors: np.ndarray | None = None
 
@@ -143,15 +146,15 @@ class _Fused(Penalty):
 class Quartic(_Fused):
     """−Σ c⁴."""
 
-    name, degree = "l4", 4
+    name = "l4"
+    degree = 4
 
     def terms(self, C: Array, curvature: bool) -> Terms:
         squares = C * C
-        return Terms(
-            -matrix_totals(squares * squares),
-            -4 * squares * C,
-            -12 * squares if curvature else None,
-        )
+        values = -matrix_totals(squares * squares)
+        first = -4 * squares * C
+        second = -12 * squares if curvature else None
+        return Terms(values, first, second)
 
 
 @dataclass
@@ -160,16 +163,19 @@ class Absolute(_Fused):
 
     factors: np.ndarray
     corner: float = 1.0
-    name, degree, tol = "l1", 1, 1e-5
+    name = "l1"
+    degree = 1
+    tol = 1e-5  # every further digit costs another stage of sharpening
 
     def terms(self, C: Array, curvature: bool) -> Terms:
         factors = like(self.factors, C)
         scaled = C * factors
-        slope, size = (scaled / self.corner).clip(-1, 1), abs(scaled)
-        second = (
-            (size < self.corner) * (factors**2 / self.corner) if curvature else None
-        )
+        size = abs(scaled)
+        slope = (scaled / self.corner).clip(-1, 1)
         values = matrix_totals(slope * (scaled - self.corner / 2 * slope))
+        second = None
+        if curvature:
+            second = (size < self.corner) * (factors**2 / self.corner)
         return Terms(values, slope * factors, second, matrix_totals(size))
 
 
@@ -188,6 +194,8 @@ class _MaskedEnergy(Penalty):
 
 
 class OffDiagonal(_MaskedEnergy):
+    """The energy off the diagonal."""
+
     name = "diagonal"
 
     def __init__(self, shape: tuple[int, ...]) -> None:

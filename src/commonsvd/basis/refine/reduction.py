@@ -1,4 +1,9 @@
-"""A set held in memory for Jacobi sweeps: weights folded in, and shortened where the objective allows."""
+"""A set held in memory for Jacobi sweeps, with its weights folded in.
+
+Off-diagonal energy depends on the set only through the Gram matrix of its entries. Any
+other set with that Gram matrix will do, and one has no more matrices than there are
+entries. So under that objective a long set is reduced to a short one.
+"""
 
 import math
 from dataclasses import dataclass
@@ -14,13 +19,17 @@ from commonsvd.engine.thresholds import JACOBI_HELD_VALUES
 from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
 from commonsvd.kernels.products import gram, two_sided
 
-_WIDE = 1e-9
+_WIDE_SPREAD = 1e-9  # the smallest energy over the largest, at which seven digits stay
 _WORTH_REDUCING = 1.5  # matrices for each one that a reduced set has
+_MOST_EXPONENT = 1000  # of 2, so that the scaling is a float64 in one piece
 
 
 @dataclass(frozen=True)
 class HeldSet:
-    """Coefficients in the bases `frame`, whose plain objective plus `constant` is the problem's."""
+    """Coefficients in the bases `frame`.
+
+    Their unweighted objective plus `constant` is the problem's.
+    """
 
     matrices: np.ndarray
     frame: Point
@@ -33,102 +42,117 @@ def _free_entries(problem: Problem) -> int:
 
 
 def _reduces(problem: Problem) -> bool:
-    return isinstance(
-        problem.penalty, OffDiagonal
-    ) and problem.count > _WORTH_REDUCING * _free_entries(problem)
+    if not isinstance(problem.penalty, OffDiagonal):
+        return False
+    return problem.count > _WORTH_REDUCING * _free_entries(problem)
 
 
 def can_hold(problem: Problem) -> bool:
-    """Whether sweeps exist for this objective, and its set is small enough once reduced."""
+    """Whether sweeps exist for this objective, and its reduced set is small enough."""
+    if not isinstance(problem.penalty, OffDiagonal | Quartic):
+        return False
+    if isinstance(problem.penalty, Quartic) and problem.rotations.symmetric:
+        return False
     count = _free_entries(problem) if _reduces(problem) else problem.count
-    exists = isinstance(
-        problem.penalty,
-        OffDiagonal if problem.rotations.symmetric else OffDiagonal | Quartic,
-    )
-    return exists and count * math.prod(problem.rotations.shape) <= JACOBI_HELD_VALUES
+    return count * math.prod(problem.rotations.shape) <= JACOBI_HELD_VALUES
 
 
 @dataclass(frozen=True)
 class _Gather:
-    """The work on a chunk: its weighted coefficients in float64, or the Gram matrix of some `entries` of them."""
+    """The work on a chunk, which gives a part of the held set and of its constant.
 
-    frame: Point | None
+    The part is a list of the weighted coefficients in float64, or with `entries` the
+    Gram matrix of those entries.
+    """
+
+    frame: Point | None  # None for the identity
     half: float  # the square root of the factor that gives working units
     degree: Any
     symmetric: bool
     entries: np.ndarray | None
 
     def __call__(self, A: Array, weights: Any) -> tuple[Any, float]:
-        A, frame, constant = like(A, A, np.float64), self.frame, 0.0
-        C = (
-            A * self.half**2
-            if frame is None
-            else two_sided(frame[0] * self.half, A, frame[1] * self.half)
-        )
+        A = like(A, A, np.float64)
+        xp = namespace(A)
+        if self.frame is None:
+            C = A * self.half**2
+        else:
+            C = two_sided(self.frame[0] * self.half, A, self.frame[1] * self.half)
         if weights is not None:
             C *= like(weights ** (1 / self.degree), C)[:, None, None]
+
         # Under U = V the antisymmetric part stays off the diagonal.
-        if self.symmetric and namespace(C).not_equal(C, C.mT).any():
+        constant = 0.0
+        if self.symmetric and xp.not_equal(C, C.mT).any():
             skew = (C - C.mT) / 2
-            C, constant = C - skew, float((skew * skew).sum())
+            C = C - skew
+            constant = float((skew * skew).sum())
         if self.entries is None:
             return [to_numpy(C)], constant
+
         flat = C.reshape(len(C), -1)
-        if self.symmetric:  # a multiple of the identity changes nothing, and a large one would drown the rest
-            flat[:, :: C.shape[1] + 1] -= flat[:, :1] + 0
-        return gram(
-            namespace(C).take(flat, like(self.entries, C, np.int64), axis=1)
-        ), constant
+        if self.symmetric:
+            # A multiple of the identity changes nothing, and could drown the rest.
+            first_entries = flat[:, :1] + 0  # a copy
+            flat[:, :: C.shape[1] + 1] -= first_entries
+        return gram(xp.take(flat, like(self.entries, C, np.int64), axis=1)), constant
+
+
+def _join(first: tuple[Any, float], second: tuple[Any, float]) -> tuple[Any, float]:
+    """Lists are joined, and Gram matrices added."""
+    return first[0] + second[0], first[1] + second[1]
 
 
 def hold(problem: Problem, frame: Point) -> HeldSet:
-    """One pass. Off-diagonal energy depends on the set only through the Gram matrix of its entries, so any other set
-    with that Gram matrix will do, and one has no more matrices than there are entries."""
-    (n, m), symmetric = problem.rotations.shape, problem.rotations.symmetric
-    kept = np.tri(n, dtype=bool) if symmetric else np.ones((n, m), bool)
-    entries = np.flatnonzero(kept) if _reduces(problem) else None
-    if entries is not None:
-        frame = _safe_frame(problem, frame)
-    plain = (
-        all(np.array_equal(side, np.eye(len(side))) for side in frame)
-        and abs(problem.exponent) < 1000
-    )
+    """The set in memory, in the bases `frame` where that is safe. It takes one pass."""
+    if not _reduces(problem):
+        parts, constant = _gather(problem, frame, None)
+        return HeldSet(np.concatenate(parts), frame, constant)
+
+    n, m = problem.rotations.shape
+    symmetric = problem.rotations.symmetric
+    free = np.tri(n, dtype=bool) if symmetric else np.ones((n, m), bool)
+    frame = _safe_frame(problem, frame)
+    gram_matrix, constant = _gather(problem, frame, np.flatnonzero(free))
+
+    # Each row of the Gram matrix's root holds the free entries of one new matrix.
+    places = np.cumsum(free).reshape(n, m) - 1
+    if symmetric:
+        places = np.where(free, places, places.T)
+    return HeldSet(_root(gram_matrix).take(places, axis=1), frame, constant)
+
+
+def _gather(
+    problem: Problem, frame: Point, entries: np.ndarray | None
+) -> tuple[Any, float]:
+    is_identity = all(np.array_equal(side, np.eye(len(side))) for side in frame)
+    only_scaled = is_identity and abs(problem.exponent) < _MOST_EXPONENT
     work = _Gather(
-        None if plain else frame,
-        2.0 ** (-problem.exponent / 2),
-        problem.penalty.degree,
-        symmetric,
-        entries,
+        frame=None if only_scaled else frame,
+        half=2.0 ** (-problem.exponent / 2),
+        degree=problem.penalty.degree,
+        symmetric=problem.rotations.symmetric,
+        entries=entries,
     )
-    chunk_bytes = max(CHUNK_BYTES // 4, 0 if entries is None else 8 * len(entries) ** 2)
-    joined, constant = problem.reduce(
-        work, lambda a, b: (a[0] + b[0], a[1] + b[1]), chunk_bytes
-    )
-    if entries is None:
-        return HeldSet(np.concatenate(joined), frame, constant)
-    rows = _root(joined)
-    places = np.cumsum(kept).reshape(n, m) - 1
-    return HeldSet(
-        rows.take(np.where(kept, places, places.T) if symmetric else places, axis=1),
-        frame,
-        constant,
-    )
+    gram_bytes = 0 if entries is None else 8 * len(entries) ** 2
+    return problem.reduce(work, _join, max(CHUNK_BYTES // 4, gram_bytes))
 
 
 def _safe_frame(problem: Problem, frame: Point) -> Point:
-    """A Gram matrix squares the spread of sizes. If that is wide, each size must have entries of its own.
+    """Bases in which a Gram matrix, which squares the spread of sizes, loses nothing.
 
-    The principal axes give them that, with the faintest first.
+    If that spread is wide, each size must have entries of its own. The principal axes
+    give them that, with the faintest first.
     """
-    spectra = [np.linalg.eigh(side) for side in problem.side_scatter]
-    if all(values[0] > _WIDE * values[-1] for values, _ in spectra):
+    left, right = (np.linalg.eigh(side) for side in problem.side_scatter)
+    if all(values[0] > _WIDE_SPREAD * values[-1] for values, _ in (left, right)):
         return frame
-    return spectra[0][1], spectra[1][1]
+    return left.eigenvectors, right.eigenvectors
 
 
 def _root(matrix: np.ndarray) -> np.ndarray:
     """Rows X with Xᵀ X = matrix, to rounding relative to each entry's own size."""
-    from scipy.linalg.lapack import dpstrf
+    from scipy.linalg.lapack import dpstrf  # Cholesky with pivoting
 
     scale = np.sqrt(matrix.diagonal())
     divisor = np.where(scale > 0, scale, 1)

@@ -1,1 +1,1 @@
-"""The optimisers: one generator of steps in each file, run by `basis.driver`."""
+"""The optimisers: one generator of steps in each file, run by `refine.driver`."""

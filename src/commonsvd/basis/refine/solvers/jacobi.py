@@ -1,4 +1,8 @@
-"""Jacobi rotations, for off-diagonal energy and for −Σc⁴ on small sets. A step is one sweep over all pairs."""
+"""Jacobi rotations, for off-diagonal energy and for −Σc⁴ on small sets.
+
+A step is one sweep over all pairs of vectors. When convergence turns linear, each angle
+is lengthened by a factor, as in successive over-relaxation.
+"""
 
 import math
 from typing import Any
@@ -11,61 +15,87 @@ from commonsvd.basis.refine.penalties import Quartic
 from commonsvd.basis.refine.problem import Problem
 from commonsvd.basis.refine.reduction import HeldSet
 
-_MOST_BOOST = 1.7
+_MOST_RELAXATION = 1.7  # well short of 2, where a rotation would gain nothing
+
+# Two successive gains show the rate of convergence only once they are this small.
+_SMALL_GAIN = 1e-2
+_SMALL_EARLIER_GAIN = 1e-1
+
+# What is left to gain is a geometric series. Its ratio is taken generously, because
+# convergence slows; and at most a half, so the series is at most the last gain.
+_RATE_MARGIN = 4
+_MOST_RATE = 0.5
 
 
 def _side_by_side(C: np.ndarray) -> np.ndarray:
+    """The stack with the matrices along the SIMD lanes, padded with zero matrices."""
     from commonsvd.kernels.cpu.vector.lanes import allocate, lane_count
 
     count, n, m = C.shape
-    stack = allocate((n, m, -(-count // lane_count(C.dtype))), C.dtype)
+    groups = math.ceil(count / lane_count(C.dtype))
+    stack = allocate((n, m, groups), C.dtype)
     flat = stack.reshape(n, m, -1)
-    flat[:, :, :count], flat[:, :, count:] = C.transpose(1, 2, 0), 0
+    flat[:, :, :count] = C.transpose(1, 2, 0)
+    flat[:, :, count:] = 0
     return stack
 
 
-def _sweep(problem: Problem) -> Any:
+def _sweep_kernel(problem: Problem) -> Any:
     from commonsvd.kernels.cpu.vector import sweeps
 
     if isinstance(problem.penalty, Quartic):
         return sweeps.quartic_sweep
-    return (
-        sweeps.symmetric_sweep
-        if problem.rotations.symmetric
-        else sweeps.two_sided_sweep
-    )
+    if problem.rotations.symmetric:
+        return sweeps.symmetric_sweep
+    return sweeps.two_sided_sweep
 
 
-def _boosted(boost: float, rate: float) -> float:
-    """Young's over-relaxation factor, from the rate at which errors fell under the present one."""
-    if not boost - 1 < rate < 1:
-        return boost
-    plain = (rate + boost - 1) ** 2 / (rate * boost**2)
-    return min(_MOST_BOOST, 2 / (1 + math.sqrt(max(0.0, 1 - plain))))
+def _next_relaxation(relaxation: float, rate: float) -> float:
+    """Young's factor, from the rate at which errors fell under the present one."""
+    if not relaxation - 1 < rate < 1:
+        return relaxation
+    plain_rate = (rate + relaxation - 1) ** 2 / (rate * relaxation**2)
+    return min(_MOST_RELAXATION, 2 / (1 + math.sqrt(max(0.0, 1 - plain_rate))))
+
+
+def _remaining_gain(gain: float, earlier_gain: float) -> float:
+    """What all further sweeps should gain, from what the last two did."""
+    rate = _MOST_RATE
+    if earlier_gain < _SMALL_GAIN:
+        rate = min(_MOST_RATE, _RATE_MARGIN * gain / earlier_gain)
+    return gain * rate / (1 - rate)
 
 
 def jacobi_sweeps(problem: Problem, held: HeldSet, start: Point) -> Steps:
-    """No sweep goes uphill, so the points that it yields share the arrays that it turns."""
-    C, sweep = held.matrices, _sweep(problem)
+    """No sweep goes uphill, so the points that it yields share the arrays it turns."""
+    C = held.matrices
     if start is not held.frame:
         C = (start[0].T @ held.frame[0]) @ C @ (held.frame[1].T @ start[1])
     left = start[0].T.copy()
     right = left if problem.rotations.symmetric else start[1].T.copy()
-    arguments = (
-        (_side_by_side(C), left, right)
-        if len(left) >= len(right)
-        else (_side_by_side(C.mT), right, left)
-    )
-    point, floor = (left.T, right.T), 1e-16 * problem.rounding + 1e-300
-    value, boost, earlier = sweep(*arguments, 0.0), 1.0, math.inf
+    point = left.T, right.T
+
+    # The kernels turn their arguments in place, and want the longer side first.
+    sweep = _sweep_kernel(problem)
+    if len(left) >= len(right):
+        arguments = _side_by_side(C), left, right
+    else:
+        arguments = _side_by_side(C.mT), right, left
+
+    # The energy of the entries' own rounding, and never zero, as it is a divisor.
+    floor = 1e-16 * problem.rounding + 1e-300
+    noise = 100 * floor
+    value = sweep(*arguments, 0.0)  # a factor of zero turns nothing
     yield Step(start, value + held.constant)
+
+    relaxation = 1.0
+    earlier_gain = math.inf
     while True:
-        value, before = sweep(*arguments, boost), value
-        gain = max(0.0, before - value - 100 * floor) / (abs(value) + floor)
-        if 0 < gain < 1e-2 and earlier < 1e-1:
-            boost = _boosted(boost, math.sqrt(gain / earlier))
-        rate = (
-            min(0.5, 4 * gain / earlier) if earlier < 1e-2 else 0.5
-        )  # generous, because convergence slows
-        earlier = gain or math.inf
-        yield Step(point, value + held.constant, gain * rate / (1 - rate))
+        before = value
+        value = sweep(*arguments, relaxation)
+        gain = max(0.0, before - value - noise) / (abs(value) + floor)
+        if 0 < gain < _SMALL_GAIN and earlier_gain < _SMALL_EARLIER_GAIN:
+            # A gain is the square of an error.
+            relaxation = _next_relaxation(relaxation, math.sqrt(gain / earlier_gain))
+        yield Step(point, value + held.constant, _remaining_gain(gain, earlier_gain))
+        earlier_gain = gain if gain else math.inf

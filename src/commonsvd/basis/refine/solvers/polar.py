@@ -1,7 +1,8 @@
 """Long steps for −Σc⁴: U becomes U·polar(Σ C (C∘³)ᵀ − shift), and V likewise.
 
-Without the shift this is the iteration of Zhai et al. (arXiv:1906.02435). The shift takes out what Gaussian
-coefficients would put on the diagonal, as FastICA does, which about halves the number of passes.
+Without the shift this is the iteration of Zhai et al. (arXiv:1906.02435). The shift
+takes out what Gaussian coefficients would put on the diagonal, as FastICA does, which
+about halves the number of passes.
 """
 
 import math
@@ -14,107 +15,110 @@ from commonsvd.basis.refine.driver import Step, Steps
 from commonsvd.basis.refine.problem import Evaluation, Problem
 from commonsvd.basis.refine.solvers.quasi_newton import quasi_newton
 from commonsvd.engine.sources.dense import ArraySource
+from commonsvd.engine.sources.resident import host_array
 
+# L-BFGS takes over after so many steps; or near the optimum, unless each step divides
+# the gain by four.
 _MOST_STEPS = 30
-_NEAR, _SLOW = (
-    1e-4,
-    0.25,
-)  # near the optimum, L-BFGS takes over unless each step divides the gain by four
-_SMALL_ANGLE = 0.1
-_ROUGH_GAIN = 2e-9  # single precision finds the way this far; its values are good to about _ROUGH_ERROR
-_ROUGH_ERROR = 1e-6
-_SINGLE_LEAST_WORK, _ROUGH_SIDE, _ROUGH_BYTES = 1e6, 12, 256 << 20
+_NEAR_GAIN = 1e-4
+_SLOW_RATE = 0.25
+
+_SMALL_ANGLE = 0.1  # below it, the polar factor's first order serves and needs no SVD
+_GAUSSIAN_MOMENT = 12  # the derivative's 4 times a Gaussian's fourth moment, 3
+_MOST_SHIFT = 0.85  # of a diagonal entry, which must stay positive
+_LEAST_CURVATURE = 1e-9  # of the objective, so that a flat pair is no division by zero
+_NO_SLOPE = 1e-13  # of the objective: a slope that is only rounding
+_VALUE_ROUNDING = 8  # eps, by which a value may rise and still count as level
+
+# Single precision finds the way down to this gain. Its values are good to this share.
+_SINGLE_LEAST_GAIN = 2e-9
+_SINGLE_ERROR = 1e-6
+
+# A copy in single precision pays where the arithmetic of a pass outweighs its overhead.
+# It must be modest in size, and its entries' squares within float32's range.
+_SINGLE_LEAST_WORK = 1e6
+_SINGLE_LEAST_SIDE = 12
+_SINGLE_MOST_BYTES = 256 << 20
+_SINGLE_MOST_EXPONENT = 60
 
 
-def _rough(problem: Problem) -> Problem:
-    """A copy in single precision, whose passes take half the time, if the set is an array that is worth copying."""
-    data = getattr(problem.source, "data", None)
-    if (
-        type(data) is not np.ndarray
-        or not problem.preparation.is_nothing
-        or problem.source.on_device
-    ):
+def _in_single(problem: Problem) -> Problem:
+    """A copy in float32, whose passes take half the time, if it is worth making."""
+    source = problem.source
+    data = host_array(source)
+    if data is None or data.dtype != np.float64:
         return problem
-    worth = (
-        problem.work > _SINGLE_LEAST_WORK
-        and data.shape[2] >= _ROUGH_SIDE
-        and data.nbytes <= _ROUGH_BYTES
-    )
-    if (
-        not worth
-        or data.dtype != np.float64
-        or problem.source.weights is not None
-        or abs(problem.exponent) > 60
-    ):
+    if source.weights is not None or not problem.preparation.is_nothing:
         return problem
-    return replace(
-        problem,
-        source=ArraySource(
-            data.astype(np.float32), problem.source.name, np.dtype(np.float32)
-        ),
-    )
+    if problem.work <= _SINGLE_LEAST_WORK or data.shape[2] < _SINGLE_LEAST_SIDE:
+        return problem
+    if data.nbytes > _SINGLE_MOST_BYTES:
+        return problem
+    if abs(problem.exponent) > _SINGLE_MOST_EXPONENT:
+        return problem
+    single = ArraySource(data.astype(np.float32), source.name, np.dtype(np.float32))
+    return replace(problem, source=single)
 
 
-def _shifts(problem: Problem, at: Evaluation) -> list[np.ndarray]:
-    shifts = []
-    for side, sums in enumerate((at.sums.left, at.sums.right)):
-        energy = problem.energies(at.point, side)
-        gaussian = energy * (
-            12
-            * energy.min()
-            / (problem.total_weight * problem.rotations.shape[1 - side])
-        )
-        shifts.append(np.minimum(gaussian, -0.85 * sums[0].diagonal()))
-    return shifts
+def _shifted_sum(problem: Problem, at: Evaluation, side: int) -> np.ndarray:
+    """The matrix whose polar factor turns this side."""
+    sums = at.sums.right if side else at.sums.left
+    energy = problem.energies(at.point, side)
+    terms = problem.total_weight * problem.rotations.shape[1 - side]
+    gaussian = energy * (_GAUSSIAN_MOMENT * energy.min() / terms)
+    shift = np.minimum(gaussian, -_MOST_SHIFT * sums[0].diagonal())
+    return -sums[0] - np.diag(shift)
 
 
 def _propose(problem: Problem, at: Evaluation) -> tuple[Point, float]:
     """The next point, and the share of the objective that it should gain."""
-    rotations, size, shifts = (
-        problem.rotations,
-        problem.size_of(at),
-        _shifts(problem, at),
-    )
-    left, right = (
-        -sums[0] - np.diag(shift)
-        for sums, shift in zip(at.sums[2:], shifts, strict=True)
-    )
-    angles = -at.gradient / (
-        rotations.pair_sums(left.diagonal(), right.diagonal()) + 1e-9 * size
-    )
+    rotations = problem.rotations
+    size = problem.size_of(at)
+    left = _shifted_sum(problem, at, 0)
+    right = _shifted_sum(problem, at, 1)
+
+    curvatures = rotations.pair_sums(left.diagonal(), right.diagonal())
+    angles = -at.gradient / (curvatures + _LEAST_CURVATURE * size)
     gain = -float(at.gradient @ angles) / 2 / size
-    if (
-        np.abs(angles).max(initial=0) < _SMALL_ANGLE
-    ):  # the polar factor to first order, without its SVD
+    if np.abs(angles).max(initial=0) < _SMALL_ANGLE:
         return rotations.move(at.point, angles), gain
-    U = at.point[0] @ nearest_orthogonal(left + right if rotations.symmetric else left)
-    return (
-        U,
-        U if rotations.symmetric else at.point[1] @ nearest_orthogonal(right),
-    ), gain
+
+    U, V = at.point
+    if rotations.symmetric:
+        U = U @ nearest_orthogonal(left + right)
+        return (U, U), gain
+    return (U @ nearest_orthogonal(left), V @ nearest_orthogonal(right)), gain
 
 
 def polar_steps(problem: Problem, start: Point) -> Steps:
     """Polar steps while they pay, and L-BFGS from there."""
-    at, earlier, rough, used = (
-        problem.evaluate(start),
-        math.inf,
-        _rough(problem),
-        problem,
-    )
-    # An angle with no slope at all is held by a symmetry of the set, perhaps on a saddle, which only curvatures show.
-    held = np.abs(at.gradient).min(initial=math.inf) <= 1e-13 * problem.size_of(at)
+    at = problem.evaluate(start)
+    single = _in_single(problem)
+    evaluator = problem  # the one of the two that gave `at`
+    earlier_gain = math.inf
+
+    # An angle with no slope at all is held by a symmetry of the set, perhaps on a
+    # saddle, which only L-BFGS's curvatures show.
+    least_slope = np.abs(at.gradient).min(initial=math.inf)
+    may_be_saddle = least_slope <= _NO_SLOPE * problem.size_of(at)
+
     for _ in range(_MOST_STEPS):
         point, gain = _propose(problem, at)
-        slow = gain < _NEAR and (held or not gain < _SLOW * earlier < math.inf)
-        error = 0.0 if used is problem else _ROUGH_ERROR * abs(at.value)
-        yield Step(at.point, at.value + error, math.inf if slow or error else gain)
-        if slow:
+        is_fast = gain < _SLOW_RATE * earlier_gain < math.inf
+        hand_over = gain < _NEAR_GAIN and (may_be_saddle or not is_fast)
+
+        # A value from float32 is reported as an upper bound, and cannot end the run.
+        error = 0.0 if evaluator is problem else _SINGLE_ERROR * abs(at.value)
+        bound = at.value + error
+        yield Step(at.point, bound, math.inf if hand_over or error else gain)
+        if hand_over:
             break
-        used = rough if gain > _ROUGH_GAIN else problem
-        trial = used.evaluate(point)
-        if trial.value > at.value + error + 8 * used.eps * abs(at.value):
-            yield Step(at.point, at.value + error)
+
+        evaluator = single if gain > _SINGLE_LEAST_GAIN else problem
+        trial = evaluator.evaluate(point)
+        if trial.value > bound + _VALUE_ROUNDING * evaluator.eps * abs(at.value):
+            yield Step(at.point, bound)
             break
-        at, earlier = trial, gain
+        at = trial
+        earlier_gain = gain
     yield from quasi_newton(problem, at.point)
