@@ -1,6 +1,7 @@
-"""The share of a set's energy that a truncated basis keeps, and the ranks that keep a given share.
+"""The share of a set's energy that a basis keeps, and the ranks that keep a share.
 
-The energy is Σ w ‖A‖² of the matrices once whitened and centred. Powers and normalisations have no part in it.
+The energy is Σ w ‖A‖² of the matrices once whitened and centred. Powers and
+normalisations have no part in it.
 """
 
 import math
@@ -34,7 +35,10 @@ _FAINT_LOSS = 1e-3  # sums of squares in float32 leave two digits of such a loss
 
 @dataclass(frozen=True)
 class _Energies:
-    """The energy of the coefficients, one by one or together, and that of the matrices; in units of 2^exponent."""
+    """In units of 2^exponent, the energy of the coefficients and of the matrices.
+
+    `kept` has a value for each coefficient, or one for all of them.
+    """
 
     kept: np.ndarray
     total: float
@@ -46,17 +50,15 @@ class _Energies:
         if other.exponent == -math.inf:
             return self
         factor = 2.0 ** (other.exponent - self.exponent)
-        return _Energies(
-            self.kept + factor * other.kept,
-            self.total + factor * other.total,
-            self.exponent,
-        )
+        kept = self.kept + factor * other.kept
+        total = self.total + factor * other.total
+        return _Energies(kept, total, self.exponent)
 
 
 def _coefficient_squares(
     U: np.ndarray, A: Array, V: np.ndarray, compiled: bool
 ) -> tuple[Array, Array]:
-    """As `kept_norms`, with a row for each matrix that holds the square of each coefficient."""
+    """As `kept_norms`, with a row of squared coefficients for each matrix."""
     with np.errstate(over="ignore", invalid="ignore"):
         C = two_sided(U, A, V, compiled=compiled).reshape(len(A), -1)
         C *= C
@@ -72,12 +74,14 @@ def _chunk_energies(
     chunk: Chunk,
 ) -> _Energies:
     measure = _coefficient_squares if one_by_one else kept_norms
-    A, logs = preparation(chunk), log_weights(chunk)
+    A = preparation(chunk)
+    logs = log_weights(chunk)
     squares, norms = measure(U, A, V, compiled)
     if not in_range(A, norms):
         A, exponents = balance(A)
         squares, norms = measure(U, A, V, compiled)
-        logs = 2 * to_numpy(exponents) + (0 if logs is None else logs)
+        scale_logs = 2 * to_numpy(exponents)
+        logs = scale_logs if logs is None else scale_logs + logs
     top = 0.0 if logs is None else float(logs.max())
     if top == -math.inf:
         return _Energies(np.zeros(()), 0.0, top)
@@ -91,9 +95,9 @@ def _summed(terms: Array, weights: np.ndarray | None) -> np.ndarray:
     terms = like(terms, terms, np.float64)
     if weights is None and terms.ndim == 1:
         return to_numpy(terms.sum())
-    return to_numpy(
-        like(np.ones(len(terms)) if weights is None else weights, terms) @ terms
-    )
+    if weights is None:
+        weights = np.ones(len(terms))
+    return to_numpy(like(weights, terms) @ terms)
 
 
 def _shares(source: Source, basis: Basis, one_by_one: bool) -> np.ndarray:
@@ -124,15 +128,15 @@ def with_energy(source: Source, basis: B) -> B:
         return basis
     if basis.rank == basis.shape:
         return replace(basis, energy_kept=1.0)
-    kept = float(_shares(source, basis, False))
+    kept = float(_shares(source, basis, one_by_one=False))
     if source.dtype == np.float32 and kept > 1 - _FAINT_LOSS:
-        kept = float(_shares(in_double(source), basis, False))
+        kept = float(_shares(in_double(source), basis, one_by_one=False))
     return replace(basis, energy_kept=min(1.0, kept))
 
 
 def cut_to_share(source: Source, whole: Basis, share: float, symmetric: bool) -> Basis:
     """The fewest coefficients of a whole basis that keep `share` of this set."""
-    table = _shares(source, whole, True).reshape(whole.rank)
+    table = _shares(source, whole, one_by_one=True).reshape(whole.rank)
     kept = table.cumsum(axis=0).cumsum(axis=1)
     cut, share = _cut(whole, kept / kept[-1, -1], share, symmetric)
     return replace(cut, energy_kept=share)
@@ -141,25 +145,24 @@ def cut_to_share(source: Source, whole: Basis, share: float, symmetric: bool) ->
 def with_least_energy(
     basis: Basis, plain: Scatter | None, share: float | None, symmetric: bool
 ) -> Basis:
-    """For a set that cannot be read again: the basis with a lower bound on its share, and cut to `share` if given.
+    """The basis with a lower bound on its share, and cut to `share` if that is given.
 
-    `plain` holds L and R at p = q = 1. They give the energy outside the kept rows, and outside the kept columns; the
-    two overlap, so their sum is at least what is lost.
+    It is for a set that cannot be read again. `plain` holds L and R at p = q = 1. They
+    give the energy outside the kept rows, and outside the kept columns. The two
+    overlap, so their sum is at least what is lost.
     """
     if plain is None:
-        return replace(basis, energy_kept=1.0) if basis.rank == basis.shape else basis
+        if basis.rank == basis.shape:
+            return replace(basis, energy_kept=1.0)
+        return basis
     U, V = _vectors(basis)
     left = energy_along(U, plain.left).cumsum()
     right = energy_along(V, plain.right).cumsum()
     if share is None:
         least = max(0.0, float(left[-1] + right[-1]) / plain.trace - 1)
     else:
-        basis, least = _cut(
-            basis,
-            np.add.outer(left / left[-1], right / right[-1]) - 1,
-            share,
-            symmetric,
-        )
+        bounds = np.add.outer(left / left[-1], right / right[-1]) - 1
+        basis, least = _cut(basis, bounds, share, symmetric)
     if basis.rank == basis.shape:
         return replace(basis, energy_kept=1.0)
     return replace(basis, least_energy_kept=min(1.0, least))
@@ -168,20 +171,27 @@ def with_least_energy(
 def _cut(
     whole: Basis, kept: np.ndarray, share: float, symmetric: bool
 ) -> tuple[Basis, float]:
-    """The cut basis and its share. `kept` holds the share for each pair of ranks, from (1, 1) on."""
+    """The smallest cut that keeps `share`, and the share that it does keep.
+
+    `kept` holds the share for each pair of ranks, from (1, 1) on.
+    """
     # Rounded vectors spill the square of their rounding into every coefficient.
-    slack = max(_ROUNDING, (4 * float(np.finfo(numpy_dtype(whole.U)).eps)) ** 2)
-    enough = kept >= share - slack
+    eps = float(np.finfo(numpy_dtype(whole.U)).eps)
+    enough = kept >= share - max(_ROUNDING, (4 * eps) ** 2)
     if symmetric:
         enough &= np.eye(len(kept), dtype=bool)
+
+    # The fewest coefficients win, and among equals the most energy.
     rows, columns = np.nonzero(enough)
-    best = np.lexsort((-kept[rows, columns], (rows + 1) * (columns + 1)))[0]
-    row, column = int(rows[best]), int(columns[best])
-    diagnosis = whole.diagnosis and whole.diagnosis.truncated(row + 1, column + 1)
-    cut = replace(
-        whole,
-        U=whole.U[:, : row + 1] * 1,
-        V=whole.V[:, : column + 1] * 1,
-        diagnosis=diagnosis,
-    )  # copies
-    return cut, float(kept[row, column])
+    sizes = (rows + 1) * (columns + 1)
+    shares = kept[rows, columns]
+    best = np.lexsort((-shares, sizes))[0]
+    left_rank = int(rows[best]) + 1
+    right_rank = int(columns[best]) + 1
+
+    diagnosis = whole.diagnosis
+    if diagnosis is not None:
+        diagnosis = diagnosis.truncated(left_rank, right_rank)
+    U = whole.U[:, :left_rank] * 1  # a copy, of an array or a tensor
+    V = whole.V[:, :right_rank] * 1
+    return replace(whole, U=U, V=V, diagnosis=diagnosis), float(shares[best])

@@ -1,4 +1,4 @@
-"""The leading vectors of L and R for matrices so large that neither sum can be formed."""
+"""The leading vectors of L and R, for matrices too large to form either sum."""
 
 import operator
 from collections.abc import Callable
@@ -31,26 +31,30 @@ from commonsvd.kernels.power_sums import (
 from commonsvd.kernels.products import squared_norms
 from commonsvd.kernels.scaling import balance
 
-# Beyond this side, iterating beats forming the sum. It is larger where each pass must factorise the matrices again.
 _EXTRA = 4  # vectors beyond the rank, which show the gap or a tie there
-_BLOCK = 32
+_BLOCK = 32  # each product is a pass over the set, so it should serve many vectors
+_SIDE_PER_VECTOR = 10  # on a shorter side, the Krylov space would soon be all of it
+
+# The tolerance of the iteration: clear of the products' rounding, in multiples of eps.
+_TOL_ROUNDINGS = 30
+_TIGHTEST_TOL = 1e-12
 
 
 def needs_iteration(source: Source, recipe: Recipe) -> bool:
+    """Whether few vectors of a long side are wanted, of a set that can be reread."""
     ranks = check_ranks(recipe.rank, source.item_shape, recipe.symmetric)
-    side, rank = max(
-        zip(source.item_shape, ranks, strict=True), key=lambda pair: pair[0]
-    )
-    large = side > (
-        ITERATED_SIDE_FOR_PRODUCTS if recipe.p == 1 else ITERATED_SIDE_FOR_POWERS
-    )
-    return large and source.repeatable and isinstance(rank, int) and 10 * rank < side
+    side = max(source.item_shape)
+    rank = ranks[source.item_shape.index(side)]
+    if not source.repeatable or not isinstance(rank, int):
+        return False
+    limit = ITERATED_SIDE_FOR_PRODUCTS if recipe.p == 1 else ITERATED_SIDE_FOR_POWERS
+    return side > limit and _SIDE_PER_VECTOR * rank < side
 
 
 def _weighted_rows(
     A: Array, logs: Array | None, p: Power, chunk: Chunk
 ) -> tuple[Array, Array, float]:
-    """For each side, rows F whose Fᵀ F is the chunk's part of that side's sum; and the sums' exponent."""
+    """Rows F and G whose Fᵀ F and Gᵀ G are a chunk's L and R, and their exponent."""
     logs = like(np.zeros(len(A)) if logs is None else logs, A, np.float64)
     if p == 1:
         A, exponents = balance(A)
@@ -66,8 +70,8 @@ def _weighted_rows(
 
 
 @dataclass(frozen=True)
-class _Terms:
-    """The sums of a pass, known only by their traces and their products with vectors."""
+class _ImplicitSums:
+    """The sums of a pass, known only by their traces and products with vectors."""
 
     work: Pass
 
@@ -77,9 +81,8 @@ class _Terms:
         rows, _, exponent = _weighted_rows(A, logs, self.work.recipe.power, chunk)
         traces = squared_norms(rows)
         total = np.full((1, 1), float(traces.sum()))
-        return as_scatter(
-            PowerSums(total, total, traces, exponent), A, logs, chunk.start
-        )
+        sums = PowerSums(total, total, traces, exponent)
+        return as_scatter(sums, A, logs, chunk.start)
 
     def times(
         self, source: Source, sides: list[int], block: Array, exponent: float
@@ -87,14 +90,14 @@ class _Terms:
         """The mean of these sides' sums times a block, in units of 2^exponent."""
 
         def part(chunk: Chunk) -> np.ndarray:
-            *both, own = _weighted_rows(
-                *self.work.matrices(chunk), self.work.recipe.power, chunk
-            )
+            A, logs = self.work.matrices(chunk)
+            *both, own_exponent = _weighted_rows(A, logs, self.work.recipe.power, chunk)
             flat = [both[side].reshape(-1, len(block)) for side in sides]
-            product = to_numpy(
-                sum(rows.T @ (rows @ like(block, rows)) for rows in flat)
-            ).astype(np.float64)
-            return product * 2.0 ** (own - exponent) if product.any() else product
+            total = sum(rows.T @ (rows @ like(block, rows)) for rows in flat)
+            product = to_numpy(total).astype(np.float64)
+            if not product.any():  # its exponent may then be anything
+                return product
+            return product * 2.0 ** (own_exponent - exponent)
 
         return source.reduce(part, operator.add, check=False) / len(sides)
 
@@ -107,9 +110,10 @@ def _leading(
     tol: float,
     noise: float = 0.0,
 ) -> Spectrum:
+    """The leading eigenpairs of the operator `apply`; all of them if it is small."""
     from commonsvd.linalg.svd.lanczos import top_eigenpairs
 
-    if size <= 10 * (rank + _BLOCK):
+    if size <= _SIDE_PER_VECTOR * (rank + _BLOCK):
         return Spectrum.of(apply(np.eye(size)))
     pairs = top_eigenpairs(
         apply, size, rank + _EXTRA, tol=tol, block=_BLOCK, noise=noise
@@ -120,7 +124,7 @@ def _leading(
 def _sharpen(
     spectrum: Spectrum, apply: Callable[[Array], np.ndarray], rank: int, tol: float
 ) -> None:
-    """Find the faint pairs again with the large ones taken out of each block, so that their rounding is too."""
+    """Find the faint pairs again, with the large ones and their rounding deflated."""
     start = trusted_count(spectrum.values, np.dtype(np.float64))
     if start >= rank:
         return
@@ -131,54 +135,51 @@ def _sharpen(
             block = block - known @ (known.T @ block)
         return block
 
+    def deflated(block: np.ndarray) -> np.ndarray:
+        return outside(apply(outside(block)))
+
     count = len(spectrum.values) - start
     noise = spectrum.turning_error(start)
-    faint = _leading(
-        lambda block: outside(apply(outside(block))),
-        len(known),
-        max(1, count - _EXTRA),
-        0.0,
-        tol,
-        noise,
-    )
+    faint = _leading(deflated, len(known), max(1, count - _EXTRA), 0.0, tol, noise)
     # Those of eigenvalue zero may be any vectors, also the known ones.
-    vectors = np.linalg.qr(np.hstack([known, faint.vectors[:, :count]]))[0][:, start:]
-    spectrum.replace_faint(start, faint.values[:count], vectors)
+    Q, _ = np.linalg.qr(np.hstack([known, faint.vectors[:, :count]]))
+    spectrum.replace_faint(start, faint.values[:count], Q[:, start:])
 
 
 def iterate(source: Source, recipe: Recipe, preparation: Preparation) -> Basis:
-    """Block Lanczos on each long side, with one pass over the set for each product. It may raise `TooCoarse`."""
+    """Block Lanczos on each long side, with one pass over the set for each product.
+
+    It may raise `TooCoarse`.
+    """
+    shape = source.item_shape
     solver = Solver(recipe, preparation, source.result([]))
-    terms, probed = (
-        _Terms(plan(source, recipe, preparation, break_ties=ties))
-        for ties in (False, True)
-    )
-    scatter = source.reduce(terms.traces, Scatter.__add__)
+    sums = _ImplicitSums(plan(source, recipe, preparation))
+    scatter = source.reduce(sums.traces, Scatter.__add__)
     solver.require_nonzero(scatter)
-    ranks = solver.ranks(source.item_shape)
-    if (
-        scatter.single is not None
-        and not recipe.symmetric
-        and max(ranks) <= min(source.item_shape)
-    ):
+    ranks = solver.ranks(shape)
+    if scatter.single is not None and not recipe.symmetric and max(ranks) <= min(shape):
         return solver.from_matrix(scatter, scatter.single, full=False)
-    sides = [[0, 1]] if recipe.symmetric else [[0], [1]]
-    products = [
-        partial(terms.times, source, side, exponent=scatter.exponent) for side in sides
-    ]
-    tol = max(1e-12, 30 * float(np.finfo(solver.sum_dtype).eps))
-    spectra = [
-        _leading(apply, size, rank, scatter.trace, tol)
-        for apply, size, rank in zip(products, source.item_shape, ranks, strict=False)
-    ]
-    nonzero = solver.nonzero_ranks(scatter, source.item_shape)
+
+    # An eigenproblem for L and one for R; or, if U = V, one for their mean.
+    groups = [[0, 1]] if recipe.symmetric else [[0], [1]]
+    tol = max(_TIGHTEST_TOL, _TOL_ROUNDINGS * float(np.finfo(solver.sum_dtype).eps))
+    products = []
+    spectra = []
+    for side, group in enumerate(groups):
+        apply = partial(sums.times, source, group, exponent=scatter.exponent)
+        products.append(apply)
+        spectra.append(_leading(apply, shape[side], ranks[side], scatter.trace, tol))
+
+    nonzero = solver.nonzero_ranks(scatter, shape)
     if not is_trusted(spectra, nonzero, solver.sum_dtype):
         if solver.sum_dtype != np.float64:
             raise TooCoarse
-        for spectrum, apply, rank in zip(spectra, products, nonzero, strict=False):
-            _sharpen(spectrum, apply, rank, tol)
+        for side, spectrum in enumerate(spectra):
+            _sharpen(spectrum, products[side], nonzero[side], tol)
 
-    def second(side: int, span: np.ndarray) -> np.ndarray:
-        return span.T @ probed.times(source, sides[side], span, scatter.exponent)
+    tie_breaking = _ImplicitSums(plan(source, recipe, preparation, break_ties=True))
 
-    return solver.from_spectra(scatter, spectra, second)
+    def projected(side: int, span: np.ndarray) -> np.ndarray:
+        return span.T @ tie_breaking.times(source, groups[side], span, scatter.exponent)
+
+    return solver.from_spectra(scatter, spectra, projected)

@@ -24,32 +24,39 @@ def _log_quartics(
     """log₂ Σ w c⁴ in each pair of bases: a logarithm, so that any units will do."""
     A, exponents = balance(preparation(chunk))
     with np.errstate(divide="ignore"):
-        logs = 4 * to_numpy(exponents) + (
-            0 if chunk.weights is None else np.log2(chunk.weights)
-        )
-        if (top := logs.max()) == -math.inf:
+        logs = 4 * to_numpy(exponents)
+        if chunk.weights is not None:
+            logs = logs + np.log2(chunk.weights)
+        top = logs.max()
+        if top == -math.inf:
             return np.full(len(bases), top)
-        weights, sums = like(np.exp2(logs - top), A), []
+
+        weights = like(np.exp2(logs - top), A)
+        sums = []
         for U, V in bases:
             squares = two_sided(U, A, V, compiled=compiled).reshape(len(A), -1) ** 2
             sums.append(float(weights @ (squares * squares).sum(1)))
         return top + np.log2(sums)
 
 
+def _add_logarithms(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.logaddexp2(first, second)
+
+
 def choose_power(source: Source, fit: Callable[[float], Basis]) -> Basis:
-    """The basis, among those that `fit` gives for a few powers, with the largest Σ w c⁴: the paper's own score."""
+    """Of the bases that `fit` gives for a few powers, that with the largest Σ w c⁴.
+
+    That is the paper's own score.
+    """
     source.require_repeatable('p="auto"')
     bases = [fit(power) for power in POWERS]
     vectors = [(to_numpy(basis.U), to_numpy(basis.V)) for basis in bases]
-    work = partial(
-        _log_quartics,
-        Preparation(bases[0].mean, bases[0].whitening),
-        vectors,
-        products_compiled(source),
-    )
-    scores = source.reduce(
-        work, lambda a, b: np.logaddexp2(a, b), chunk_bytes=CHUNK_BYTES // 8
-    )
-    return bases[
-        int(np.argmax(scores >= scores.max() - np.finfo(source.dtype).eps ** (2 / 3)))
-    ]
+    preparation = Preparation(bases[0].mean, bases[0].whitening)
+    work = partial(_log_quartics, preparation, vectors, products_compiled(source))
+    # Each chunk is transformed once for each power, so it should stay in the cache.
+    scores = source.reduce(work, _add_logarithms, chunk_bytes=CHUNK_BYTES // 8)
+
+    # Scores that agree in two thirds of their digits are equals.
+    rounding = np.finfo(source.dtype).eps ** (2 / 3)
+    is_best = scores >= scores.max() - rounding
+    return bases[int(np.argmax(is_best))]

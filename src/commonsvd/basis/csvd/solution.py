@@ -26,14 +26,27 @@ from commonsvd.linalg.products.signs import stable_signs
 Projected: TypeAlias = Callable[[int, np.ndarray], np.ndarray]
 
 _DOUBLE = np.dtype(np.float64)
-_FEWEST_DIGITS = 256  # times its rounding: a value that was not summed again is resolved from here on
+
+# A value that was not summed again is resolved from this many times its rounding on,
+# which leaves it two digits.
+_RESOLVED_MARGIN = 256
+
+# Values are not called tied merely because float32's rounding of the largest hides the
+# gap between them.
+_MOST_TIE_EPS = 1e-9
+
+# Whitening opens gaps between equal values: about ten times float64's eps, times the
+# covariance's condition. The cap keeps true gaps from passing for ties.
+_WHITENING_ROUNDING = 2e-15
+_MOST_WHITENING_GAP = 1e-6
 
 
 @dataclass(frozen=True)
 class Solver:
-    """`example` is an array with the dtype, library and device that the results are to have.
+    """Turns sums, or their spectra, into a `Basis`.
 
-    A rank that is a share gives the whole basis, because the sums cannot tell what a cut keeps.
+    `example` is an array with the dtype, library and device that results are to have. A
+    rank that is a share gives the whole basis: the sums cannot tell what a cut keeps.
     """
 
     recipe: Recipe
@@ -60,182 +73,178 @@ class Solver:
         ranks = list(check_ranks(self.recipe.rank, shape, self.recipe.symmetric))
         if ranks[0] > most[0] or ranks[1] > most[1]:
             raise InputError(
-                f"rank is {self.recipe.rank}, but the covariances that whiten the rows and the columns have the ranks "
-                f"{most[0]} and {most[1]}: pass no more than that"
+                f"rank is {self.recipe.rank}, but the covariances that whiten the rows "
+                f"and the columns have the ranks {most[0]} and {most[1]}: "
+                "pass no more than that"
             )
         return ranks
 
     def nonzero_ranks(self, scatter: Scatter, shape: tuple[int, ...]) -> list[int]:
-        """`ranks`, less the eigenvalues that are known to be zero, which no second pass would change."""
-        terms = scatter.count * min(shape) * (2 if self.recipe.symmetric else 1)
-        lost = int(
-            self.recipe.normalize == "margins"
-        )  # every row and column then sums to zero
-        return [
-            min(rank, side - lost, terms)
-            for rank, side in zip(self.ranks(shape), shape, strict=True)
-        ]
+        """`ranks`, less the values known to be zero, which no second pass changes."""
+        terms = scatter.count * min(shape)
+        if self.recipe.symmetric:
+            terms *= 2
+        # Without its margins, every row and column of a matrix sums to zero.
+        lost = 1 if self.recipe.normalize == "margins" else 0
+        sides = zip(self.ranks(shape), shape, strict=True)
+        return [min(rank, side - lost, terms) for rank, side in sides]
 
     def from_sums(
-        self, scatter: Scatter, again: Callable[..., Scatter] | None = None
+        self, scatter: Scatter, sum_again: Callable[..., Scatter] | None = None
     ) -> Basis:
-        """The basis for sums about their final centre. Raises `TooCoarse` if they are to be made again in float64.
+        """The basis for sums about their final centre.
 
-        `again` makes another pass, and takes the options of `accumulate`. It is called only for ties and faint values.
+        `sum_again` makes another pass, and takes the options of `accumulate`. It is
+        called only for ties and faint values. Raises `TooCoarse` if the sums are to be
+        made again in float64.
         """
         self.require_nonzero(scatter)
         symmetric = self.recipe.symmetric
         if scatter.single is not None and not symmetric:
             return self.from_matrix(scatter, scatter.single, full=True)
         spectra = [Spectrum.of(matrix) for matrix in _sides(scatter, symmetric)]
-        if again is None:
+        if sum_again is None:
             return self.from_spectra(scatter, spectra, None)
+
         frame = None
-        if not is_trusted(
-            spectra,
-            self.nonzero_ranks(scatter, (len(scatter.left), len(scatter.right))),
-            self.sum_dtype,
-        ):
+        ranks = self.nonzero_ranks(scatter, (len(scatter.left), len(scatter.right)))
+        if not is_trusted(spectra, ranks, self.sum_dtype):
             if self.sum_dtype != _DOUBLE:
                 raise TooCoarse
             frame = spectra[0].vectors.copy(), spectra[-1].vectors.copy()
-            self._sharpen(spectra, again(frame=frame), scatter.exponent)
-        second = cache(lambda: _sides(again(frame=frame, break_ties=True), symmetric))
+            self._sharpen(spectra, sum_again(frame=frame), scatter.exponent)
+
+        @cache
+        def tie_breaking_sums() -> list[np.ndarray]:
+            return _sides(sum_again(frame=frame, break_ties=True), symmetric)
 
         def projected(side: int, span: np.ndarray) -> np.ndarray:
-            span = span if frame is None else frame[side].T @ span
-            return span.T @ second()[side] @ span
+            if frame is not None:
+                span = frame[side].T @ span
+            return span.T @ tie_breaking_sums()[side] @ span
 
         return self.from_spectra(scatter, spectra, projected)
 
     def _sharpen(
         self, spectra: list[Spectrum], turned: Scatter, exponent: float
     ) -> None:
-        """In sums made in their own eigenvectors, the faint directions have entries that no large term has rounded."""
-        for spectrum, matrix in zip(
-            spectra, _sides(turned, self.recipe.symmetric), strict=True
-        ):
+        """Replace the faint eigenpairs by those of sums made in the eigenvectors.
+
+        There the faint directions have entries that no large term has rounded.
+        """
+        matrices = _sides(turned, self.recipe.symmetric)
+        for spectrum, matrix in zip(spectra, matrices, strict=True):
             start = trusted_count(spectrum.values, _DOUBLE)
-            if start < len(matrix):
-                faint = Spectrum.of(
-                    matrix[start:, start:] * 2.0 ** (turned.exponent - exponent)
-                )
-                spectrum.replace_faint(
-                    start, faint.values, spectrum.vectors[:, start:] @ faint.vectors
-                )
+            if start >= len(matrix):
+                continue
+            block = matrix[start:, start:] * 2.0 ** (turned.exponent - exponent)
+            faint = Spectrum.of(block)
+            vectors = spectrum.vectors[:, start:] @ faint.vectors
+            spectrum.replace_faint(start, faint.values, vectors)
 
     def from_spectra(
         self, scatter: Scatter, spectra: list[Spectrum], second: Projected | None
     ) -> Basis:
+        """The basis for each side's eigenpairs. `second`, if given, breaks ties."""
         ranks = self.ranks((len(spectra[0].vectors), len(spectra[-1].vectors)))
-        sides = [
-            self._ordered(spectrum, ranks[side], second and partial(second, side))
-            for side, spectrum in enumerate(spectra)
-        ]
-        return self._basis(
-            scatter,
-            spectra,
-            sides,
-            *with_stable_signs(spectra[0].vectors, spectra[-1].vectors),
-        )
+        sides = []
+        for side, spectrum in enumerate(spectra):
+            break_tie = None if second is None else partial(second, side)
+            sides.append(self._ordered(spectrum, ranks[side], break_tie))
+        U, V = with_stable_signs(spectra[0].vectors, spectra[-1].vectors)
+        return self._basis(scatter, spectra, sides, U, V)
 
     def from_matrix(self, scatter: Scatter, matrix: np.ndarray, full: bool) -> Basis:
-        """One matrix's own SVD: L and R alone cannot pair the vectors of equal singular values."""
+        """One matrix's own SVD: L and R cannot pair the vectors of equal values."""
         (U,), (S,), (Vh,) = lapack_svd(matrix[None].astype(np.float64), full)
-        power, trace = self.recipe.power, scatter.trace
-        S = without_rounding(
-            S[:, None], max(matrix.shape), power, _DOUBLE, numpy_dtype(self.example)
-        )[:, 0]
-        terms = (
-            power(S[:, None])[:, 0] if callable(power) else (S / S[0]) ** (2 * power)
-        )
-        order, signs = np.argsort(-terms, kind="stable"), stable_signs(U)[0, : len(S)]
-        spectra, sides = [], []
+        power = self.recipe.power
+        dtype = numpy_dtype(self.example)
+        S = without_rounding(S[:, None], max(matrix.shape), power, _DOUBLE, dtype)[:, 0]
+        if callable(power):
+            terms = power(S[:, None])[:, 0]
+        else:
+            terms = (S / S[0]) ** (2 * power)
+        order = np.argsort(-terms, kind="stable")
+        values = terms[order] / terms.sum() * scatter.trace
+
+        # Paired vectors change sign and place together. The others have the value zero.
+        paired = len(S)
+        signs = stable_signs(U)[0, :paired]
+        spectra = []
         for vectors in (U, Vh.T):
-            vectors[:, : len(S)] = (vectors[:, : len(S)] * signs)[:, order]
-            vectors[:, len(S) :] *= stable_signs(vectors)[:, len(S) :]
-            values = np.pad(
-                terms[order] / terms.sum() * trace, (0, vectors.shape[1] - len(S))
-            )
-            spectra.append(Spectrum(values, vectors, trace))
+            vectors[:, :paired] = (vectors[:, :paired] * signs)[:, order]
+            vectors[:, paired:] *= stable_signs(vectors)[:, paired:]
+            padded = np.pad(values, (0, vectors.shape[1] - paired))
+            spectra.append(Spectrum(padded, vectors, scatter.trace))
+
+        above_rounding = int((self.eps / 2 * S[0] < S).sum())
+        sides = []
         for spectrum, rank in zip(spectra, self.ranks(matrix.shape), strict=True):
-            resolved = min(spectrum.resolved(0.0), int((self.eps / 2 * S[0] < S).sum()))
-            ties = [
-                tie
-                for tie in spectrum.ties(resolved, 0.0, self._tie_tolerance)
-                if tie[0] < rank
-            ]
-            sides.append(
-                SideDiagnosis(
-                    spectrum.values / trace, rank, ties, ties, max(0, rank - resolved)
-                )
-            )
+            resolved = min(spectrum.resolved(0.0), above_rounding)
+            ties = self._kept_ties(spectrum, rank, resolved, 0.0)
+            sides.append(_side_diagnosis(spectrum, rank, resolved, ties, ties))
         return self._basis(scatter, spectra, sides, U, Vh.T)
 
     def require_nonzero(self, scatter: Scatter) -> None:
-        if scatter.exponent == -math.inf:
-            what = (
-                "are all zero once normalised"
-                if self.recipe.normalize
-                else "are all zero"
-            )
-            what = (
-                "do not vary"
-                if self.recipe.center and not self.recipe.normalize
-                else what
-            )
-            raise InputError(
-                f"the matrices of positive weight {what}, so they define no basis: check the data"
-            )
+        if scatter.exponent != -math.inf:
+            return
+        if self.recipe.normalize:
+            fault = "are all zero once normalised"
+        elif self.recipe.center:
+            fault = "do not vary"
+        else:
+            fault = "are all zero"
+        raise InputError(
+            f"the matrices of positive weight {fault}, so they define no basis: "
+            "check the data"
+        )
 
     @property
     def _data_noise(self) -> float:
-        """The share of the largest eigenvalue that rounding the data itself gives to an empty direction."""
+        """The share of the top eigenvalue that the data's rounding puts anywhere."""
         p = self.recipe.power
-        return (self.eps / 2) ** (1.0 if callable(p) else min(2.0, max(1.0, 2 * p)))
+        if callable(p):
+            return self.eps / 2
+        return (self.eps / 2) ** min(2.0, max(1.0, 2 * p))
 
     @property
     def _tie_tolerance(self) -> float:
-        """The relative gap that rounding in the sums can open between equal eigenvalues."""
+        """The relative gap that rounding in the sums can open between equal values."""
+        tolerance = self.eps ** (2 / 3)  # the last third of the digits may be rounding
         if self.preparation.whitening is None or not self.recipe.whitens_by_mean:
-            return self.eps ** (2 / 3)
-        return max(
-            self.eps ** (2 / 3),
-            min(
-                1e-6, 2e-15 * float(np.linalg.cond(self.preparation.whitening[0])) ** 2
-            ),
-        )
+            return tolerance
+        condition = float(np.linalg.cond(self.preparation.whitening[0])) ** 2
+        return max(tolerance, min(_MOST_WHITENING_GAP, _WHITENING_ROUNDING * condition))
+
+    def _kept_ties(
+        self, spectrum: Spectrum, rank: int, resolved: int, eps: float
+    ) -> list[tuple[int, int]]:
+        ties = spectrum.ties(resolved, eps, self._tie_tolerance)
+        return [(start, stop) for start, stop in ties if start < rank]
 
     def _ordered(
         self, spectrum: Spectrum, rank: int, second: Callable[..., np.ndarray] | None
     ) -> SideDiagnosis:
         """Order, in place, the vectors that the eigenvalues leave open."""
-        eps, tolerance = float(np.finfo(self.sum_dtype).eps), self._tie_tolerance
-        margin = _FEWEST_DIGITS if spectrum.faint is None else 1
+        eps = float(np.finfo(self.sum_dtype).eps)
+        margin = _RESOLVED_MARGIN if spectrum.faint is None else 1
         resolved = spectrum.resolved(margin * eps, self._data_noise)
-        ties = open_ties = [
-            tie
-            for tie in spectrum.ties(resolved, min(eps, 1e-9), tolerance)
-            if tie[0] < rank
-        ]
-        if second:
-            open_ties = [
-                rest
-                for tie in ties
-                for rest in spectrum.rotate(*tie, second, tolerance)
-            ]
-        # Values below float32's rounding may still carry information, so only true zeros are settled.
-        if (null := spectrum.resolved()) < rank:
-            spectrum.settle(null, len(spectrum.values))
+        ties = self._kept_ties(spectrum, rank, resolved, min(eps, _MOST_TIE_EPS))
+
+        open_ties = ties
+        if second is not None and ties:
+            tolerance = self._tie_tolerance
+            open_ties = []
+            for start, stop in ties:
+                open_ties += spectrum.rotate(start, stop, second, tolerance)
+
+        # Values below float32's rounding may carry information: settle only true zeros.
+        nonzero = spectrum.resolved()
+        if nonzero < rank:
+            spectrum.settle(nonzero, len(spectrum.values))
         for start, stop in open_ties:
             spectrum.settle(start, stop)
-        return SideDiagnosis(
-            spectrum.values / spectrum.trace,
-            rank,
-            ties,
-            open_ties,
-            max(0, rank - resolved),
-        )
+        return _side_diagnosis(spectrum, rank, resolved, ties, open_ties)
 
     def _basis(
         self,
@@ -245,28 +254,36 @@ class Solver:
         U: Array,
         V: Array,
     ) -> Basis:
+        """The result, cut to the ranks, in the data's units and kind of array."""
         p = None if callable(self.recipe.p) else float(self.recipe.p)
         with np.errstate(over="ignore"):
+            dominant = dominant_matrices(scatter)
+            left_values = in_data_units(spectra[0].values, scatter.exponent)
+            right_values = in_data_units(spectra[-1].values, scatter.exponent)
             return Basis(
                 U=like(U[:, : sides[0].rank].copy(), self.example),
                 V=like(V[:, : sides[-1].rank].copy(), self.example),
-                left_values=like(
-                    in_data_units(spectra[0].values, scatter.exponent), self.example
-                ),
-                right_values=like(
-                    in_data_units(spectra[-1].values, scatter.exponent), self.example
-                ),
+                left_values=like(left_values, self.example),
+                right_values=like(right_values, self.example),
                 mean=self.preparation.mean,
                 whitening=self.preparation.whitening,
-                diagnosis=Diagnosis(
-                    scatter.count, p, sides[0], sides[-1], dominant_matrices(scatter)
-                ),
+                diagnosis=Diagnosis(scatter.count, p, sides[0], sides[-1], dominant),
             )
 
 
+def _side_diagnosis(
+    spectrum: Spectrum,
+    rank: int,
+    resolved: int,
+    ties: list[tuple[int, int]],
+    open_ties: list[tuple[int, int]],
+) -> SideDiagnosis:
+    shares = spectrum.values / spectrum.trace
+    return SideDiagnosis(shares, rank, ties, open_ties, max(0, rank - resolved))
+
+
 def _sides(scatter: Scatter, symmetric: bool) -> list[np.ndarray]:
-    return (
-        [(scatter.left + scatter.right) / 2]
-        if symmetric
-        else [scatter.left, scatter.right]
-    )
+    """The matrices to diagonalise: L and R, or their mean alone if U = V."""
+    if symmetric:
+        return [(scatter.left + scatter.right) / 2]
+    return [scatter.left, scatter.right]

@@ -1,6 +1,8 @@
-"""A mixture of bases: each matrix goes to the basis in which its coefficients, over their usual sizes, sum to least.
+"""A mixture of bases, and the transform that it defines.
 
-That is the likelihood of Laplace coefficients with a scale for each place and a free loudness for each matrix.
+Each matrix goes to the basis in which its coefficients, over their usual sizes, sum to
+least. That is the likelihood of Laplace coefficients with a scale for each place and a
+free loudness for each matrix.
 """
 
 from dataclasses import dataclass
@@ -13,11 +15,12 @@ from commonsvd.basis.model.normalization import unit
 from commonsvd.basis.model.passes import products_compiled
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
+from commonsvd.kernels.arrays import Array, like, namespace
+from commonsvd.kernels.lending import without_gradient
 from commonsvd.kernels.products import squared_norms, two_sided
 from commonsvd.kernels.scaling import in_range
 
-_CACHED_BYTES = 512 << 10
+_CACHED_BYTES = 512 << 10  # coefficients are summed while a core's cache holds them
 
 
 def spread_in(
@@ -25,17 +28,22 @@ def spread_in(
 ) -> Array:
     """Σ |c|/scale for each matrix, in one basis."""
     factors = like(1 / scales.ravel(), A)
-    step = max(1, _CACHED_BYTES // A[0].nbytes) if isinstance(A, np.ndarray) else len(A)
-    parts = (
-        two_sided(U, A[start : start + step], V, compiled=compiled)
-        for start in range(0, len(A), step)
-    )
-    return namespace(A).concat([abs(C).reshape(len(C), -1) @ factors for C in parts])
+    step = len(A)
+    if isinstance(A, np.ndarray):
+        step = max(1, _CACHED_BYTES // A[0].nbytes)
+    spreads = []
+    for start in range(0, len(A), step):
+        C = two_sided(U, A[start : start + step], V, compiled=compiled)
+        spreads.append(abs(C).reshape(len(C), -1) @ factors)
+    return namespace(A).concat(spreads)
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """Stacks of bases U (B, n, n) and V (B, m, m), and of scales (B, n, m) whose geometric mean is one."""
+    """Stacks of bases U (B, n, n) and V (B, m, m), and of scales (B, n, m).
+
+    The scales of each basis have the geometric mean one.
+    """
 
     U: np.ndarray
     V: np.ndarray
@@ -50,35 +58,36 @@ class Mixture:
         )
 
     def transform(self, source: Source, *, spread: bool = False) -> Array:
-        """Each matrix's coefficients in its own basis: (K, n, m), or with `spread` at its place among B·n·m zeros."""
+        """Each matrix's coefficients in its own basis, (K, n, m).
+
+        With `spread` they stand at that basis's place among B·n·m zeros.
+        """
         self._check(source, self.scales.shape[1:])
-        shape = (self.scales.size,) if spread else source.item_shape
         work = partial(self._transform, spread, products_compiled(source))
-        return source.map(
-            work, shape, chunk_bytes=CHUNK_BYTES // (len(self.U) if spread else 1)
-        )
+        if not spread:
+            return source.map(work, source.item_shape, chunk_bytes=CHUNK_BYTES)
+        chunk_bytes = CHUNK_BYTES // len(self.U)
+        return source.map(work, (self.scales.size,), chunk_bytes=chunk_bytes)
 
     def restore(self, source: Source, labels: np.ndarray | None) -> Array:
         """The inverse of `transform`. Spread coefficients need no labels."""
-        self._check(
-            source, (self.scales.size,) if labels is None else self.scales.shape[1:]
-        )
-        return source.map(
-            partial(self._restore, labels, products_compiled(source)),
-            self.scales.shape[1:],
-        )
+        shape = self.scales.shape[1:]
+        self._check(source, (self.scales.size,) if labels is None else shape)
+        work = partial(self._restore, labels, products_compiled(source))
+        return source.map(work, shape)
 
     def _labels(self, A: Array, compiled: bool) -> Array:
-        A = A.detach() if is_tensor(A) else A  # a label has no gradient
-        A, xp = A if in_range(A, squared_norms(A)) else unit(A), namespace(A)
-        spreads = [
-            spread_in(*basis, A, compiled)
-            for basis in zip(self.U, self.V, self.scales, strict=True)
-        ]
+        A = without_gradient(A)  # a label has none
+        if not in_range(A, squared_norms(A)):
+            A = unit(A)
+        bases = zip(self.U, self.V, self.scales, strict=True)
+        spreads = [spread_in(U, V, scales, A, compiled) for U, V, scales in bases]
+        xp = namespace(A)
         return xp.argmin(xp.stack(spreads), axis=0)
 
     def _transform(self, spread: bool, compiled: bool, chunk: Chunk) -> Array:
-        A, xp = chunk.values, namespace(chunk.values)
+        A = chunk.values
+        xp = namespace(A)
         labels = self._labels(A, compiled)
         C = _in_own_basis(self.U, A, self.V, labels, compiled)
         if not spread:
@@ -101,16 +110,19 @@ class Mixture:
     def _check(source: Source, expected: tuple[int, ...]) -> None:
         if source.item_shape != expected:
             raise InputError(
-                f"{source.name} holds items of shape {source.item_shape}, and this mixture takes {expected}"
+                f"{source.name} holds items of shape {source.item_shape}, "
+                f"and this mixture takes {expected}"
             )
 
 
 def _in_own_basis(
     left: np.ndarray, A: Array, right: np.ndarray, labels: Any, compiled: bool
 ) -> Array:
+    """leftᵀ A right for each matrix, with the pair of factors that its label names."""
     out = namespace(A).empty_like(A)
     for label in range(len(left)):
-        if (members := labels == label).any():
+        members = labels == label
+        if members.any():
             out[members] = two_sided(
                 left[label], A[members], right[label], compiled=compiled
             )

@@ -11,63 +11,63 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.kernels.arrays import like, to_numpy
 
+_SAMPLE_COPIES = 6  # the sample, its members' copies and their coefficients
+
+# Where in each step a matrix is drawn. At a half, equal weights could put a draw
+# exactly between two matrices, and rounding would choose.
+_DRAW_OFFSET = 0.49
+
 
 def _keys(probe: np.ndarray, chunk: Chunk) -> list[np.ndarray]:
-    """A number for each matrix that depends on its direction alone; NaN for a zero matrix."""
+    """A number for each matrix that depends on its direction alone; NaN for zeros."""
     flat = unit(chunk.values).reshape(len(chunk.values), -1)
     keys = to_numpy(like(flat, flat, np.float64) @ like(probe, flat, np.float64))
-    return [np.where(to_numpy((flat != 0).any(1)), np.abs(keys), np.nan)]
+    nonzero = to_numpy((flat != 0).any(1))
+    return [np.where(nonzero, np.abs(keys), np.nan)]
 
 
 def _take(chosen: np.ndarray, chunk: Chunk) -> list[np.ndarray]:
-    first, last = np.searchsorted(
-        chosen, [chunk.start, chunk.start + len(chunk.values)]
-    )
+    """Those of a chunk's matrices that the sorted indices name, at unit norm."""
+    A = chunk.values
+    first, last = np.searchsorted(chosen, [chunk.start, chunk.start + len(A)])
     if first == last:
         return []
-    return [
-        to_numpy(
-            unit(
-                chunk.values[
-                    like(chosen[first:last] - chunk.start, chunk.values, np.int64)
-                ]
-            )
-        )
-    ]
+    places = like(chosen[first:last] - chunk.start, A, np.int64)
+    return [to_numpy(unit(A[places]))]
 
 
 def draw_units(source: Source, most: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """At most `most` matrices scaled to unit norm, and their weights. Zero matrices and zero weights are left out.
+    """At most `most` matrices scaled to unit norm, and their weights.
 
-    The matrices are sorted along a fixed pseudo-random direction, and drawn at even steps of their summed weight.
+    The matrices are sorted along a fixed pseudo-random direction, and drawn at even
+    steps of their summed weight. Zero matrices and zero weights are left out.
     """
     source.require_repeatable("A mixture")
-    size = math.prod(source.item_shape)
-    if count := min(most or math.inf, source.length or 0):
-        require_memory(
-            6 * count * size * source.dtype.itemsize,
-            "The mixture's sample",
-            "lower max_samples",
-        )
+    count = min(most or math.inf, source.length or 0)
+    if count:
+        matrix_bytes = math.prod(source.item_shape) * source.dtype.itemsize
+        needed = _SAMPLE_COPIES * count * matrix_bytes
+        require_memory(needed, "The mixture's sample", "lower max_samples")
+
     probe = fixed_direction(source)
     keys = np.concatenate(source.reduce(partial(_keys, probe), list.__add__))
-    weights = (
-        np.ones(len(keys))
-        if source.weights is None
-        else source.weights / source.weights.max()
-    )
+    if source.weights is None:
+        weights = np.ones(len(keys))
+    else:
+        weights = source.weights / source.weights.max()
     (order,) = np.nonzero((weights > 0) & ~np.isnan(keys))
     order = order[np.argsort(keys[order], kind="stable")]
     weights = weights[order]
     if not len(order):
         return np.empty((0, *source.item_shape)), weights
+
     if most is not None and len(order) > most:
         reached = np.cumsum(weights)
-        drawn, counts = np.unique(
-            np.searchsorted(reached, (np.arange(most) + 0.49) / most * reached[-1]),
-            return_counts=True,
-        )
-        order, weights = order[drawn], counts.astype(np.float64)
+        marks = (np.arange(most) + _DRAW_OFFSET) / most * reached[-1]
+        drawn, counts = np.unique(np.searchsorted(reached, marks), return_counts=True)
+        order = order[drawn]
+        weights = counts.astype(np.float64)
+
     chosen = np.sort(order)
-    A = np.concatenate(source.reduce(partial(_take, chosen), list.__add__, check=False))
-    return A[np.searchsorted(chosen, order)], weights
+    parts = source.reduce(partial(_take, chosen), list.__add__, check=False)
+    return np.concatenate(parts)[np.searchsorted(chosen, order)], weights

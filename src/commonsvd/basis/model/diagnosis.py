@@ -114,7 +114,7 @@ def _ranges(ranges: list[tuple[int, int]]) -> str:
 def dominant_matrices(scatter: Scatter) -> dict[int, float]:
     """The few matrices that each far outweigh the mean of the rest.
 
-    They are at most a quarter of the set, and together hold over a quarter of the trace.
+    They are at most a quarter of the set, and hold over a quarter of the trace.
     """
     trace = scatter.trace
     ranked = sorted(scatter.heavy.items(), key=lambda pair: (-pair[1], pair[0]))

@@ -9,11 +9,13 @@ import numpy as np
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.kernels.arrays import Array, like, to_numpy
 
-_SINGLE_TERMS = 1 << 14
+_SINGLE_TERMS = 1 << 14  # the most in one float32 sum, whose rounding grows with them
 
 
 @dataclass(frozen=True)
 class Mean:
+    """The mean of some matrices. Their weight is a logarithm, as w^q may overflow."""
+
     value: np.ndarray
     log_weight: float  # base 2; −∞ for no weight at all
 
@@ -23,33 +25,40 @@ class Mean:
         if other.log_weight == -math.inf:
             return self
         total = float(np.logaddexp2(self.log_weight, other.log_weight))
-        return Mean(
-            self.value + 2 ** (other.log_weight - total) * (other.value - self.value),
-            total,
-        )
+        share = 2 ** (other.log_weight - total)
+        return Mean(self.value + share * (other.value - self.value), total)
 
 
 def log_weights(chunk: Chunk, q: float = 1.0) -> np.ndarray | None:
     """log₂ of w^q."""
+    if chunk.weights is None:
+        return None
     with np.errstate(divide="ignore"):
-        return None if chunk.weights is None else q * np.log2(chunk.weights)
+        return q * np.log2(chunk.weights)
 
 
 def centred(A: Array, logs: np.ndarray | None) -> tuple[Mean, Array]:
-    """The weighted mean of a chunk, and the chunk without it."""
-    first, top = (0, 0.0) if logs is None else (int(logs.argmax()), float(logs.max()))
+    """The mean of a chunk under the weights 2^logs, and the chunk without it."""
+    if logs is None:
+        logs = np.zeros(len(A))
+    heaviest = int(logs.argmax())
+    top = float(logs[heaviest])
     if top == -math.inf:
         return Mean(np.zeros(A.shape[1:]), top), A
-    weights = np.ones(len(A)) if logs is None else np.exp2(logs - top)
+    weights = np.exp2(logs - top)
     total = float(weights.sum())
-    rest = (
-        A - A[first]
-    )  # exact for values close together, so a constant set gives zeros
-    shift = (like(weights / total, A) @ rest.reshape(len(A), -1)).reshape(A.shape[1:])
+
+    # This is exact for values close together, so a constant set gives zeros.
+    rest = A - A[heaviest]
+    shift = _combination(weights / total, rest)
     rest -= shift
-    return Mean(
-        to_numpy(A[first]).astype(np.float64) + to_numpy(shift), top + math.log2(total)
-    ), rest
+    value = to_numpy(A[heaviest]).astype(np.float64) + to_numpy(shift)
+    return Mean(value, top + math.log2(total)), rest
+
+
+def _combination(shares: np.ndarray, A: Array) -> Array:
+    """Σ share · matrix, by one product in A's precision."""
+    return (like(shares, A) @ A.reshape(len(A), -1)).reshape(A.shape[1:])
 
 
 def in_double(source: Source) -> Source:
@@ -57,7 +66,8 @@ def in_double(source: Source) -> Source:
     if source.dtype == np.float64:
         return source
     wide = copy(source)
-    wide.dtype, wide.copies = np.dtype(np.float64), True
+    wide.dtype = np.dtype(np.float64)
+    wide.copies = True
     return wide
 
 
@@ -65,46 +75,50 @@ def weighted_mean(source: Source) -> np.ndarray:
     """In float64, because what is left of the matrices may be far smaller than it."""
     from commonsvd.linalg.pca.moments import source_mean
 
-    relative = (
-        source
-        if source.weights is None
-        else source.weighted(source.weights / source.weights.max())
-    )
-    return source_mean(in_double(relative)).mean.reshape(source.item_shape)
+    if source.weights is not None:
+        source = source.weighted(source.weights / source.weights.max())
+    return source_mean(in_double(source)).mean.reshape(source.item_shape)
 
 
 def plain_mean(source: Source) -> np.ndarray:
     """`weighted_mean` in one read, for a mean that is not going to be subtracted."""
+    if source.dtype != np.float64:
+        matrix_bytes = 4 * math.prod(source.item_shape)
+        chunk_bytes = min(CHUNK_BYTES, _SINGLE_TERMS * matrix_bytes)
+    elif source.copies:
+        chunk_bytes = CHUNK_BYTES
+    else:
+        chunk_bytes = 4 * CHUNK_BYTES  # nothing is held, so the cache does not matter
+    mean = source.reduce(
+        _plain_chunk_mean, Mean.__add__, chunk_bytes=chunk_bytes, check=False
+    )
+    return mean.value
 
-    def of_chunk(chunk: Chunk) -> Mean:
-        A, shares, top = (
-            chunk.values,
-            chunk.weights,
-            1.0 if chunk.weights is None else chunk.weights.max() or 1.0,
-        )
-        shares = np.ones(len(A)) if shares is None else shares / top
-        with np.errstate(all="ignore"):
-            value = to_numpy(
-                like(shares / (shares.sum() or 1), A) @ A.reshape(len(A), -1)
-            ).astype(np.float64)
-            if not np.isfinite(value).all() or not shares.all():
-                chunk.require_finite()
-            return Mean(
-                value.reshape(A.shape[1:]), float(np.log2(top) + np.log2(shares.sum()))
-            )
 
-    chunk_bytes = CHUNK_BYTES * (1 if source.copies else 4)
-    if source.dtype != np.float64:  # its sums must stay short
-        chunk_bytes = min(CHUNK_BYTES, _SINGLE_TERMS * 4 * math.prod(source.item_shape))
-    return source.reduce(
-        of_chunk, Mean.__add__, chunk_bytes=chunk_bytes, check=False
-    ).value
+def _plain_chunk_mean(chunk: Chunk) -> Mean:
+    top = 1.0
+    weights = np.ones(len(chunk.values))
+    if chunk.weights is not None:
+        top = chunk.weights.max() or 1.0
+        weights = chunk.weights / top
+    total = weights.sum()
+    with np.errstate(all="ignore"):
+        value = to_numpy(_combination(weights / (total or 1), chunk.values))
+        # The mean shows a value that is not finite, unless that has no weight.
+        if not np.isfinite(value).all() or not weights.all():
+            chunk.require_finite()
+        return Mean(value.astype(np.float64), float(np.log2(top) + np.log2(total)))
 
 
 def minus(A: Array, matrix: np.ndarray) -> Array:
-    """A − matrix in A's precision, without first rounding a float64 matrix that may be far larger than the result."""
+    """A − matrix in A's precision.
+
+    The float64 matrix may be far larger than the result, so what rounding it to A's
+    precision leaves out is subtracted too.
+    """
     high = like(matrix, A)
+    low = matrix - to_numpy(high)
     result = A - high
-    if (low := matrix - to_numpy(high)).any():
+    if low.any():
         result -= like(low, A)
     return result

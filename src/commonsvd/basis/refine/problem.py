@@ -180,7 +180,7 @@ class Problem:
         return result
 
     def evaluate(self, point: Point, curvature: bool = False) -> Evaluation:
-        """The value and the gradient in one pass; if asked, the curvatures' sums too."""
+        """The value and the gradient in one pass; if asked, the curvatures too."""
         U, V = self.scaled(point)
         dtype = self.source.dtype
         function = self.penalty.chunk_sums(U, V, dtype, curvature, self.compiled)
