@@ -117,7 +117,7 @@ def _shares(source: Source, basis: Basis, one_by_one: bool) -> np.ndarray:
 
 
 def _vectors(basis: Basis) -> list[Array]:
-    """In float64, and with the lengths that rounding to float32 has changed put back."""
+    """U and V in float64, with the unit lengths that float32 has rounded put back."""
     sides = [to_numpy(side).astype(np.float64) for side in (basis.U, basis.V)]
     return [side / np.linalg.norm(side, axis=0) for side in sides]
 
