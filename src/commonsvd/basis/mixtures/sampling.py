@@ -26,16 +26,6 @@ def _keys(probe: np.ndarray, chunk: Chunk) -> list[np.ndarray]:
     return [np.where(nonzero, np.abs(keys), np.nan)]
 
 
-def _take(chosen: np.ndarray, chunk: Chunk) -> list[np.ndarray]:
-    """Those of a chunk's matrices that the sorted indices name, at unit norm."""
-    A = chunk.values
-    first, last = np.searchsorted(chosen, [chunk.start, chunk.start + len(A)])
-    if first == last:
-        return []
-    places = like(chosen[first:last] - chunk.start, A, np.int64)
-    return [to_numpy(unit(A[places]))]
-
-
 def draw_units(source: Source, most: int | None) -> tuple[np.ndarray, np.ndarray]:
     """At most `most` matrices scaled to unit norm, and their weights.
 
@@ -69,5 +59,5 @@ def draw_units(source: Source, most: int | None) -> tuple[np.ndarray, np.ndarray
         weights = counts.astype(np.float64)
 
     chosen = np.sort(order)
-    parts = source.reduce(partial(_take, chosen), list.__add__, check=False)
-    return np.concatenate(parts)[np.searchsorted(chosen, order)], weights
+    units = unit(source.take(chosen, check=False))
+    return units[np.searchsorted(chosen, order)], weights

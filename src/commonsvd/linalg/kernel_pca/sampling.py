@@ -3,12 +3,9 @@
 Rare rows that matter are then all taken.
 """
 
-import operator
-
 import numpy as np
 
-from commonsvd.engine.sources.source import Chunk, Source
-from commonsvd.kernels.arrays import to_numpy
+from commonsvd.engine.sources.source import Source
 from commonsvd.linalg.products.dense import double
 
 _ROUNDS = 8  # of handing on the draws that rows certain to be taken do not need
@@ -45,11 +42,4 @@ def drawn(chances: np.ndarray, generator: np.random.Generator) -> np.ndarray:
 
 def take_rows(source: Source, chosen: np.ndarray) -> np.ndarray:
     """The rows at ascending positions, as float64 on the host."""
-
-    def pick(chunk: Chunk) -> list[np.ndarray]:
-        end = chunk.start + len(chunk.values)
-        first, stop = np.searchsorted(chosen, [chunk.start, end])
-        within = (chosen[first:stop] - chunk.start).tolist()
-        return [to_numpy(double(chunk.values[within]))]
-
-    return np.concatenate(source.reduce(pick, operator.add))
+    return double(source.take(chosen))
