@@ -12,7 +12,7 @@ import zarr
 
 import commonsvd as cs
 from commonsvd.cli.inputs.signals import read_signal
-from commonsvd.io import arrays
+from commonsvd.io import formats
 from commonsvd.io.arrays import open_array
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -66,7 +66,7 @@ def test_every_container_gives_the_array_whole_or_on_demand(
 ):
     values = np.asarray(rng.normal(size=(7, 3, 4)), order=order)
     path = save(tmp_path / name, A=values)
-    monkeypatch.setattr(arrays, "_STREAM_ABOVE", 0)
+    monkeypatch.setattr(formats, "_STREAM_ABOVE", 0)
     for axis in (0, 1, -1):
         expected = np.moveaxis(values, axis, 0)
         np.testing.assert_array_equal(cs.read(path, axis=axis), expected)

@@ -14,7 +14,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import commonsvd as cs
-from commonsvd.io import arrays
+from commonsvd.io import formats
 from commonsvd.io.arrays import open_array
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -172,7 +172,7 @@ def test_what_xarray_writes_is_read_as_it_was_meant(
     tmp_path, monkeypatch, field, name, encoding
 ):
     path = save_dataset(tmp_path / name, field, sst=dict(encoding))
-    monkeypatch.setattr(arrays, "_STREAM_ABOVE", 0)
+    monkeypatch.setattr(formats, "_STREAM_ABOVE", 0)
     for lazy in (False, True):
         loaded = open_array(path, lazy=lazy)
         assert isinstance(loaded.values, np.ndarray) != lazy
@@ -236,7 +236,7 @@ def test_groups_use_the_coordinates_above_them_and_a_square_matrix_one_twice(
         file.create_variable(
             "run/covariance", ("band", "band"), data=[[1.0, 2], [3, 4]]
         )
-    monkeypatch.setattr(arrays, "_STREAM_ABOVE", 0)
+    monkeypatch.setattr(formats, "_STREAM_ABOVE", 0)
     loaded = open_array(tmp_path / "a.nc", lazy=True)
     assert (loaded.values[1:].tolist(), loaded.row_names, loaded.column_names) == (
         [[3, 4]],
@@ -257,7 +257,7 @@ def test_surplus_axes_are_merged(tmp_path, rng, monkeypatch, name, shape):
     path = save_dataset(
         tmp_path / name, xr.Dataset({"v": (tuple(titles), values)}, axes)
     )
-    monkeypatch.setattr(arrays, "_STREAM_ABOVE", 0)
+    monkeypatch.setattr(formats, "_STREAM_ABOVE", 0)
     assert cs.read(path).shape == shape
     rows = shape[0] if shape[0] > 1 else shape[1]
     for expected in (values.reshape(-1, *shape[-2:]), values.reshape(rows, -1)):

@@ -18,7 +18,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import commonsvd as cs
-from commonsvd.io import arrays
+from commonsvd.io import formats
 from commonsvd.io.arrays import open_array
 from commonsvd.io.output.writing import write_array, write_arrays, write_chunks
 
@@ -107,7 +107,7 @@ def test_the_other_matrices_of_anndata_go_by_key_and_a_dense_one_streams(
     tmp_path, monkeypatch
 ):
     path = save_anndata(tmp_path / "a.h5ad", np.array)
-    monkeypatch.setattr(arrays, "_STREAM_ABOVE", 0)
+    monkeypatch.setattr(formats, "_STREAM_ABOVE", 0)
     loaded = open_array(path, lazy=True)
     assert_array_equal(loaded.values.read(1, 3), COUNTS[1:3])
     assert loaded.notes == ["read X (not layers/twice, raw/X)"]
@@ -142,7 +142,7 @@ def test_nifti_is_scaled_and_streams(tmp_path, rng, monkeypatch, name):
     image.to_filename(path := tmp_path / name)
     meant = nibabel.load(path).get_fdata()
     assert_allclose(cs.read(path), meant, rtol=1e-15)
-    monkeypatch.setattr(arrays, "_STREAM_ABOVE", 0)
+    monkeypatch.setattr(formats, "_STREAM_ABOVE", 0)
     slices = pickle.loads(pickle.dumps(cs.open_set(path)))
     assert_allclose(
         slices[3:8], meant.transpose(3, 2, 0, 1).reshape(10, 3, 4)[3:8], rtol=1e-15

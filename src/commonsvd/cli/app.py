@@ -20,7 +20,6 @@ from commonsvd.cli import (
 from commonsvd.cli.command import group
 from commonsvd.cli.encodings import print_any_character
 from commonsvd.cli.linalg import kpca, lstsq, pca, svd
-from commonsvd.io.tabular import arrow
 
 app = group(
     "One pair of orthogonal bases for a set of matrices, and the SVD's everyday work."
@@ -54,7 +53,6 @@ def _options(
 def main() -> None:
     # Unwind as for Ctrl-C, so that no partial file stays.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    arrow.owns_process = True
     print_any_character()
     try:
         app(prog_name="commonsvd")

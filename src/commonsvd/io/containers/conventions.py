@@ -1,4 +1,6 @@
-"""What NetCDF, HDF5 and Zarr arrays declare about themselves, in the manner of the CF conventions."""
+"""What NetCDF, HDF5 and Zarr arrays declare about themselves, in the manner of the CF
+conventions.
+"""
 
 import posixpath
 import warnings
@@ -40,9 +42,8 @@ class Stored:
 
     variable: Variable
     attributes: dict[str, Any]
-    dimensions: tuple[
-        str | None, ...
-    ] = ()  # each is also the name, or the path, of its coordinate
+    # Each is also the name, or the path, of its coordinate.
+    dimensions: tuple[str | None, ...] = ()
     fill: Any = None  # what stands where nothing was written
 
 
@@ -56,40 +57,48 @@ def known_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_declared(path: Path, arrays: dict[str, Stored]) -> dict[str, Variable]:
-    """The arrays unpacked, with their coordinates as names. Coordinates and their like are not taken for data."""
-    found = {
-        name: _unpacked(stored, f"{name} in {path}" if name else path)
-        for name, stored in arrays.items()
-    }
+    """The arrays unpacked, with their coordinates as names.
+
+    Coordinates and their like are not taken for data.
+    """
+    found = {}
     for name, stored in arrays.items():
-        words = " ".join(
-            as_text(stored.attributes.get(kind, "")) for kind in _COMPANIONS
-        ).split()
-        companions = [_nearest(word, name, arrays) for word in words]
-        coordinates = [
-            _coordinate(name, axis, companions, arrays)
-            for axis in range(len(stored.dimensions))
-        ]
+        title = f"{name} in {path}" if name else path
+        found[name] = _unpacked(stored, title)
+
+    def named_axis(dimension: str | None, coordinate: str | None) -> Axis:
+        title = posixpath.basename(dimension) if dimension else dimension
+        if not coordinate:
+            return Axis(title)
+        attributes = arrays[coordinate].attributes
+        return Axis(title, partial(_names, found[coordinate], attributes, coordinate))
+
+    for name, stored in arrays.items():
+        companions = _companions(name, arrays)
+        axes = range(len(stored.dimensions))
+        coordinates = [_coordinate(name, axis, companions, arrays) for axis in axes]
         for other in filter(None, [*companions, *coordinates]):
             found[other].role = Role.AUXILIARY
         if any(stored.dimensions):
-            found[name].axes = tuple(
-                Axis(
-                    dimension and posixpath.basename(dimension),
-                    partial(_names, found[source], arrays[source].attributes, source)
-                    if source
-                    else None,
-                )
-                for dimension, source in zip(
-                    stored.dimensions, coordinates, strict=True
-                )
-            )
-            found[name].nesting = tuple(range(len(stored.dimensions)))
+            found[name].axes = tuple(map(named_axis, stored.dimensions, coordinates))
+            found[name].nesting = tuple(axes)
     return found
 
 
+def _companions(name: str, arrays: dict[str, Stored]) -> list[str]:
+    """The arrays that this one's attributes list as describing it."""
+    companions = []
+    for kind in _COMPANIONS:
+        for word in as_text(arrays[name].attributes.get(kind, "")).split():
+            other = _nearest(word, name, arrays)
+            if other:
+                companions.append(other)
+    return companions
+
+
 def _unpacked(stored: Stored, title: object) -> Variable:
-    variable, attributes = stored.variable, stored.attributes
+    variable = stored.variable
+    attributes = stored.attributes
     if "fillvalue" not in attributes and is_gap_code(stored.fill, variable.dtype):
         attributes = attributes | {"fillvalue": stored.fill}
         variable.notes.append(f"the fill value {stored.fill} is read as a gap")
@@ -100,35 +109,36 @@ def _unpacked(stored: Stored, title: object) -> Variable:
 
 
 def _nearest(wanted: str, user: str, arrays: dict[str, Stored]) -> str | None:
-    """A name is looked for in the group of the array that uses it, and then in each group above."""
+    """Look for a name in the group of the array `user`, and then in each above."""
     groups = user.split("/")[:-1]
     for depth in range(len(groups), -1, -1):
-        name = posixpath.normpath(posixpath.join("/", *groups[:depth], wanted)).lstrip(
-            "/"
-        )
+        absolute = posixpath.normpath(posixpath.join("/", *groups[:depth], wanted))
+        name = absolute.lstrip("/")
         if name in arrays:
             return name
     return None
 
 
 def _coordinate(
-    name: str, axis: int, companions: list[str | None], arrays: dict[str, Stored]
+    name: str, axis: int, companions: list[str], arrays: dict[str, Stored]
 ) -> str | None:
-    """The vector that is named after an axis or, failing that, a list of text along it, such as stations' names."""
-    if (dimension := arrays[name].dimensions[axis]) is None:
+    """The vector that is named after an axis.
+
+    Failing that, a list of text along it, such as stations' names.
+    """
+    dimension = arrays[name].dimensions[axis]
+    if dimension is None:
         return None
-    texts = [
-        other
-        for other in companions
-        if other and arrays[other].variable.dtype.kind in "SUOT"
-    ]
-    along = [other for other in texts if arrays[other].dimensions == (dimension,)]
+    candidates = [_nearest(dimension, name, arrays)]
+    for other in companions:
+        is_text = arrays[other].variable.dtype.kind in "SUOT"
+        if is_text and arrays[other].dimensions == (dimension,):
+            candidates.append(other)
     length = arrays[name].variable.shape[axis]
-    candidates = filter(None, [_nearest(dimension, name, arrays), *along])
-    return next(
-        (other for other in candidates if arrays[other].variable.shape == (length,)),
-        None,
-    )
+    for candidate in candidates:
+        if candidate and arrays[candidate].variable.shape == (length,):
+            return candidate
+    return None
 
 
 def _names(
@@ -138,15 +148,17 @@ def _names(
         return None
     require_array(title, coordinate.shape, coordinate.dtype)
     values = coordinate.load()
-    if " since " in (units := as_text(attributes.get("units", ""))):
-        values = _as_dates(
-            values, units, as_text(attributes.get("calendar", "standard"))
-        )
+    units = as_text(attributes.get("units", ""))
+    if " since " in units:
+        calendar = as_text(attributes.get("calendar", "standard"))
+        values = _as_dates(values, units, calendar)
     return as_names(values)
 
 
 def _as_dates(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
-    """Times stay numbers without xarray, and in units that have no fixed length, such as months."""
+    """Times stay numbers without xarray, and in units that have no fixed length, such
+    as months.
+    """
     with (
         suppress(ImportError, ValueError, OverflowError),
         warnings.catch_warnings(action="ignore"),
@@ -156,11 +168,9 @@ def _as_dates(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
         times = xarray.Dataset(
             {"times": ("axis", values, {"units": units, "calendar": calendar})}
         )
-        coder = xarray.coders.CFDatetimeCoder(
-            time_unit="us"
-        )  # nanoseconds reach back only to 1678
+        # Nanoseconds reach back only to 1678.
+        coder = xarray.coders.CFDatetimeCoder(time_unit="us")
         dates = xarray.decode_cf(times, decode_times=coder)["times"].to_numpy()
-        return (
-            dates.astype(str) if dates.dtype == object else dates
-        )  # 30 February is no date to Python
+        # 30 February is no date to Python.
+        return dates.astype(str) if dates.dtype == object else dates
     return values

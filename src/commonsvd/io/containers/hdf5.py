@@ -30,61 +30,56 @@ def hdf5_variables(path: Path) -> dict[str, Variable]:
     opened = partial(h5py.File, path.resolve(), "r")
     with opened() as file:
         first_names = {file["/"]: ""}
-        nodes = dict(_walk(file, first_names))
-        datasets = {name: node for name, node in nodes.items() if _holds_values(node)}
-        found = as_declared(
-            path,
-            {
-                name: _stored(path, name, node, first_names)
-                for name, node in datasets.items()
-            },
-        )
-        for name, node in nodes.items():
-            if isinstance(node, h5py.ExternalLink | h5py.SoftLink):
-                found[name] = unreadable(_broken_link(path, name, node))
+        datasets = {}
+        broken_links = {}
+        groups = {"": file}
+        second_names = {}
+        for name, node in list(_walk(file, first_names)):
+            if isinstance(node, str):
+                second_names[name] = node
+            elif isinstance(node, h5py.ExternalLink | h5py.SoftLink):
+                broken_links[name] = unreadable(_broken_link(path, name, node))
+            elif isinstance(node, h5py.Group):
+                groups[name] = node
+            elif _holds_values(node):
+                datasets[name] = _stored(path, name, node, first_names)
+        found = as_declared(path, datasets) | broken_links
         if is_anndata(file) or path.suffix.lower() == ".h5ad":
             return anndata_variables(path, found, opened)
-        groups = {"": file} | {
-            name: node for name, node in nodes.items() if isinstance(node, h5py.Group)
-        }
         for name, group in groups.items():
             found |= joined_parts(path, name, group, found)
-    return found | _aliases(
-        found, {name: first for name, first in nodes.items() if isinstance(first, str)}
-    )
+    return found | _aliases(found, second_names)
 
 
 def read_hdf5(path: Path, name: str, index: Any) -> np.ndarray:
+    """Open the file for each read, so that an array can be pickled and forked."""
     import h5py
 
-    with (
-        h5py.File(path, "r") as file
-    ):  # opened for each read, so that the array can be pickled and survives a fork
+    with h5py.File(path, "r") as file:
         node = file[name]
-        if (
-            node.dtype.itemsize == 1
-            and (stored := node.id.get_type()).get_class() == h5py.h5t.BITFIELD
-        ):
-            flags = np.empty(
-                node.shape, np.uint8
-            )  # PyTables' booleans, which h5py cannot convert
-            node.id.read(h5py.h5s.ALL, h5py.h5s.ALL, flags, stored)
-            return flags[index]
+        if node.dtype.itemsize == 1:
+            stored_type = node.id.get_type()
+            if stored_type.get_class() == h5py.h5t.BITFIELD:
+                # PyTables' booleans, which h5py cannot convert.
+                flags = np.empty(node.shape, np.uint8)
+                node.id.read(h5py.h5s.ALL, h5py.h5s.ALL, flags, stored_type)
+                return flags[index]
         return np.asarray(node[index])
 
 
 def _walk(root: Any, first_names: dict[Any, str]) -> Iterator[tuple[str, Any]]:
-    """Each name with its node; with the link, if that is broken; or with the name that the node had before."""
+    """Each name with its node, its broken link, or the name that the node had before.
+
+    `first_names` gains each node's first name. Soft links come last, so that an array
+    goes by its own name.
+    """
     import h5py
 
     direct = [(name, root, name) for name in reversed(list(root))]
     linked: list[tuple[str, Any, str]] = []
-    while (
-        direct or linked
-    ):  # soft links come last, so that an array goes by its own name
-        name, group, member = (
-            direct.pop() if (is_direct := bool(direct)) else linked.pop(0)
-        )
+    while direct or linked:
+        is_direct = bool(direct)
+        name, group, member = direct.pop() if is_direct else linked.pop(0)
         link = group.get(member, getlink=True)
         if is_direct and isinstance(link, h5py.SoftLink):
             linked.append((name, group, member))
@@ -97,11 +92,13 @@ def _walk(root: Any, first_names: dict[Any, str]) -> Iterator[tuple[str, Any]]:
             yield name, link
             continue
         first = first_names.setdefault(node, name)
-        yield name, node if first == name else first
-        if first == name and isinstance(node, h5py.Group):
-            direct += [
-                (f"{name}/{child}", node, child) for child in reversed(list(node))
-            ]
+        if first != name:
+            yield name, first
+            continue
+        yield name, node
+        if isinstance(node, h5py.Group):
+            for child in reversed(list(node)):
+                direct.append((f"{name}/{child}", node, child))
 
 
 def _holds_values(node: Any) -> bool:
@@ -113,26 +110,20 @@ def _holds_values(node: Any) -> bool:
 
 
 def _stored(path: Path, name: str, node: Any, first_names: dict[Any, str]) -> Stored:
-    stored_bytes = (
-        node.nbytes
-        if node.is_virtual or node.external
-        else Path(node.file.filename).stat().st_size
-    )
-    variable = on_disk(
-        node.shape,
-        node.dtype,
-        partial(read_hdf5, path.resolve(), name),
-        stored_bytes,
-        node.chunks,
-    )
-    if cause := missing_part(node):
+    if node.is_virtual or node.external:
+        stored_bytes = node.nbytes
+    else:
+        stored_bytes = Path(node.file.filename).stat().st_size
+    fetch = partial(read_hdf5, path.resolve(), name)
+    variable = on_disk(node.shape, node.dtype, fetch, stored_bytes, node.chunks)
+    cause = missing_part(node)
+    if cause:
         variable.fault = f"{name} in {path} {cause}"
     dimensions: tuple[str | None, ...] = ()
     if "DIMENSION_LIST" in node.attrs or "DIMENSION_LABELS" in node.attrs:
         dimensions = tuple(_dimension(axis, first_names) for axis in node.dims)
-    fill = (
-        node.fillvalue if has_spare_value(node.dtype) else None
-    )  # h5py cannot give that of every type
+    # h5py cannot give the fill value of every type.
+    fill = node.fillvalue if has_spare_value(node.dtype) else None
     return Stored(variable, known_attributes(node.attrs), dimensions, fill)
 
 
@@ -140,21 +131,17 @@ def _dimension(axis: Any, first_names: dict[Any, str]) -> str | None:
     """The path of the scale that is attached to an axis, or else its label."""
     try:
         return "/" + first_names[axis[0]]
-    except (
-        KeyError,
-        IndexError,
-        RuntimeError,
-    ):  # it has none, or was copied from a file without it
+    except (KeyError, IndexError, RuntimeError):
+        # It has none, or was copied from a file without it.
         return axis.label or None
 
 
 def _broken_link(path: Path, name: str, link: Any) -> str:
-    target = (
-        f"{link.path} in {link.filename}" if hasattr(link, "filename") else link.path
-    )
-    return (
-        f"{name} in {path} is a link to {target}, which cannot be opened: put that back"
-    )
+    target = link.path
+    if hasattr(link, "filename"):
+        target += f" in {link.filename}"
+    cause = f"is a link to {target}, which cannot be opened"
+    return f"{name} in {path} {cause}: put that back"
 
 
 def _aliases(

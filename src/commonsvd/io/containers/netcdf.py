@@ -22,7 +22,8 @@ _DEFAULT_FILLS = {
     "u8": 2**64 - 2,
 }
 _DEFAULT_FILLS |= dict.fromkeys(("f4", "f8"), 15 * 2**119)
-# xarray's unpacking knows neither those codes nor valid ranges, so it hands over the numbers as they are stored.
+# xarray's unpacking knows neither those codes nor valid ranges, so it hands over the
+# numbers as they are stored.
 _AS_STORED = dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords", "cache"),
     False,
@@ -46,11 +47,11 @@ def _open_groups(path: Path) -> dict[str, Any]:
         signature = file.read(4)
     if signature == b"CDF\x05":
         raise InputError(
-            f"{path} is NetCDF of the kind CDF-5, which is not read: convert it with nccopy -k nc4"
+            f"{path} is NetCDF of the kind CDF-5, which is not read: "
+            "convert it with nccopy -k nc4"
         )
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # about square matrices, whose axes have one name
+    # About square matrices, whose axes have one name.
+    with warnings.catch_warnings(action="ignore"):
         if signature.startswith(b"CDF"):
             return {
                 "": xarray.open_dataset(path.resolve(), engine="scipy", **_AS_STORED)
@@ -67,7 +68,8 @@ def _stored(dataset: Any, name: str, node: Any, file_size: int) -> Stored:
         node.shape, node.dtype, fetch, file_size, node.encoding.get("chunksizes")
     )
     attributes = known_attributes(node.attrs)
-    if (fill := _DEFAULT_FILLS.get(node.dtype.str[1:])) is not None:
+    fill = _DEFAULT_FILLS.get(node.dtype.str[1:])
+    if fill is not None:
         attributes.setdefault(
             "fillvalue", float(fill) if node.dtype.kind == "f" else fill
         )
@@ -80,7 +82,10 @@ def _stored(dataset: Any, name: str, node: Any, file_size: int) -> Stored:
 
 
 def _fetch(dataset: Any, name: str, index: Any) -> np.ndarray:
-    """xarray opens the file again when it is needed. It stays open only between the parts of a streamed array."""
+    """xarray opens the file again when it is needed.
+
+    It stays open only between the parts of a streamed array.
+    """
     node = dataset.variables[name]
     if index is ...:
         with dataset:

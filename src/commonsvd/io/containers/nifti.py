@@ -29,12 +29,10 @@ def nifti_variables(path: Path) -> dict[str, Variable]:
     )
     variable = unpacked(variable, packing)
     if path.suffix.lower() != ".nii" and _COPIES * variable.size < available_memory():
-        variable.read = (
-            None  # each part of a compressed file is inflated from the file's start
-        )
-    if (
-        len(proxy.shape) > 3
-    ):  # x, y, z and then time: volumes hold slices, and a slice is a matrix
+        # Each part of a compressed file is inflated from the file's start.
+        variable.read = None
+    # X, y, z and then time: volumes hold slices, and a slice is a matrix.
+    if len(proxy.shape) > 3:
         variable.nesting = (*range(len(proxy.shape) - 1, 1, -1), 0, 1)
     return {"": variable}
 

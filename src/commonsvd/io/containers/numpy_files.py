@@ -16,24 +16,23 @@ from commonsvd.errors import InputError
 from commonsvd.io.containers.variables import Variable, checked_sparse, in_memory
 from commonsvd.io.files.loaded import dimensions, require_array
 
+_LONGEST_READ = 1 << 30  # bytes; some systems refuse a read of 2 GB
+
 
 def _npy_header(
     file: IO[bytes], length: int, title: object
 ) -> tuple[tuple[int, ...], bool, np.dtype]:
-    formats = np.lib.format
-    read = (
-        formats.read_array_header_1_0
-        if formats.read_magic(file) == (1, 0)
-        else formats.read_array_header_2_0
-    )
-    shape, fortran, dtype = read(file)
-    if (
-        not dtype.hasobject
-        and (size := math.prod(shape) * dtype.itemsize) > length - file.tell()
-    ):
+    """The shape, Fortran order and type, if the file's `length` can hold as much."""
+    if np.lib.format.read_magic(file) == (1, 0):
+        shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
+    else:
+        shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
+    size = math.prod(shape) * dtype.itemsize
+    if not dtype.hasobject and size > length - file.tell():
         raise InputError(
-            f"{title} declares {dimensions(shape)} values, which would need {format_bytes(size)}, but holds only "
-            f"{format_bytes(length)}: it is cut short or damaged, so copy or save it again"
+            f"{title} declares {dimensions(shape)} values, which would need "
+            f"{format_bytes(size)}, but holds only {format_bytes(length)}: "
+            "it is cut short or damaged, so copy or save it again"
         )
     return shape, fortran, dtype
 
@@ -56,24 +55,29 @@ class _NpyReader:
     def __init__(
         self, path: Path, shape: tuple[int, ...], dtype: np.dtype, offset: int | None
     ) -> None:
-        self.path, self.shape, self.dtype, self.offset = path, shape, dtype, offset
+        self.path = path
+        self.shape = shape
+        self.dtype = dtype
+        self.offset = offset
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _NpyReader, (self.path, self.shape, self.dtype, self.offset)
 
     def __call__(self, index: tuple[slice, ...]) -> np.ndarray:
-        start, stop = index[0].start, index[0].stop
+        start = index[0].start
+        stop = index[0].stop
         if start is None or self.offset is None or not hasattr(os, "preadv"):
             return np.array(np.load(self.path, mmap_mode="r")[index])
         values = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        rest, at = (
-            values.reshape(-1).view(np.uint8),
-            self.offset + start * values[:1].nbytes,
-        )
-        while len(rest):
-            if not (count := os.preadv(self._descriptor, [rest[: 1 << 30].data], at)):
+        unfilled = values.reshape(-1).view(np.uint8)
+        position = self.offset + start * values[:1].nbytes
+        while len(unfilled):
+            target = unfilled[:_LONGEST_READ].data
+            count = os.preadv(self._descriptor, [target], position)
+            if not count:
                 raise EOFError("it became shorter while it was read")
-            rest, at = rest[count:], at + count
+            unfilled = unfilled[count:]
+            position += count
         return values
 
     @cached_property
@@ -87,52 +91,42 @@ class _NpyReader:
 
 def npz_variables(path: Path) -> dict[str, Variable]:
     found = {}
-    opened = cache(
-        partial(np.load, path)
-    )  # once for all members; it closes when they are dropped
+    # Opened once for all members; it closes when they are dropped.
+    opened = cache(partial(np.load, path))
     with zipfile.ZipFile(path) as archive:
         if "manifest.json" in archive.namelist():
             raise InputError(
-                f"{path} is a saved model, not data: open it with commonsvd.load or commonsvd info"
+                f"{path} is a saved model, not data: "
+                "open it with commonsvd.load or commonsvd info"
             )
         for member in archive.infolist():
-            if member.filename.endswith(".npy"):
-                name = member.filename.removesuffix(".npy")
-                with archive.open(member) as file:
-                    shape, _, dtype = _npy_header(
-                        file, member.file_size, f"{name} in {path}"
-                    )
-                found[name] = Variable(
-                    shape, dtype, partial(_load_member, opened, name)
-                )
-    if {"format", "shape", "data"} <= found.keys() and found[
-        "format"
-    ].dtype.kind in "SU":
+            if not member.filename.endswith(".npy"):
+                continue
+            name = member.filename.removesuffix(".npy")
+            title = f"{name} in {path}"
+            with archive.open(member) as file:
+                shape, _, dtype = _npy_header(file, member.file_size, title)
+            found[name] = Variable(shape, dtype, partial(_load_member, opened, name))
+    has_sparse_parts = {"format", "shape", "data"} <= found.keys()
+    if has_sparse_parts and found["format"].dtype.kind in "SU":
         return {"": _sparse_npz(path, found)}
     return found
 
 
 def stacked(variables: dict[str, Variable]) -> dict[str, Variable]:
-    """Like matrices without names, as `numpy.savez(path, *matrices)` stores them, as one set."""
-    parts = [
-        variables[name]
-        for k in range(len(variables))
-        if (name := f"arr_{k}") in variables
-    ]
-    forms = {(part.shape, part.dtype) for part in parts}
-    if (
-        len(parts) < max(2, len(variables))
-        or len(forms) > 1
-        or len(parts[0].shape) != 2
-    ):
+    """Like matrices, as `numpy.savez(path, *matrices)` stores them, as one set."""
+    names = [f"arr_{number}" for number in range(len(variables))]
+    if len(names) < 2 or variables.keys() != set(names):
         return variables
-    return {
-        "": Variable(
-            (len(parts), *parts[0].shape),
-            parts[0].dtype,
-            lambda: np.stack([p.load() for p in parts]),
-        )
-    }
+    parts = [variables[name] for name in names]
+    forms = {(part.shape, part.dtype) for part in parts}
+    if len(forms) > 1 or len(parts[0].shape) != 2:
+        return variables
+
+    def load() -> np.ndarray:
+        return np.stack([part.load() for part in parts])
+
+    return {"": Variable((len(parts), *parts[0].shape), parts[0].dtype, load)}
 
 
 def _load_member(opened: Callable[[], Any], name: str) -> np.ndarray:

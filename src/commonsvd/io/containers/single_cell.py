@@ -31,8 +31,10 @@ _INDEXES = {
     "layers": ("obs", "var"),
     "raw/X": ("obs", "raw/var"),
     "obsm": ("obs", None),
+    "obsp": ("obs", "obs"),
+    "varm": ("var", None),
+    "varp": ("var", "var"),
 }
-_INDEXES |= {"obsp": ("obs", "obs"), "varm": ("var", None), "varp": ("var", "var")}
 _TENX_FILES = (("matrix.mtx",), ("features.tsv", "genes.tsv"), ("barcodes.tsv",))
 
 
@@ -43,7 +45,10 @@ def is_anndata(root: Any) -> bool:
 def anndata_variables(
     path: Path, arrays: dict[str, Variable], opened: Callable[[], Any]
 ) -> dict[str, Variable]:
-    """X, and by key the other matrices and the plain `arrays`. `opened` gives the HDF5 or Zarr root, for a `with`."""
+    """X, and by key the other matrices and the plain `arrays`.
+
+    `opened` gives the HDF5 or Zarr root, for a `with`.
+    """
     read = partial(_read_element, science_module("anndata", path).io.read_elem, opened)
     found = {
         name: replace(variable, role=Role.AUXILIARY)
@@ -52,34 +57,39 @@ def anndata_variables(
     with opened() as root:
         if "obs" in arrays or "obs" not in root:
             raise InputError(
-                f"{path} is not AnnData of version 0.7 or later: open it with anndata, and save it again"
+                f"{path} is not AnnData of version 0.7 or later: "
+                "open it with anndata, and save it again"
             )
+        # A sparse matrix is a group, and is found by its member "indptr".
         for name in dict.fromkeys(name.removesuffix("/indptr") for name in arrays):
-            tables = _INDEXES.get(name) or _INDEXES.get(name.rpartition("/")[0])
-            if tables is None or name.rpartition("/")[0] in ("X", "raw/X"):
+            parent = name.rpartition("/")[0]
+            tables = _INDEXES.get(name) or _INDEXES.get(parent)
+            if tables is None or parent in ("X", "raw/X"):
                 continue
-            matrix = arrays.get(name) or _sparse_element(
-                f"{name} in {path}", name, root[name], arrays, read
-            )
-            indexes = [
-                table and f"{table}/{as_text(root[table].attrs['_index'])}"
-                for table in tables
-            ]
-            axes = tuple(
-                Axis(None, partial(_index_names, read, index) if index else None)
-                for index in indexes
-            )
-            role = (
-                Role.MAIN
-                if name == "X"
-                else Role.DATA
-                if tables[1] in ("var", "raw/var")
-                else Role.AUXILIARY
-            )
-            found[name] = replace(
-                matrix, role=role, axes=axes if len(matrix.shape) == 2 else ()
-            )
+            matrix = arrays.get(name)
+            if matrix is None:
+                title = f"{name} in {path}"
+                matrix = _sparse_element(title, name, root[name], arrays, read)
+            axes = tuple(_table_axis(root, table, read) for table in tables)
+            if len(matrix.shape) != 2:
+                axes = ()
+            found[name] = replace(matrix, role=_role(name, tables[1]), axes=axes)
     return found
+
+
+def _table_axis(root: Any, table: str | None, read: Callable[[str], Any]) -> Axis:
+    """The axis that a table's index names. The format keeps its name in "_index"."""
+    if table is None:
+        return Axis()
+    index = as_text(root[table].attrs["_index"])
+    return Axis(None, partial(_index_names, read, f"{table}/{index}"))
+
+
+def _role(name: str, column_table: str | None) -> Role:
+    """Matrices whose columns are genes are data, and X is the main one."""
+    if name == "X":
+        return Role.MAIN
+    return Role.DATA if column_table in ("var", "raw/var") else Role.AUXILIARY
 
 
 def _read_element(read_elem: Any, opened: Callable[[], Any], name: str) -> Any:
@@ -106,13 +116,15 @@ def _sparse_element(
 
 
 def _require_entries(title: str, values: Variable) -> None:
-    require_array(
-        title, values.shape, np.float64, 3
-    )  # values, indices, and a copy if they must be put in rows
+    # Values, indices, and a copy if they must be put in rows.
+    require_array(title, values.shape, np.float64, 3)
 
 
 def tenx_variable(title: str, parts: dict[str, Variable]) -> Variable:
-    """Cell Ranger's HDF5 group. It stores genes × cells by columns, which is cells × genes by rows."""
+    """Cell Ranger's HDF5 group.
+
+    It stores genes × cells by columns, which is cells × genes by rows.
+    """
     genes, cells = map(int, parts["shape"].load())
 
     def load() -> Any:
@@ -123,28 +135,28 @@ def tenx_variable(title: str, parts: dict[str, Variable]) -> Variable:
         return checked_sparse(csr_array(stored, (cells, genes)), title)
 
     def texts(*names: str) -> list[str]:
-        return next(
-            (as_names(parts[name].load()) for name in names if name in parts), []
-        )
+        """The first of these members that the file's version has."""
+        for name in names:
+            if name in parts:
+                return as_names(parts[name].load())
+        return []
 
-    identifiers, symbols = (
-        texts("features/id", "genes"),
-        texts("features/name", "gene_names"),
-    )
-    matrix = Variable((cells, genes), parts["data"].dtype, load, sparse=True)
     return _named(
-        matrix,
+        Variable((cells, genes), parts["data"].dtype, load, sparse=True),
         title,
-        texts("barcodes"),
-        identifiers,
-        symbols,
-        texts("features/feature_type"),
+        barcodes=texts("barcodes"),
+        identifiers=texts("features/id", "genes"),
+        symbols=texts("features/name", "gene_names"),
+        kinds=texts("features/feature_type"),
     )
 
 
 def tenx_files(folder: Path) -> list[Path]:
-    """The matrix, features and barcodes of a 10x folder, perhaps compressed or with a prefix; else nothing."""
-    listed = sorted(os.listdir(folder))  # noqa: PTH208  (a folder may hold a million images)
+    """The matrix, features and barcodes of a 10x folder, perhaps compressed or with a
+    prefix; else nothing.
+    """
+    # Names are cheaper than paths, and a folder may hold a million images.
+    listed = sorted(os.listdir(folder))  # noqa: PTH208
     names = {
         name.lower().removesuffix(".gz"): name
         for name in listed
@@ -159,7 +171,8 @@ def tenx_files(folder: Path) -> list[Path]:
     for endings, files in zip(_TENX_FILES, found, strict=True):
         if len(files) != 1:
             raise InputError(
-                f"{folder} holds {len(files)} files like {endings[0]}: a 10x folder needs one of them"
+                f"{folder} holds {len(files)} files like {endings[0]}: "
+                "a 10x folder needs one of them"
             )
     return [files[0] for files in found]
 
@@ -167,16 +180,19 @@ def tenx_files(folder: Path) -> list[Path]:
 def tenx_folder_variables(folder: Path) -> dict[str, Variable]:
     counts, features, barcodes = tenx_files(folder)
     matrix = in_memory(checked_sparse(read_market(counts).T, counts))
-    cells = [line.split("\t")[0] for line in read_text(barcodes).splitlines() if line]
-    rows = [line.split("\t") for line in read_text(features).splitlines() if line]
-    identifiers, symbols, kinds = (
-        [row[field] for row in rows if len(row) > field] for field in range(3)
-    )
-    return {
-        "": _named(
-            matrix, str(folder), cells, identifiers, symbols or identifiers, kinds
-        )
-    }
+    (cells,) = _tab_columns(barcodes, 1)
+    identifiers, symbols, kinds = _tab_columns(features, 3)
+    symbols = symbols or identifiers
+    return {"": _named(matrix, str(folder), cells, identifiers, symbols, kinds)}
+
+
+def _tab_columns(path: Path, count: int) -> list[list[str]]:
+    """The first columns of a file with tabs. One that it lacks is empty."""
+    columns: list[list[str]] = [[] for _ in range(count)]
+    for line in filter(None, read_text(path).splitlines()):
+        for column, cell in zip(columns, line.split("\t"), strict=False):
+            column.append(cell)
+    return columns
 
 
 def _named(
@@ -188,24 +204,20 @@ def _named(
     kinds: list[str],
 ) -> Variable:
     """Genes go by their symbols, and by their identifiers where they share one."""
-    if (len(barcodes), len(identifiers)) != matrix.shape or len(symbols) != len(
-        identifiers
-    ):
+    named_shape = (len(barcodes), len(identifiers))
+    if named_shape != matrix.shape or len(symbols) != len(identifiers):
         raise InputError(
-            f"{title} names {len(barcodes)} barcodes and {len(identifiers)} features, but has counts for "
-            f"{dimensions(matrix.shape)}: take all of its parts from one run, without rows of headings"
+            f"{title} names {len(barcodes)} barcodes and {len(identifiers)} features, "
+            f"but has counts for {dimensions(matrix.shape)}: "
+            "take all of its parts from one run, without rows of headings"
         )
     uses = Counter(symbols)
-    genes = [
-        symbol if uses[symbol] == 1 else other
-        for other, symbol in zip(identifiers, symbols, strict=True)
-    ]
+    genes = []
+    for identifier, symbol in zip(identifiers, symbols, strict=True):
+        genes.append(symbol if uses[symbol] == 1 else identifier)
     counted = [f"{kind} ({count})" for kind, count in Counter(kinds).items()]
-    notes = [f"the columns are of several kinds: {listing(counted)}"] * (
-        len(counted) > 1
-    )
-    return replace(
-        matrix,
-        axes=(Axis("barcode", barcodes.copy), Axis("gene", genes.copy)),
-        notes=notes,
-    )
+    notes = []
+    if len(counted) > 1:
+        notes.append(f"the columns are of several kinds: {listing(counted)}")
+    axes = (Axis("barcode", barcodes.copy), Axis("gene", genes.copy))
+    return replace(matrix, axes=axes, notes=notes)

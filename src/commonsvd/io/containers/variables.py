@@ -12,12 +12,14 @@ import numpy as np
 from commonsvd.io.files.loaded import require_array
 from commonsvd.io.files.packing import Packing
 
-_BEST_PACKING = 2000  # real data does not shrink further; an array that was declared and never written does
+# Real data does not shrink further; an array that was declared and never written does.
+_BEST_PACKING = 2000
+# By the number of axes.
 AXIS_KINDS = {
     1: ("row",),
     2: ("row", "column"),
     3: ("matrix", "row", "column"),
-}  # by the number of axes
+}
 
 
 class Role(IntEnum):
@@ -42,23 +44,26 @@ class Variable:
     shape: tuple[int, ...]
     dtype: np.dtype
     load: Callable[[], Any]
-    read: Callable[[tuple[slice, ...]], np.ndarray] | None = (
-        None  # takes a slice of each axis, if it can stay on disk
-    )
+    # Takes a slice of each axis, if it can stay on disk.
+    read: Callable[[tuple[slice, ...]], np.ndarray] | None = None
     chunks: tuple[int, ...] | None = None
     sparse: bool = False
     set_axis: int | None = 0  # None where the format has no custom
     axes: tuple[Axis, ...] = ()  # one for each, or none
-    nesting: tuple[
-        int, ...
-    ] = ()  # the axes from outermost to innermost, if the format says what they mean
+    # The axes from outermost to innermost, if the format says what they mean.
+    nesting: tuple[int, ...] = ()
     role: Role = Role.DATA
     fault: str | None = None  # why it cannot be read
     notes: list[str] = field(default_factory=list)
 
     @property
     def size(self) -> int:
+        """In bytes."""
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.kind in "biufc"
 
 
 def in_memory(array: Any, **fields: Any) -> Variable:
@@ -88,20 +93,25 @@ def on_disk(
 
 
 def unreadable(fault: str, **fields: Any) -> Variable:
-    """It is listed all the same, so that another array is not taken in its place. Its shape is not known."""
+    """It is listed all the same, so that another array is not taken in its place.
+
+    Its shape is not known.
+    """
     return in_memory(np.empty(()), fault=fault, **fields)
 
 
 def unpacked(variable: Variable, packing: Packing | None) -> Variable:
+    """The variable with its scale, offset and gaps applied whenever it is read."""
     if packing is None:
         return variable
-    read = variable.read and partial(_read_unpacked, packing, variable.read)
-    return replace(
-        variable,
-        dtype=packing.dtype,
-        load=lambda: packing.unpack(variable.load(), whole=True),
-        read=read,
-    )
+
+    def load() -> np.ndarray:
+        return packing.unpack(variable.load(), whole=True)
+
+    read = None
+    if variable.read is not None:
+        read = partial(_read_unpacked, packing, variable.read)
+    return replace(variable, dtype=packing.dtype, load=load, read=read)
 
 
 def _read_unpacked(
@@ -135,9 +145,8 @@ def _load_names(variable: Variable) -> list[Any]:
 def as_names(values: np.ndarray) -> list[Any]:
     """Stored labels as text, numbers or datetimes."""
     if values.dtype.kind in "Mm":
-        values = values.astype(
-            f"{values.dtype.kind}8[us]"
-        )  # finer ones would become integers
+        # Finer ones would become integers.
+        values = values.astype(f"{values.dtype.kind}8[us]")
     if values.dtype.kind == "f" and values.dtype.itemsize < 8:
         return list(values.ravel())  # a Python float would print 0.1 as 0.10000000149
     return [
@@ -147,7 +156,9 @@ def as_names(values: np.ndarray) -> list[Any]:
 
 
 def checked_sparse(matrix: Any, title: object) -> Any:
-    """A CSR array whose indices are known to be in range; SciPy's routines trust them."""
+    """A CSR array whose indices are known to be in range; SciPy's routines
+    trust them.
+    """
     from scipy.sparse import csr_array
 
     require_array(f"the row index of {title}", matrix.shape[:1], np.int64)

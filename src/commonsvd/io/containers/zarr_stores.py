@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,45 +17,34 @@ def zarr_variables(path: Path) -> dict[str, Variable]:
     import zarr
 
     root = zarr.open(path.resolve(), mode="r")
-    nodes = (
-        [("", root)]
-        if isinstance(root, zarr.Array)
-        else sorted(root.members(max_depth=None))
-    )
+    if isinstance(root, zarr.Array):
+        nodes = [("", root)]
+    else:
+        nodes = sorted(root.members(max_depth=None))
     size = sum(file.stat().st_size for file in path.rglob("*"))
-    found = as_declared(
-        path,
-        {
-            name: _stored(node, size)
-            for name, node in nodes
-            if isinstance(node, zarr.Array)
-        },
-    )
-    return (
-        anndata_variables(path, found, lambda: nullcontext(root))
-        if is_anndata(root)
-        else found
-    )
+    arrays = {}
+    for name, node in nodes:
+        if isinstance(node, zarr.Array):
+            arrays[name] = _stored(node, size)
+    found = as_declared(path, arrays)
+    if is_anndata(root):
+        return anndata_variables(path, found, partial(nullcontext, root))
+    return found
 
 
 def _stored(node: Any, size: int) -> Stored:
     variable = on_disk(node.shape, node.dtype, node.__getitem__, size, node.chunks)
     attributes = known_attributes(node.attrs)
-    dimensions = (
-        getattr(node.metadata, "dimension_names", None)
-        or node.attrs.get("_ARRAY_DIMENSIONS")
-        or ()
-    )
+    dimensions = getattr(node.metadata, "dimension_names", None)
+    if not dimensions:
+        dimensions = node.attrs.get("_ARRAY_DIMENSIONS")
+    if not dimensions or len(dimensions) != node.ndim:
+        dimensions = ()
     if "_ARRAY_DIMENSIONS" in node.attrs and node.fill_value is not None:
-        attributes.setdefault(
-            "fillvalue", node.fill_value
-        )  # where xarray and GDAL put the code in format 2
-    if isinstance(code := attributes.get("fillvalue"), str) and code.endswith("="):
+        # That is where xarray and GDAL put the code for gaps in format 2.
+        attributes.setdefault("fillvalue", node.fill_value)
+    code = attributes.get("fillvalue")
+    if isinstance(code, str) and code.endswith("="):
         with suppress(ValueError):  # xarray's form of a float in format 3
             attributes["fillvalue"] = np.frombuffer(b64decode(code), "<f8")
-    return Stored(
-        variable,
-        attributes,
-        tuple(dimensions) if len(dimensions) == node.ndim else (),
-        node.fill_value,
-    )
+    return Stored(variable, attributes, tuple(dimensions), node.fill_value)

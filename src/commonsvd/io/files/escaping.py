@@ -1,8 +1,11 @@
-"""Keeping users' text from acting in a spreadsheet or a terminal, in a way that reading undoes."""
+"""Keeping users' text from acting in a spreadsheet or a terminal, in a way that reading
+undoes.
+"""
 
 import re
 
-# Control codes, and the marks that turn the text after them around. Tabs and line ends are quoted instead.
+# Control codes, and the marks that turn the text after them around. Tabs and line ends
+# are quoted instead.
 _ACTIVE = [
     *range(9),
     11,
@@ -17,7 +20,8 @@ _CODES = "|".join(f"{code:04x}" for code in (*_ACTIVE, ord("\\")))
 _ESCAPE = re.compile(rf"\\u({_CODES})")
 _LOOKS_ESCAPED = re.compile(rf"\\(?=u(?:{_CODES}))")
 
-# A spreadsheet splits lines at the separator of its own country, so a cell may start after any of them.
+# A spreadsheet splits lines at the separator of its own country, so a cell may start
+# after any of them.
 _CELL_START = r"(?:^|(?<=[,;\t\r\n]))"
 _NUMBER = r"[-+]\d+\.?\d*(?:[eE][-+]?\d+)?[)\]]?(?:$|[,;])"
 _FORMULA = rf"""['"\s]*(?!{_NUMBER})[-=+@]"""
@@ -36,7 +40,9 @@ def escape_controls(text: str) -> str:
 
 
 def escape(label: str) -> str:
-    """A label for delimited text: an apostrophe before the like of =1+1, and control codes spelled out."""
+    """A label for delimited text: an apostrophe before the like of =1+1, and control
+    codes spelled out.
+    """
     label = _LOOKS_ESCAPED.sub(r"\\u005c", label)
     return _UNGUARDED.sub("'", escape_controls(label))
 
@@ -46,5 +52,7 @@ def unescape(cell: str) -> str:
 
 
 def disarm(cell: str) -> str:
-    """A cell that is passed on from the user's own table: as it was, unless it would run."""
+    """A cell that is passed on from the user's own table: as it was, unless it would
+    run.
+    """
     return _RUNNING.sub("'", escape_controls(cell))

@@ -17,10 +17,11 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 @dataclass
 class Loaded:
-    """An array from a file, with its names and with notes on what was chosen or set aside.
+    """An array from a file, with its names and with notes on what was chosen or set
+    aside.
 
-    Rows and columns are the last two axes, and a set's matrices the first; a vector has only rows. Names are text,
-    numbers or dates, and a title says what they name.
+    Rows and columns are the last two axes, and a set's matrices the first; a vector has
+    only rows. Names are text, numbers or dates, and a title says what they name.
     """
 
     values: Any
@@ -31,13 +32,15 @@ class Loaded:
     column_title: str | None = None
     matrix_names: list[Any] | None = None
     matrix_title: str | None = None
-    row_range: range | None = (
-        None  # numbers by which rows without names are matched; they are not written
-    )
+    # Numbers by which rows without names are matched; they are not written.
+    row_range: range | None = None
 
 
 class LazyArray:
-    """An array that stays on disk. `read(start, stop)` fetches a run of its first axis, from any thread."""
+    """An array that stays on disk.
+
+    `read(start, stop)` fetches a run of its first axis, from any thread.
+    """
 
     def __init__(
         self,
@@ -47,13 +50,11 @@ class LazyArray:
         read: Callable[[int, int], np.ndarray],
         chunks: Any = None,
     ) -> None:
-        self.title, self.shape, self.dtype, self.read, self.chunks = (
-            title,
-            shape,
-            np.dtype(dtype),
-            read,
-            chunks,
-        )
+        self.title = title
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+        self.read = read
+        self.chunks = chunks
         self.ndim = len(shape)
 
     def __len__(self) -> int:
@@ -69,7 +70,8 @@ class LazyArray:
             return self[run : run + 1][(0, *rest)]
         if not run:
             return np.empty((0, *self.shape[1:]), self.dtype)[(slice(None), *rest)]
-        start, stop = min(run[0], run[-1]), max(run[0], run[-1]) + 1
+        start = min(run[0], run[-1])
+        stop = max(run[0], run[-1]) + 1
         require_array(self.title, (stop - start, *self.shape[1:]), self.dtype)
         with refusing(self.title):
             return self.read(start, stop)[(slice(None, None, run.step), *rest)]
@@ -96,21 +98,26 @@ def require_array(
 
 def listing(items: Sequence[object], most: int = 12) -> str:
     """Items for a one-line message."""
-    return ", ".join(map(str, items[:most])) + (
-        f" and {len(items) - most} more" if len(items) > most else ""
-    )
+    text = ", ".join(map(str, items[:most]))
+    if len(items) > most:
+        text += f" and {len(items) - most} more"
+    return text
 
 
 @contextmanager
 def refusing(path: object) -> Iterator[None]:
-    """Turn a parser's failure into a refusal that names the file. On damaged files they raise almost any class."""
+    """Turn a parser's failure into a refusal that names the file.
+
+    On damaged files they raise almost any class.
+    """
     try:
         yield
     except (InputError, FileNotFoundError, PermissionError, IsADirectoryError):
         raise
     except MemoryError as error:
         raise InputError(
-            f"{path} does not fit in memory ({error}): check the file, or use a part of it"
+            f"{path} does not fit in memory ({error}): "
+            "check the file, or use a part of it"
         ) from error
     except Exception as error:
         cause = " ".join(str(error).split())[:200] or type(error).__name__

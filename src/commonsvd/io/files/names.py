@@ -10,24 +10,20 @@ from commonsvd.io.files.wording import option
 
 def labelled(loaded: Loaded) -> Labelled:
     """The file's array with its names."""
+    shape = loaded.values.shape
     rows = labels_from_file(loaded.row_names, loaded.row_title)
     columns = labels_from_file(loaded.column_names, loaded.column_title)
     matrices = labels_from_file(loaded.matrix_names, loaded.matrix_title)
-    shape = loaded.values.shape
-    if (
-        not rows
-        and (numbers := loaded.row_range)
-        and len(shape) < 3
-        and len(numbers) == shape[0]
-    ):
-        rows = Labels(numbers, None, numbers.start if numbers.step == 1 else None)
-    if len(shape) > 1:
-        columns = columns or _bare_dimension(shape[-1], loaded.column_title)
-    if len(shape) > 2:
-        rows = rows or _bare_dimension(shape[-2], loaded.row_title)
-    axes = {1: (rows,), 2: (rows, columns), 3: (matrices, rows, columns)}.get(
-        len(shape), ()
-    )
+    numbers = loaded.row_range
+    if not rows and numbers and len(shape) < 3 and len(numbers) == shape[0]:
+        counted_from = numbers.start if numbers.step == 1 else None
+        rows = Labels(numbers, None, counted_from)
+    if len(shape) > 1 and not columns:
+        columns = _bare_dimension(shape[-1], loaded.column_title)
+    if len(shape) > 2 and not rows:
+        rows = _bare_dimension(shape[-2], loaded.row_title)
+    by_ndim = {1: (rows,), 2: (rows, columns), 3: (matrices, rows, columns)}
+    axes = by_ndim.get(len(shape), ())
     return Labelled(loaded.values, axes if any(axes) else ())
 
 

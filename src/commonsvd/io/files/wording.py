@@ -1,4 +1,6 @@
-"""Naming an option in a message as its reader would type it: a keyword in Python, and a flag in a command."""
+"""Naming an option in a message as its reader would type it: a keyword in Python, and a
+flag in a command.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +31,8 @@ def option(name: str, value: object = None) -> str:
 def naming_flags() -> Iterator[None]:
     """While a command runs, `option` gives flags."""
     global _in_command
-    earlier, _in_command = _in_command, True
+    earlier = _in_command
+    _in_command = True
     try:
         yield
     finally:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from io import FileIO
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from commonsvd.io.files.science import science_module
 from commonsvd.io.output.naming import Naming, are_dates, storable
 
 _CHUNK_BYTES = 1 << 20  # the size of HDF5's cache
-# NetCDF has no booleans or half floats, and takes one value of each 16-bit type for a gap.
+# NetCDF has no booleans or half floats, and takes one value of each 16-bit type for a
+# gap.
 _NETCDF_TYPES = {
     "bool": "int8",
     "float16": "float32",
@@ -56,10 +57,10 @@ def stream_hdf5(
 
 
 def _chunk(first: np.ndarray) -> tuple[int, ...]:
-    return (
-        max(1, min(len(first), _CHUNK_BYTES // max(1, first[:1].nbytes))),
-        *first.shape[1:],
-    )
+    """As many items as fit in HDF5's cache, and no more than come at a time."""
+    item_bytes = max(1, first[:1].nbytes)
+    items = min(len(first), _CHUNK_BYTES // item_bytes)
+    return (max(1, items), *first.shape[1:])
 
 
 def write_netcdf(
@@ -87,12 +88,10 @@ def stream_netcdf(
     with _creating(file, science_module("h5netcdf", path).File) as (archive, stream):
         dimensions = _Dimensions(archive, {"data"})
         axes = dimensions.of("data", (None, *first.shape[1:]), naming)
-        data, length = (
-            _new_variable(
-                archive, path, "data", axes, first.dtype, chunks=_chunk(first)
-            ),
-            0,
+        data = _new_variable(
+            archive, path, "data", axes, first.dtype, chunks=_chunk(first)
         )
+        length = 0
         for array in chain([first], rest):
             archive.resize_dimension(axes[0], length + len(array))
             data[length : length + len(array)] = array.astype(data.dtype, copy=False)
@@ -124,36 +123,37 @@ class _Dimensions:
     """Arrays share a dimension where its title, length and names agree."""
 
     def __init__(self, archive: Any, taken: set[str]) -> None:
-        self.archive, self.taken = archive, taken
+        self.archive = archive
+        self.taken = taken
         self.made: dict[str, tuple[int | None, list[Any] | None]] = {}
 
     def of(
         self, name: str, shape: tuple[int | None, ...], naming: Naming
     ) -> tuple[str, ...]:
+        """The dimensions of an array. A length of None can grow."""
         kinds = AXIS_KINDS.get(len(shape))
         axes: list[str] = []
         for axis, length in enumerate(shape):
-            title, names = (
-                (naming.title(kinds[axis]), naming.names(kinds[axis]))
-                if kinds
-                else (None, None)
-            )
-            title = (
-                re.sub(r"\W+", "_", title or "").strip("_")
-                or f"{name}_{kinds[axis] if kinds else axis}"
-            )
+            title = f"{name}_{axis}"
+            names = None
+            if kinds:
+                kind = kinds[axis]
+                given = re.sub(r"\W+", "_", naming.title(kind) or "").strip("_")
+                title = given or f"{name}_{kind}"
+                names = naming.names(kind)
             axes.append(self._dimension(title, (length, names), axes))
         return tuple(axes)
 
     def _dimension(
         self, title: str, content: tuple[int | None, list[Any] | None], used: list[str]
     ) -> str:
-        free = (
-            name
-            for name in chain([title], (f"{title}_{k}" for k in count(2)))
-            if name not in {*self.taken, *used}
-        )
-        name = next(name for name in free if self.made.get(name, content) == content)
+        """The first of title, title_2, ... that has this content or is still free."""
+        unavailable = {*self.taken, *used}
+        name = title
+        number = 1
+        while name in unavailable or self.made.get(name, content) != content:
+            number += 1
+            name = f"{title}_{number}"
         if name not in self.made:
             self.made[name] = content
             self.archive.dimensions[name] = content[0]
@@ -163,33 +163,36 @@ class _Dimensions:
         import h5py
 
         for name, (_, names) in self.made.items():
-            if names:
-                values, attributes = (
-                    _as_times(names) if are_dates(names) else (storable(names), {})
-                )
-                dtype = h5py.string_dtype() if values.dtype == object else values.dtype
-                self.archive.create_variable(
-                    name, (name,), dtype, data=values
-                ).attrs.update(attributes)
+            if not names:
+                continue
+            if are_dates(names):
+                values, attributes = _as_times(names)
+            else:
+                values = storable(names)
+                attributes = {}
+            dtype = h5py.string_dtype() if values.dtype == object else values.dtype
+            variable = self.archive.create_variable(name, (name,), dtype, data=values)
+            variable.attrs.update(attributes)
 
 
 def _as_times(dates: list[Any]) -> tuple[np.ndarray, dict[str, str]]:
-    """Whole numbers of the longest unit that is exact, as the CF conventions have them."""
+    """Whole numbers of the longest exact unit, as the CF conventions have them."""
     times = np.array(dates, "datetime64[us]")
-    unit = next(
-        unit
-        for unit in _TIME_UNITS
-        if (times.astype(f"datetime64[{unit}]") == times).all()
-    )
+    for unit in _TIME_UNITS:
+        rounded = times.astype(f"datetime64[{unit}]")
+        if (rounded == times).all():
+            break
     attributes = {
         "units": f"{_TIME_UNITS[unit]} since 1970-01-01",
         "calendar": "proleptic_gregorian",
     }
-    return times.astype(f"datetime64[{unit}]").astype(np.int64), attributes
+    return rounded.astype(np.int64), attributes
 
 
 class _PatientFile(FileIO):
-    """Keeps a failure for later, because the HDF5 library ends the process if a write fails while it closes."""
+    """Keeps a failure for later, because the HDF5 library ends the process if a write
+    fails while it closes.
+    """
 
     failure: BaseException | None = None
 

@@ -12,7 +12,10 @@ from commonsvd.io.containers.variables import AXIS_KINDS, as_names
 
 @dataclass(frozen=True)
 class Naming:
-    """Names of any type, in any sequence, and the titles of their axes. The fields are those of `Loaded`."""
+    """Names of any type, in any sequence, and the titles of their axes.
+
+    The fields are those of `Loaded`.
+    """
 
     column_names: Any = None
     row_names: Any = None
@@ -25,9 +28,9 @@ class Naming:
         given = getattr(self, f"{kind}_names")
         if given is None:
             return None
-        return (
-            as_names(np.asarray(given)) if hasattr(given, "__array__") else list(given)
-        )
+        if hasattr(given, "__array__"):
+            return as_names(np.asarray(given))
+        return list(given)
 
     def title(self, kind: str) -> str | None:
         given = getattr(self, f"{kind}_title")
@@ -60,10 +63,8 @@ def are_dates(names: list[Any]) -> bool:
 
 def storable(names: list[Any]) -> np.ndarray:
     """Numbers stay numbers. All else becomes text, in an array of objects."""
-    if (
-        are_numbers(names)
-        and (numbers := np.array(names)).dtype.kind in "iuf"
-        and numbers.tolist() == names
-    ):
-        return numbers
+    if are_numbers(names):
+        numbers = np.array(names)
+        if numbers.dtype.kind in "iuf" and numbers.tolist() == names:
+            return numbers
     return np.array(list(map(str, names)), object)

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,6 @@ from commonsvd.io.output.hdf5_output import (
     write_netcdf,
 )
 from commonsvd.io.output.naming import Naming, are_numbers
-from commonsvd.io.tabular.arrow import without_pandas
 from commonsvd.kernels.arrays import to_numpy
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
@@ -31,16 +30,19 @@ ARCHIVE_ENDINGS = (".npz", ".mat", *_HDF5, ".nc")  # these hold several arrays
 _ARRAY_ENDINGS = (".npy", *ARCHIVE_ENDINGS, *_SEPARATORS)
 _TABLE_ENDINGS = (*_SEPARATORS, ".parquet", ".jsonl")
 _MAT_LIMIT = 2**31  # bytes in one variable of a version 5 file
+_MAT_HEADER_LENGTH = 116  # bytes of free text
 
 
 def check_output(path: FilePath, kind: str = "array") -> str:
-    """Refuse a name that cannot be written, before the work is done. Returns its ending."""
+    """Refuse a name that cannot be written, before any work. Returns its ending."""
     check_writable(Path(path))
-    either = tuple(dict.fromkeys(_TABLE_ENDINGS + _ARRAY_ENDINGS))
-    endings = {"table": _TABLE_ENDINGS, "table or array": either}.get(
-        kind, _ARRAY_ENDINGS
-    )
-    if (suffix := Path(path).suffix.lower()) not in endings:
+    endings: tuple[str, ...] = _ARRAY_ENDINGS
+    if kind == "table":
+        endings = _TABLE_ENDINGS
+    elif kind == "table or array":
+        endings = tuple(dict.fromkeys(_TABLE_ENDINGS + _ARRAY_ENDINGS))
+    suffix = Path(path).suffix.lower()
+    if suffix not in endings:
         raise InputError(
             f"cannot write {path}: end the name with one of {', '.join(endings)}"
         )
@@ -52,7 +54,11 @@ def check_output(path: FilePath, kind: str = "array") -> str:
 def write_array(
     path: FilePath, values: Any, *, name: str = "data", **names: Any
 ) -> None:
-    """Write one array. `names` are the fields of `Naming`. Every format keeps them but .npy, which has no place."""
+    """Write one array.
+
+    `names` are the fields of `Naming`. Every format keeps them but .npy, which has no
+    place.
+    """
     suffix = check_output(path)
     with replacing(path) as temporary:
         if suffix in ARCHIVE_ENDINGS:
@@ -68,12 +74,16 @@ def write_arrays(
     inputs: Iterable[FilePath] = (),
     **names: Mapping[str, Any] | None,
 ) -> list[Path]:
-    """Write several arrays to one archive or, for .npy and text, to out.U.csv and so on. Returns the files.
+    """Write several arrays to one archive or, for .npy and text, to out.U.csv and so
+    on.
 
-    None of them may be among `inputs`. `names` are the fields of `Naming`, each with a value for some of the arrays:
-    `row_names={"U": ...}, row_title={"U": ...}`.
+    Returns the files.
+
+    None of them may be among `inputs`. `names` are the fields of `Naming`, each with a
+    value for some of the arrays: `row_names={"U": ...}, row_title={"U": ...}`.
     """
-    suffix, path = check_output(path), Path(path)
+    suffix = check_output(path)
+    path = Path(path)
     namings = {
         name: Naming(
             **{field: given.get(name) for field, given in names.items() if given}
@@ -90,7 +100,8 @@ def write_arrays(
             target.exists() and target.samefile(given) for target in targets.values()
         ):
             raise InputError(
-                f"{given} is one of the inputs and would be lost: choose another output name"
+                f"{given} is one of the inputs and would be lost: "
+                "choose another output name"
             )
     with ExitStack() as stack:  # none is renamed until all are written
         for name, target in targets.items():
@@ -102,82 +113,69 @@ def write_arrays(
 def _write_single(
     file: Path, path: FilePath, values: np.ndarray, naming: Naming
 ) -> None:
+    """Write a format that holds one array to `file`. Messages name `path`."""
     if file.suffix.lower() == ".npy":
         _stream_npy(file, np.atleast_1d(values), iter(()))
         return
-    if values.ndim > 2 or values.dtype.kind == "c":
-        what = (
-            "complex numbers"
-            if values.ndim <= 2
-            else f"an array of {dimensions(values.shape)}"
-        )
+    remedy = "end the name with .npy, .mat or .h5"
+    if values.ndim > 2:
         raise InputError(
-            f"{path} cannot hold {what}: end the name with .npy, .mat or .h5"
+            f"{path} cannot hold an array of {dimensions(values.shape)}: {remedy}"
         )
+    if values.dtype.kind == "c":
+        raise InputError(f"{path} cannot hold complex numbers: {remedy}")
+    matrix = values.reshape(-1, 1) if values.ndim < 2 else values
+    _write_text_matrix(file, matrix, naming)
+
+
+def _write_text_matrix(file: Path, matrix: np.ndarray, naming: Naming) -> None:
     from commonsvd.io.output.text_tables import (
         LabelColumn,
         is_plain_number,
         write_text_table,
     )
 
-    matrix = values.reshape(-1, 1) if values.ndim < 2 else values
-    blocks: list[Any] = [
-        matrix.astype(
-            np.uint8 if matrix.dtype == bool else matrix.dtype.newbyteorder("="),
-            copy=False,
-        )
-    ]
-    columns, rows, title = (
-        naming.names("column"),
-        naming.names("row"),
-        naming.title("row"),
-    )
-    if rows is None and columns and are_numbers(columns):
-        rows = list(
-            range(len(matrix))
-        )  # an empty corner above them shows that the first row is names
+    dtype = np.uint8 if matrix.dtype == bool else matrix.dtype.newbyteorder("=")
+    blocks: list[Any] = [matrix.astype(dtype, copy=False)]
+    columns = naming.names("column")
+    rows = naming.names("row")
+    # An empty corner keeps names that are numbers from being read back as data.
+    numbered_columns = bool(columns and are_numbers(columns))
+    if rows is None and numbered_columns:
+        rows = list(range(len(matrix)))
     if rows is not None:
-        if 2 * sum(map(is_plain_number, rows)) >= len(rows) or (
-            columns and are_numbers(columns)
-        ):
-            title = (
-                ""  # an empty corner keeps these labels from being read back as data
-            )
+        numbered_rows = 2 * sum(map(is_plain_number, rows)) >= len(rows)
+        corner = naming.title("row") or ""
+        if numbered_rows or numbered_columns:
+            corner = ""
+        if not columns:
+            columns = [f"column {index + 1}" for index in range(matrix.shape[1])]
+        columns = [corner, *columns]
         blocks.insert(0, LabelColumn(np.arange(len(rows)), rows))
-        columns = [
-            title or "",
-            *(columns or (f"column {k + 1}" for k in range(matrix.shape[1]))),
-        ]
-    with without_pandas():
-        write_text_table(file, columns, blocks, _SEPARATORS[file.suffix.lower()])
+    write_text_table(file, columns, blocks, _SEPARATORS[file.suffix.lower()])
 
 
 def _write_archive(
     file: Path, path: FilePath, arrays: Mapping[str, Any], namings: Mapping[str, Naming]
 ) -> None:
-    numbers: dict[str, Any] = {
-        name: to_numpy(values) for name, values in arrays.items()
-    }
-    if (suffix := file.suffix.lower()) == ".nc":
-        write_netcdf(file, path, numbers, namings)
+    """Write a format that holds several arrays to `file`. Messages name `path`."""
+    members: dict[str, Any] = {name: to_numpy(arrays[name]) for name in arrays}
+    suffix = file.suffix.lower()
+    if suffix == ".nc":
+        write_netcdf(file, path, members, namings)
         return
-    labels: dict[str, Any] = {
-        key: names
-        for name in arrays
-        for key, names in namings[name].beside(name).items()
-    }
+    for name in arrays:
+        for key, names in namings[name].beside(name).items():
+            # NumPy would pickle an array of objects.
+            as_text = suffix == ".npz" and names.dtype == object
+            members[key] = names.astype(str) if as_text else names
     if suffix == ".npz":
-        texts: dict[str, Any] = {
-            key: names.astype(str)
-            for key, names in labels.items()
-            if names.dtype == object
-        }
         with file.open("w+b") as stream:
-            np.savez(stream, **(numbers | labels | texts))
+            np.savez(stream, **members)
     elif suffix == ".mat":
-        _write_mat(file, path, numbers | labels)
+        _write_mat(file, path, members)
     else:
-        write_hdf5(file, numbers | labels)
+        write_hdf5(file, members)
 
 
 def _write_mat(file: Path, path: FilePath, arrays: dict[str, np.ndarray]) -> None:
@@ -187,12 +185,13 @@ def _write_mat(file: Path, path: FilePath, arrays: dict[str, np.ndarray]) -> Non
 
     if any(array.nbytes >= _MAT_LIMIT for array in arrays.values()):
         raise InputError(
-            f"{path} cannot hold an array of 2 GB or more: end the name with .h5 or .npy"
+            f"{path} cannot hold an array of 2 GB or more: "
+            "end the name with .h5 or .npy"
         )
     with file.open("wb") as stream:
         savemat(stream, arrays, oned_as="column")
         stream.seek(0)
-        stream.write(OUR_HEADER.ljust(116))
+        stream.write(OUR_HEADER.ljust(_MAT_HEADER_LENGTH))
 
 
 def write_table(
@@ -204,45 +203,50 @@ def write_table(
     mark: str = ".",
     passed_on: bool = False,
 ) -> None:
-    """Write a data frame, or a dictionary of columns, with text and numbers side by side.
+    """Write a data frame, or a dictionary of columns, of text and numbers.
 
-    The options are for delimited text: other names or none, semicolons in place of commas, and the decimal mark.
-    `passed_on` says that the text is that of the user's own table, and is changed only where it would run.
+    The options are for delimited text: other names or none, semicolons in place of
+    commas, and the decimal mark. `passed_on` says that the text is that of the user's
+    own table, and is changed only where it would run.
     """
     import pandas as pd
 
-    suffix, frame = check_output(path, "table"), pd.DataFrame(table)
+    suffix = check_output(path, "table")
+    frame = pd.DataFrame(table)
     with replacing(path) as temporary:
         if suffix == ".parquet":
             frame.to_parquet(temporary, index=False)
-        elif suffix == ".jsonl":
-            records = frame.astype(object).where(frame.notna(), None).to_dict("records")
-            temporary.write_text(
-                "".join(json.dumps(record, default=str) + "\n" for record in records),
-                "utf-8",
-            )
-        else:
-            from commonsvd.io.output.text_tables import write_text_table
+            return
+        if suffix == ".jsonl":
+            _write_json_lines(temporary, frame)
+            return
+        from commonsvd.io.output.text_tables import write_text_table
 
-            separator = (
-                ";"
-                if suffix == ".csv" and (semicolons or mark == ",")
-                else _SEPARATORS[suffix]
-            )
-            names = (
-                header
-                if isinstance(header, list)
-                else list(frame.columns)
-                if header
-                else None
-            )
-            write_text_table(
-                temporary, names, list(_blocks(frame)), separator, mark, "", passed_on
-            )
+        separator = _SEPARATORS[suffix]
+        if suffix == ".csv" and (semicolons or mark == ","):
+            separator = ";"
+        names = None
+        if isinstance(header, list):
+            names = header
+        elif header:
+            names = list(frame.columns)
+        blocks = list(_blocks(frame))
+        write_text_table(
+            temporary, names, blocks, separator, mark, gap="", passed_on=passed_on
+        )
+
+
+def _write_json_lines(file: Path, frame: Any) -> None:
+    with_nulls = frame.astype(object).where(frame.notna(), None)
+    records = with_nulls.to_dict("records")
+    lines = (json.dumps(record, default=str) + "\n" for record in records)
+    file.write_text("".join(lines), "utf-8")
 
 
 def _blocks(frame: Any) -> Iterator[Any]:
-    """Each run of columns with one type of number as a matrix, and each other column as `LabelColumn`."""
+    """Each run of columns with one type of number as a matrix, and each other column as
+    `LabelColumn`.
+    """
     start = 0
     for dtype, run in groupby(frame.dtypes):
         stop = start + len(list(run))
@@ -256,20 +260,24 @@ def _blocks(frame: Any) -> Iterator[Any]:
 def _labels(column: Any) -> Any:
     from commonsvd.io.output.text_tables import LabelColumn
 
-    codes, distinct = (
-        column.map(str, na_action="ignore") if column.dtype == object else column
-    ).factorize()
+    if column.dtype == object:
+        column = column.map(str, na_action="ignore")
+    codes, distinct = column.factorize()
     return LabelColumn(codes + 1, ["", *distinct])  # a gap has the code −1
 
 
 def write_chunks(
     path: FilePath, chunks: Iterable[Any], **names: Any
 ) -> tuple[int, ...]:
-    """Join chunks along their first axis, and return the shape. .npy, HDF5 and NetCDF take bounded memory."""
-    suffix, arrays = check_output(path), map(to_numpy, chunks)
-    if not (head := list(islice(arrays, 1))):
+    """Join chunks along their first axis, and return the shape.
+
+    .npy, HDF5 and NetCDF take bounded memory.
+    """
+    suffix = check_output(path)
+    arrays = map(to_numpy, chunks)
+    first = next(arrays, None)
+    if first is None:
         raise InputError(f"there is nothing to write to {path}: the input is empty")
-    first = head[0]
     rest = (_like_first(array, first) for array in arrays)
     if suffix not in (".npy", ".nc", *_HDF5):
         whole = _gather(path, first, rest)
@@ -290,7 +298,10 @@ def entry_names(shape: Sequence[int]) -> list[str]:
 def write_set(
     path: FilePath, chunks: Iterator[Any], name: Callable[[int], str], **names: Any
 ) -> tuple[int, ...]:
-    """`write_chunks` for a set. Text gets a row for each matrix, labelled by its name, or by `name(position)`."""
+    """`write_chunks` for a set.
+
+    Text gets a row for each matrix, labelled by its name, or by `name(position)`.
+    """
     if check_output(path) not in _SEPARATORS:
         return write_chunks(path, chunks, **names)
     arrays = map(to_numpy, chunks)
@@ -312,7 +323,8 @@ def write_set(
 def _like_first(array: np.ndarray, first: np.ndarray) -> np.ndarray:
     if array.shape[1:] != first.shape[1:] or not np.can_cast(array.dtype, first.dtype):
         raise InputError(
-            f"a chunk is {array.shape} {array.dtype}, and the first {first.shape} {first.dtype}: match them"
+            f"a chunk is {array.shape} {array.dtype}, and the first {first.shape} "
+            f"{first.dtype}: match them"
         )
     return array.astype(first.dtype, copy=False)
 
@@ -320,7 +332,8 @@ def _like_first(array: np.ndarray, first: np.ndarray) -> np.ndarray:
 def _gather(
     path: FilePath, first: np.ndarray, rest: Iterator[np.ndarray]
 ) -> np.ndarray:
-    parts, size = [], 0
+    parts = []
+    size = 0
     for array in chain([first], rest):
         parts.append(array.copy())
         size += array.nbytes
@@ -335,6 +348,7 @@ def _gather(
 def _stream_npy(
     file: Path, first: np.ndarray, rest: Iterator[np.ndarray]
 ) -> tuple[int, ...]:
+    """Write the chunks one after another, and then the header again with the length."""
     header: Any = {
         "descr": np.lib.format.dtype_to_descr(first.dtype),
         "fortran_order": False,
@@ -342,21 +356,16 @@ def _stream_npy(
     }
     length = 0
     with file.open("wb") as stream:
-        np.lib.format.write_array_header_1_0(
-            stream, header
-        )  # NumPy leaves room for the first axis to grow
+        # NumPy leaves room for the first axis to grow.
+        np.lib.format.write_array_header_1_0(stream, header)
         for array in chain([first], rest):
+            start = stream.tell()
             stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
             length += len(array)
-            if hasattr(
-                os, "posix_fadvise"
-            ):  # this starts the write to disk, which the last step must wait for
-                os.posix_fadvise(
-                    stream.fileno(),
-                    stream.tell() - array.nbytes,
-                    array.nbytes,
-                    os.POSIX_FADV_DONTNEED,
-                )
+            if hasattr(os, "posix_fadvise"):
+                # This starts the write to disk, which the last step must wait for.
+                advice = os.POSIX_FADV_DONTNEED
+                os.posix_fadvise(stream.fileno(), start, array.nbytes, advice)
         header["shape"] = (length, *first.shape[1:])
         stream.seek(0)
         np.lib.format.write_array_header_1_0(stream, header)

@@ -1,5 +1,6 @@
 """Finding, reading and writing images."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -17,102 +18,101 @@ from commonsvd.io.pictures.decoders import FORMATS, ImageInfo, decode, describe
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
 _NO_CHOICE = ""  # the channel, for a caller that has no option to choose one
+_PAGE_COPIES = 4  # room for a page's channels, which its size does not count
+_JPEG_QUALITY = 95  # the highest that Pillow recommends
 
 
 def is_image(path: FilePath) -> bool:
     return Path(path).suffix.lower() in FORMATS
 
 
-def _natural(path: Path) -> list[Any]:
-    """2.png comes before 10.png."""
-    pieces = [re.split(r"(\d+)", part.casefold()) for part in path.parts]
-    return [
-        [
-            [int(piece) if k % 2 else piece for k, piece in enumerate(part)]
-            for part in pieces
-        ],
-        path.parts,
-    ]
+def _natural(path: Path) -> tuple[list[Any], tuple[str, ...]]:
+    """A key for sorting, by which 2.png comes before 10.png."""
+    key = []
+    for part in path.parts:
+        pieces: list[Any] = re.split(r"(\d+)", part.casefold())
+        pieces[1::2] = map(int, pieces[1::2])
+        key.append(pieces)
+    return key, path.parts
 
 
 def list_files(folder: FilePath) -> list[Path]:
-    """Every file within a folder and those below it, in natural order, without hidden ones."""
-    found, seen = [], set()
+    """Every file in a folder and below it, in natural order, without hidden ones."""
+    found = []
+    seen = set()
 
     def fail(error: OSError) -> None:
         raise error
 
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         real = Path(parent).resolve()
-        folders[:] = sorted(
-            name
-            for name in folders
-            if real not in seen and not name.startswith((".", "__MACOSX"))
-        )
-        found += [
-            Path(parent, name)
-            for name in files
-            if real not in seen and not name.startswith(".")
-        ]
+        if real in seen:  # through a link
+            folders.clear()
+            continue
         seen.add(real)
+        visible = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        folders[:] = sorted(visible)  # the walk goes on with these
+        found += [Path(parent, name) for name in files if not name.startswith(".")]
     return sorted(found, key=_natural)
 
 
 def as_paths(paths: FilePath | Iterable[FilePath]) -> list[Path]:
-    return (
-        [Path(paths)]
-        if isinstance(paths, str | os.PathLike)
-        else [Path(path) for path in paths]
-    )
+    if isinstance(paths, str | os.PathLike):
+        return [Path(paths)]
+    return [Path(path) for path in paths]
 
 
 def list_images(paths: FilePath | Iterable[FilePath]) -> list[Path]:
     """The files given, and the images within the folders given."""
     found = []
     for path in as_paths(paths):
-        if not (
-            images := list(filter(is_image, list_files(path)))
-            if path.is_dir()
-            else [path]
-        ):
+        if not path.is_dir():
+            found.append(path)
+            continue
+        images = [file for file in list_files(path) if is_image(file)]
+        if not images:
             raise InputError(
-                f"{path} holds no images: give a folder with files that end in {', '.join(FORMATS)}"
+                f"{path} holds no images: "
+                f"give a folder with files that end in {', '.join(FORMATS)}"
             )
         found += images
     return found
 
 
 def describe_image(path: FilePath, channel: str | None = _NO_CHOICE) -> ImageInfo:
-    """The sizes and the depth of an image file's pages, from its header. Of several channels, one must be chosen."""
+    """The sizes and the depth of an image file's pages, from its header.
+
+    Of several channels, one must be chosen.
+    """
     with refusing(path):
         info = describe(Path(path))
         if info.channels or channel not in (None, _NO_CHOICE):
             info = _one_channel(info, channel)
-    require_array(
-        path, max(info.pages, key=lambda page: page[0] * page[1]), info.dtype, 4
-    )
+    largest = max(info.pages, key=math.prod)
+    require_array(path, largest, info.dtype, copies=_PAGE_COPIES)
     return info
 
 
 def _one_channel(info: ImageInfo, channel: str | None) -> ImageInfo:
+    """The description with only the pages of one channel."""
     if not info.channels:
         raise InputError(
-            f"{option('key')} does not apply to images such as {info.path}: leave it out"
+            f"{option('key')} does not apply to images such as {info.path}: "
+            "leave it out"
         )
+    refusal = f"{info.path} holds {len(info.channels)} channels: save each by itself"
     if channel == _NO_CHOICE:
+        raise InputError(refusal)
+    choices = {"all": info.frames}
+    for number, frames in enumerate(info.channels.values(), 1):
+        choices[str(number)] = frames
+    choices |= info.channels
+    if str(channel) not in choices:
         raise InputError(
-            f"{info.path} holds {len(info.channels)} channels: save each by itself"
+            f"{refusal}, or choose one with {option('key')}: "
+            f"{listing(list(info.channels))} (or all, for every page)"
         )
-    numbered = {
-        str(number): frames for number, frames in enumerate(info.channels.values(), 1)
-    }
-    if (
-        frames := ({"all": info.frames} | numbered | info.channels).get(str(channel))
-    ) is None:
-        raise InputError(
-            f"{info.path} holds {len(numbered)} channels: save each by itself, "
-            f"or choose one with {option('key')}: {listing(list(info.channels))} (or all, for every page)"
-        )
+    frames = choices[str(channel)]
     sizes = dict(zip(info.frames, info.pages, strict=True))
     return replace(info, pages=[sizes[frame] for frame in frames], frames=frames)
 
@@ -122,11 +122,8 @@ def read_pages(
 ) -> list[np.ndarray]:
     """Every page of an image file; see `read_image`."""
     info = describe_image(path)
-    require_array(
-        path,
-        [sum(height * width for height, width in info.pages), 3 if colour else 1],
-        info.dtype,
-    )
+    pixels = sum(height * width for height, width in info.pages)
+    require_array(path, (pixels, 3 if colour else 1), info.dtype)
     return read_frames(info, info.frames, colour, background)
 
 
@@ -137,17 +134,24 @@ def read_image(
     background: float = 1.0,
     channel: str | None = _NO_CHOICE,
 ) -> np.ndarray:
-    """One upright picture at the depth that it is stored with.
+    """Read one upright picture at the depth that it is stored with.
 
-    Args:
-        path: The file.
-        colour: Give (height, width, 3) if the file has colour. Otherwise colour becomes luma.
-        background: What shows through transparent parts, from 0 (black) to 1 (white).
-        channel: Its name, its number from 1, or "all", in a file that has pages for several.
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    colour : bool
+        Give (height, width, 3) if the file has colour. Otherwise colour becomes luma.
+    background : float
+        What shows through transparent parts, from 0 (black) to 1 (white).
+    channel : str, optional
+        Its name, its number from 1, or "all", in a file that has pages for several.
     """
-    if len((info := describe_image(path, channel)).pages) > 1:
+    info = describe_image(path, channel)
+    if len(info.pages) > 1:
         raise InputError(
-            f"{path} has {len(info.pages)} pages, but one picture is needed: save the page by itself"
+            f"{path} has {len(info.pages)} pages, but one picture is needed: "
+            "save the page by itself"
         )
     return read_frames(info, info.frames, colour, background)[0]
 
@@ -183,20 +187,25 @@ def _flatten(pixels: np.ndarray, colour: bool, background: float) -> np.ndarray:
 
 
 def write_image(path: FilePath, image: np.ndarray) -> None:
-    """Write a grey or RGB picture at its own depth, or refuse if the format cannot hold that."""
+    """Write a grey or RGB picture at its own depth, or refuse if the format cannot hold
+    that.
+    """
     kind = FORMATS.get(Path(path).suffix.lower())
     if kind is None or kind == "GIF":
         raise InputError(
-            f"cannot write an image to {path}: end the name with .png, .tif, .pgm, .bmp, .webp or .jpg"
+            f"cannot write an image to {path}: "
+            "end the name with .png, .tif, .pgm, .bmp, .webp or .jpg"
         )
     if image.ndim < 2 or image.shape[2:] not in ((), (3,)):
         raise InputError(
-            f"an image of shape {image.shape} cannot be written: pass (height, width) or (height, width, 3)"
+            f"an image of shape {image.shape} cannot be written: "
+            "pass (height, width) or (height, width, 3)"
         )
     deep_grey = image.dtype == np.uint16 and image.ndim == 2 and kind in ("PNG", "PPM")
     if image.dtype != np.uint8 and kind != "TIFF" and not deep_grey:
         raise InputError(
-            f"{path} cannot hold this {image.dtype} image at its full depth: end the name with .tif"
+            f"{path} cannot hold this {image.dtype} image at its full depth: "
+            "end the name with .tif"
         )
     with replacing(path) as temporary:
         if kind == "TIFF":
@@ -208,4 +217,6 @@ def write_image(path: FilePath, image: np.ndarray) -> None:
         else:
             from PIL import Image
 
-            Image.fromarray(image).save(temporary, kind, lossless=True, quality=95)
+            Image.fromarray(image).save(
+                temporary, kind, lossless=True, quality=_JPEG_QUALITY
+            )

@@ -1,4 +1,6 @@
-"""Any table file as a tidy grid: named columns, without empty rows, empty margins or summary rows."""
+"""Any table file as a tidy grid: named columns, without empty rows, empty margins or
+summary rows.
+"""
 
 import re
 from collections import Counter
@@ -14,12 +16,16 @@ from commonsvd.io.files.escaping import unescape
 from commonsvd.io.files.loaded import FilePath, listing, refusing
 from commonsvd.io.files.text import ending
 from commonsvd.io.files.wording import option
+from commonsvd.io.tabular.arrow import from_numpy
 from commonsvd.io.tabular.cells import blank, is_text, is_word, trimmed
 from commonsvd.io.tabular.delimited import read_delimited
 from commonsvd.io.tabular.layout import Grid
 from commonsvd.io.tabular.records import read_json_lines, read_parquet
 from commonsvd.io.tabular.sheets import read_sheet
 from commonsvd.io.tabular.summaries import find_summaries
+
+_MOST_REMARKS = 10  # a longer block below an empty row is a part of the table
+_SHEET_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def read_grid(
@@ -34,15 +40,18 @@ def read_grid(
     summaries: bool | None = None,
     keep_text: str = "none",
 ) -> Grid:
-    """`keep_text` names the cells that must stay as written: "all", the "whole" numbers, "none"."""
+    """`keep_text` names the cells that must stay as written: "all", the "whole"
+    numbers, "none".
+    """
     check_choice(decimal, option("decimal"), (None, ".", ","))
     skip = check_count(skip or 0, option("skip"), least=0)
     with refusing(path):
-        if ending(path) in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
+        if ending(path) in _SHEET_ENDINGS:
             grid = read_sheet(path, key=key, header=header, skip=skip)
         elif key is not None:
             raise InputError(
-                f"{path} holds one table, so {option('key')} does not apply: choose from it with {option('columns')}"
+                f"{path} holds one table, so {option('key')} does not apply: "
+                f"choose from it with {option('columns')}"
             )
         elif ending(path) in (".parquet", ".pq"):
             grid = read_parquet(path)
@@ -66,13 +75,16 @@ def read_grid(
 
 
 def _keep_rows(grid: Grid, keep: np.ndarray) -> None:
-    grid.columns = [column.filter(keep) for column in grid.columns]
-    grid.untrimmed = [column.filter(keep) for column in grid.untrimmed]
+    mask = from_numpy(keep)
+    grid.columns = [column.filter(mask) for column in grid.columns]
+    grid.untrimmed = [column.filter(mask) for column in grid.untrimmed]
     grid.lines = grid.lines[keep]
 
 
 def _drop_empty(grid: Grid, path: FilePath) -> None:
-    used_rows, used_columns = np.zeros(len(grid.lines), bool), []
+    """Set aside empty rows, remarks below them, and empty columns at the edges."""
+    used_rows = np.zeros(len(grid.lines), bool)
+    used_columns = []
     for index, column in enumerate(grid.columns):
         used = ~blank(column)
         used_rows |= used
@@ -82,72 +94,87 @@ def _drop_empty(grid: Grid, path: FilePath) -> None:
         raise InputError(f"{path} has no data rows: check that it was saved whole")
     if not used_rows.all():
         grid.empty_lines = grid.lines[~used_rows]
-        grid.notes.append(
-            f"set aside as empty: {grid.unit} {listing(grid.empty_lines.tolist(), 3)}"
-        )
-        if len(remarks := _remarks(grid, used_rows)):
-            grid.notes.append(
-                f"set aside as remarks: {grid.unit} {listing(grid.lines[remarks].tolist(), 3)}"
-            )
+        _note_rows(grid, "empty", grid.empty_lines)
+        remarks = _remarks(grid, used_rows)
+        if len(remarks):
+            _note_rows(grid, "remarks", grid.lines[remarks])
             used_rows[remarks] = False
         _keep_rows(grid, used_rows)
-    margins = slice(
-        used_columns[0], used_columns[-1] + 1
-    )  # inner columns stay, so that the others keep their numbers
-    if count := len(grid.columns) - len(grid.columns[margins]):
-        grid.notes.append(f"set aside as empty: {count} column(s) at the edge")
-        grid.columns, grid.names = (
-            grid.columns[margins],
-            grid.names and grid.names[margins],
-        )
-        grid.untrimmed = grid.untrimmed[margins]
+    # Inner columns stay, so that the others keep their numbers.
+    inner = slice(used_columns[0], used_columns[-1] + 1)
+    dropped = len(grid.columns) - len(grid.columns[inner])
+    if dropped:
+        grid.notes.append(f"set aside as empty: {dropped} column(s) at the edge")
+        grid.columns = grid.columns[inner]
+        grid.untrimmed = grid.untrimmed[inner]
+        if grid.names:
+            grid.names = grid.names[inner]
+
+
+def _note_rows(grid: Grid, kind: str, lines: np.ndarray) -> None:
+    grid.notes.append(f"set aside as {kind}: {grid.unit} {listing(lines.tolist(), 3)}")
 
 
 def _remarks(grid: Grid, used_rows: np.ndarray) -> np.ndarray:
-    """The few last rows below an empty one, if they hold only words in one column. Spreadsheets pad remarks so."""
-    rows = np.flatnonzero(used_rows)[-10:]
+    """The few last rows below an empty one, if they hold only words in one column.
+
+    Spreadsheets pad remarks so.
+    """
+    rows = np.flatnonzero(used_rows)[-_MOST_REMARKS:]
+    no_rows = rows[:0]
     gaps = np.flatnonzero(np.diff(rows) > 1)
     if len(gaps) != 1:  # several are double spacing
-        return rows[:0]
-    above, rows = int(rows[gaps[0]]), rows[gaps[0] + 1 :]
-    filled = [column for column in grid.columns if not blank(column.take(rows)).all()]
-    wide = sum(not blank(column[above : above + 1])[0] for column in grid.columns) > 1
-    words = (
-        len(filled) == 1
-        and is_text(filled[0])
-        and all(map(is_word, filled[0].take(rows).to_pylist()))
+        return no_rows
+    above = int(rows[gaps[0]])
+    below = rows[gaps[0] + 1 :]
+    cells_above = sum(
+        not blank(column[above : above + 1])[0] for column in grid.columns
     )
-    return rows if wide and words else rows[:0]
+    taken = [column.take(from_numpy(below)) for column in grid.columns]
+    filled = [cells for cells in taken if not blank(cells).all()]
+    if cells_above < 2 or len(filled) != 1 or not is_text(filled[0]):
+        return no_rows
+    return below if all(map(is_word, filled[0].to_pylist())) else no_rows
 
 
 def _drop_summaries(grid: Grid, expected: bool) -> None:
-    """`expected` says that the user has confirmed them, so that an agreement that could be chance is enough."""
+    """`expected` says that the user has confirmed them, so that an agreement that could
+    be chance is enough.
+    """
     statistics, shown = find_summaries(grid, expected)
     if not statistics:
         return
     end = len(grid.lines) - len(statistics)
-    rows = f"{grid.unit} {listing(grid.lines[end:].tolist())} (the {', '.join(statistics)} of the rows above)"
+    rows = (
+        f"{grid.unit} {listing(grid.lines[end:].tolist())} (the "
+        f"{', '.join(statistics)} of the rows above)"
+    )
     if shown:
-        note = f"set aside as summaries: {rows}: pass {option('summaries', True)} to read them as data"
+        note = (
+            "set aside as summaries: "
+            f"{rows}: pass {option('summaries', True)} to read them as data"
+        )
         _keep_rows(grid, np.arange(len(grid.lines)) < end)
     else:
-        note = f"taken for data: {rows}: pass {option('summaries', False)} if that is no accident"
+        note = (
+            "taken for data: "
+            f"{rows}: pass {option('summaries', False)} if that is no accident"
+        )
     grid.notes.append(note)
     grid.warning = f"{grid.warning}; {note}" if grid.warning else note
     if shown and not expected:
-        _drop_summaries(
-            grid, expected
-        )  # a total may have been taken over earlier summaries too
+        # A total may have been taken over earlier summaries too.
+        _drop_summaries(grid, expected)
 
 
 def column_names(grid: Grid) -> list[str]:
     """A different name for each column. One without a name is called by its number."""
+    if grid.names is None:
+        return [str(number) for number in range(1, len(grid.columns) + 1)]
     seen: Counter[str] = Counter()
     names = []
-    for number, given in enumerate(grid.names or [""] * len(grid.columns), 1):
-        name = unescape(given) or (
-            str(number) if grid.names is None else f"column {number}"
-        )
+    for number, given in enumerate(grid.names, 1):
+        name = unescape(given) or f"column {number}"
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} (column {number})")
     return names
@@ -173,28 +200,34 @@ def choose_columns(
     if isinstance(wanted, str):
         wanted = [wanted] if wanted in names else wanted.split(",")
     items: Any = [wanted] if isinstance(wanted, Integral) else wanted
-    positions = {name.casefold(): index for index, name in enumerate(names)} | {
-        n: k for k, n in enumerate(names)
-    }
+    positions = {name.casefold(): index for index, name in enumerate(names)}
+    positions |= {name: index for index, name in enumerate(names)}  # exact ones win
     chosen = []
     for item in items:
         word = str(item).strip()
-        span = re.fullmatch(r"(\d+)(?:-(\d+))?", word)
-        if (
-            isinstance(item, str)
-            and (found := positions.get(word, positions.get(word.casefold())))
-            is not None
-        ):
-            chosen.append(found)
-        elif span and 1 <= int(span[1]) <= int(span[2] or span[1]) <= len(names):
-            chosen.extend(range(int(span[1]) - 1, int(span[2] or span[1])))
+        named = positions.get(word, positions.get(word.casefold()))
+        if isinstance(item, str) and named is not None:
+            chosen.append(named)
         else:
-            raise InputError(
-                f"{path} has no column {word!r}: give {option('columns')} numbers from 1 to {len(names)}, "
-                f"or names among {listing(names, 30)}"
-            )
+            chosen.extend(_numbered_columns(word, names, path))
     if not chosen or len(set(chosen)) < len(chosen):
         raise InputError(
-            f"{option('columns')} is {wanted!r}: name at least one column of {path}, and each only once"
+            f"{option('columns')} is {wanted!r}: "
+            f"name at least one column of {path}, and each only once"
         )
     return chosen
+
+
+def _numbered_columns(word: str, names: list[str], path: FilePath) -> range:
+    """The positions for "4" or "4-7"."""
+    span = re.fullmatch(r"(\d+)(?:-(\d+))?", word)
+    if span:
+        first = int(span[1])
+        last = int(span[2] or first)
+        if 1 <= first <= last <= len(names):
+            return range(first - 1, last)
+    raise InputError(
+        f"{path} has no column {word!r}: "
+        f"give {option('columns')} numbers from 1 to {len(names)}, "
+        f"or names among {listing(names, 30)}"
+    )

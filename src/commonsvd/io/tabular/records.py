@@ -9,57 +9,67 @@ import pyarrow as pa
 from commonsvd.errors import InputError
 from commonsvd.io.files.loaded import FilePath, require_array
 from commonsvd.io.files.text import read_text
+from commonsvd.io.tabular.arrow import from_numpy, from_texts
 from commonsvd.io.tabular.layout import Grid
 
-_UNNAMED = "__index_level_"
+_UNNAMED = "__index_level_"  # how pandas' name for an index without one begins
+LARGEST_EXACT_INTEGER = 2**53  # in float64
+_PRINTED_IN_FULL = 1e16  # Python prints larger floats with an exponent
 
 
 def read_parquet(path: FilePath) -> Grid:
     from pyarrow.parquet import ParquetFile
 
     with ParquetFile(path) as file:
-        require_array(
-            path, (file.metadata.num_rows, file.metadata.num_columns), np.float64, 2
-        )
+        shape = (file.metadata.num_rows, file.metadata.num_columns)
+        require_array(path, shape, np.float64, copies=2)
         table = file.read()
-    index, row_range = [], None
-    for level in (table.schema.pandas_metadata or {}).get("index_columns", []):
+    table, index, row_range = _with_pandas_index(table)
+    # pandas stores the row labels last. Without a name they come first here, as in
+    # its CSV files.
+    named = [not name.startswith(_UNNAMED) for name in table.column_names]
+    table = table.select(sorted(range(table.num_columns), key=named.__getitem__))
+    return Grid(
+        names=[_shown_name(name) for name in table.column_names],
+        columns=[_decoded(column) for column in table.columns],
+        lines=1 + np.arange(len(table)),
+        notes=[],
+        index=[_shown_name(name) for name in index],
+        row_range=row_range,
+    )
+
+
+def _with_pandas_index(table: Any) -> tuple[Any, list[str], range | None]:
+    """The table with a column for each named range, its index, and an unnamed range."""
+    index = []
+    row_range = None
+    metadata = table.schema.pandas_metadata or {}
+    for level in metadata.get("index_columns", []):
         if isinstance(level, str):
             index.append(level)
             continue
-        numbers = range(
-            level["start"], level["stop"], level["step"]
-        )  # of a range only the ends are stored
-        if len(numbers) != len(
-            table
-        ):  # a program that filters rows may leave the metadata behind
-            continue
+        # Of a range only the ends are stored.
+        numbers = range(level["start"], level["stop"], level["step"])
+        if len(numbers) != len(table):
+            continue  # a program that filters rows may leave the metadata behind
         if level["name"] is None:
             row_range = numbers
         elif str(level["name"]) not in table.column_names:
             index.append(str(level["name"]))
-            table = table.append_column(
-                index[-1],
-                pa.array(np.arange(numbers.start, numbers.stop, numbers.step)),
-            )
-    # pandas stores the row labels last. Without a name they come first here, as in its CSV files.
-    table = table.select(
-        sorted(
-            range(table.num_columns),
-            key=lambda k: not table.field(k).name.startswith(_UNNAMED),
-        )
-    )
-    names = ["" if name.startswith(_UNNAMED) else name for name in table.column_names]
-    columns = [
-        column.cast(column.type.value_type)
-        if pa.types.is_dictionary(column.type)
-        else column
-        for column in table.columns
-    ]
-    index = ["" if name.startswith(_UNNAMED) else name for name in index]
-    return Grid(
-        names, columns, 1 + np.arange(len(table)), [], index=index, row_range=row_range
-    )
+            values = np.arange(numbers.start, numbers.stop, numbers.step)
+            table = table.append_column(index[-1], from_numpy(values))
+    return table, index, row_range
+
+
+def _shown_name(name: str) -> str:
+    return "" if name.startswith(_UNNAMED) else name
+
+
+def _decoded(column: Any) -> Any:
+    """A categorical column as its values."""
+    if pa.types.is_dictionary(column.type):
+        return column.cast(column.type.value_type)
+    return column
 
 
 def read_json_lines(path: FilePath, encoding: str | None) -> Grid:
@@ -70,7 +80,8 @@ def read_json_lines(path: FilePath, encoding: str | None) -> Grid:
                 records[number] = json.loads(line)
             except ValueError as error:
                 raise InputError(
-                    f"{path}, line {number} is not a JSON record ({line.strip()[:40]!r}): put one on each line"
+                    f"{path}, line {number} is not a JSON record "
+                    f"({line.strip()[:40]!r}): put one on each line"
                 ) from error
     named = any(isinstance(record, dict) for record in records.values())
     rows = [_fields(record) for record in records.values()]
@@ -83,38 +94,57 @@ def read_json_lines(path: FilePath, encoding: str | None) -> Grid:
 
 
 def _fields(record: Any) -> dict[str, Any]:
+    """A record by name. The items of a list are called by their numbers."""
     if isinstance(record, dict):
         return record
-    return {
-        str(index): value
-        for index, value in enumerate(
-            record if isinstance(record, list) else [record], 1
-        )
-    }
+    items = record if isinstance(record, list) else [record]
+    return {str(number): value for number, value in enumerate(items, 1)}
 
 
 def as_column(values: list[Any]) -> Any:
-    """Numbers stay numbers. Anything mixed becomes text, to be judged like a column of a CSV file."""
+    """Numbers stay numbers.
+
+    Anything mixed becomes text, to be judged like a column of a CSV file.
+    """
+    dtype = _exact_dtype(values)
+    if dtype is None:
+        return from_texts([_unambiguous_text(value) for value in values])
+    if None not in values:
+        return from_numpy(np.array(values, dtype))
+    nulls = np.array([value is None for value in values])
+    filled = [0 if value is None else value for value in values]
+    return from_numpy(np.array(filled, dtype), nulls)
+
+
+def _exact_dtype(values: list[Any]) -> type | None:
+    """The NumPy type that holds all values but None without loss, if there is one."""
     kinds = set(map(type, values)) - {type(None)}
-    if kinds == {bool} or kinds == {float}:
-        return pa.array(values)
-    if (
-        kinds
-        and kinds <= {int, float}
-        and all(abs(value) <= 2**53 for value in values if type(value) is int)
-    ):
-        return pa.array(values)
-    # A stored 1.234 must not be open to being read as 1234.
-    cells = [as_text(value) for value in values]
-    cells = [
-        f"{c}0" if type(v) is float and c[-4:-3] == "." else c
-        for v, c in zip(values, cells, strict=True)
-    ]
-    return pa.array(cells, pa.string())
+    if kinds == {bool}:
+        return np.bool_
+    if kinds == {float}:
+        return np.float64
+    if not kinds or not kinds <= {int, float}:
+        return None
+    integers = (value for value in values if type(value) is int)
+    if max(map(abs, integers)) > LARGEST_EXACT_INTEGER:
+        return None
+    return np.float64 if float in kinds else np.int64
+
+
+def _unambiguous_text(value: Any) -> str:
+    """A stored 1.234 must not be open to being read as 1234, so it becomes 1.2340."""
+    text = as_text(value)
+    if type(value) is float and text[-4:-3] == ".":
+        return text + "0"
+    return text
 
 
 def as_text(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+    if (
+        isinstance(value, float)
+        and value.is_integer()
+        and abs(value) < _PRINTED_IN_FULL
+    ):
         return str(int(value))
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +17,19 @@ from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
 from commonsvd.io.files.escaping import MAY_BE_ESCAPED, unescape
 from commonsvd.io.files.loaded import FilePath, Loaded, listing, require_array
+from commonsvd.io.files.options import Columns, DecimalMark, GapCodes, LayoutOptions
 from commonsvd.io.files.wording import option
-from commonsvd.io.tabular.arrow import without_pandas
+from commonsvd.io.tabular.arrow import (
+    from_numpy,
+    from_texts,
+    text_scalar,
+    to_flags,
+)
 from commonsvd.io.tabular.cells import (
+    any_cell_matches,
     as_truths,
     blank,
     decimal_marks,
-    flags,
     is_numeric,
     is_text,
     may_hold,
@@ -39,11 +45,16 @@ from commonsvd.io.tabular.grids import (
 )
 from commonsvd.io.tabular.headers import titles_rows
 from commonsvd.io.tabular.layout import Grid
+from commonsvd.io.tabular.records import LARGEST_EXACT_INTEGER
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _ROWS_AT_ONCE = 2048  # columns are interleaved into rows within the cache
+_BATCHES_PER_TASK = 64  # so that a task outweighs the cost of handing it to a thread
+_PARALLEL_ROWS = 20_000  # shorter columns are not worth a thread each
+_PROBE = 20  # cells that are tried first, since a failing cast is slow
+_LABEL_SAMPLE = 100  # cells that show whether a column is one of labels
 
 
 class Table:
@@ -52,153 +63,151 @@ class Table:
     def __init__(
         self, path: FilePath, grid: Grid, decimal: str | None, missing: Any
     ) -> None:
-        self.path, self.grid, self.decimal, self.names = (
-            path,
-            grid,
-            decimal,
-            column_names(grid),
-        )
-        codes = (
-            []
-            if missing is None
-            else missing
-            if isinstance(missing, list | tuple | set)
-            else [missing]
-        )
-        self.missing = [str(code).strip() for code in codes]
-        self.marks = self.each(
-            lambda column: decimal_marks(column) if is_text(column) else "",
-            grid.columns,
-        )
+        self.path = path
+        self.grid = grid
+        self.decimal = decimal
+        self.names = column_names(grid)
+        if missing is None:
+            missing = []
+        elif not isinstance(missing, list | tuple | set):
+            missing = [missing]
+        self.missing = [str(code).strip() for code in missing]
+        self.marks = self.each(_marks_shown, grid.columns)
         self.analysed: list[int] = []  # the columns of the matrix, once one is made
         self.certain_marks = {grid.decimal, *self.marks} & {".", ","}
 
     def place(self, row: int, index: int) -> str:
-        return f"{self.path}, {self.grid.unit} {self.grid.lines[row]}, column {self.names[index]!r}"
+        """Where a cell is, for a message."""
+        line = f"{self.grid.unit} {self.grid.lines[row]}"
+        return f"{self.path}, {line}, column {self.names[index]!r}"
 
     def chosen(self, columns: Any) -> list[int]:
-        return (
-            list(range(len(self.names)))
-            if columns is None
-            else choose_columns(self.names, columns, self.path)
-        )
+        """The positions for the option `columns`."""
+        if columns is None:
+            return list(range(len(self.names)))
+        return choose_columns(self.names, columns, self.path)
 
     def each(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
         """`map` over columns, on the pool if they are long."""
-        return (
-            parallel_map(function, items)
-            if len(self.grid.lines) > 20_000
-            else list(map(function, items))
-        )
+        if len(self.grid.lines) > _PARALLEL_ROWS:
+            return parallel_map(function, items)
+        return [function(item) for item in items]
 
     def mark(self, index: int) -> str:
-        """The decimal mark that the column shows, or else the rest of the table; "?" if that is in doubt."""
-        if self.decimal or not (own := self.marks[index]):
-            return self.decimal or "."
-        if not own.startswith("?"):
-            return own[0] if len(own) == 1 else self._likelier_mark(index)
+        """The decimal mark that the column shows, or else the table; "?" if
+        in doubt.
+        """
+        if self.decimal:
+            return self.decimal
+        own = self.marks[index] or "."
+        if own in (".", ","):
+            return own
+        if own == ".,":
+            return self._likelier_mark(index)
         others = self.certain_marks
         if own == "?." and "," not in others and not self.grid.points_in_doubt:
             return "."
         return str(next(iter(others))) if len(others) == 1 else "?"
 
     def _likelier_mark(self, index: int) -> str:
-        return min(
-            ".,",
-            key=lambda mark: np.count_nonzero(
-                to_numbers(self.grid.columns[index], mark)[1]
-            ),
-        )
+        """The mark with which fewer cells fail to be numbers."""
+
+        def faults(mark: str) -> int:
+            _, words = to_numbers(self.grid.columns[index], mark)
+            return int(np.count_nonzero(words))
+
+        return min(".,", key=faults)
 
     def numbers(self, index: int, *, required: bool = False) -> np.ndarray | None:
-        """A column's values, or None for one of labels. A fault among numbers is an error."""
+        """A column's values, or None for labels. A fault among numbers is an error."""
         column = self.grid.columns[index]
         if not is_numeric(column) and not is_text(column):
             if required:
                 raise InputError(
-                    f"{self.path}: column {self.names[index]!r} holds {column.type}: choose numbers"
+                    f"{self.path}: "
+                    f"column {self.names[index]!r} holds {column.type}: choose numbers"
                 )
             return None
-        if (
-            not required
-            and not self.missing
-            and is_text(column)
-            and only_labels(column)
-        ):
+        may_be_labels = is_text(column) and not required
+        if may_be_labels and not self.missing and only_labels(column):
             return None
         mark = self.mark(index)
         values, words = to_numbers(column, mark.replace("?", "."), self.missing)
         if words.any():
-            if not required and not meant_as_numbers(column, values, words):
+            if may_be_labels and not meant_as_numbers(column, values, words):
                 return None
-            row = int(words.argmax())
-            remedy = ""
-            if row == 0 and self.grid.names is None:
-                remedy = f"pass {option('header', True)} if this row holds names, "
-            elif row == 0:
-                remedy = f"pass {option('skip', int(self.grid.lines[0]))} if this row is not data, "
-            raise InputError(
-                f"{self.place(row, index)}: {column[row].as_py()[:40]!r} is not a number: {remedy}correct it, "
-                f"name it as a gap with {option('missing')}, "
-                f"or leave the column out with {option('columns')} or {option('labels')}"
-            )
+            raise self._not_a_number(int(words.argmax()), index)
         if mark == "?":
-            row = int(flags(pc.match_substring_regex(column, "[.,]")).argmax())
+            row = int(to_flags(pc.match_substring_regex(column, "[.,]")).argmax())
             raise InputError(
-                f"{self.place(row, index)}: {column[row].as_py()!r} could have a decimal mark or a thousands mark: "
+                f"{self.place(row, index)}: {column[row].as_py()!r} could have a "
+                "decimal mark or a thousands mark: "
                 f"pass {option('decimal', '.')} or {option('decimal', ',')}"
             )
         return values
 
-    def for_matrix(self, index: int, required: bool, gaps: bool) -> Any:
-        """`numbers`, without copying a column that the parser has already finished. True and False are 1 and 0."""
-        column = self.grid.columns[index]
-        if (
-            is_text(column)
-            and (truths := as_truths(column)) is not None
-            and (required or gaps or not truths.null_count)
-        ):
-            return to_numbers(truths, ".")[0]
-        return (
-            column
-            if column.type == pa.float64() and not self.missing
-            else self.numbers(index, required=required)
+    def _not_a_number(self, row: int, index: int) -> InputError:
+        cell = self.grid.columns[index][row].as_py()
+        remedy = ""
+        if row == 0 and self.grid.names is None:
+            remedy = f"pass {option('header', True)} if this row holds names, "
+        elif row == 0:
+            skip = option("skip", int(self.grid.lines[0]))
+            remedy = f"pass {skip} if this row is not data, "
+        return InputError(
+            f"{self.place(row, index)}: "
+            f"{cell[:40]!r} is not a number: {remedy}correct it, "
+            f"name it as a gap with {option('missing')}, "
+            f"or leave the column out with {option('columns')} or {option('labels')}"
         )
 
+    def for_matrix(self, index: int, required: bool, gaps: bool) -> Any:
+        """`numbers`, without copying a column that the parser has already finished.
+
+        True and False are 1 and 0.
+        """
+        column = self.grid.columns[index]
+        truths = as_truths(column) if is_text(column) else None
+        if truths is not None and (required or gaps or not truths.null_count):
+            return to_numbers(truths, ".")[0]
+        if column.type == pa.float64() and not self.missing:
+            return column
+        return self.numbers(index, required=required)
+
     def refuse_gaps(self, values: np.ndarray, index: int) -> None:
-        if not (good := np.isfinite(values)).all():
-            row = int(good.argmin())
-            what = "missing" if np.isnan(values[row]) else "infinite"
-            raise InputError(
-                f"{self.place(row, index)}: the value is {what}: "
-                f"remove the row, fill it in (see commonsvd complete), or leave the column out with {option('columns')}"
-            )
+        finite = np.isfinite(values)
+        if finite.all():
+            return
+        row = int(finite.argmin())
+        what = "missing" if np.isnan(values[row]) else "infinite"
+        raise InputError(
+            f"{self.place(row, index)}: the value is {what}: "
+            "remove the row, fill it in (see commonsvd complete), or leave the "
+            f"column out with {option('columns')}"
+        )
 
     def text(self, index: int) -> Any:
+        """A column as strings, with "" for a gap."""
         column = self.grid.columns[index]
         if pa.types.is_nested(column.type):
-            return pa.array(
-                ["" if value is None else str(value) for value in column.to_pylist()]
-            )
-        if (
-            pa.types.is_floating(column.type)
-            and (whole := _as_integers(column)) is not None
-        ):
-            column = whole
-        column = pc.fill_null(column.cast(pa.string()), "")
-        if (
-            may_hold(column, "'\\")
-            and pc.any(pc.match_substring_regex(column, MAY_BE_ESCAPED)).as_py()
-        ):
-            return pa.array(map(unescape, column.to_pylist()), pa.string())
+            values = column.to_pylist()
+            return from_texts(["" if value is None else str(value) for value in values])
+        if pa.types.is_floating(column.type):
+            whole = _as_integers(column)
+            if whole is not None:
+                column = whole
+        column = pc.fill_null(column.cast(pa.string()), text_scalar(""))
+        if may_hold(column, "'\\") and any_cell_matches(column, MAY_BE_ESCAPED):
+            return from_texts([unescape(cell) for cell in column.to_pylist()])
         return column
 
     def typed(self, index: int) -> Any:
-        """A column for a data frame: numbers where nothing is lost by that, else as it is written."""
+        """A column for a data frame: numbers where nothing is lost, else as written."""
         column = self.grid.columns[index]
         if not is_text(column) and not (self.missing and is_numeric(column)):
             return column
-        if not self.missing and (whole := _plain_integers(column)) is not None:
+        whole = None if self.missing else _plain_integers(column)
+        if whole is not None:
             return whole
         try:
             values = self.numbers(index)
@@ -212,30 +221,36 @@ class Table:
 
 
 def _as_integers(column: Any) -> Any:
+    """The column as int64, or None if some cell is not a whole number."""
     with suppress(pa.ArrowInvalid):
         return column.cast(pa.int64())
     return None
 
 
+def _marks_shown(column: Any) -> str:
+    return decimal_marks(column) if is_text(column) else ""
+
+
 def _plain_integers(column: Any) -> Any:
-    """The quick way for text that is nothing but whole numbers, none of them padded (007) or hexadecimal."""
-    if column.null_count or _as_integers(column[:20]) is None or may_hold(column, "xX"):
+    """The quick way for text that is all whole numbers, not padded (007) or in hex."""
+    if column.null_count or _as_integers(column[:_PROBE]) is None:
         return None
-    zeros = column.filter(pc.starts_with(column, "0"))
-    return None if pc.any(pc.not_equal(zeros, "0")).as_py() else _as_integers(column)
+    if may_hold(column, "xX"):
+        return None
+    from_zero = column.filter(pc.starts_with(column, "0"))
+    padded = pc.any(pc.not_equal(from_zero, text_scalar("0"))).as_py()
+    return None if padded else _as_integers(column)
 
 
 def _holds_codes(column: Any, values: np.ndarray) -> bool:
-    """Whether whole numbers would lose leading zeros (007) or, as floats, their last digits."""
-    if pc.any(
-        pc.match_substring_regex(column.filter(pc.starts_with(column, "0")), r"^0\d+$")
-    ).as_py():
-        return bool((values == np.floor(values))[~np.isnan(values)].all())
-    long = column.filter(np.abs(values) >= 2**53)
-    return (
-        bool(pc.all(pc.match_substring_regex(long, r"^-?\d+$")).as_py())
-        and _as_integers(column) is None
-    )
+    """Whether whole numbers would lose leading zeros (007), or digits as floats."""
+    from_zero = column.filter(pc.starts_with(column, "0"))
+    if any_cell_matches(from_zero, r"^0\d+$"):
+        whole = values == np.floor(values)
+        return bool(whole[~np.isnan(values)].all())
+    large = column.filter(from_numpy(np.abs(values) >= LARGEST_EXACT_INTEGER))
+    all_whole = pc.all(pc.match_substring_regex(large, r"^-?\d+$")).as_py()
+    return bool(all_whole) and _as_integers(column) is None
 
 
 def open_table(
@@ -248,51 +263,82 @@ def read_table(
     path: FilePath,
     *,
     text: bool | Collection[str | int] = False,
-    columns: Any = None,
-    decimal: str | None = None,
-    missing: Any = None,
-    **options: Any,
+    columns: Columns | None = None,
+    decimal: DecimalMark | None = None,
+    missing: GapCodes | None = None,
+    **options: Unpack[LayoutOptions],
 ) -> "DataFrame":
     """Read delimited text, a spreadsheet, Parquet or JSON Lines as a data frame.
 
-    Args:
-        path: The file. Text may be compressed (.gz, .bz2, .xz).
-        text: True keeps every cell as it is written. Names, or positions from 0, keep only those columns so.
-        columns: Names or numbers from 1, as a list or as in "age,4-7".
-        decimal: "." or ",", where the file leaves that in doubt.
-        missing: A value that marks a gap, such as -200, or a list of them.
-        **options: `key` (the sheet), `header`, `separator`, `encoding` and `skip` (the lines above the table).
-            Each is found from the file by default. Last rows that are statistics of the others are set aside with a
-            warning: `summaries=True` keeps them.
+    Parameters
+    ----------
+    path : str or path-like
+        The file. Text may be compressed (.gz, .bz2, .xz).
+    text : bool or collection of str or int, default False
+        True keeps every cell as it is written. Names, or positions from 0, keep only
+        those columns so.
+    columns : str, int or sequence of them, optional
+        Names or numbers from 1, as a list or as in "age,4-7".
+    decimal : {".", ","}, optional
+        The decimal mark, where the file leaves that in doubt.
+    missing : float, str or list of them, optional
+        A value that marks a gap, such as -200, or a list of them.
+    **options
+        `key` (str, the sheet), `header` (bool), `separator` (str), `encoding` (str)
+        and `skip` (int, the lines above the table). Each is found from the file by
+        default. Last rows that are statistics of the others are set aside with a
+        warning: `summaries=True` keeps them.
 
-    Returns:
-        The frame. Its `attrs["notes"]` lists what was set aside. Without a header, columns are named "1", "2", ...
+    Returns
+    -------
+    pandas.DataFrame of shape (n_rows, n_columns)
+        Its `attrs["notes"]` lists what was set aside. Without a header, columns are
+        named "1", "2", ...
 
+    Raises
+    ------
+    InputError
+        If the file is damaged, empty or too large for memory, if it lacks a column or
+        sheet that is asked for, or if it leaves its header in doubt.
+    OSError
+        If the file cannot be opened.
+
+    Examples
+    --------
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = (path := pathlib.Path(folder, "sizes.csv")).write_text("part;mm\\nbolt;2,5\\nnut;4\\n")
+    ...     path = pathlib.Path(folder, "sizes.csv")
+    ...     _ = path.write_text("part;mm\\nbolt;2,5\\nnut;4\\n")
     ...     read_table(path)["mm"].tolist()
     [2.5, 4.0]
     """
-    table = open_table(
-        path, decimal, missing, keep_text="all" if text else "whole", **options
-    )
+    keep_text = "all" if text else "whole"
+    table = open_table(path, decimal, missing, keep_text=keep_text, **options)
     chosen = table.chosen(columns)
-    as_text = {*chosen} if text is True else {*(text or ())}
-    parts = table.each(
-        lambda k: table.text(k) if {k, table.names[k]} & as_text else table.typed(k),
-        chosen,
-    )
-    frame = pa.table(parts, [table.names[index] for index in chosen]).to_pandas()
+    as_written = set(chosen if text is True else text or ())
+
+    def convert(index: int) -> Any:
+        if index in as_written or table.names[index] in as_written:
+            return table.text(index)
+        return table.typed(index)
+
+    names = [table.names[index] for index in chosen]
+    frame = pa.table(table.each(convert, chosen), names).to_pandas()
     grid = table.grid
     if grid.warning:
         warnings.warn(f"{path}: {grid.warning}", stacklevel=2)
-    jumps = np.flatnonzero(np.diff(grid.lines, prepend=-1) != 1)
+    # The row and the line at which each run of consecutive lines starts.
+    run_starts = np.flatnonzero(np.diff(grid.lines, prepend=-1) != 1)
+    runs = [run_starts.tolist(), grid.lines[run_starts].tolist()]
     frame.attrs = {
-        "notes": grid.notes, "header": grid.names is not None, "path": str(path), "unit": grid.unit,
-        "decimal": decimal or grid.decimal, "missing": table.missing,
-        "lines": json.dumps([jumps.tolist(), grid.lines[jumps].tolist()]),  # as text, which pandas does not copy
-    }  # fmt: skip
+        "notes": grid.notes,
+        "header": grid.names is not None,
+        "path": str(path),
+        "unit": grid.unit,
+        "decimal": decimal or grid.decimal,
+        "missing": table.missing,
+        "lines": json.dumps(runs),  # as text, which pandas does not copy
+    }
     return frame
 
 
@@ -304,20 +350,16 @@ def place(frame: "DataFrame", row: int) -> str:
 
 
 def numeric_column(frame: "DataFrame", name: str, *, gaps: bool = True) -> np.ndarray:
-    """One column of a frame from `read_table` as float64. A cell that is no number is an error with its line."""
-    rows, lines = map(np.array, json.loads(frame.attrs["lines"]))
-    numbered = np.arange(len(frame)) + np.repeat(
-        lines - rows, np.diff(rows, append=len(frame))
-    )
-    grid = Grid(
-        [name],
-        [pa.array(frame[name])],
-        numbered,
-        [],
-        frame.attrs["unit"],
-        frame.attrs["decimal"],
-    )
-    table = Table(frame.attrs["path"], grid, None, frame.attrs["missing"])
+    """One column of a frame from `read_table` as float64. A cell that is no number is
+    an error with its line.
+    """
+    attrs = frame.attrs
+    run_starts, first_lines = map(np.array, json.loads(attrs["lines"]))
+    run_lengths = np.diff(run_starts, append=len(frame))
+    lines = np.arange(len(frame)) + np.repeat(first_lines - run_starts, run_lengths)
+    column = pa.array(frame[name])
+    grid = Grid([name], [column], lines, [], attrs["unit"], attrs["decimal"])
+    table = Table(attrs["path"], grid, None, attrs["missing"])
     values = np.asarray(table.numbers(0, required=True))
     if not gaps:
         table.refuse_gaps(values, 0)
@@ -334,52 +376,36 @@ def numeric_table(
     **options: Any,
 ) -> Loaded:
     """The numeric columns of a table as float64, with NaN for gaps."""
-    with without_pandas():
-        return as_matrix(open_table(path, **options), columns, labels, gaps, row_names)
+    return as_matrix(open_table(path, **options), columns, labels, gaps, row_names)
 
 
 def as_matrix(
     table: Table, columns: Any, labels: Any, gaps: bool, row_names: bool = True
 ) -> Loaded:
     """The column `labels`, or else the first column of labels, names the rows."""
-    grid, names, chosen = table.grid, table.names, table.chosen(columns)
-    given = [] if labels is None else [choose_label(names, labels, table.path)]
-    empty = [
-        index
-        for index in chosen
-        if columns is None and blank(grid.columns[index]).all()
-    ]
+    grid = table.grid
+    chosen = table.chosen(columns)
+    given = [] if labels is None else [choose_label(table.names, labels, table.path)]
     indexes = _index_columns(grid)
-    passed_over = {*empty, *given}
-    if columns is None and len(indexes) < len(chosen):
-        passed_over.update(indexes)
+    empty = []
+    passed_over = set(given)
+    if columns is None:
+        empty = [index for index in chosen if blank(grid.columns[index]).all()]
+        passed_over.update(empty)
+        if len(indexes) < len(chosen):
+            passed_over.update(indexes)
+
     tried = [index for index in chosen if index not in passed_over]
-    found = table.each(
-        partial(table.for_matrix, required=columns is not None, gaps=gaps), tried
-    )
-    numeric = {
-        index: values
-        for index, values in zip(tried, found, strict=True)
-        if values is not None
-    }
+    numeric = _numeric_columns(table, tried, required=columns is not None, gaps=gaps)
     table.analysed = list(numeric)
-    if not numeric:
-        raise InputError(
-            f"{table.path} has no column of numbers, only {listing(names)[:200]!r}: check it, or {option('separator')}"
-        )
     placed = {*numeric, *empty, *given}
     others = [index for index in chosen if index not in placed]
-    for kind, aside in (("labels", others), ("empty", empty)):
-        if aside:
-            grid.notes.append(
-                f"set aside as {kind}: column {listing([repr(names[index]) for index in aside])}"
-            )
-    if columns is not None:
-        others = [
-            k
-            for k, column in enumerate(grid.columns)
-            if k not in numeric and _holds_labels(column)
-        ]
+    _note_aside(table, "labels", others)
+    _note_aside(table, "empty", empty)
+
+    if columns is not None:  # a column that was not chosen may still name the rows
+        unused = [index for index in range(len(grid.columns)) if index not in numeric]
+        others = [index for index in unused if _holds_labels(grid.columns[index])]
     indexes = [
         index for index in indexes if index not in numeric and index not in empty
     ]
@@ -387,8 +413,34 @@ def as_matrix(
     return _named(table, numeric, naming if row_names else [], gaps)
 
 
+def _numeric_columns(
+    table: Table, tried: list[int], *, required: bool, gaps: bool
+) -> dict[int, Any]:
+    """The values of those columns that hold numbers, by position."""
+    convert = partial(table.for_matrix, required=required, gaps=gaps)
+    numeric = {}
+    for index, values in zip(tried, table.each(convert, tried), strict=True):
+        if values is not None:
+            numeric[index] = values
+    if not numeric:
+        raise InputError(
+            f"{table.path} has no column of numbers, only "
+            f"{listing(table.names)[:200]!r}: check it, or {option('separator')}"
+        )
+    return numeric
+
+
+def _note_aside(table: Table, kind: str, aside: list[int]) -> None:
+    if aside:
+        names = [repr(table.names[index]) for index in aside]
+        table.grid.notes.append(f"set aside as {kind}: column {listing(names)}")
+
+
 def _index_columns(grid: Grid) -> list[int]:
-    """The columns that name the rows even if they hold numbers. pandas and R write them first, without a name."""
+    """The columns that name the rows even if they hold numbers.
+
+    pandas and R write them first, without a name.
+    """
     if not grid.names:
         return []
     if grid.index:
@@ -399,50 +451,50 @@ def _index_columns(grid: Grid) -> list[int]:
 def _named(
     table: Table, numeric: dict[int, Any], labels: list[int], gaps: bool
 ) -> Loaded:
-    """The levels of an index make one name, such as "north 2"."""
-    loaded = Loaded(
-        _side_by_side(list(numeric.values()), table.path),
-        notes=table.grid.notes,
-        row_range=table.grid.row_range,
-    )
-    if not gaps and not np.isfinite(loaded.values).all():
-        for values, index in zip(loaded.values.T, numeric, strict=True):
+    """The matrix with its names. An index's levels make one, such as "north 2"."""
+    grid = table.grid
+    matrix = _side_by_side(list(numeric.values()), table.path)
+    loaded = Loaded(matrix, notes=grid.notes, row_range=grid.row_range)
+    if not gaps and not np.isfinite(matrix).all():
+        for values, index in zip(matrix.T, numeric, strict=True):
             table.refuse_gaps(values, index)
-    if labels:
-        levels = [table.text(index).to_numpy(False).tolist() for index in labels]
-        loaded.row_names = (
-            levels[0]
-            if len(levels) == 1
-            else list(map(" ".join, zip(*levels, strict=True)))
-        )
-    if header := table.grid.names:
+    levels = [table.text(index).to_pylist() for index in labels]
+    if len(levels) == 1:
+        loaded.row_names = levels[0]
+    elif levels:
+        loaded.row_names = [" ".join(parts) for parts in zip(*levels, strict=True)]
+    if grid.names:
         loaded.column_names = [table.names[index] for index in numeric]
-        loaded.row_title = " ".join(header[index] for index in labels).strip() or None
+        title = " ".join(grid.names[index] for index in labels)
+        loaded.row_title = title.strip() or None
     return loaded
 
 
 def _holds_labels(column: Any) -> bool:
-    return is_text(column) and all(
-        to_numbers(column[:100], mark)[1].mean() > 0.5 for mark in ".,"
-    )
+    """Whether most of the first cells are words, with either decimal mark."""
+    if not is_text(column):
+        return False
+    sample = column[:_LABEL_SAMPLE]
+    return all(to_numbers(sample, mark)[1].mean() > 0.5 for mark in ".,")
 
 
 def _side_by_side(columns: list[Any], path: FilePath) -> np.ndarray:
+    """Columns of float64, from NumPy or Arrow, as one matrix in C order."""
     shape = (len(columns[0]), len(columns))
     require_array(path, shape, np.float64)
     matrix = np.empty(shape)
-    batches = pa.table(columns, list(map(str, range(len(columns))))).to_batches(
-        _ROWS_AT_ONCE
-    )
+    arrays = [
+        from_numpy(column) if isinstance(column, np.ndarray) else column
+        for column in columns
+    ]
+    names = [str(index) for index in range(len(arrays))]
+    batches = pa.Table.from_arrays(arrays, names).to_batches(_ROWS_AT_ONCE)
     starts = [0, *accumulate(map(len, batches))]
 
     def fill(first: int) -> None:
-        for start, batch in zip(
-            starts[first:], batches[first : first + 64], strict=False
-        ):
-            matrix[start : start + len(batch)] = batch.to_tensor(
-                null_to_nan=True, row_major=False
-            ).to_numpy()
+        for index in range(first, min(first + _BATCHES_PER_TASK, len(batches))):
+            tensor = batches[index].to_tensor(null_to_nan=True, row_major=False)
+            matrix[starts[index] : starts[index + 1]] = tensor.to_numpy()
 
-    parallel_map(fill, range(0, len(batches), 64))
+    parallel_map(fill, range(0, len(batches), _BATCHES_PER_TASK))
     return matrix
