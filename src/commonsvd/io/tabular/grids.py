@@ -40,8 +40,10 @@ def read_grid(
     summaries: bool | None = None,
     keep_text: str = "none",
 ) -> Grid:
-    """`keep_text` names the cells that must stay as written: "all", the "whole"
-    numbers, "none".
+    """Read any table file. The options are those of `read_table`.
+
+    `keep_text` names the cells that must stay as they are written: "all", the "whole"
+    numbers, or "none".
     """
     check_choice(decimal, option("decimal"), (None, ".", ","))
     skip = check_count(skip or 0, option("skip"), least=0)
@@ -58,19 +60,21 @@ def read_grid(
         elif ending(path) in (".jsonl", ".ndjson"):
             grid = read_json_lines(path, encoding)
         else:
-            options = {
-                "header": header,
-                "separator": separator,
-                "decimal": decimal,
-                "encoding": encoding,
-            }
-            grid = read_delimited(path, skip=skip, keep_text=keep_text, **options)
+            grid = read_delimited(
+                path,
+                header=header,
+                separator=separator,
+                decimal=decimal,
+                encoding=encoding,
+                skip=skip,
+                keep_text=keep_text,
+            )
     if keep_text != "none":
         grid.untrimmed = grid.columns
-    grid.columns = list(map(trimmed, grid.columns))
+    grid.columns = [trimmed(column) for column in grid.columns]
     _drop_empty(grid, path)
     if not summaries:
-        _drop_summaries(grid, summaries is False)
+        _drop_summaries(grid, expected=summaries is False)
     return grid
 
 
