@@ -1,4 +1,4 @@
-"""One pair of orthogonal bases for a whole set of matrices, and the SVD's everyday work."""
+"""One pair of orthogonal bases for a set of matrices, and the SVD's everyday work."""
 
 import lazy_loader
 

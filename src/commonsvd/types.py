@@ -1,7 +1,7 @@
 """The types of public arguments and results.
 
 A result has the kind of its input: a tensor for a tensor, and otherwise a NumPy array.
-Tensors are known by their shape as a type, so that no type checker needs torch.
+Tensors are known by their methods, so that a type checker does not need torch.
 """
 
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ class TensorLike(Protocol):
 
 
 class Shaped(Protocol):
-    """A sparse matrix, a linear operator, a frame, or an array that is read in slices."""
+    """A sparse matrix, an operator, a frame, or an array that is read in slices."""
 
     @property
     def shape(self) -> Any: ...

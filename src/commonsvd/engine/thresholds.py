@@ -1,7 +1,7 @@
 """Where one route gives way to another, and what each compiled kernel saves.
 
-A threshold changes the time that a call takes, and its result only within the tolerance. Limits that a kernel's registers
-or tiles set stand with that kernel.
+A threshold changes the time that a call takes, and its result only within the
+tolerance. Limits that a kernel's registers or tiles set stand with that kernel.
 """
 
 
@@ -155,8 +155,8 @@ THREADED_MIXTURE_VALUES = 100_000
 
 # ---- Compiled kernels
 
-# Loading Numba and a cached kernel takes about this long, which a process that makes one
-# call must win back.
+# Loading Numba and a cached kernel takes about this long, which a process that makes
+# one call must win back.
 LOAD_SECONDS = 0.6
 
 # A process that goes on pays that once, so a kernel need only outweigh its own call.

@@ -12,6 +12,7 @@ from commonsvd.engine.checks import check_choice, check_flag
 from commonsvd.engine.labels.axis import Labels
 from commonsvd.engine.labels.frames import as_frame
 from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.sparse import sparse_source
 from commonsvd.errors import AccuracyWarning, InputError
 from commonsvd.estimators.fitted_labels import fitted_labels
 from commonsvd.estimators.pca_edits import with_edits
@@ -21,7 +22,6 @@ from commonsvd.linalg.pca import gaussian
 from commonsvd.linalg.pca.moments import Spread, source_spread
 from commonsvd.linalg.pca.principal import Principal
 from commonsvd.linalg.pca.routes import as_spread, of_spread, pca
-from commonsvd.linalg.products.sparse_operator import sparse_source
 from commonsvd.linalg.svd.truncated import check_rank
 from commonsvd.types import Data, FloatArray, RandomState, TensorT
 

@@ -152,7 +152,7 @@ class SetTransformer(TransformerMixin):
         Its labels are remembered, or it is put in the order of those remembered.
         """
         if hasattr(X, "__array__") and not hasattr(X, "shape"):
-            X = np.asarray(X)  # nothing else tells whether it is a table or a set
+            X = as_numbers(X, "X")  # nothing else tells a table from a set
         expected = NOTHING if reset else Expected(fitted_labels(self), FITTED)
         table = is_table(X)
         if table and len(expected.axes) == 1:

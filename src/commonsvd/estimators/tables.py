@@ -19,6 +19,7 @@ from commonsvd.engine.labels.containers import labels_of, unwrapped
 from commonsvd.engine.labels.matching import NOTHING, Expected, matched
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.sparse import as_csr
 from commonsvd.engine.sources.streams import Chunks
 from commonsvd.errors import InputError
 from commonsvd.estimators.fitted_labels import (
@@ -28,7 +29,6 @@ from commonsvd.estimators.fitted_labels import (
     remember_labels,
 )
 from commonsvd.linalg.products.operators import in_memory
-from commonsvd.linalg.products.sparse_operator import as_csr
 from commonsvd.linalg.svd.lanczos import MAX_ITER
 from commonsvd.linalg.svd.subspaces import Stopping
 from commonsvd.types import RandomState

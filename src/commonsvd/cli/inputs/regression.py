@@ -10,11 +10,11 @@ from commonsvd.cli.reading import Reading
 from commonsvd.engine.checks import as_array, is_sparse
 from commonsvd.engine.labels.containers import unwrapped
 from commonsvd.engine.labels.matching import aligned, first_axis
+from commonsvd.engine.sources.sparse import as_csr
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import array_shapes, open_array, open_beside, select
 from commonsvd.io.files.loaded import Loaded, listing
 from commonsvd.io.files.names import labelled, position_remedy
-from commonsvd.linalg.products.sparse_operator import as_csr
 
 # How a table is written, which holds for both files. The other options choose within A.
 _FORMAT_OPTIONS = ("separator", "decimal", "encoding", "missing")

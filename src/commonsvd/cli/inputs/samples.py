@@ -10,6 +10,7 @@ from commonsvd.cli.inputs.sources import source_of
 from commonsvd.cli.reading import Reading
 from commonsvd.engine.checks import is_sparse, working_dtype
 from commonsvd.engine.labels.axis import Labels, Refusal, labels_from_file, order_of
+from commonsvd.engine.sources.sparse import as_csr
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import is_container, open_array
 from commonsvd.io.files.loaded import Loaded, listing
@@ -22,7 +23,6 @@ from commonsvd.io.pictures.images import (
 )
 from commonsvd.io.sets import open_set, refuse_for_images
 from commonsvd.linalg.lstsq.standardize import standardized
-from commonsvd.linalg.products.sparse_operator import as_csr
 
 
 def open_matrix(

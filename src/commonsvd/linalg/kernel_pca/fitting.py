@@ -10,6 +10,7 @@ import numpy as np
 
 from commonsvd.engine.checks import check_choice, check_count, check_positive
 from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.sparse import sparse_source
 from commonsvd.engine.thresholds import FILLED_KERNEL_WIDTH
 from commonsvd.errors import InputError
 from commonsvd.linalg.kernel_pca.fitted_components import KernelComponents
@@ -17,7 +18,6 @@ from commonsvd.linalg.kernel_pca.functions import NAMES, Kernel, blockwise, tabl
 from commonsvd.linalg.kernel_pca.gaussians import gaussian_for
 from commonsvd.linalg.kernel_pca.routes import kernel_pca
 from commonsvd.linalg.kernel_pca.sampling import take_rows
-from commonsvd.linalg.products.sparse_operator import sparse_source
 from commonsvd.linalg.svd.subspaces import Stopping
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from commonsvd.engine.memory import available_memory
 from commonsvd.engine.sources.inputs import as_source
+from commonsvd.engine.sources.sparse import sparse_source
 from commonsvd.engine.thresholds import LAST_RESORT_WORK
 from commonsvd.errors import AccuracyWarning, ConvergenceWarning
 from commonsvd.linalg.lstsq.direct import direct_solution
@@ -26,7 +27,6 @@ from commonsvd.linalg.lstsq.solution import CENTRING_ADVICE, Solution, real_side
 from commonsvd.linalg.lstsq.sparse_lu import lu_solution
 from commonsvd.linalg.products.dense import EPSILON, epsilon
 from commonsvd.linalg.products.operators import Operator
-from commonsvd.linalg.products.sparse_operator import sparse_source
 from commonsvd.linalg.svd.subspaces import Stopping
 
 _FIRST_STEPS = 1000  # a problem that needs more is usually factorised sooner

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import as_array, is_sparse
+from commonsvd.engine.sources.sparse import as_csr
 from commonsvd.linalg.lstsq.scaling import column_scales
-from commonsvd.linalg.products.sparse_operator import as_csr, column_means, split_shift
+from commonsvd.linalg.products.sparse_operator import column_means, split_shift
 
 
 def standardized(values: Any, name: str) -> Any:

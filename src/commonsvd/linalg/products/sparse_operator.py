@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.settings import worth_compiling
-from commonsvd.engine.sources.sparse import as_csr as as_csr
-from commonsvd.engine.sources.sparse import sparse_source as sparse_source
 from commonsvd.engine.sources.sparse import without_duplicates
 from commonsvd.engine.thresholds import COMPILED_SPARSE_ENTRIES, SPARSE_PRODUCT_SAVING
 from commonsvd.kernels.arrays import like
