@@ -24,6 +24,6 @@ def received(result: Any) -> tuple[Array, bool]:
     return array, array.dtype.kind in "biuf"
 
 
-def without_gradient(array: Array) -> Array:
+def detached(array: Array) -> Array:
     """The same values, outside torch's graph."""
     return array.detach() if is_tensor(array) else array

@@ -16,7 +16,7 @@ from commonsvd.basis.model.passes import products_compiled
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like, namespace
-from commonsvd.kernels.lending import without_gradient
+from commonsvd.kernels.lending import detached
 from commonsvd.kernels.products import squared_norms, two_sided
 from commonsvd.kernels.scaling import in_range
 
@@ -77,7 +77,7 @@ class Mixture:
         return source.map(work, shape)
 
     def _labels(self, A: Array, compiled: bool) -> Array:
-        A = without_gradient(A)  # a label has none
+        A = detached(A)  # a label has none
         if not in_range(A, squared_norms(A)):
             A = unit(A)
         bases = zip(self.U, self.V, self.scales, strict=True)

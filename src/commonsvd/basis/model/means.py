@@ -8,6 +8,7 @@ import numpy as np
 
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.linalg.pca.weighted_means import joined_mean, weight_and_mean
 
 _SINGLE_TERMS = 1 << 14  # the most in one float32 sum, whose rounding grows with them
 
@@ -26,7 +27,7 @@ class Mean:
             return self
         total = float(np.logaddexp2(self.log_weight, other.log_weight))
         share = 2 ** (other.log_weight - total)
-        return Mean(self.value + share * (other.value - self.value), total)
+        return Mean(joined_mean(self.value, other.value, share), total)
 
 
 def log_weights(chunk: Chunk, q: float = 1.0) -> np.ndarray | None:
@@ -45,20 +46,13 @@ def centred(A: Array, logs: np.ndarray | None) -> tuple[Mean, Array]:
     top = float(logs[heaviest])
     if top == -math.inf:
         return Mean(np.zeros(A.shape[1:]), top), A
-    weights = np.exp2(logs - top)
-    total = float(weights.sum())
 
     # This is exact for values close together, so a constant set gives zeros.
     rest = A - A[heaviest]
-    shift = _combination(weights / total, rest)
+    total, shift = weight_and_mean(rest, np.exp2(logs - top))
     rest -= shift
     value = to_numpy(A[heaviest]).astype(np.float64) + to_numpy(shift)
     return Mean(value, top + math.log2(total)), rest
-
-
-def _combination(shares: np.ndarray, A: Array) -> Array:
-    """Σ share · matrix, by one product in A's precision."""
-    return (like(shares, A) @ A.reshape(len(A), -1)).reshape(A.shape[1:])
 
 
 def in_double(source: Source) -> Source:
@@ -101,9 +95,9 @@ def _plain_chunk_mean(chunk: Chunk) -> Mean:
     if chunk.weights is not None:
         top = chunk.weights.max() or 1.0
         weights = chunk.weights / top
-    total = weights.sum()
     with np.errstate(all="ignore"):
-        value = to_numpy(_combination(weights / (total or 1), chunk.values))
+        total, mean = weight_and_mean(chunk.values, weights)
+        value = to_numpy(mean)
         # The mean shows a value that is not finite, unless that has no weight.
         if not np.isfinite(value).all() or not weights.all():
             chunk.require_finite()

@@ -17,6 +17,7 @@ from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.thresholds import COMPILED_SCATTER_WIDTH, SCATTER_SAVING
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
 from commonsvd.kernels.row_sums import shifted_sums, weighted_row_sum
+from commonsvd.linalg.pca.weighted_means import joined_mean, weight_and_mean
 from commonsvd.linalg.products.dense import compressed, double
 from commonsvd.linalg.products.streamed_operator import flat_rows
 
@@ -74,9 +75,8 @@ class RowMean:
         """The joint count, weight and mean, and the row that the means' gap adds."""
         weight = self.weight + other.weight
         share = other.weight / weight if weight else 0.0
-        gap = other.mean - self.mean
-        mean = other.mean if share == 1 else self.mean + share * gap
-        gap_row = math.sqrt(self.weight * share) * gap
+        mean = joined_mean(self.mean, other.mean, share)
+        gap_row = math.sqrt(self.weight * share) * (other.mean - self.mean)
         return self.count + other.count, weight, mean, gap_row
 
 
@@ -211,11 +211,9 @@ def _anchored(rows: Array, weights: np.ndarray | None) -> tuple[int, Array, RowM
 
 
 def _weighted_mean(rows: Array, weights: np.ndarray | None) -> tuple[float, np.ndarray]:
-    """The total weight, and the mean on the host. It is zero if the weight is."""
-    if weights is None:
-        weights = np.ones(len(rows))
-    total = float(weights.sum())
-    return total, to_numpy(weighted_row_sum(weights / (total or 1), rows))
+    """The total weight, and the mean on the host, summed in double precision."""
+    weight, mean = weight_and_mean(rows, weights, weighted_row_sum)
+    return weight, to_numpy(mean)
 
 
 def _chunk_mean(chunk: Chunk) -> RowMean:
