@@ -15,8 +15,8 @@ from commonsvd.io.files.atomic import replacing
 from commonsvd.io.files.loaded import FilePath, listing, refusing, require_array
 from commonsvd.io.files.wording import option
 from commonsvd.io.pictures.decoders import FORMATS, ImageInfo, decode, describe
+from commonsvd.kernels.luma import luma
 
-_LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
 _NO_CHOICE = ""  # the channel, for a caller that has no option to choose one
 _PAGE_COPIES = 4  # room for a page's channels, which its size does not count
 _JPEG_QUALITY = 95  # the highest that Pillow recommends
@@ -177,7 +177,7 @@ def _flatten(pixels: np.ndarray, colour: bool, background: float) -> np.ndarray:
     whole = pixels.dtype.kind in "iu"
     values = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., :1]
     if not colour and pixels.shape[2] > 2:
-        values = (values @ _LUMA)[..., None]
+        values = luma(values)[..., None]
     if pixels.shape[2] in (2, 4):
         white = np.iinfo(pixels.dtype).max if whole else 1.0
         alpha = pixels[..., -1:] / white

@@ -35,7 +35,7 @@ _WITHOUT_SIGN = 0x7FFFFFFF
 
 # These only guide the encoder and the training.
 _LEARNING_RATE = 4  # Adagrad's largest step, a quarter of a bit
-_LEAST_LAST_SIZE = 0.62  # below this, a last value saves less error than its bits cost
+_LEAST_LAST_SIZE = 0.62  # a smaller last value saves less error than its bits cost
 _END_SLACK = 0.7  # in squared error; after an end so much worse, few would win
 _LARGEST_DROPPED = 2  # a larger value is always worth its bits
 
@@ -99,7 +99,7 @@ def label_odds(
     scores: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """The odds of each class (stage 0) or end (stage 1), for blocks from `start` on."""
+    """The odds of each class (stage 0) or end (stage 1), from block `start` on."""
     rows = np.empty(FEATURES, np.int64)
     odds = np.empty(out.shape[1], np.int32)
     for row in range(len(out)):
