@@ -44,7 +44,7 @@ _LARGEST_DROPPED = 2  # a larger value is always worth its bits
 def _label_rows(
     stage: int, labels: np.ndarray, neighbours: np.ndarray, block: int, rows: np.ndarray
 ) -> None:
-    """The table rows whose sum scores a block's class (stage 0) or its end (stage 1)."""
+    """The table rows that score a block's class (stage 0) or its end (stage 1)."""
     left = ZONES[labels[1, neighbours[block, 0]]]
     above = ZONES[labels[1, neighbours[block, 1]]]
     rows[0] = left * ZONE_COUNT + above
