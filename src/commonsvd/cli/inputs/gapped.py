@@ -11,10 +11,11 @@ from pandas import DataFrame, concat
 
 from commonsvd.engine.checks import is_sparse
 from commonsvd.errors import InputError
-from commonsvd.io.arrays import CONTAINERS, is_table, open_array
+from commonsvd.io.arrays import is_table, open_array
 from commonsvd.io.files.atomic import replacing
 from commonsvd.io.files.loaded import Loaded, listing
 from commonsvd.io.files.names import loaded_naming
+from commonsvd.io.formats import CONTAINERS
 from commonsvd.io.output.writing import check_output, write_array, write_table
 from commonsvd.io.tabular.cells import blank, is_numeric, is_text
 from commonsvd.io.tabular.grids import read_grid

@@ -12,9 +12,10 @@ from commonsvd.engine.labels.containers import unwrapped
 from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.engine.sources.sparse import as_csr
 from commonsvd.errors import InputError
-from commonsvd.io.arrays import array_shapes, open_array, open_beside, select
+from commonsvd.io.arrays import array_shapes, open_array, open_beside
 from commonsvd.io.files.loaded import Loaded, listing
 from commonsvd.io.files.names import labelled, position_remedy
+from commonsvd.io.formats import select
 
 # How a table is written, which holds for both files. The other options choose within A.
 _FORMAT_OPTIONS = ("separator", "decimal", "encoding", "missing")

@@ -12,8 +12,9 @@ from commonsvd.engine.checks import is_sparse, working_dtype
 from commonsvd.engine.labels.axis import Labels, Refusal, labels_from_file, order_of
 from commonsvd.engine.sources.sparse import as_csr
 from commonsvd.errors import InputError
-from commonsvd.io.arrays import is_container, open_array
+from commonsvd.io.arrays import open_array
 from commonsvd.io.files.loaded import Loaded, listing
+from commonsvd.io.formats import is_container
 from commonsvd.io.output.writing import check_output
 from commonsvd.io.pictures.images import (
     describe_image,

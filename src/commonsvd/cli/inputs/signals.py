@@ -12,11 +12,12 @@ from commonsvd.applications.lags.times import FILL_THE_GAP
 from commonsvd.cli.inputs.time_columns import clocks_of_arrays, clocks_of_table
 from commonsvd.engine.checks import as_array, is_sparse, require_finite
 from commonsvd.errors import InputError
-from commonsvd.io.arrays import array_shapes, is_table, open_array, select
+from commonsvd.io.arrays import array_shapes, is_table, open_array
 from commonsvd.io.files.loaded import Loaded, listing
 from commonsvd.io.files.sound import SOUND_ENDINGS, read_sound
 from commonsvd.io.files.text import ending
 from commonsvd.io.files.wording import option
+from commonsvd.io.formats import select
 
 _NO_TIMES = "none"
 

@@ -11,7 +11,7 @@ from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import is_table, open_beside
 from commonsvd.io.files.names import position_remedy
-from commonsvd.io.sets import MatrixSet
+from commonsvd.io.matrix_set import MatrixSet
 
 PathParts: TypeAlias = tuple[str, ...]
 

@@ -1,6 +1,4 @@
-"""A stored array as the matrix or the set that is wanted, with its names, in memory or
-on demand.
-"""
+"""A stored array as the wanted matrix or set, with names, in memory or on demand."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,6 +1,4 @@
-"""What NetCDF, HDF5 and Zarr arrays declare about themselves, in the manner of the CF
-conventions.
-"""
+"""What NetCDF, HDF5 and Zarr arrays declare in the manner of the CF conventions."""
 
 import posixpath
 import warnings
@@ -156,9 +154,7 @@ def _names(
 
 
 def _as_dates(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
-    """Times stay numbers without xarray, and in units that have no fixed length, such
-    as months.
-    """
+    """Times stay numbers without xarray, or in units of no fixed length (months)."""
     with (
         suppress(ImportError, ValueError, OverflowError),
         warnings.catch_warnings(action="ignore"),

@@ -1,6 +1,4 @@
-"""HDF5 arrays that are made of several: virtual datasets, pandas' frames and sparse
-matrices.
-"""
+"""HDF5 arrays in several parts: virtual datasets, frames and sparse matrices."""
 
 from dataclasses import replace
 from functools import partial

@@ -136,5 +136,5 @@ def _load_member(opened: Callable[[], Any], name: str) -> np.ndarray:
 def _sparse_npz(path: Path, parts: dict[str, Variable]) -> Variable:
     from scipy.sparse import load_npz
 
-    require_array(path, [sum(part.size for part in parts.values())], np.uint8, 2)
+    require_array(path, [sum(part.size for part in parts.values())], np.uint8, copies=2)
     return in_memory(checked_sparse(load_npz(path), path))

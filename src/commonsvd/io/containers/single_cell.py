@@ -117,7 +117,7 @@ def _sparse_element(
 
 def _require_entries(title: str, values: Variable) -> None:
     # Values, indices, and a copy if they must be put in rows.
-    require_array(title, values.shape, np.float64, 3)
+    require_array(title, values.shape, np.float64, copies=3)
 
 
 def tenx_variable(title: str, parts: dict[str, Variable]) -> Variable:
@@ -152,8 +152,9 @@ def tenx_variable(title: str, parts: dict[str, Variable]) -> Variable:
 
 
 def tenx_files(folder: Path) -> list[Path]:
-    """The matrix, features and barcodes of a 10x folder, perhaps compressed or with a
-    prefix; else nothing.
+    """The matrix, features and barcodes of a 10x folder; else nothing.
+
+    They may be compressed, or have a prefix.
     """
     # Names are cheaper than paths, and a folder may hold a million images.
     listed = sorted(os.listdir(folder))  # noqa: PTH208

@@ -156,9 +156,7 @@ def as_names(values: np.ndarray) -> list[Any]:
 
 
 def checked_sparse(matrix: Any, title: object) -> Any:
-    """A CSR array whose indices are known to be in range; SciPy's routines
-    trust them.
-    """
+    """A CSR array with checked indices, since SciPy's routines trust them."""
     from scipy.sparse import csr_array
 
     require_array(f"the row index of {title}", matrix.shape[:1], np.int64)

@@ -21,9 +21,7 @@ def check_writable(path: Path) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yields a temporary path with the same ending, which takes the place of `path` if
-    the block succeeds.
-    """
+    """Yield a temporary path of the same ending, which replaces `path` on success."""
     check_writable(Path(path))
     target = Path(path).resolve()  # write through a link, not over it
     if target.exists() and not target.is_file():

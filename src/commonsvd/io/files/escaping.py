@@ -1,6 +1,4 @@
-"""Keeping users' text from acting in a spreadsheet or a terminal, in a way that reading
-undoes.
-"""
+"""Reversibly keeping users' text from acting in a spreadsheet or a terminal."""
 
 import re
 
@@ -40,9 +38,7 @@ def escape_controls(text: str) -> str:
 
 
 def escape(label: str) -> str:
-    """A label for delimited text: an apostrophe before the like of =1+1, and control
-    codes spelled out.
-    """
+    """A label for text files, with an apostrophe before =1+1 and controls escaped."""
     label = _LOOKS_ESCAPED.sub(r"\\u005c", label)
     return _UNGUARDED.sub("'", escape_controls(label))
 
@@ -52,7 +48,5 @@ def unescape(cell: str) -> str:
 
 
 def disarm(cell: str) -> str:
-    """A cell that is passed on from the user's own table: as it was, unless it would
-    run.
-    """
+    """A cell from the user's own table: as it was, unless it would run."""
     return _RUNNING.sub("'", escape_controls(cell))

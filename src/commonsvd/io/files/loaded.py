@@ -17,8 +17,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 @dataclass
 class Loaded:
-    """An array from a file, with its names and with notes on what was chosen or set
-    aside.
+    """An array from a file, with names, and notes on what was chosen or set aside.
 
     Rows and columns are the last two axes, and a set's matrices the first; a vector has
     only rows. Names are text, numbers or dates, and a title says what they name.

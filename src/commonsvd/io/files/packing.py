@@ -1,6 +1,4 @@
-"""From the numbers that a file stores to those that it means: a scale, an offset, and
-codes for gaps.
-"""
+"""From stored numbers to meant ones: a scale, an offset, and codes for gaps."""
 
 import math
 from collections.abc import Mapping
@@ -32,8 +30,9 @@ def plain_name(attribute: str) -> str:
 
 @dataclass(frozen=True)
 class Packing:
-    """A stored number x means `scale * x + offset`, or a gap if it is among `codes` or
-    outside `valid`.
+    """A stored number x means `scale * x + offset`.
+
+    It is a gap if it is among `codes` or outside `valid`.
     """
 
     stored: np.dtype

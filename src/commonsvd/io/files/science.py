@@ -1,6 +1,4 @@
-"""The libraries of the extra `science`, which are imported only for a file that needs
-them.
-"""
+"""The libraries of the extra `science`, imported only for a file that needs them."""
 
 from importlib import import_module
 from typing import Any

@@ -58,8 +58,9 @@ def read_text(path: FilePath, encoding: str | None = None) -> str:
 
 
 def map_utf8(path: FilePath, encoding: str | None = None) -> bytes | mmap.mmap:
-    """A file's text as UTF-8. A large file that is already so is mapped: copying takes
-    as long as parsing.
+    """A file's text as UTF-8.
+
+    A large file that is already so is mapped: copying takes as long as parsing.
     """
     path = Path(path)
     as_it_is = encoding is None and path.suffix.lower() not in _COMPRESSORS

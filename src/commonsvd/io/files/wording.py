@@ -1,6 +1,4 @@
-"""Naming an option in a message as its reader would type it: a keyword in Python, and a
-flag in a command.
-"""
+"""Naming an option in a message: a keyword in Python, and a flag in a command."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

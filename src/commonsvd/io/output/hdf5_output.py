@@ -190,8 +190,9 @@ def _as_times(dates: list[Any]) -> tuple[np.ndarray, dict[str, str]]:
 
 
 class _PatientFile(FileIO):
-    """Keeps a failure for later, because the HDF5 library ends the process if a write
-    fails while it closes.
+    """A file that keeps a failure for later.
+
+    The HDF5 library ends the process if a write fails while it closes.
     """
 
     failure: BaseException | None = None

@@ -74,13 +74,11 @@ def write_arrays(
     inputs: Iterable[FilePath] = (),
     **names: Mapping[str, Any] | None,
 ) -> list[Path]:
-    """Write several arrays to one archive or, for .npy and text, to out.U.csv and so
-    on.
+    """Write several arrays to one archive, and return the files written.
 
-    Returns the files.
-
-    None of them may be among `inputs`. `names` are the fields of `Naming`, each with a
-    value for some of the arrays: `row_names={"U": ...}, row_title={"U": ...}`.
+    For .npy and text these are out.U.csv and so on. None of them may be among `inputs`.
+    `names` are the fields of `Naming`, each with a value for some of the arrays:
+    `row_names={"U": ...}, row_title={"U": ...}`.
     """
     suffix = check_output(path)
     path = Path(path)
@@ -244,9 +242,7 @@ def _write_json_lines(file: Path, frame: Any) -> None:
 
 
 def _blocks(frame: Any) -> Iterator[Any]:
-    """Each run of columns with one type of number as a matrix, and each other column as
-    `LabelColumn`.
-    """
+    """Each run of columns of one numeric type as a matrix; others as `LabelColumn`."""
     start = 0
     for dtype, run in groupby(frame.dtypes):
         stop = start + len(list(run))

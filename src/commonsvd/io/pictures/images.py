@@ -173,23 +173,25 @@ def _flatten(pixels: np.ndarray, colour: bool, background: float) -> np.ndarray:
     """From grey or RGB, each perhaps with alpha last, to grey or RGB."""
     if pixels.ndim == 2 or (colour and pixels.shape[2] == 3):
         return pixels
-    require_array("an image", pixels.shape, np.float64, 2)
+    require_array("an image", pixels.shape, np.float64, copies=2)
     whole = pixels.dtype.kind in "iu"
-    values = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., :1]
-    if not colour and pixels.shape[2] > 2:
+    has_colour = pixels.shape[2] > 2
+    has_alpha = pixels.shape[2] in (2, 4)
+    values = pixels[..., :3] if has_colour else pixels[..., :1]
+    if has_colour and not colour:
         values = luma(values)[..., None]
-    if pixels.shape[2] in (2, 4):
+    if has_alpha:
         white = np.iinfo(pixels.dtype).max if whole else 1.0
         alpha = pixels[..., -1:] / white
         values = values * alpha + background * white * (1 - alpha)
-    values = (np.rint(values) if whole else values).astype(pixels.dtype)
+    if whole:
+        values = np.rint(values)
+    values = values.astype(pixels.dtype)
     return values[..., 0] if values.shape[2] == 1 else values
 
 
 def write_image(path: FilePath, image: np.ndarray) -> None:
-    """Write a grey or RGB picture at its own depth, or refuse if the format cannot hold
-    that.
-    """
+    """Write a grey or RGB picture at its own depth, or refuse the format."""
     kind = FORMATS.get(Path(path).suffix.lower())
     if kind is None or kind == "GIF":
         raise InputError(
@@ -211,9 +213,8 @@ def write_image(path: FilePath, image: np.ndarray) -> None:
         if kind == "TIFF":
             from tifffile import imwrite
 
-            imwrite(
-                temporary, image, photometric="rgb" if image.ndim == 3 else "minisblack"
-            )
+            photometric = "rgb" if image.ndim == 3 else "minisblack"
+            imwrite(temporary, image, photometric=photometric)
         else:
             from PIL import Image
 

@@ -1,6 +1,4 @@
-"""What the TIFF files of microscopes and maps declare: channels, scales, and codes for
-gaps.
-"""
+"""What the TIFF files of microscopes and maps declare: channels, scales and gaps."""
 
 import logging
 import math
@@ -123,9 +121,7 @@ def _elements(text: str | None, tag: str) -> list[Any]:
 
 
 def tiff_packing(file: Any, path: Path) -> Packing | None:
-    """GDAL's scale, offset and code for gaps, or ImageJ's calibration, of
-    grey pages.
-    """
+    """For grey pages, GDAL's scale, offset and gaps, or ImageJ's calibration."""
     page = file.pages.first
     if page.samplesperpixel > 1 or page.dtype is None:
         return None

@@ -91,8 +91,9 @@ def is_unit(cell: str) -> bool:
 
 
 def kind_of(cell: str) -> str:
-    """What the cells of a column have in common: "gap", "word", "digits" (numbers,
-    dates, codes) or a first mark.
+    """What the cells of a column have in common.
+
+    That is "gap", "word", "digits" (numbers, dates, codes), or else a first mark.
     """
     if cell.lower() in GAPS:
         return "gap"

@@ -310,9 +310,7 @@ def _whole_rows(
 
 
 def _is_remark(cells: list[str], width: int, numbered: bool) -> bool:
-    """Whether a row is of words; or, below rows that open with a number, whether it
-    opens with a word.
-    """
+    """Whether a row is all words, or opens with one below `numbered` rows."""
     first = cells[0].strip()
     if numbered and kind_of(first) not in ("digits", "gap"):
         return True

@@ -1,6 +1,4 @@
-"""Any table file as a tidy grid: named columns, without empty rows, empty margins or
-summary rows.
-"""
+"""Any table file as named columns, without empty rows, margins or summary rows."""
 
 import re
 from collections import Counter
@@ -142,9 +140,7 @@ def _remarks(grid: Grid, used_rows: np.ndarray) -> np.ndarray:
 
 
 def _drop_summaries(grid: Grid, expected: bool) -> None:
-    """`expected` says that the user has confirmed them, so that an agreement that could
-    be chance is enough.
-    """
+    """Set aside summary rows. If they are `expected`, a chance agreement is enough."""
     statistics, shown = find_summaries(grid, expected)
     if not statistics:
         return

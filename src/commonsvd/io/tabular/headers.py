@@ -44,9 +44,7 @@ class HeaderInDoubt(InputError):
 
 
 def titles_rows(names: list[str]) -> bool:
-    """Whether names are those of a pivot table: a word such as "user" for the row
-    labels, and then numbers.
-    """
+    """Whether names are those of a pivot table: a word such as "user", then numbers."""
     return (
         len(names) > 2
         and _ROW_TITLE.fullmatch(names[0]) is not None

@@ -555,9 +555,7 @@ def _short_names(
 def _refuse_misfit(
     row: TableRow, first: TableRow, block: _DataBlock, title: str
 ) -> None:
-    """A row of another length right above the data is a faulty one, or shows that the
-    data is split wrongly.
-    """
+    """A row of another length right above the data shows a fault or a wrong split."""
     if (
         row.line + 1 < first.line
         or len(row.cells) == block.width

@@ -86,7 +86,7 @@ def read_json_lines(path: FilePath, encoding: str | None) -> Grid:
     named = any(isinstance(record, dict) for record in records.values())
     rows = [_fields(record) for record in records.values()]
     names = list(dict.fromkeys(name for row in rows for name in row))
-    require_array(path, (len(rows), len(names)), np.float64, 2)
+    require_array(path, (len(rows), len(names)), np.float64, copies=2)
     columns = [as_column([row.get(name) for row in rows]) for name in names]
     return Grid(
         names if named else None, columns, np.array(list(records), int), [], "line"

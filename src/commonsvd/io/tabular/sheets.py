@@ -1,6 +1,4 @@
-"""Spreadsheets, with what they declare beside the values: merged cells, hidden rows,
-formulas.
-"""
+"""Spreadsheets, with their merged cells, hidden rows and formulas."""
 
 import re
 import zipfile

@@ -1,6 +1,4 @@
-"""Last rows that are not data but statistics of it, told by their numbers and not by
-what they are called.
-"""
+"""Last rows that are statistics of the data, told by their numbers, not labels."""
 
 import math
 import re
@@ -30,7 +28,7 @@ _RECENT = 200
 _SHOWN = 1e-4
 _SHOWN_WITHOUT_LABELS = 1e-8  # nothing but the numbers speaks for it
 _SHOWN_FOR_SUMS = 0.025  # totals are the commonest summary, and the rarest accident
-_SUSPECT = 0.02
+_SUSPECT = 0.02  # not shown, but unlikely enough for a warning
 _HINT = 0.01  # by which an unlike label, or a digit more than the data has, lowers it
 _NEAR = 0.05  # a relative error beyond any usual rounding
 _MOST_SLACK = 5e-3  # the relative error that rounding the data afterwards may explain
@@ -158,8 +156,9 @@ def _last_cells(column: Any, count: int) -> list[str]:
 
 
 def _look(cells: dict[int, list[str]], row: int, size: int) -> str:
-    """How a row's labels compare with those above the last `size` rows: "unlike",
-    "alike", "data" or "none".
+    """How a row's labels compare with those above the last `size` rows.
+
+    They are "unlike" them in shape, "alike" but new, those of "data", or "none".
     """
     looks = set()
     for column in cells.values():

@@ -94,9 +94,7 @@ class Table:
         return [function(item) for item in items]
 
     def mark(self, index: int) -> str:
-        """The decimal mark that the column shows, or else the table; "?" if
-        in doubt.
-        """
+        """The decimal mark of the column, or else of the table; "?" if in doubt."""
         if self.decimal:
             return self.decimal
         own = self.marks[index] or "."
@@ -350,8 +348,9 @@ def place(frame: "DataFrame", row: int) -> str:
 
 
 def numeric_column(frame: "DataFrame", name: str, *, gaps: bool = True) -> np.ndarray:
-    """One column of a frame from `read_table` as float64. A cell that is no number is
-    an error with its line.
+    """One column of a frame from `read_table` as float64.
+
+    A cell that is no number is an error with its line.
     """
     attrs = frame.attrs
     run_starts, first_lines = map(np.array, json.loads(attrs["lines"]))
