@@ -1,4 +1,7 @@
-"""Run benchmark groups. A group is a module in benchmarks/groups; its functions named `bench_*` yield rows."""
+"""Run benchmark groups.
+
+A group is a module in benchmarks/groups; its functions named `bench_*` yield rows.
+"""
 
 import argparse
 import os
@@ -12,7 +15,9 @@ ROW_FILTERS = ("COMMONSVD_CALLS", "COMMONSVD_COMMANDS")
 
 
 def run(group: str, only: list[str]) -> tuple[list[str], list[str]]:
-    """The header of the group's table, and the rows of the functions named, or of all."""
+    """The header of the group's table, and the rows of the functions named, or of
+    all.
+    """
     members = dict(vars(import_module(f"benchmarks.groups.{group}")))
     functions = {
         name.removeprefix("bench_"): value

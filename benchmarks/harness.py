@@ -51,7 +51,8 @@ def _timed(function: Callable[[], Any]) -> tuple[float, Any]:
 def best_time(function: Callable[[], Any], seconds: float = 0.4) -> tuple[float, Any]:
     """The shortest of several calls, and the result.
 
-    Only a call of over two seconds is timed just once, and a first call that compiles does not count.
+    Only a call of over two seconds is timed just once, and a first call that compiles
+    does not count.
     """
     time.sleep(0.15)  # BLAS threads spin for a while after the other side's last call
     with install_recorder("numba:compile") as compiled:
@@ -80,10 +81,11 @@ def compare(
     floor: float | None = None,
     elsewhere: Mapping[str, tuple[float, Any]] | None = None,
 ) -> Row:
-    """Ours beside the fastest of `peers`, with the ratios to the others and their errors in the note.
+    """Ours beside the fastest of `peers`, with the ratios to the others and their
+    errors in the note.
 
-    `error` scores either side's result, and `floor` is the hardware's time. `elsewhere` has the times and results of
-    peers that were timed in another program.
+    `error` scores either side's result, and `floor` is the hardware's time. `elsewhere`
+    has the times and results of peers that were timed in another program.
     """
     ours()  # compiling and loading kernels is timed separately
     our_time, our_result = best_time(ours)

@@ -15,7 +15,8 @@ def _processor() -> str:
     facts = dict(re.findall(r"^(.+?)\s*: (.*)$", text, re.MULTILINE))
     if not {"model name", "cpu family", "model", "flags"} <= facts.keys():
         return platform.processor() or platform.machine()
-    # A virtual machine may give several generations one name, so the numbers are needed too.
+    # A virtual machine may give several generations one name, so the numbers are needed
+    # too.
     details = [f"family {facts['cpu family']}", f"model {facts['model']}"]
     if "avx512f" in facts["flags"].split():
         details.append("AVX-512")

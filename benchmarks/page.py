@@ -1,7 +1,9 @@
-"""The tables of docs/performance.md. Each group's stands between two comments, with its machines named below it.
+"""The tables of docs/performance.md.
 
-Rows from another machine than the rest of their table carry daggers. A table that names none for its plain rows leaves
-that to the page's own text.
+Each group's stands between two comments, with its machines named below it.
+
+Rows from another machine than the rest of their table carry daggers. A table that names
+none for its plain rows leaves that to the page's own text.
 """
 
 import re
@@ -38,7 +40,10 @@ def _parsed(block: str) -> tuple[list[Measured], str | None]:
 
 
 def _merged(table: list[Measured], rows: list[Measured]) -> list[Measured]:
-    """The table with each row in place of the one of the same case. A new case follows the row measured before it."""
+    """The table with each row in place of the one of the same case.
+
+    A new case follows the row measured before it.
+    """
     table = list(table)
     place = None
     for row in rows:

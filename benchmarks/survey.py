@@ -1,4 +1,6 @@
-"""One call on every size and form of input, beside its peers, as one row of a wide table."""
+"""One call on every size and form of input, beside its peers, as one row of a wide
+table.
+"""
 
 import os
 import warnings
@@ -53,7 +55,9 @@ COLUMNS = ("Call", "Peers", *SIZES, *FORMS, "Errors (ours / peer)")
 
 @dataclass
 class Sides:
-    """Calls that give comparable results. `error` scores one; by default against the first peer's in float64.
+    """Calls that give comparable results.
+
+    `error` scores one; by default against the first peer's in float64.
 
     It is False where the methods differ, and another table compares their quality.
     """
@@ -110,7 +114,10 @@ def _measure(build, values):
 
 
 def survey(name, make, build, forms=tuple(FORMS)):
-    """`make(size)` gives an input, and `build(input)` the `Sides` for it. The forms are tried at the usual size."""
+    """`make(size)` gives an input, and `build(input)` the `Sides` for it.
+
+    The forms are tried at the usual size.
+    """
     if not any(
         word in name for word in os.environ.get("COMMONSVD_CALLS", "").split(",")
     ):

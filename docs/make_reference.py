@@ -122,9 +122,12 @@ def pages():
         for name in sorted(cs.plot.__all__)
     ]
     shared = (
-        "Every command takes `--json`, which prints its report as JSON, and `--threads`. Bad input gets one line on\n"
-        "standard error and the status 1. A mistake in the command line itself, such as an unknown option, gets the\n"
-        "usage and the status 2. An output appears whole or not at all, and never replaces an input. The report\n"
+        "Every command takes `--json`, which prints its report as JSON, and "
+        "`--threads`. Bad input gets one line on\n"
+        "standard error and the status 1. A mistake in the command line itself, "
+        "such as an unknown option, gets the\n"
+        "usage and the status 2. An output appears whole or not at all, and "
+        "never replaces an input. The report\n"
         "names it under `output`, as a list where there are several files."
     )
     return {

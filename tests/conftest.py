@@ -41,7 +41,9 @@ def optional():
 
 @pytest.fixture(params=["loaded", "streamed"])
 def both_readings(request, monkeypatch):
-    """Runs a test twice: small lazy data is loaded, as shipped, and then read in passes, as large data is."""
+    """Runs a test twice: small lazy data is loaded, as shipped, and then read in
+    passes, as large data is.
+    """
     if request.param == "streamed":
         monkeypatch.setattr(
             "commonsvd.linalg.products.streamed_operator.SMALL_BYTES", 0

@@ -61,7 +61,9 @@ def through(back_end, call, A, optional):
 
 
 def exact_sides(A, p=1.0):
-    """Values and vectors of L and R in float64, from the SVD of their factors, so that nothing is squared."""
+    """Values and vectors of L and R in float64, from the SVD of their factors, so
+    that nothing is squared.
+    """
     P, S, Qh = np.linalg.svd(A.astype(float), full_matrices=False)
     S = np.where(max(A.shape[1:]) * np.finfo(float).eps * S[:, :1] < S, S**p, 0)
     for rows in (P.mT, Qh):

@@ -1,4 +1,6 @@
-"""The common SVD written the slow, obvious way, one matrix at a time, and helpers to compare with it."""
+"""The common SVD written the slow, obvious way, one matrix at a time, and helpers to
+compare with it.
+"""
 
 import numpy as np
 from scipy.linalg import fractional_matrix_power, svd
@@ -47,7 +49,9 @@ def sums(A, weights=None, p=1.0, q=1.0, normalize=None, center=False, whiten=Fal
 
 
 def sum_error(basis, L, R):
-    """How far the basis and its values are from making up L and R, relative to their size."""
+    """How far the basis and its values are from making up L and R, relative to their
+    size.
+    """
     errors = []
     for vectors, values, expected in (
         (basis.U, basis.left_values, L),

@@ -1,4 +1,6 @@
-"""Everything that can be asked of a stored model, given inputs that suit the model as it was loaded."""
+"""Everything that can be asked of a stored model, given inputs that suit the model
+as it was loaded.
+"""
 
 import numpy as np
 import pandas as pd

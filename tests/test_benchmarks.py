@@ -1,4 +1,6 @@
-"""The benchmark's peers give right answers, without which a ratio means nothing; and its tables are written whole."""
+"""The benchmark's peers give right answers, without which a ratio means nothing; and
+its tables are written whole.
+"""
 
 from importlib import import_module
 from pathlib import Path

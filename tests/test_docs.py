@@ -1,4 +1,6 @@
-"""Every example in the manual and in the docstrings runs, and the reference pages are current."""
+"""Every example in the manual and in the docstrings runs, and the reference pages
+are current.
+"""
 
 import doctest
 import re

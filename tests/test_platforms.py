@@ -1,4 +1,6 @@
-"""Streams that are not UTF-8, machines without constriction, and the releases of torch that the extra allows."""
+"""Streams that are not UTF-8, machines without constriction, and the releases of
+torch that the extra allows.
+"""
 
 import os
 import subprocess
@@ -49,7 +51,8 @@ for name in cs.__all__:
 import commonsvd.applications.codec.training
 
 assert cs.load(sys.argv[1]).bases_.shape == (2, 64, 8, 8)
-sys.argv[1:] = ["codec", "decode", sys.argv[1], str(Path(sys.argv[1]).with_suffix(".bcc")), "-o", "picture.png"]
+coded = str(Path(sys.argv[1]).with_suffix(".bcc"))
+sys.argv[1:] = ["codec", "decode", sys.argv[1], coded, "-o", "picture.png"]
 main()
 """
 

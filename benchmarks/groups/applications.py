@@ -1,4 +1,6 @@
-"""Every call of the applications, and model files. Tiny inputs hold a few dozen items."""
+"""Every call of the applications, and model files. Tiny inputs hold a few dozen
+items.
+"""
 
 from bisect import bisect_left
 from copy import copy
@@ -120,6 +122,10 @@ def cluster_sides(index):
     return Sides(partial(index.cluster, 8), peers, spread)
 
 
+def sides(ours, theirs):
+    return Sides(ours, {"scikit-learn": theirs}, False)
+
+
 def bench_texts():
     from sklearn.decomposition import TruncatedSVD
     from sklearn.feature_extraction.text import TfidfVectorizer
@@ -141,9 +147,6 @@ def bench_texts():
             theirs,
             theirs.fit_transform(texts(size)),
         )
-
-    def sides(ours, theirs):
-        return Sides(ours, {"scikit-learn": theirs}, False)
 
     def fit(corpus):
         ours, theirs = pipeline(corpus)
@@ -363,7 +366,10 @@ def bench_codec():
 
 
 def bench_figures():
-    """Each is drawn and rendered. Matplotlib takes nearly all the time, so there is no peer."""
+    """Each is drawn and rendered.
+
+    Matplotlib takes nearly all the time, so there is no peer.
+    """
 
     def rendered(draw, *arguments):
         return Sides(lambda: draw(*arguments).savefig(BytesIO(), format="png"))

@@ -1,4 +1,7 @@
-"""The common SVD in memory. Errors are those of L rebuilt from U and its values, against a sum in long doubles."""
+"""The common SVD in memory.
+
+Errors are those of L rebuilt from U and its values, against a sum in long doubles.
+"""
 
 import os
 import subprocess
@@ -41,7 +44,9 @@ def product_rate(dtype):
 
 
 def floor(A, flops):
-    """One read of the data on all cores, or the flops at the machine's matrix-product rate, whichever is longer."""
+    """One read of the data on all cores, or the flops at the machine's
+    matrix-product rate, whichever is longer.
+    """
     parts = np.array_split(A.reshape(-1), os.cpu_count())
     with single_blas():
         read = best_time(lambda: parallel_map(np.max, parts), 0.05)[0]
@@ -237,7 +242,8 @@ def bench_start():
         "commonsvd --help", lambda: python("-m", "commonsvd", "--help"), peers, target=1
     )
     program = (
-        "import time, numpy as np, commonsvd as cs; A = np.random.rand(20000, 8, 8); start = time.perf_counter(); "
+        "import time, numpy as np, commonsvd as cs; A = np.random.rand(20000, 8, "
+        "8); start = time.perf_counter(); "
         "cs.csvd(A, p=0.5); print(time.perf_counter() - start)"
     )
     with tempfile.TemporaryDirectory() as folder:

@@ -25,7 +25,9 @@ def _images(name: str, colour: bool = False) -> list[np.ndarray]:
 
 @cache
 def _photo_codec(basis: str) -> tuple[Any, float, float]:
-    """A codec trained on every other photograph and its mirror image, the seconds that took, and the megapixels."""
+    """A codec trained on every other photograph and its mirror image, the seconds
+    that took, and the megapixels.
+    """
     images = _images("gb82_photo")[::2] + _images("cvg_ugr")[::2]
     images += [image[:, ::-1] for image in images]
     cs.BlockCodec(max_iter=2).fit(images[0][:64, :64])  # compiling is timed separately
@@ -45,7 +47,10 @@ def _rows(
     )
     with tempfile.TemporaryDirectory() as folder:
         cs.save(codecs["learned"], path := Path(folder, "codec.npz"))
-        note = f"{len(result.curves['learned'])} held-out images; the model is {path.stat().st_size / 1e6:.2f} MB"
+        note = (
+            f"{len(result.curves['learned'])} held-out images; the model is "
+            f"{path.stat().st_size / 1e6:.2f} MB"
+        )
     for anchor, target in targets.items():
         rate = result.bd_rate("learned", anchor)
         peer = (
@@ -89,7 +94,9 @@ def bench_slow_avif() -> Iterator[Row]:
 
 
 def bench_colour() -> Iterator[Row]:
-    """Half of the held-out photographs, because AVIF at speed 0 is slower still in colour."""
+    """Half of the held-out photographs, because AVIF at speed 0 is slower still in
+    colour.
+    """
     codecs = {"learned": _photo_codec("learned")[0]}
     targets = dict.fromkeys(["JPEG", "AVIF", "AVIF-3", "AVIF-0"])
     images = _images("gb82_photo", True)[1::4]

@@ -1,4 +1,6 @@
-"""Each command as a whole process, at a usual size and ten times that, beside the script a user would write."""
+"""Each command as a whole process, at a usual size and ten times that, beside the
+script a user would write.
+"""
 
 import os
 import subprocess
@@ -15,12 +17,24 @@ from benchmarks.harness import Row, duration, times
 
 ROOT = str(Path(__file__).parents[2])
 PRELUDE = f"import pickle, sys, numpy as np; sys.path.append({ROOT!r}); "
-BASIS = "from benchmarks.peers.common_basis import *; (_, U), (_, V) = eigenpairs({}); np.savez('{}.npz', U=U, V=V)"
-ARROW = "from pyarrow.csv import read_csv; X = np.column_stack(read_csv('{}.csv').columns); "
+BASIS = (
+    "from benchmarks.peers.common_basis import *; (_, U), (_, V) = eigenpairs({}); "
+    "np.savez('{}.npz', U=U, V=V)"
+)
+ARROW = (
+    "from pyarrow.csv import read_csv; X = "
+    "np.column_stack(read_csv('{}.csv').columns); "
+)
 LOADTXT = "X = np.loadtxt('{}.csv', delimiter=',', skiprows=1); "
-PCA = "from benchmarks.peers.pca import *; np.save('p.npy', (X - X.mean(0)) @ by_small_gram(X, 5)[1].T)"
+PCA = (
+    "from benchmarks.peers.pca import *; np.save('p.npy', (X - X.mean(0)) @ "
+    "by_small_gram(X, 5)[1].T)"
+)
 TABLE = "import pandas as pd; X = pd.read_csv('{}.csv', engine='pyarrow'); "
-PICTURES = "import glob; from PIL import Image; X = np.array([Image.open(f) for f in glob.glob('faces/*')], 'f4'); "
+PICTURES = (
+    "import glob; from PIL import Image; X = np.array([Image.open(f) for f in "
+    "glob.glob('faces/*')], 'f4'); "
+)
 DECOMPOSITION = "from sklearn.decomposition import *; "
 CONVERT = "from PIL import Image; Image.open('{}').save('{}')"
 KEEP = "\nwith open('{}.pickle', 'wb') as file: pickle.dump(({}), file)"
@@ -32,66 +46,190 @@ RATED = "['user', 'item']"
 
 # The command, what its input is at the usual size, and each peer's script.
 CASES = [
-    ("fit set.npy -o basis.npz", "20,000 of 12×10", {
-        "one Gram matrix": BASIS.format("by_gram(np.load('set.npy', mmap_mode='r'))", "p")}),
-    ("fit set.npy --p 0.5 -o half.npz", "20,000 of 12×10", {
-        "eigh on threads": BASIS.format("by_eigh_on_threads(np.load('set.npy', mmap_mode='r'), 0.5)", "h")}),
-    ("apply basis.npz set.npy -o C.npy", "20,000 of 12×10", {
-        "NumPy": "B = np.load('p.npz'); np.save('p.npy', B['U'].T @ np.load('set.npy') @ B['V'])"}),
-    ("fit set.npy --refine energy --rank 4 -o refined.npz", "20,000 of 12×10", {
-        "tensorly": "from tensorly.decomposition import partial_tucker as f; f(np.load('set.npy'), [4, 4], [1, 2])"}),
+    (
+        "fit set.npy -o basis.npz",
+        "20,000 of 12×10",
+        {
+            "one Gram matrix": BASIS.format(
+                "by_gram(np.load('set.npy', mmap_mode='r'))", "p"
+            )
+        },
+    ),
+    (
+        "fit set.npy --p 0.5 -o half.npz",
+        "20,000 of 12×10",
+        {
+            "eigh on threads": BASIS.format(
+                "by_eigh_on_threads(np.load('set.npy', mmap_mode='r'), 0.5)", "h"
+            )
+        },
+    ),
+    (
+        "apply basis.npz set.npy -o C.npy",
+        "20,000 of 12×10",
+        {
+            "NumPy": "B = np.load('p.npz'); np.save('p.npy', B['U'].T @ "
+            "np.load('set.npy') @ B['V'])"
+        },
+    ),
+    (
+        "fit set.npy --refine energy --rank 4 -o refined.npz",
+        "20,000 of 12×10",
+        {
+            "tensorly": "from tensorly.decomposition import partial_tucker as f; "
+            "f(np.load('set.npy'), [4, 4], [1, 2])"
+        },
+    ),
     ("info basis.npz", "", {"NumPy": "print(dict(np.load('p.npz')))"}),
-    ("svd matrix.npy -k 20 -o usv.npz", "3,000×700", {
-        solver.upper(): "from scipy.sparse.linalg import svds; "
-        f"np.savez('s.npz', *svds(np.load('matrix.npy'), 20, tol=1e-4, solver='{solver}'))"
-        for solver in ("arpack", "propack")}),
-    ("pca table.csv -k 5 -o scores.npy", "20,000×24", {
-        "NumPy": LOADTXT.format("table") + PCA, "Arrow + NumPy": ARROW.format("table") + PCA}),
-    ("kpca points.csv -k 5 -o scores.npy", "1,500×6", {
-        "float32 kernel + block steps": LOADTXT.format("points")
-        + "from benchmarks.peers.kernel_pca import *; np.save('p.npy', BlockKernelPCA(5).fit_transform(X))"}),
-    ("lstsq table.csv --target c0 -o x.npy", "20,000×24", {
-        "pandas": TABLE.format("table") + "np.save('p.npy', np.linalg.lstsq(X.iloc[:, 1:], X['c0'])[0])",
-        "NumPy": LOADTXT.format("table") + "np.save('p.npy', np.linalg.lstsq(X[:, 1:], X[:, 0])[0])"}),
-    ("complete gaps.csv -o filled.csv", "2,000×24", {
-        "IterativeImputer": TABLE.format("gaps") + "import sklearn.experimental.enable_iterative_imputer\n"
-        "from sklearn.impute import *; pd.DataFrame(IterativeImputer().fit_transform(X)).to_csv('p.csv')"}),
-    ("lags signal.npy", "100,000 samples", {
-        "SciPy's envelope spectrum": "from scipy.signal import *; "
-        "print(find_peaks(welch(abs(hilbert(np.load('signal.npy'))), nperseg=4096)[1]))"}),
-    ("text index texts.txt --lines -o text.npz", "3,000 documents", {
-        "scikit-learn": "from sklearn.feature_extraction.text import *; " + DECOMPOSITION + "v, s = TfidfVectorizer(), "
-        "TruncatedSVD(128); Z = s.fit_transform(v.fit_transform(open('texts.txt')))" + KEEP.format("text", "v, s, Z")}),
-    ("text search text.npz w17", "3,000 documents", {
-        "scikit-learn": KEPT.format("text", "v, s, Z") + "np.argsort(Z @ s.transform(v.transform(['w17'])).T)"}),
-    ("text cluster text.npz -n 8", "3,000 documents", {
-        "scikit-learn": KEPT.format("text", "v, s, Z") + KMEANS.format("Z / np.linalg.norm(Z, axis=1)[:, None]")}),
-    ("images index faces -o faces.npz", "300 of 72×60", {
-        "Gram matrix + eigh": PICTURES + "from benchmarks.peers.pca import *; "
-        "mean, axes, Z = eigenimages(X.reshape(len(X), -1), 100)" + KEEP.format("faces", "mean, axes, Z")}),
-    ("images search faces.npz faces/0.png", "300 of 72×60", {
-        "NumPy": KEPT.format("faces", "mean, axes, Z")
-        + "from PIL import Image; print(np.argsort(Z @ (axes @ (np.ravel(Image.open('faces/0.png')) - mean))))"}),
-    ("images cluster faces.npz -n 8", "300 of 72×60", {
-        "scikit-learn": KEPT.format("faces", "mean, axes, Z") + KMEANS.format("Z")}),
-    ("ratings fit ratings.csv -o ratings.npz", "100,000 ratings", {
-        "myFM": TABLE.format("ratings") + "import myfm, sklearn.preprocessing as p; e = p.OneHotEncoder()\n"
-        f"m = myfm.MyFMRegressor(15).fit(e.fit_transform(X[{RATED}]), X.rating.values + 0, n_iter=100)"
-        + KEEP.format("ratings", "e, m")}),
-    ("ratings predict ratings.npz ratings.csv -o predicted.csv", "100,000 ratings", {
-        "myFM": KEPT.format("ratings", "e, m") + TABLE.format("ratings")
-        + f"X.assign(rating=m.predict(e.transform(X[{RATED}]), n_workers=2)).to_csv('p.csv')"}),
-    ("ratings recommend ratings.npz 1", "100,000 ratings", {
-        "myFM": KEPT.format("ratings", "e, m")
-        + "print(np.argsort(m.predict(e.transform([(1, k) for k in range(2000)]))))"}),
+    (
+        "svd matrix.npy -k 20 -o usv.npz",
+        "3,000×700",
+        {
+            solver.upper(): "from scipy.sparse.linalg import svds; "
+            "np.savez('s.npz', *svds(np.load('matrix.npy'), 20, tol=1e-4, "
+            f"solver='{solver}'))"
+            for solver in ("arpack", "propack")
+        },
+    ),
+    (
+        "pca table.csv -k 5 -o scores.npy",
+        "20,000×24",
+        {
+            "NumPy": LOADTXT.format("table") + PCA,
+            "Arrow + NumPy": ARROW.format("table") + PCA,
+        },
+    ),
+    (
+        "kpca points.csv -k 5 -o scores.npy",
+        "1,500×6",
+        {
+            "float32 kernel + block steps": LOADTXT.format("points")
+            + "from benchmarks.peers.kernel_pca import *; np.save('p.npy', "
+            "BlockKernelPCA(5).fit_transform(X))"
+        },
+    ),
+    (
+        "lstsq table.csv --target c0 -o x.npy",
+        "20,000×24",
+        {
+            "pandas": TABLE.format("table")
+            + "np.save('p.npy', np.linalg.lstsq(X.iloc[:, 1:], X['c0'])[0])",
+            "NumPy": LOADTXT.format("table")
+            + "np.save('p.npy', np.linalg.lstsq(X[:, 1:], X[:, 0])[0])",
+        },
+    ),
+    (
+        "complete gaps.csv -o filled.csv",
+        "2,000×24",
+        {
+            "IterativeImputer": TABLE.format("gaps")
+            + "import sklearn.experimental.enable_iterative_imputer\n"
+            "from sklearn.impute import *; "
+            "pd.DataFrame(IterativeImputer().fit_transform(X)).to_csv('p.csv')"
+        },
+    ),
+    (
+        "lags signal.npy",
+        "100,000 samples",
+        {
+            "SciPy's envelope spectrum": "from scipy.signal import *; "
+            "print(find_peaks(welch(abs(hilbert(np.load('signal.npy'))), "
+            "nperseg=4096)[1]))"
+        },
+    ),
+    (
+        "text index texts.txt --lines -o text.npz",
+        "3,000 documents",
+        {
+            "scikit-learn": "from sklearn.feature_extraction.text import *; "
+            + DECOMPOSITION
+            + "v, s = TfidfVectorizer(), "
+            "TruncatedSVD(128); Z = s.fit_transform(v.fit_transform(open('texts.txt')))"
+            + KEEP.format("text", "v, s, Z")
+        },
+    ),
+    (
+        "text search text.npz w17",
+        "3,000 documents",
+        {
+            "scikit-learn": KEPT.format("text", "v, s, Z")
+            + "np.argsort(Z @ s.transform(v.transform(['w17'])).T)"
+        },
+    ),
+    (
+        "text cluster text.npz -n 8",
+        "3,000 documents",
+        {
+            "scikit-learn": KEPT.format("text", "v, s, Z")
+            + KMEANS.format("Z / np.linalg.norm(Z, axis=1)[:, None]")
+        },
+    ),
+    (
+        "images index faces -o faces.npz",
+        "300 of 72×60",
+        {
+            "Gram matrix + eigh": PICTURES + "from benchmarks.peers.pca import *; "
+            "mean, axes, Z = eigenimages(X.reshape(len(X), -1), 100)"
+            + KEEP.format("faces", "mean, axes, Z")
+        },
+    ),
+    (
+        "images search faces.npz faces/0.png",
+        "300 of 72×60",
+        {
+            "NumPy": KEPT.format("faces", "mean, axes, Z")
+            + "from PIL import Image; print(np.argsort(Z @ (axes @ "
+            "(np.ravel(Image.open('faces/0.png')) - mean))))"
+        },
+    ),
+    (
+        "images cluster faces.npz -n 8",
+        "300 of 72×60",
+        {"scikit-learn": KEPT.format("faces", "mean, axes, Z") + KMEANS.format("Z")},
+    ),
+    (
+        "ratings fit ratings.csv -o ratings.npz",
+        "100,000 ratings",
+        {
+            "myFM": TABLE.format("ratings")
+            + "import myfm, sklearn.preprocessing as p; e = p.OneHotEncoder()\n"
+            f"m = myfm.MyFMRegressor(15).fit(e.fit_transform(X[{RATED}]), "
+            "X.rating.values + 0, n_iter=100)" + KEEP.format("ratings", "e, m")
+        },
+    ),
+    (
+        "ratings predict ratings.npz ratings.csv -o predicted.csv",
+        "100,000 ratings",
+        {
+            "myFM": KEPT.format("ratings", "e, m")
+            + TABLE.format("ratings")
+            + f"X.assign(rating=m.predict(e.transform(X[{RATED}]), "
+            "n_workers=2)).to_csv('p.csv')"
+        },
+    ),
+    (
+        "ratings recommend ratings.npz 1",
+        "100,000 ratings",
+        {
+            "myFM": KEPT.format("ratings", "e, m")
+            + "print(np.argsort(m.predict(e.transform([(1, k) for k in range(2000)]))))"
+        },
+    ),
     ("codec train picture.png -o codec.npz", "0.5 megapixels", {}),
-    ("codec encode codec.npz picture.png -o c.bcc", "0.5 megapixels", {
-        "AVIF": CONVERT.format("picture.png", "p.avif")}),
-    ("codec decode codec.npz c.bcc -o out.png", "0.5 megapixels", {"AVIF": CONVERT.format("p.avif", "p.png")}),
+    (
+        "codec encode codec.npz picture.png -o c.bcc",
+        "0.5 megapixels",
+        {"AVIF": CONVERT.format("picture.png", "p.avif")},
+    ),
+    (
+        "codec decode codec.npz c.bcc -o out.png",
+        "0.5 megapixels",
+        {"AVIF": CONVERT.format("p.avif", "p.png")},
+    ),
     ("codec compare other.png --model codec.npz", "0.1 megapixels", {}),
     ("demo", "", {}),
     ("paper", "", {}),
-]  # fmt: skip
+]
 
 
 def low_rank(rng, rows, columns):
@@ -162,9 +300,13 @@ def write_inputs(folder, scale):
 
 
 def process(arguments, folder):
-    """Seconds and peak megabytes. A small parent starts it, because a child inherits its parent's peak."""
+    """Seconds and peak megabytes.
+
+    A small parent starts it, because a child inherits its parent's peak.
+    """
     launcher = (
-        "import resource as r, subprocess as s, sys, time; start = time.perf_counter(); "
+        "import resource as r, subprocess as s, sys, time; start = "
+        "time.perf_counter(); "
         "s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
         "print(time.perf_counter() - start, r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     )

@@ -1,4 +1,6 @@
-"""Ratings against myFM and simple rankers, and tables against scikit-learn's imputers."""
+"""Ratings against myFM and simple rankers, and tables against scikit-learn's
+imputers.
+"""
 
 import subprocess
 import sys
@@ -165,7 +167,8 @@ def bench_recall():
         f"{ours:.3f}",
         f"popularity: {popular:.3f}; SVD at rank 50: {plain:.3f}",
         target="0.21" + ", missed" * bool(ours < 0.21),
-        note=f"the first list fits the ranking in {duration(first)}; then {duration(seconds / len(asked))} each",
+        note=f"the first list fits the ranking in {duration(first)}; then "
+        f"{duration(seconds / len(asked))} each",
     )
 
 
@@ -229,7 +232,10 @@ def _against_imputers(case, table, share, neighbours=True):
     row.errors = f"RMSE {ours:.3g} / {peer:.3g}"
     if neighbours:
         seconds, filled = best_time(lambda: KNNImputer().fit_transform(gapped), 0.1)
-        row.note = f"KNNImputer: {duration(seconds)}, RMSE {_rmse(filled[hidden], standard[hidden]):.3g}"
+        row.note = (
+            f"KNNImputer: {duration(seconds)}, RMSE "
+            f"{_rmse(filled[hidden], standard[hidden]):.3g}"
+        )
     return row
 
 

@@ -1,4 +1,7 @@
-"""Reading each format, and model files. The usual table is 5,000×12, and the tiny one 20×4."""
+"""Reading each format, and model files.
+
+The usual table is 5,000×12, and the tiny one 20×4.
+"""
 
 import tempfile
 from functools import partial

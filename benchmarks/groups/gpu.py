@@ -1,4 +1,7 @@
-"""The common SVD on a CUDA card, in float32, beside torch's own calls. Each time is that of the whole call."""
+"""The common SVD on a CUDA card, in float32, beside torch's own calls.
+
+Each time is that of the whole call.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -41,7 +44,9 @@ def finished(function: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def make_set(shape: tuple[int, int], size: int, device: Any) -> Any:
-    """About `size` bytes of noise whose rows and columns fade to a tenth, in random bases."""
+    """About `size` bytes of noise whose rows and columns fade to a tenth, in random
+    bases.
+    """
     import torch
 
     rng = np.random.default_rng(0)
@@ -58,7 +63,10 @@ def make_set(shape: tuple[int, int], size: int, device: Any) -> Any:
 
 
 def scorer(A: Any, p: float) -> Callable[[Any], float]:
-    """The error of the L and R that a result makes up, against float64. Both are scaled to a trace of 1."""
+    """The error of the L and R that a result makes up, against float64.
+
+    Both are scaled to a trace of 1.
+    """
     P, S, Qh = np.linalg.svd(A[:DISTINCT].double().cpu().numpy(), full_matrices=False)
     expected = [
         ((X * S[:, None] ** (2 * p)) @ X.mT).sum(0) / (S ** (2 * p)).sum()
@@ -106,7 +114,9 @@ def newton_schulz_terms(A: Any, steps: int) -> tuple[Any, Any]:
 
 
 def solved(terms: Callable[[Any], tuple[Any, Any]], A: Any) -> list[Any]:
-    """The eigenpairs of the summed terms, taken in batches that torch's solvers accept."""
+    """The eigenpairs of the summed terms, taken in batches that torch's solvers
+    accept.
+    """
     import torch
 
     parts = [

@@ -24,7 +24,8 @@ X, model = np.random.default_rng(0).normal(size=(1_000_000, 10)), cs.KernelPCA(1
 start = time.perf_counter()
 model.fit_transform(X)
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-print(json.dumps([time.perf_counter() - start, int(peak.split()[1]) * 1024, model.error_bound_]))
+seconds, size = time.perf_counter() - start, int(peak.split()[1]) * 1024
+print(json.dumps([seconds, size, model.error_bound_]))
 """
 
 
@@ -37,7 +38,9 @@ def _relative(values: Any, exact: np.ndarray) -> float:
 
 
 def _truncation(case: str, A: Any, rank: int, target: float | None) -> Row:
-    """Against the fastest peer that gets every value to 1e-6, each at its loosest setting that does."""
+    """Against the fastest peer that gets every value to 1e-6, each at its loosest
+    setting that does.
+    """
     from scipy.sparse.linalg import svds
     from sklearn.utils.extmath import randomized_svd
 
@@ -151,7 +154,8 @@ def _pca(case: str, X: Any, count: int | None, target: float | None = None) -> R
         name: partial(by_numpy, route)
         for name, route in pca.routes(X.shape, len(exact)).items()
     }
-    # A peer that gets the variances wrong has not done the job. scikit-learn stays, as what people use.
+    # A peer that gets the variances wrong has not done the job. scikit-learn stays, as
+    # what people use.
     allowed = 1e-6 if X.dtype == np.float64 else 1e-4
     peers = {
         name: peer
@@ -190,7 +194,10 @@ def bench_pca_shapes() -> Iterator[Row]:
 def _kernel_pca(
     rows: int, dtype: Any, tol: float, note: str = "", target: float | None = None
 ) -> Row:
-    """Every side has the same `tol`. Ours chooses its kernel's precision from that, and the peers get `dtype`."""
+    """Every side has the same `tol`.
+
+    Ours chooses its kernel's precision from that, and the peers get `dtype`.
+    """
     from sklearn.decomposition import KernelPCA
 
     X = _noise(rows, 10)

@@ -1,4 +1,7 @@
-"""Every call that takes one matrix. The usual matrix is 7,000×190, and the tiny one 23×7."""
+"""Every call that takes one matrix.
+
+The usual matrix is 7,000×190, and the tiny one 23×7.
+"""
 
 from functools import cache, partial
 
@@ -170,7 +173,10 @@ def bench_lstsq():
 
 
 def method(name, ours, theirs, others=None):
-    """A method of fitted estimators, or a call that fits them. `others` has more peers, by name."""
+    """A method of fitted estimators, or a call that fits them.
+
+    `others` has more peers, by name.
+    """
 
     def build(X):
         def call(model):

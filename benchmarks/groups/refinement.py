@@ -1,4 +1,7 @@
-"""Direct optimisation, joint diagonalisation and mixtures of bases. Errors are shares above the best optimum seen."""
+"""Direct optimisation, joint diagonalisation and mixtures of bases.
+
+Errors are shares above the best optimum seen.
+"""
 
 import time
 from contextlib import suppress
@@ -48,7 +51,10 @@ class Reached(Exception):
 
 
 class PeerObjective:
-    """The value and the Euclidean gradient in NumPy, sharing their products. It ends the run at the goal."""
+    """The value and the Euclidean gradient in NumPy, sharing their products.
+
+    It ends the run at the goal.
+    """
 
     def __init__(self, A, name, goal):
         self.A, (self.exact, self.smooth, self.slope), self.goal = (
@@ -77,7 +83,10 @@ class PeerObjective:
         ).reshape(-1, len(V))
 
     def steps_to_goal(self, solve):
-        """How many gradients `solve` needs to reach the goal, or all that it takes. This run is not timed."""
+        """How many gradients `solve` needs to reach the goal, or all that it takes.
+
+        This run is not timed.
+        """
         plain, calls = self.gradient, []
 
         def watched(U, V):
@@ -130,7 +139,9 @@ def gradient_descent(start, value, gradient, steps):
 
 
 def against(solver, label, name, A, target, within):
-    """The peer starts where we do, and is stopped as soon as it is `within` a share of our optimum."""
+    """The peer starts where we do, and is stopped as soon as it is `within` a share
+    of our optimum.
+    """
     first, exact = cs.csvd(A), FUNCTIONS[name][0]
     objective = cs.Objective(*FUNCTIONS[name][1:]) if name == "own" else name
 
@@ -162,7 +173,10 @@ def against(solver, label, name, A, target, within):
     )
     if name == "l4" and target:
         seconds = best_time(lambda: solve(peer.value, peer.gradient, 1000), 0)[0]
-        row.note += f"; by its own stopping rule it takes {duration(seconds)}, {times(seconds / best_time(ours)[0])}"
+        row.note += (
+            f"; by its own stopping rule it takes {duration(seconds)}, "
+            f"{times(seconds / best_time(ours)[0])}"
+        )
     return row
 
 
@@ -220,7 +234,9 @@ def bench_figure_three():
 
 
 def against_sweeps(case, C, target=None):
-    """The compiled peers stop at the loosest threshold that is as accurate as we are. pyRiemann stops sooner."""
+    """The compiled peers stop at the loosest threshold that is as accurate as we
+    are. pyRiemann stops sooner.
+    """
     from pyriemann.utils.ajd import rjd
 
     stack = np.asarray(C)

@@ -27,7 +27,9 @@ def write_set(path):
 
 
 def cold_time(path, function):
-    """The best of three calls, each after the file has been dropped from the page cache."""
+    """The best of three calls, each after the file has been dropped from the page
+    cache.
+    """
     times = []
     for _ in range(3):
         with path.open("rb") as file:
@@ -84,7 +86,8 @@ def bench_disk():
         ):
             ours = cold_time(path, lambda opened=opened: cs.csvd(opened(path)))
             case, target = (
-                f"p = 1 from a cold disk, {path.stat().st_size / 1e9:.1f} GB of 8×8, {name}",
+                f"p = 1 from a cold disk, {path.stat().st_size / 1e9:.1f} GB of "
+                f"8×8, {name}",
                 "0.7×",
             )
             target += ", missed" * (read < 0.7 * ours)

@@ -88,7 +88,9 @@ def _gensim(texts: list[str], rank: int) -> Any:
 
 
 def _generated(count: int, length: int = 12) -> list[str]:
-    """Documents on 200 subjects, in 50,000 words whose frequencies fall off as those of real words do."""
+    """Documents on 200 subjects, in 50,000 words whose frequencies fall off as those
+    of real words do.
+    """
     rng = np.random.default_rng(0)
     ranks = (50_000 ** rng.random((count, length))).astype(int)
     subjects = 250 * rng.integers(0, 200, (count, 1)) * (np.arange(length) % 4 > 0)
@@ -108,9 +110,16 @@ def bench_precision() -> Iterator[Row]:
         yield Row(
             f"Mean average precision, {name}",
             f"{ours:.3f}",
-            f"scikit-learn: {mean_average_precision(pipeline.transform(queries) @ vectors.T, relevant):.3f}",
+            "scikit-learn: "
+            + format(
+                mean_average_precision(
+                    pipeline.transform(queries) @ vectors.T, relevant
+                ),
+                ".3f",
+            ),
             target=f"{target:.2f}" + (", missed" if ours < target else ""),
-            note=f"{odd:.3f} on the odd queries, which chose the defaults; {even:.3f} on the even ones",
+            note=f"{odd:.3f} on the odd queries, which chose the defaults; {even:.3f} "
+            "on the even ones",
         )
 
 
@@ -204,7 +213,8 @@ def bench_faces() -> Iterator[Row]:
     yield Row(
         "ORL faces, top-1, first five indexed and last five queried",
         f"{ours:.1%} from {size / 1e3:.0f} kB",
-        f"100 eigenfaces: {peer:.1%} from {(model.components_.nbytes + vectors.nbytes) / 1e6:.1f} MB",
+        f"100 eigenfaces: {peer:.1%} from "
+        f"{(model.components_.nbytes + vectors.nbytes) / 1e6:.1f} MB",
         target="93% from under 150 kB"
         + (", missed" if ours < 0.93 or size >= 150_000 else ""),
     )

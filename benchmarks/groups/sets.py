@@ -1,4 +1,7 @@
-"""Every call that takes a set of matrices. The usual set is 24,000 of 9×13, and the tiny one 12 of 5×7."""
+"""Every call that takes a set of matrices.
+
+The usual set is 24,000 of 9×13, and the tiny one 12 of 5×7.
+"""
 
 from functools import cache, partial
 
@@ -51,7 +54,10 @@ def left_values(sums):
 
 
 def by_each_route(A, job):
-    """A peer for each way to the sums at p = 1. `job` is given that way, as a function of a set."""
+    """A peer for each way to the sums at p = 1.
+
+    `job` is given that way, as a function of a set.
+    """
     routes = common_basis.product_routes(np.shape(A))
     return {name: partial(job, route) for name, route in routes.items()}
 
@@ -181,7 +187,9 @@ def bench_eigenmatrices():
 
 
 def polar_iteration(A):
-    """Zhai et al.'s iteration for Σ c⁴, from the common SVD, until a step gains under 1e-10."""
+    """Zhai et al.'s iteration for Σ c⁴, from the common SVD, until a step gains
+    under 1e-10.
+    """
     (_, U), (_, V) = common_basis.eigenpairs(common_basis.by_gram(A))
     best = 0
     while True:
@@ -244,7 +252,9 @@ def bench_joint():
 
 
 def slopes_by_differences(A, value, gradient):
-    """The largest relative gap between the slope and its central difference, along four rotations of both sides."""
+    """The largest relative gap between the slope and its central difference, along
+    four rotations of both sides.
+    """
     from scipy.linalg import expm
 
     rng, gaps = np.random.default_rng(0), []

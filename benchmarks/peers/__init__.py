@@ -1,1 +1,4 @@
-"""What an expert would write without commonsvd, on the same cores. Nothing here imports commonsvd."""
+"""What an expert would write without commonsvd, on the same cores.
+
+Nothing here imports commonsvd.
+"""

@@ -6,7 +6,9 @@ import numpy as np
 
 from benchmarks.peers.threads import CACHE_BYTES, on_threads, slices, summed
 
-_MOST_FLATTENED = 512  # entries of a matrix; beyond it, treating the matrix as one vector wastes too many operations
+# Entries of a matrix; beyond it, treating the matrix as one vector wastes too many
+# operations.
+_MOST_FLATTENED = 512
 
 
 def eigenpairs(sums):
@@ -25,7 +27,9 @@ def partial_traces(gram, n, m):
 
 
 def by_gram(A):
-    """One Gram matrix of the flattened set holds both sums, and takes one read of the data."""
+    """One Gram matrix of the flattened set holds both sums, and takes one read of
+    the data.
+    """
     flat = A.reshape(len(A), -1)
     return partial_traces(flat.T @ flat, *A.shape[1:])
 
@@ -67,7 +71,9 @@ def product_routes(shape):
 
 
 def centred(route, A):
-    """The mean's share is taken from the sums, which saves a copy but loses digits if the mean is large."""
+    """The mean's share is taken from the sums, which saves a copy but loses digits
+    if the mean is large.
+    """
     mean = np.ones(len(A), A.dtype) @ A.reshape(len(A), -1) / len(A)
     mean = mean.reshape(A.shape[1:])
     left, right = route(A)
@@ -81,7 +87,10 @@ def by_svd(A, p, xp=np):
 
 
 def by_eigh(A, p, eigh=np.linalg.eigh):
-    """One eigendecomposition for each matrix, on its short side. It loses the singular values below √ε."""
+    """One eigendecomposition for each matrix, on its short side.
+
+    It loses the singular values below √ε.
+    """
     if A.shape[1] > A.shape[2]:
         return by_eigh(A.mT, p, eigh)[::-1]
     squares, P = eigh(A @ A.mT)

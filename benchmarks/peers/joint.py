@@ -1,4 +1,6 @@
-"""Cardoso and Souloumiac's Jacobi sweeps for joint diagonalisation, compiled: in Numba, and in R's package JADE."""
+"""Cardoso and Souloumiac's Jacobi sweeps for joint diagonalisation, compiled: in
+Numba, and in R's package JADE.
+"""
 
 import shutil
 import subprocess
@@ -33,7 +35,10 @@ def _rotate(M, first, second, cos, sin):
 
 @njit(fastmath=True)
 def _sweep(M, at, Ut, threshold):
-    """Whether any pair turned. Row at[i, j] of M holds entry (i, j) of every matrix, so loops run along the set."""
+    """Whether any pair turned.
+
+    Row at[i, j] of M holds entry (i, j) of every matrix, so loops run along the set.
+    """
     real = M.dtype.type
     turned = False
     for p in range(len(Ut)):
@@ -63,7 +68,9 @@ def _sweep(M, at, Ut, threshold):
 
 
 def by_sweeps(C, threshold):
-    """U, after sweeps over the upper triangles until no angle's sine is above `threshold`."""
+    """U, after sweeps over the upper triangles until no angle's sine is above
+    `threshold`.
+    """
     n = C.shape[1]
     rows, columns = np.triu_indices(n)
     at = np.empty((n, n), np.uintp)
@@ -85,7 +92,9 @@ def off_diagonal_energy(C, U):
 
 
 def loosest_threshold(C):
-    """The one at which the sweeps stop soonest with the energy as near its limit as `joint_diagonalize` leaves it."""
+    """The one at which the sweeps stop soonest with the energy as near its limit as
+    `joint_diagonalize` leaves it.
+    """
     share = 1e-10 if C.dtype == np.float64 else 1e-7
     limit = off_diagonal_energy(C, by_sweeps(C.astype(float), 1e-9))
     for threshold in (1e-2, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6):
@@ -107,7 +116,9 @@ def has_jade():
 
 
 def timed_jade(C, threshold):
-    """The best time of three, taken inside R so that neither its start nor the files count, and U."""
+    """The best time of three, taken inside R so that neither its start nor the files
+    count, and U.
+    """
     count, n, _ = C.shape
     with tempfile.TemporaryDirectory() as folder:
         np.asarray(C, float).tofile(Path(folder, "C"))

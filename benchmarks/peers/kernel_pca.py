@@ -6,7 +6,9 @@ from benchmarks.peers.threads import CACHE_BYTES, on_threads, slices
 
 
 class BlockKernelPCA:
-    """The kernel has the precision `dtype`, and `tol` is the relative error allowed in each eigenvalue."""
+    """The kernel has the precision `dtype`, and `tol` is the relative error allowed
+    in each eigenvalue.
+    """
 
     def __init__(self, count, gamma=None, tol=1e-4, dtype=np.float32):
         self.count, self.gamma, self.tol, self.dtype = count, gamma, tol, dtype
@@ -59,7 +61,9 @@ class BlockKernelPCA:
 
 
 def _largest_of_centred(K, count, tol):
-    """Eigenpairs of the centred matrix, which is never formed: the vectors are kept free of the constant instead."""
+    """Eigenpairs of the centred matrix, which is never formed: the vectors are kept
+    free of the constant instead.
+    """
     size = len(K)
     width = min(max(16, count + 6), size - 1)
     block = np.random.default_rng(0).standard_normal((width, size))
@@ -85,7 +89,10 @@ def _largest_of_centred(K, count, tol):
 
 
 def _orthonormal(block, basis):
-    """Rows orthogonal to each other, to `basis` and to the constant. A second call mends the rounding of the first."""
+    """Rows orthogonal to each other, to `basis` and to the constant.
+
+    A second call mends the rounding of the first.
+    """
     block = block - block.mean(axis=1, keepdims=True)
     block -= (block @ basis.T) @ basis
     squares, turn = np.linalg.eigh(block @ block.T)

@@ -1,4 +1,7 @@
-"""PCA in a few lines of NumPy or SciPy. Each route returns the variances, largest first, and the axes."""
+"""PCA in a few lines of NumPy or SciPy.
+
+Each route returns the variances, largest first, and the axes.
+"""
 
 import numpy as np
 
@@ -27,7 +30,10 @@ def by_small_gram(X, count):
 
 
 def by_moments(X, count):
-    """For a tall table. It saves the centred copy, and loses digits if the mean is large."""
+    """For a tall table.
+
+    It saves the centred copy, and loses digits if the mean is large.
+    """
     mean = np.ones(len(X), X.dtype) @ X / len(X)
     squares, axes = _largest(X.T @ X - len(X) * np.outer(mean, mean), count)
     return squares / (len(X) - 1), axes

@@ -1,4 +1,6 @@
-"""myFM's Bayesian factorisation machine, at rank 15 with 100 sweeps, with and without implicit feedback."""
+"""myFM's Bayesian factorisation machine, at rank 15 with 100 sweeps, with and
+without implicit feedback.
+"""
 
 import numpy as np
 from myfm import MyFMRegressor, RelationBlock
@@ -25,9 +27,11 @@ class Plain:
 
 
 class WhoRatedWhat:
-    """Also knows, from the training pairs alone, the items that each user rated and the users who rated each item.
+    """Also knows, from the training pairs alone, the items that each user rated and the
+    users who rated each item.
 
-    This is Rendle's SVD++ on both sides. Relation blocks hold those features once for each id, not for each rating.
+    This is Rendle's SVD++ on both sides. Relation blocks hold those features once for
+    each id, not for each rating.
     """
 
     def fit(self, pairs, ratings):
@@ -61,7 +65,10 @@ class WhoRatedWhat:
 
 
 def _asked(features, ids, partners):
-    """An unknown id gets the partner that it is asked about with. The model has seen none without partners."""
+    """An unknown id gets the partner that it is asked about with.
+
+    The model has seen none without partners.
+    """
     count = features.shape[0]
     choices = features.shape[1] - count
     indicators = features[np.full(choices, count - 1), :count]

@@ -1,4 +1,6 @@
-"""The SVD of each matrix of a stack, by a plain loop of one-sided Jacobi rotations in Numba."""
+"""The SVD of each matrix of a stack, by a plain loop of one-sided Jacobi rotations
+in Numba.
+"""
 
 from functools import cache
 
@@ -9,11 +11,11 @@ from benchmarks.peers.threads import on_threads, slices
 
 
 @cache
-def _compiled(n, m):
+def _compiled(n, m):  # noqa: C901  (the peer is one plain loop, as a user writes it)
     """The sides are constants, so that the compiler can unroll the loops."""
 
     @njit(fastmath=True, nogil=True, error_model="numpy")
-    def decompose(A, U, S, Vh, tolerance):
+    def decompose(A, U, S, Vh, tolerance):  # noqa: C901
         work = np.empty(
             (m, n + m), A.dtype
         )  # a column of the matrix, then one of V, in each row

@@ -22,14 +22,19 @@ def _pool():
 
 
 def on_threads(function, pieces):
-    """The results in order. BLAS is held to one thread meanwhile, or its own would fight the pool's."""
+    """The results in order.
+
+    BLAS is held to one thread meanwhile, or its own would fight the pool's.
+    """
     pool, libraries = _pool()
     with libraries.limit(limits=1, user_api="blas"):
         return list(pool.map(function, pieces))
 
 
 def slices(array, piece_bytes=None):
-    """Slices of the first axis: one for each core, or more if they would be larger than `piece_bytes`."""
+    """Slices of the first axis: one for each core, or more if they would be larger
+    than `piece_bytes`.
+    """
     count = CORES if piece_bytes is None else max(CORES, array.nbytes // piece_bytes)
     step = -(-len(array) // count)
     return [slice(start, start + step) for start in range(0, len(array), step)]
@@ -42,7 +47,9 @@ def summed(function, array, piece_bytes=CACHE_BYTES):
 
 
 def joined(function, array):
-    """What `function` gives for the whole array, which is one array or several, from one piece on each core."""
+    """What `function` gives for the whole array, which is one array or several, from
+    one piece on each core.
+    """
     parts = on_threads(lambda piece: function(array[piece]), slices(array))
     if isinstance(parts[0], tuple):
         return tuple(np.concatenate(pieces) for pieces in zip(*parts, strict=True))

@@ -73,12 +73,23 @@ def test_figures_take_an_estimator_a_short_reference_and_any_label(tmp_path):
 @pytest.mark.parametrize(
     "change",
     [
-        {"U": np.ones(3)}, {"U": np.ones((3, 3))}, {"U": np.eye(3, dtype=int)}, {"U": np.eye(3).tolist()},
-        {"V": np.full((4, 4), np.nan)}, {"V": "V"}, {"V": np.eye(4)[:, :0]}, {"left_values": None},
-        {"right_values": np.ones(2)}, {"mean": np.ones(4)}, {"mean": 1.0}, {"whitening": (np.eye(3),)},
-        {"whitening": (np.eye(4), np.eye(3))}, {"whitening": (np.ones((3, 3)), np.eye(4))}, {"diagnosis": "none"},
+        {"U": np.ones(3)},
+        {"U": np.ones((3, 3))},
+        {"U": np.eye(3, dtype=int)},
+        {"U": np.eye(3).tolist()},
+        {"V": np.full((4, 4), np.nan)},
+        {"V": "V"},
+        {"V": np.eye(4)[:, :0]},
+        {"left_values": None},
+        {"right_values": np.ones(2)},
+        {"mean": np.ones(4)},
+        {"mean": 1.0},
+        {"whitening": (np.eye(3),)},
+        {"whitening": (np.eye(4), np.eye(3))},
+        {"whitening": (np.ones((3, 3)), np.eye(4))},
+        {"diagnosis": "none"},
     ],
-)  # fmt: skip
+)
 def test_a_basis_whose_fields_do_not_fit_is_refused(tmp_path, monkeypatch, change):
     with monkeypatch.context() as patch:
         patch.setattr("commonsvd.io.stored.manifest.check_model", lambda *_: None)

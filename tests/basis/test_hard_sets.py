@@ -1,4 +1,6 @@
-"""Every route of the common SVD, in both precisions, against a dense float64 reference that squares nothing."""
+"""Every route of the common SVD, in both precisions, against a dense float64
+reference that squares nothing.
+"""
 
 from functools import partial
 
@@ -15,7 +17,10 @@ DTYPES = [np.float32, np.float64]
 
 
 def assert_right(basis, A, p=1.0, least=2):
-    """Each kept pair is right, or is reported as unresolved and is indeed too faint. `least` must be resolved."""
+    """Each kept pair is right, or is reported as unresolved and is indeed too faint.
+
+    `least` must be resolved.
+    """
     single = np.asarray(basis.U).dtype == np.float32
     found = (
         (basis.U, basis.left_values, basis.diagnosis.left),

@@ -1,4 +1,6 @@
-"""A basis changes only as the mathematics says under units, shifts, order, dtype, layout, chunks and threads."""
+"""A basis changes only as the mathematics says under units, shifts, order, dtype,
+layout, chunks and threads.
+"""
 
 import numpy as np
 import pytest

@@ -9,7 +9,9 @@ import commonsvd as cs
 
 
 def planted_ones(rng):
-    """Ten matrices with a single one each, in hidden bases: rows with equal counts tie."""
+    """Ten matrices with a single one each, in hidden bases: rows with equal counts
+    tie.
+    """
     M = np.zeros((10, 10, 10))
     M[np.arange(10), rng.integers(10, size=10), rng.integers(10, size=10)] = 1
     U, V = np.linalg.qr(rng.normal(size=(2, 10, 10)))[0]

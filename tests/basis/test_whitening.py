@@ -8,7 +8,9 @@ import commonsvd as cs
 
 
 def average_referenced(rng, signals, products):
-    """Covariances of eight channels less their mean, with the signals and their products in these dtypes."""
+    """Covariances of eight channels less their mean, with the signals and their
+    products in these dtypes.
+    """
     mixing = rng.normal(size=(8, 8))
     X = (
         mixing @ (rng.normal(size=(40, 8, 300)) * rng.uniform(0.5, 2, (40, 8, 1)))

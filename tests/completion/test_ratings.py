@@ -254,7 +254,10 @@ def test_equal_ratings_give_that_rating(method, pairs, value):
 
 
 def tastes(rng):
-    """Even users rate even items, and odd users odd ones. All like the items below 20 best."""
+    """Even users rate even items, and odd users odd ones.
+
+    All like the items below 20 best.
+    """
     pairs = np.array(
         [
             (user, 2 * item + user % 2)
@@ -330,7 +333,8 @@ def test_a_model_of_format_1_still_works():
     model = cs.load(
         Path(__file__).parents[1] / "fixtures" / "v1" / "MatrixCompletion.npz"
     )
-    # It was fitted to (user % 3) + item / 2, for the pairs of 12 users and 6 items whose sum is no multiple of 6.
+    # It was fitted to (user % 3) + item / 2, for the pairs of 12 users and 6 items
+    # whose sum is no multiple of 6.
     np.testing.assert_allclose(
         model.predict([(4, 2), (2, 4), (9, 3)]), [2, 4, 1.5], atol=0.15
     )

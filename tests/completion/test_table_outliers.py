@@ -37,7 +37,9 @@ def rmse(filled, true, cells):
 
 
 def check_slips(true, given, rows, columns, slip):
-    """Exactly these cells are named, and the fills are as good as those of the table without the slips."""
+    """Exactly these cells are named, and the fills are as good as those of the table
+    without the slips.
+    """
     gaps, mistyped = np.isnan(given), given.copy()
     mistyped[rows, columns] = slip(given[rows, columns])
     with pytest.warns(

@@ -1,4 +1,6 @@
-"""BLAS's limit is the user's own again after overlapping settings, and around the chunks of a stream."""
+"""BLAS's limit is the user's own again after overlapping settings, and around the
+chunks of a stream.
+"""
 
 import itertools
 import multiprocessing

@@ -1,4 +1,6 @@
-"""AnnData objects and xarrays give the result of the array inside them, and odd objects are refused at once."""
+"""AnnData objects and xarrays give the result of the array inside them, and odd
+objects are refused at once.
+"""
 
 from collections import UserString, deque
 

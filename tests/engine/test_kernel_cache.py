@@ -1,4 +1,6 @@
-"""Numba's cache, seen from fresh processes that run a small package with a copy of `kernels/cpu/jit.py`."""
+"""Numba's cache, seen from fresh processes that run a small package with a copy of
+`kernels/cpu/jit.py`.
+"""
 
 import os
 import shutil
@@ -11,7 +13,10 @@ import pytest
 import commonsvd.kernels.cpu
 
 HELPER = "from jit import kernel\n@kernel\ndef helper(x):\n    return x + {}\n"
-USER = "from jit import kernel\nfrom helper import helper\n@kernel\ndef user(x):\n    return 2 * helper(x)\n"
+USER = (
+    "from jit import kernel\nfrom helper import helper\n@kernel\ndef user(x):\n"
+    "    return 2 * helper(x)\n"
+)
 CALL = "from user import user; print(user(1), len(user.stats.cache_hits))"
 NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0})); "
 

@@ -1,4 +1,6 @@
-"""Over every call that takes two labelled things: another order changes nothing, and other names are refused."""
+"""Over every call that takes two labelled things: another order changes nothing, and
+other names are refused.
+"""
 
 import datetime
 import decimal
@@ -29,7 +31,10 @@ NAMES = {
 
 
 class Labelling:
-    """Gives arrays labels of one kind in one library. `second` then reorders them, or changes one name."""
+    """Gives arrays labels of one kind in one library.
+
+    `second` then reorders them, or changes one name.
+    """
 
     def __init__(self, library, kind, change, optional):
         self.library, self.names, self.change, self.optional = (

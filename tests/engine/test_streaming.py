@@ -95,7 +95,9 @@ def test_more_than_two_billion_values(rng):
 
 
 def sparse_set(path, count, matrices):
-    """A large file that takes little disk: zeros, but for `matrices` at its two ends."""
+    """A large file that takes little disk: zeros, but for `matrices` at its two
+    ends.
+    """
     A = np.lib.format.open_memmap(
         path, "w+", matrices.dtype, (count, *matrices.shape[1:])
     )

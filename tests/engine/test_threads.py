@@ -1,4 +1,6 @@
-"""Calls from threads, from forked and spawned workers, and from a read-only installation."""
+"""Calls from threads, from forked and spawned workers, and from a read-only
+installation.
+"""
 
 import multiprocessing
 import os
@@ -119,7 +121,10 @@ def test_an_installation_with_no_writable_folder(tmp_path):
         "HOME": str(tmp_path / "home"),
         "PYTHONDONTWRITEBYTECODE": "1",
     }
-    program = "import commonsvd as cs, numpy as np; print(cs.csvd(np.ones((20000, 8, 8))).left_values[0], cs.__file__)"
+    program = (
+        "import commonsvd as cs, numpy as np; print(cs.csvd(np.ones((20000, 8, "
+        "8))).left_values[0], cs.__file__)"
+    )
     result = subprocess.run(
         [sys.executable, "-c", program], env=environment, capture_output=True, text=True
     )

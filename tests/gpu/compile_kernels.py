@@ -1,8 +1,10 @@
-"""Compile the Triton kernels for cards that need not be there, and print what each uses as lines of JSON.
+"""Compile the Triton kernels for cards that need not be there, and print what each uses
+as lines of JSON.
 
-    python tests/gpu/compile_kernels.py 80,90 products:8x8 rotations:32x32 polar:64x64
+python tests/gpu/compile_kernels.py 80,90 products:8x8 rotations:32x32 polar:64x64
 
-The kernels' own callers choose the arguments, so that what is compiled is what a card would be given.
+The kernels' own callers choose the arguments, so that what is compiled is what a card
+would be given.
 """
 
 import json

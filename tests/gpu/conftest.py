@@ -1,4 +1,6 @@
-"""Each route for tensors: torch's own calls and Triton's interpreter on the CPU, and a card if there is one."""
+"""Each route for tensors: torch's own calls and Triton's interpreter on the CPU, and
+a card if there is one.
+"""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,7 +12,8 @@ import commonsvd as cs
 HAS_CARD = find_spec("torch") is not None and import_module("torch").cuda.is_available()
 
 if not HAS_CARD and find_spec("triton"):
-    # Triton decides at import whether its own functions are interpreted, so be the first to import it.
+    # Triton decides at import whether its own functions are interpreted, so be the
+    # first to import it.
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITON_INTERPRET", "1")
         import_module("triton")

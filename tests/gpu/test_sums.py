@@ -172,7 +172,8 @@ def test_null_directions_of_larger_matrices(quick_route, rng, p, dtype, allowed)
 def test_ill_conditioned_and_nearly_orthogonal_matrices(route, rng, side):
     for values in (np.geomspace(1, 1e-9, side), 1 + 1e-4 * rng.random(side)):
         A = with_values(rng, 2, values).astype(np.float32)
-        # The sums themselves, because a basis would mix the vectors of their nearly equal eigenvalues.
+        # The sums themselves, because a basis would mix the vectors of their nearly
+        # equal eigenvalues.
         found = power_sums(route.tensor(A), None, 0.5, False)
         for part, expected in zip(found[:2], sums(A, p=0.5), strict=True):
             assert np.linalg.norm(

@@ -19,7 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def save_mat73(path, variables):
-    """MATLAB's HDF5 layout: a 512-byte preface, reversed axes and a class on each dataset."""
+    """MATLAB's HDF5 layout: a 512-byte preface, reversed axes and a class on each
+    dataset.
+    """
     with h5py.File(path, "w", userblock_size=512) as file:
         for name, values in variables.items():
             stored = values.T
@@ -169,7 +171,10 @@ def test_sparse_files_stay_sparse(tmp_path):
 
 
 def market(tmp_path, value, field="real"):
-    text = f"%%MatrixMarket matrix coordinate {field} symmetric\n% note\n2 2 2\n1 1 1\n2 1 {value}"
+    text = (
+        f"%%MatrixMarket matrix coordinate {field} symmetric\n% note\n2 2 2\n1 1 1\n"
+        f"2 1 {value}"
+    )
     (tmp_path / "a.mtx").write_text(text)
     return cs.read(tmp_path / "a.mtx").toarray()
 

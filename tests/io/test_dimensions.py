@@ -1,4 +1,6 @@
-"""A file's named dimensions are found in any order, and their names and titles reach what the commands write."""
+"""A file's named dimensions are found in any order, and their names and titles reach
+what the commands write.
+"""
 
 import numpy as np
 import pandas as pd

@@ -1,4 +1,6 @@
-"""Every field of every stored model, edited and checksummed again: the file is refused, or the model works."""
+"""Every field of every stored model, edited and checksummed again: the file is
+refused, or the model works.
+"""
 
 import json
 import tracemalloc

@@ -165,12 +165,14 @@ def test_blocks_of_mixed_inputs_equal_a_plain_loop(tmp_path, rng):
     for number, image in enumerate(images):
         write_image(tmp_path / f"{number}.png", image)
     np.save(tmp_path / "more.npy", more := rng.normal(size=(3, 8, 7)))
-    expected = np.array([
-        matrix[i : i + 4, j : j + 3]
-        for matrix in [*images, *more]
-        for i in range(0, matrix.shape[0] - 3, 4)
-        for j in range(0, matrix.shape[1] - 2, 3)
-    ])  # fmt: skip
+    expected = np.array(
+        [
+            matrix[i : i + 4, j : j + 3]
+            for matrix in [*images, *more]
+            for i in range(0, matrix.shape[0] - 3, 4)
+            for j in range(0, matrix.shape[1] - 2, 3)
+        ]
+    )
     opened = pickle.loads(
         pickle.dumps(cs.open_set([tmp_path, tmp_path / "more.npy"], blocks=(4, 3)))
     )

@@ -1,4 +1,7 @@
-"""Labels are used, or their conflict is refused. Position never overrules them in silence."""
+"""Labels are used, or their conflict is refused.
+
+Position never overrules them in silence.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,6 @@
-"""The data is the block of rows that agree, and the names are the row above it that fits."""
+"""The data is the block of rows that agree, and the names are the row above it that
+fits.
+"""
 
 import re
 from pathlib import Path
@@ -16,7 +18,9 @@ IDS = ["911", "42", "5003", "77", "1618", "314", "8"]
 
 
 def rows(form, repeats=1):
-    """A line for each row of X, with its number as k, an id, and its values as a, b and c."""
+    """A line for each row of X, with its number as k, an id, and its values as a, b
+    and c.
+    """
     lines = (
         form.format(k=k, id=IDS[k % 7], a=a, b=b, c=c)
         for k, (a, b, c) in enumerate(np.tile(X, (repeats, 1)))
@@ -30,41 +34,115 @@ def read(tmp_path, text, **options):
 
 
 SETTINGS = "".join(f"setting {chr(65 + k)},{k}\n" for k in range(26))
-# What stands above the data, the form of a row, what stands below, and the names that the values must get.
+# What stands above the data, the form of a row, what stands below, and the names that
+# the values must get.
 EXPORTS = {
     "station, names, units, processing": (
-        '"LOG2","roof","unit 9","4","v3"\n"STAMP","u","v","w"\n"TS","m/s","m/s","degC"\n"","Avg","Avg","Max"\n',
-        '"2025-03-01 10:00:{k:02}",{a},{b},{c}', "", "uvw",
+        '"LOG2","roof","unit 9","4","v3"\n"STAMP","u","v","w"\n'
+        '"TS","m/s","m/s","degC"\n"","Avg","Avg","Max"\n',
+        '"2025-03-01 10:00:{k:02}",{a},{b},{c}',
+        "",
+        "uvw",
     ),
     "a last name with no column": (
-        "Export\t\nVersion\t3\n--end--\t\n\t\nSamples\t7\t7\t7\nStep\t0.5\t0.5\t0.5\n--end--\t\t\nu\tv\tw\tRemark\n",
-        "{a}\t{b}\t{c}", "", "uvw",
+        "Export\t\nVersion\t3\n--end--\t\n\t\nSamples\t7\t7\t7\n"
+        "Step\t0.5\t0.5\t0.5\n--end--\t\t\nu\tv\tw\tRemark\n",
+        "{a}\t{b}\t{c}",
+        "",
+        "uvw",
     ),
-    "settings beside the names": ("u,v,w,Begin,Step,\nVolt,Volt,Ampere,0.0e+00,2.0e-06\n", "{a},{b},{c},", "", "uvw"),
+    "settings beside the names": (
+        "u,v,w,Begin,Step,\nVolt,Volt,Ampere,0.0e+00,2.0e-06\n",
+        "{a},{b},{c},",
+        "",
+        "uvw",
+    ),
     "a setting for each column": (
-        '!title\t"p"\t"q"\t"r"\n!lanes\t"2"\t"2"\t"2"\n!kind\t"oak"\t"oak"\t"elm"\n!plate\t"5"\t"6"\t"9"\n!begin\n'
-        '"probe"\t"u"\t"v"\t"w"\n', '"p{k}"\t{a}\t{b}\t{c}', "!end\n", "uvw",
+        '!title\t"p"\t"q"\t"r"\n!lanes\t"2"\t"2"\t"2"\n'
+        '!kind\t"oak"\t"oak"\t"elm"\n!plate\t"5"\t"6"\t"9"\n!begin\n'
+        '"probe"\t"u"\t"v"\t"w"\n',
+        '"p{k}"\t{a}\t{b}\t{c}',
+        "!end\n",
+        "uvw",
     ),
-    "gains above the names": ("Gain,2,5,10\nOffset,0.1,0,0.3\nsite,u,v,w\n", "s{k},{a},{b},{c}", "", "uvw"),
-    "gains between names and units": ("u,v,w\nGain,5,10\ns,mV,mV\n", "{a},{b},{c}", "", "uvw"),
-    "details between names and data": ("u,v,w\nRate: 50 Hz\nChannels,3\n>>> begin <<<\n", "{a},{b},{c}", "", "uvw"),
-    "units apart from the names": ("u,v,w\n\n(s),(V),(V)\n\n", "{a},{b},{c}", "", "uvw"),
-    "units beside a word": ("site,u,v,w\nunit,mm,kg,%\n", "s{k},{a},{b},{c}", "", "uvw"),
+    "gains above the names": (
+        "Gain,2,5,10\nOffset,0.1,0,0.3\nsite,u,v,w\n",
+        "s{k},{a},{b},{c}",
+        "",
+        "uvw",
+    ),
+    "gains between names and units": (
+        "u,v,w\nGain,5,10\ns,mV,mV\n",
+        "{a},{b},{c}",
+        "",
+        "uvw",
+    ),
+    "details between names and data": (
+        "u,v,w\nRate: 50 Hz\nChannels,3\n>>> begin <<<\n",
+        "{a},{b},{c}",
+        "",
+        "uvw",
+    ),
+    "units apart from the names": (
+        "u,v,w\n\n(s),(V),(V)\n\n",
+        "{a},{b},{c}",
+        "",
+        "uvw",
+    ),
+    "units beside a word": (
+        "site,u,v,w\nunit,mm,kg,%\n",
+        "s{k},{a},{b},{c}",
+        "",
+        "uvw",
+    ),
     "questions below the names": (
-        'begun,u,v,w\nStart date,How old?,How tall?,How far?\n"{""id"":""t""}",{id:1},{id:2},{id:3}\n',
-        "2025-01-0{k},{a},{b},{c}", "", "uvw",
+        "begun,u,v,w\nStart date,How old?,How tall?,How far?\n"
+        '"{""id"":""t""}",{id:1},{id:2},{id:3}\n',
+        "2025-01-0{k},{a},{b},{c}",
+        "",
+        "uvw",
     ),
-    "commented names and units": ("#u v w\n#m/s deg hPa\n", "{a} {b} {c}", "", ["#u", "v", "w"]),
-    "gains above dates": ("day,u,v,w\nGain,2,5,10\n", "2025-01-0{k},{a},{b},{c}", "", "uvw"),
-    "a rule": ("u    v    w\n---- ---- ----\n", "{a} {b} {c}", "Elapsed time 3 s\n", "uvw"),
+    "commented names and units": (
+        "#u v w\n#m/s deg hPa\n",
+        "{a} {b} {c}",
+        "",
+        ["#u", "v", "w"],
+    ),
+    "gains above dates": (
+        "day,u,v,w\nGain,2,5,10\n",
+        "2025-01-0{k},{a},{b},{c}",
+        "",
+        "uvw",
+    ),
+    "a rule": (
+        "u    v    w\n---- ---- ----\n",
+        "{a} {b} {c}",
+        "Elapsed time 3 s\n",
+        "uvw",
+    ),
     "more details than data": (SETTINGS + "u,v,w\n", "{a},{b},{c}", "", "uvw"),
-    "hundreds of details": ("Comment,none given\n" * 500 + "site,u,v,w\n", "s{k},{a},{b},{c}", "", "uvw"),
+    "hundreds of details": (
+        "Comment,none given\n" * 500 + "site,u,v,w\n",
+        "s{k},{a},{b},{c}",
+        "",
+        "uvw",
+    ),
     "details and no names": ("Model,Z9\nPoints,7\n", "{a},{b},{c}", "", None),
-    "pairs around pairs": ("Mode,abs\nFirst,800\nPoints,7\nDATA\n", "{a},{b}", "\n[Notes]\nLamp,D2\nSlit,2\n", None),
+    "pairs around pairs": (
+        "Mode,abs\nFirst,800\nPoints,7\nDATA\n",
+        "{a},{b}",
+        "\n[Notes]\nLamp,D2\nSlit,2\n",
+        None,
+    ),
     "a pile of pairs": ("Model,Z9\nOperator,Kim\nLamp,on\nu,v\n", "{a},{b}", "", "uv"),
     "padded details": ("Model,Z9,\nRate,100,\n,,\nu,v,w\n", "{a},{b},{c}", "", "uvw"),
-    "decimal commas": ("Gerät;Z9\nRate;0,5\n\nu;v;w\nmm;mm;°C\n", "{a};{b};{c}", "", "uvw"),
-}  # fmt: skip
+    "decimal commas": (
+        "Gerät;Z9\nRate;0,5\n\nu;v;w\nmm;mm;°C\n",
+        "{a};{b};{c}",
+        "",
+        "uvw",
+    ),
+}
 
 
 @pytest.mark.parametrize(
@@ -147,9 +225,15 @@ def test_what_may_be_data_is_never_set_aside(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("names", "form"),
-    [("u\tv\tw", "{id}\t{a}\t{b}\t{c}"), ('"u" "v" "w"', '"{id}" {a} {b} {c}'), ("u,v,w", "{id},{a},{b},{c}"),
-     ("u v w", "{id} {a} {b} {c}"), ('"u"', '"{id}" {a}'), ('"10" "20" "40"', '"{id}" {a} {b} {c}')],
-)  # fmt: skip
+    [
+        ("u\tv\tw", "{id}\t{a}\t{b}\t{c}"),
+        ('"u" "v" "w"', '"{id}" {a} {b} {c}'),
+        ("u,v,w", "{id},{a},{b},{c}"),
+        ("u v w", "{id} {a} {b} {c}"),
+        ('"u"', '"{id}" {a}'),
+        ('"10" "20" "40"', '"{id}" {a} {b} {c}'),
+    ],
+)
 def test_a_header_that_is_one_cell_short(tmp_path, names, form):
     table = read(tmp_path, names + "\n" + rows(form))
     assert_array_equal(table.values, X[:, : form.count("{") - 1])

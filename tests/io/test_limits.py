@@ -1,4 +1,6 @@
-"""Small files that declare huge contents, and large ones that stream, under a memory cap."""
+"""Small files that declare huge contents, and large ones that stream, under a memory
+cap.
+"""
 
 import gzip
 import json
@@ -34,7 +36,8 @@ REFUSALS = """
 messages = {}
 for name in sys.argv[1:]:
     try:
-        (cs.open_set if name.startswith("set") else cs.load if name.startswith("model") else cs.read)(name)
+        read = cs.load if name.startswith("model") else cs.read
+        (cs.open_set if name.startswith("set") else read)(name)
     except cs.InputError as error:
         messages[name] = str(error)
 print(json.dumps(messages))
@@ -131,7 +134,8 @@ def test_a_small_file_that_declares_a_huge_array_is_refused_with_its_size(tmp_pa
 STREAM = """
 from commonsvd.engine.sources.inputs import as_source
 with cs.settings(threads=1):
-    print(as_source(cs.open_set("a.npy", blocks=4)).reduce(lambda chunk: chunk.values.sum(), np.add))
+    source = as_source(cs.open_set("a.npy", blocks=4))
+    print(source.reduce(lambda chunk: chunk.values.sum(), np.add))
 """
 
 

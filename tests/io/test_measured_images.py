@@ -87,7 +87,10 @@ def test_a_band_beside_the_colours_is_not_dropped(tmp_path):
 
 @pytest.mark.parametrize("compression", [None, "tiff_lzw"])
 def test_the_scale_and_the_gaps_of_a_map(tmp_path, compression):
-    items = '<Item name="SCALE" sample="0" role="scale">0.5</Item><Item name="OFFSET" role="offset">-3</Item>'
+    items = (
+        '<Item name="SCALE" sample="0" role="scale">0.5</Item><Item name="OFFSET" '
+        'role="offset">-3</Item>'
+    )
     tags = {42112: f"<GDALMetadata>{items}</GDALMetadata>", 42113: "255"}
     Image.fromarray(COUNTS.astype(np.uint16)).save(
         tmp_path / "a.tif", tiffinfo=tags, compression=compression

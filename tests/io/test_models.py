@@ -1,4 +1,6 @@
-"""The model loader on damaged and forged files: the model that was saved, or a clear refusal."""
+"""The model loader on damaged and forged files: the model that was saved, or a clear
+refusal.
+"""
 
 import json
 import zipfile
@@ -14,9 +16,25 @@ from commonsvd.io.stored.manifest import encode_model
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("v*/*.npz"))
 ODD_VALUES = [
-    None, True, -1, 10**30, 1.5, "", "os.system", [], [[]], {}, {"array": 0}, {"array": -1}, {"array": 99},
-    {"tuple": 3}, {"dict": [[[], 1]]}, {"csr": [1, 2, 3, 4]}, {"objects": [[1], 2]}, {"class": "Popen", "fields": {}},
-]  # fmt: skip
+    None,
+    True,
+    -1,
+    10**30,
+    1.5,
+    "",
+    "os.system",
+    [],
+    [[]],
+    {},
+    {"array": 0},
+    {"array": -1},
+    {"array": 99},
+    {"tuple": 3},
+    {"dict": [[[], 1]]},
+    {"csr": [1, 2, 3, 4]},
+    {"objects": [[1], 2]},
+    {"class": "Popen", "fields": {}},
+]
 
 
 @pytest.fixture

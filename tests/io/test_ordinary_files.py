@@ -14,7 +14,8 @@ import commonsvd as cs
     ("text", "shape"),
     [
         (
-            "Depot,0,4,9,15,22/S1,4,0,5,11,18/S2,9,5,0,6,13/S3,15,11,6,0,7/S4,22,18,13,7,0",
+            "Depot,0,4,9,15,22/S1,4,0,5,11,18/S2,9,5,0,6,13/S3,15,11,6,0,7/S4,22,"
+            "18,13,7,0",
             (5, 5),
         ),
         ("0,1/1,0.5/2,0.0/3,0.2", (4, 2)),
@@ -55,11 +56,18 @@ def dates(step, style):
 @pytest.mark.parametrize(
     "times",
     [
-        dates("MS", "%Y%m"), dates("D", "%Y%m%d"), dates("30min", "%Y%m%d%H%M"), dates("MS", "%Y.%m"),
-        dates("MS", "%m/%d/%y"), dates("D", "%y-%m-%d"), dates("B", "%Y-%m-%d"), dates("5min", "%I:%M:%S"),
-        (np.arange(600) / 512).round(3), np.arange(600) + np.random.default_rng(0).uniform(-0.3, 0.3, 600),
+        dates("MS", "%Y%m"),
+        dates("D", "%Y%m%d"),
+        dates("30min", "%Y%m%d%H%M"),
+        dates("MS", "%Y.%m"),
+        dates("MS", "%m/%d/%y"),
+        dates("D", "%y-%m-%d"),
+        dates("B", "%Y-%m-%d"),
+        dates("5min", "%I:%M:%S"),
+        (np.arange(600) / 512).round(3),
+        np.arange(600) + np.random.default_rng(0).uniform(-0.3, 0.3, 600),
     ],
-)  # fmt: skip
+)
 def test_even_times_however_they_are_written(cli, times):
     table = pd.DataFrame({"time": times, "x": np.sin(np.arange(600) * np.pi / 5)})
     table.to_csv("t.csv", index=False)

@@ -167,7 +167,9 @@ def mat_array(matlab_class, shape, name, content):
 
 
 def mat_object(name, kind):
-    """As MATLAB stores a string, date or table: an address in a workspace at the file's end."""
+    """As MATLAB stores a string, date or table: an address in a workspace at the
+    file's end.
+    """
     address = mat_array(
         13, (6, 1), b"", element(6, struct.pack("<6I", 0xDD000000, 2, 1, 1, 1, 1))
     )

@@ -26,9 +26,14 @@ def rewrite(path, old, new):
 
 def test_a_merged_value_holds_for_all_of_its_cells(tmp_path):
     book, sheet = workbook(
-        ["Trial 4"], ["group", "dose", "size"], [None, None, "x", "y"],
-        ["ill", 5, 1.5, 2.5], [None, None, 3.5], ["well", 20, 4.5, 5.5], [None, None, 6.5, 7.5],
-    )  # fmt: skip
+        ["Trial 4"],
+        ["group", "dose", "size"],
+        [None, None, "x", "y"],
+        ["ill", 5, 1.5, 2.5],
+        [None, None, 3.5],
+        ["well", 20, 4.5, 5.5],
+        [None, None, 6.5, 7.5],
+    )
     for cells in (
         "A1:D1",
         "A2:A3",
@@ -78,16 +83,23 @@ def test_hidden_rows_are_reported_for_the_sheet_that_is_read(tmp_path):
 
 def test_open_document_sheets(tmp_path):
     def cell(value, more=""):
-        return f'<table:table-cell office:value-type="float" office:value="{value}" {more}><p/></table:table-cell>'
+        return (
+            f'<table:table-cell office:value-type="float" office:value="{value}" '
+            f"{more}><p/></table:table-cell>"
+        )
 
     spanned = cell(5, 'table:number-rows-spanned="2"')
     rows = f"<table:table-row>{cell(1.5)}{spanned}</table:table-row>"
-    rows += f'<table:table-row table:visibility="collapse">{cell(2.5)}<table:covered-table-cell/></table:table-row>'
+    rows += f'<table:table-row table:visibility="collapse">{cell(2.5)}'
+    rows += "<table:covered-table-cell/></table:table-row>"
     spaces = " ".join(
         f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
         for name in ("office", "table")
     )
-    sheet = f'<office:spreadsheet><table:table table:name="S">{rows}</table:table></office:spreadsheet>'
+    sheet = (
+        "<office:spreadsheet><table:table "
+        f'table:name="S">{rows}</table:table></office:spreadsheet>'
+    )
     with zipfile.ZipFile(tmp_path / "t.ods", "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest/>")

@@ -128,9 +128,13 @@ from commonsvd.io.pictures.images import write_image
 from commonsvd.io.output.writing import write_array, write_chunks
 values = np.random.default_rng(0).normal(size=(200, 200))
 model = cs.csvd(values[None])
-writes = {f"a.{ending}": lambda path: write_array(path, values) for ending in ("npy", "npz", "mat", "h5", "nc", "csv")}
-writes |= {f"b.{ending}": lambda path: write_chunks(path, [values] * 9) for ending in ("npy", "h5", "nc")}
-writes |= {f"a.{ending}": lambda path: write_image(path, values.view(np.uint8)) for ending in ("png", "tif")}
+writes = {}
+for ending in ("npy", "npz", "mat", "h5", "nc", "csv"):
+    writes[f"a.{ending}"] = lambda path: write_array(path, values)
+for ending in ("npy", "h5", "nc"):
+    writes[f"b.{ending}"] = lambda path: write_chunks(path, [values] * 9)
+for ending in ("png", "tif"):
+    writes[f"a.{ending}"] = lambda path: write_image(path, values.view(np.uint8))
 writes["model.npz"] = lambda path: cs.save(model, path)
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 for name, write in writes.items():

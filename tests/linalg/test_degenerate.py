@@ -1,4 +1,6 @@
-"""Dependent rows and columns, equal terms and careless operators: no false component, warning or bound."""
+"""Dependent rows and columns, equal terms and careless operators: no false
+component, warning or bound.
+"""
 
 import numpy as np
 import pytest

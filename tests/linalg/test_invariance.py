@@ -1,4 +1,6 @@
-"""Results change only as the mathematics says, whatever the form of the input and wherever the work runs."""
+"""Results change only as the mathematics says, whatever the form of the input and
+wherever the work runs.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -62,7 +62,8 @@ def test_kept_and_recomputed_strips_agree(rng, monkeypatch, kernel, rtol, atol, 
 
 def test_a_value_repeated_more_often_than_the_block_is_wide():
     corners = (np.arange(2**11)[:, None] >> np.arange(11) & 1).astype(float)
-    # The kernel is a Kronecker power of [[1, q], [q, 1]], whose eigenvalues are 1 + q and 1 − q.
+    # The kernel is a Kronecker power of [[1, q], [q, 1]], whose eigenvalues are 1 + q
+    # and 1 − q.
     q = np.exp(-0.3)
     expected = [(1 + q) ** 10 * (1 - q)] * 11 + [(1 + q) ** 9 * (1 - q) ** 2] * 2
     assert_allclose(

@@ -188,7 +188,8 @@ def test_either_side_of_a_threshold(rng, monkeypatch, size):
     monkeypatch.setattr(components, "EXACT_ROWS", 2000)
     points = np.r_[rng.normal(size=(60, 2)) * 0.02, [[5, 5], [-4, 3]]]
     counts = np.r_[rng.multinomial(size - 5, np.full(60, 1 / 60)), 3, 2]
-    # Rows that repeat have the eigenvalues of the distinct ones, weighted by their counts.
+    # Rows that repeat have the eigenvalues of the distinct ones, weighted by their
+    # counts.
     centring = np.sqrt(counts)[:, None] * (np.eye(62) - counts / size)
     expected = np.linalg.eigvalsh(
         centring @ np.exp(-cdist(points, points, "sqeuclidean") / 2) @ centring.T
@@ -206,7 +207,8 @@ def test_ten_far_rows_among_many(seed):
         rng.normal(size=(120_000, 2)) * 0.01,
         (rng.choice(120_000, 10, replace=False), 5),
     )
-    # The far rows share no kernel value with the others, and each group's Taylor series ends within rounding.
+    # The far rows share no kernel value with the others, and each group's Taylor series
+    # ends within rounding.
     far, columns = rows[:, 0] > 1, []
     for group, centre in ((far, 5), (~far, 0)):
         x, y = ((rows - centre) * group[:, None]).T
@@ -264,7 +266,8 @@ def test_rounding_is_judged_on_all_tiles(force, route):
     rows = np.repeat([[0.0], [1e7]], 384, axis=0) + np.random.default_rng(0).normal(
         size=(768, 1)
     )
-    # Half the squared distances, negated, centre to the linear kernel. They are small only within a tile.
+    # Half the squared distances, negated, centre to the linear kernel. They are small
+    # only within a tile.
     model = cs.KernelPCA(3, lambda x, y: -cdist(x, y, "sqeuclidean") / 2).fit(rows)
     assert_allclose(
         model.eigenvalues_, [768 * rows.var(), 0, 0], rtol=model.error_bound_

@@ -1,4 +1,6 @@
-"""Every route of `lstsq` and `pinv` on inputs that a norm, a cutoff or a scaling gets wrong."""
+"""Every route of `lstsq` and `pinv` on inputs that a norm, a cutoff or a scaling
+gets wrong.
+"""
 
 import mpmath
 import numpy as np
@@ -50,7 +52,7 @@ FAMILIES = [
 ]
 
 
-def hard_problem(family, shape, size, dtype=np.float64):
+def hard_problem(family, shape, size, dtype=np.float64):  # noqa: C901  (a table)
     rng = np.random.default_rng(shape)
     A, b = rng.normal(size=shape), rng.normal(size=shape[0])
     weights = np.ones(len(b))
@@ -85,7 +87,9 @@ def assert_near(x, expected, tol):
 
 @pytest.fixture
 def too_large(monkeypatch):
-    """Sparse matrices and operators take the routes of those that cannot be filled in."""
+    """Sparse matrices and operators take the routes of those that cannot be filled
+    in.
+    """
     monkeypatch.setattr(least_squares, "DIRECT_LSTSQ_WORK", 0)
     monkeypatch.setattr(large, "LAST_RESORT_WORK", 0)
 
@@ -240,7 +244,9 @@ def test_rows_of_every_size_with_empty_cells(seed, monkeypatch):
 @pytest.mark.parametrize("held", [2, 8])
 @pytest.mark.parametrize("extra", [0, 6])
 def test_penalties_on_values_that_cannot_be_stored(rng, penalty, held, extra):
-    """No x meets the heavy rows exactly, and what is left of them outweighs the other rows."""
+    """No x meets the heavy rows exactly, and what is left of them outweighs the
+    other rows.
+    """
     A, b = rng.normal(size=(10 + extra, 10)), rng.normal(size=10 + extra)
     places = rng.permutation(10)[:held]
     A[places, places], b[places] = penalty, b[places] * penalty
@@ -383,7 +389,10 @@ def test_rounding_that_tells_classes_apart_adds_no_rank(rng):
 
 @pytest.mark.parametrize("width", [0.3, 0.05, None])
 def test_values_that_fall_into_rounding_with_no_gap(rng, width):
-    """Gaussian bumps, or monomials. The fit is no worse than that of a plain truncation."""
+    """Gaussian bumps, or monomials.
+
+    The fit is no worse than that of a plain truncation.
+    """
     t = np.linspace(0, 1, 120)
     A = (
         np.exp(-((t[:, None] - t) ** 2) / width**2)

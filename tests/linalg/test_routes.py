@@ -1,4 +1,6 @@
-"""Every route of `svd` and `PCA` on hard families, in both precisions, against float64 LAPACK or mpmath."""
+"""Every route of `svd` and `PCA` on hard families, in both precisions, against
+float64 LAPACK or mpmath.
+"""
 
 import mpmath
 import numpy as np
@@ -39,7 +41,8 @@ FAMILIES = {
     "two levels": lambda A, rng: 0.1 * (0.5 * A.std() < A) + 0.07,
     "constant columns": lambda A, rng: np.where(np.arange(A.shape[1]) % 3 == 1, 0.1, A),
 }
-# Direct; the Gram matrix, and beyond one chunk; iterated on each side; most of the triplets.
+# Direct; the Gram matrix, and beyond one chunk; iterated on each side; most of the
+# triplets.
 SHAPES = {
     "small": (40, 12),
     "narrow": (2500, 20),
@@ -66,7 +69,9 @@ def in_passes(A, monkeypatch):
 
 
 def assert_within(found, exact, bound, most):
-    """The bound holds, beside the reference's own rounding, and the error is small whatever the bound."""
+    """The bound holds, beside the reference's own rounding, and the error is small
+    whatever the bound.
+    """
     errors = np.abs(found - exact) - 4e-16 * exact[0]
     assert (errors <= bound * exact).all()
     assert (errors <= most * exact).all()
@@ -144,7 +149,9 @@ def test_a_huge_row_or_column_against_mpmath(rng, where, factor):
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_units_of_one_column(shape, form, factor):
-    """In the limit, the other values are those of the other columns less their part along the huge one."""
+    """In the limit, the other values are those of the other columns less their part
+    along the huge one.
+    """
     A = family("plain", SHAPES[shape], float)
     for centre, fit in [
         (0, lambda A: cs.svd(A, 4).S),

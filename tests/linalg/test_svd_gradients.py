@@ -1,4 +1,6 @@
-"""Gradients through `svd`, `low_rank` and PCA's transforms, against torch's own and finite differences."""
+"""Gradients through `svd`, `low_rank` and PCA's transforms, against torch's own and
+finite differences.
+"""
 
 import numpy as np
 import pytest

@@ -1,4 +1,6 @@
-"""Every solver, in both precisions and on every back end, reports the objective that its vectors have in float64."""
+"""Every solver, in both precisions and on every back end, reports the objective that
+its vectors have in float64.
+"""
 
 from functools import partial
 

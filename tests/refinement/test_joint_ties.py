@@ -11,7 +11,9 @@ import commonsvd as cs
 
 
 def mixed(rng, mixing, count=30, samples=None):
-    """Covariances of five sources, of which the second and the fourth have one profile."""
+    """Covariances of five sources, of which the second and the fourth have one
+    profile.
+    """
     variances = rng.uniform(1, 4, (count, 1, 5))
     variances[:, :, 3] = variances[:, :, 1]
     if samples is None:

@@ -21,7 +21,9 @@ def assert_orthonormal(basis, tolerance=1e-13):
 
 
 def improved_by_scipy(name, basis, A, weights, symmetric):
-    """The least value that a general optimiser finds from the result, knowing no gradient."""
+    """The least value that a general optimiser finds from the result, knowing no
+    gradient.
+    """
     n, m = basis.shape
 
     def at(x):

@@ -40,7 +40,10 @@ def test_queries_import_little(tmp_path, arguments, unneeded):
     Image.fromarray(np.arange(64, dtype=np.uint8).reshape(8, 8)).save(
         tmp_path / "query.png"
     )
-    code = "import sys; from commonsvd.cli.app import app; app(standalone_mode=False); print(*sys.modules)"
+    code = (
+        "import sys; from commonsvd.cli.app import app; app(standalone_mode=False); "
+        "print(*sys.modules)"
+    )
     done = subprocess.run(
         [sys.executable, "-c", code, *arguments],
         cwd=tmp_path,

@@ -16,7 +16,10 @@ def message(subject, text, **options):
 
 
 def messages():
-    html = "<style>p {color: teal}</style><![x]><p>Gr&uuml;<b>ße</b></p><p>Termin</p><script>hidden()</script>"
+    html = (
+        "<style>p {color: teal}</style><![x]><p>Gr&uuml;"
+        "<b>ße</b></p><p>Termin</p><script>hidden()</script>"
+    )
     both = message("both", "See the other form.")
     both.add_alternative("<p>The wombat is in this form alone.</p>", subtype="html")
     attached = message("attached", "Enclosed.\n\nFrom here on\nnote: quokka")
@@ -84,7 +87,9 @@ def test_faulty_messages_keep_their_words(cli):
     faulty = {
         "Bücher": b"Subject: B\xfccher\n\ntext",
         "Äpfel": "Content-Type: text/plain; charset=unknown-8bit\n\nÄpfel".encode(),
-        "Öfen": "Content-Type: text/plain; charset=us-ascii\nFrom: =?x?Q?a?= <<@\n\nÖfen".encode(),
+        "Öfen": (
+            "Content-Type: text/plain; charset=us-ascii\nFrom: =?x?Q?a?= <<@\n\nÖfen"
+        ).encode(),
         "boundless": b"Content-Type: multipart/mixed; boundary=x\n\nboundless",
         "spaced": b"Content-Transfer-Encoding: BASE64 \n\nc3BhY2Vk",
         "headless": b"A headless text.",

@@ -34,7 +34,9 @@ def update(cli, *sources, kind="text", index="index.npz"):
 
 @pytest.fixture(params=["with sources", "without"])
 def build(request, cli):
-    """Makes an index as the command does, or as one that knows only its items' names."""
+    """Makes an index as the command does, or as one that knows only its items'
+    names.
+    """
 
     def run(*arguments, kind="text", path="index.npz"):
         cli.json(kind, "index", *arguments, "-o", path)

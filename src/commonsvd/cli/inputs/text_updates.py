@@ -44,7 +44,7 @@ def record_sources(index: Any, files: Sequence[str], index_path: Path) -> None:
 
 
 @dataclass
-class _Documents:
+class _IndexedDocuments:
     """Each document's real file, or "" if it has none, and its name and text."""
 
     files: list[str]
@@ -61,8 +61,8 @@ class _Documents:
     def content(self, k: int) -> tuple[str, str]:
         return self.names[k], self.texts[k]
 
-    def at(self, positions: list[int]) -> "_Documents":
-        return _Documents(
+    def at(self, positions: list[int]) -> "_IndexedDocuments":
+        return _IndexedDocuments(
             [self.files[k] for k in positions],
             [self.names[k] for k in positions],
             [self.texts[k] for k in positions],
@@ -76,10 +76,10 @@ def update_index(
     texts = [index.documents_[k] for k in range(len(index.documents_))]
     names = [index.name(k) for k in range(len(texts))]
     sources = index.sources_ or [""] * len(names)
-    indexed = _Documents(
+    indexed = _IndexedDocuments(
         _indexed_files(sources, names, given, index_path), names, texts
     )
-    offered = _Documents(real_paths(corpus.files), corpus.names, corpus.texts)
+    offered = _IndexedDocuments(real_paths(corpus.files), corpus.names, corpus.texts)
     _claim_rows(indexed, offered)
     matched, unmatched = _match(indexed, offered)
 
@@ -103,7 +103,9 @@ def update_index(
     return changes
 
 
-def _match(indexed: _Documents, offered: _Documents) -> tuple[set[int], list[int]]:
+def _match(
+    indexed: _IndexedDocuments, offered: _IndexedDocuments
+) -> tuple[set[int], list[int]]:
     """The indexed documents that are offered again, and the offered ones that are new.
 
     The former take their present names, since their lines may have moved.
@@ -131,7 +133,7 @@ def _own_name(name: str, file: str) -> str:
     return name
 
 
-def _claim_rows(indexed: _Documents, offered: _Documents) -> None:
+def _claim_rows(indexed: _IndexedDocuments, offered: _IndexedDocuments) -> None:
     """Settle the files of the indexed rows that are known by ids."""
     tables: dict[str, set[tuple[str, str]]] = defaultdict(set)
     for k, file in enumerate(offered.files):
@@ -151,7 +153,7 @@ def _claim_rows(indexed: _Documents, offered: _Documents) -> None:
 
 
 def _release_last_batch(
-    indexed: _Documents, positions: list[int], rows: set[tuple[str, str]]
+    indexed: _IndexedDocuments, positions: list[int], rows: set[tuple[str, str]]
 ) -> None:
     """A file that shares no id or text with its indexed rows holds a new batch.
 
@@ -166,7 +168,7 @@ def _release_last_batch(
 
 
 def _rows_of_table(
-    indexed: _Documents, by_id: dict[str, list[int]], rows: set[tuple[str, str]]
+    indexed: _IndexedDocuments, by_id: dict[str, list[int]], rows: set[tuple[str, str]]
 ) -> set[int]:
     """The indexed rows of unknown origin that belong to the table with these `rows`.
 

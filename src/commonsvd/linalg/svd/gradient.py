@@ -14,7 +14,7 @@ from commonsvd.linalg.svd.factors import SVD
 
 def with_gradient(matrix: torch.Tensor, result: SVD) -> SVD:
     """`result`, with factors through which a gradient flows back to `matrix`."""
-    U, S, Vh = _Triplets.apply(matrix, result)
+    U, S, Vh = _TripletsFunction.apply(matrix, result)
     return replace(result, U=U, S=S, Vh=Vh)
 
 
@@ -55,7 +55,7 @@ class _Nearest(torch.autograd.Function):
         return within + beyond, None, None, None
 
 
-class _Triplets(torch.autograd.Function):
+class _TripletsFunction(torch.autograd.Function):
     """The factors themselves.
 
     As in torch, the vectors of the long form beyond the shorter side have no gradient:
