@@ -141,6 +141,21 @@ REFINED_IN_MEMORY_BYTES = 256 << 20
 # Jacobi sweeps need the set in memory, and revisit it for every pair: at most 128 MB.
 JACOBI_HELD_VALUES = 1 << 24
 
+# Jacobi sweeps beat polar steps up to this many values, which stay in the cache.
+JACOBI_CACHED_VALUES = 160_000
+
+# With more values, a refinement's first pass takes the kernels that its solvers will
+# load anyway.
+COMPILED_FIRST_PASS_VALUES = 20_000
+
+# Polar steps work on a copy in single precision where the arithmetic of a pass
+# outweighs its overhead: with more work than this, and rows at least this long.
+SINGLE_COPY_LEAST_WORK = 1e6
+SINGLE_COPY_LEAST_SIDE = 12
+
+# A larger set is not copied, so that the memory added stays modest.
+SINGLE_COPY_MOST_BYTES = 256 << 20
+
 # Beyond this side, BLAS's own blocking beats the fused kernel.
 FUSED_PENALTY_SIDE = 96
 

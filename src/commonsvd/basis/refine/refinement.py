@@ -48,7 +48,7 @@ from commonsvd.engine.checks import (
     check_seed,
 )
 from commonsvd.engine.sources.source import Source
-from commonsvd.engine.thresholds import CHEAP_STARTS_WORK
+from commonsvd.engine.thresholds import CHEAP_STARTS_WORK, JACOBI_CACHED_VALUES
 from commonsvd.errors import ConvergenceWarning, InputError
 from commonsvd.types import Data, FloatArray, RandomState, TensorT
 
@@ -65,8 +65,6 @@ _SOLVERS: dict[str, Callable[[Problem, Point], Steps]] = {
     "gradient": gradient_descent,
 }
 
-# Jacobi sweeps beat polar steps up to this many values, which stay in the cache.
-JACOBI_CACHED_VALUES = 160_000
 
 # Alternation finds the energy lost as a difference of two energies. If the loss is this
 # share of the whole, ten digits of it are left, which the default tolerance needs.

@@ -24,7 +24,10 @@ from commonsvd.engine.settings import current
 from commonsvd.engine.sources.inputs import as_source, is_one_item
 from commonsvd.engine.sources.resident import is_lazy, is_resident, mapped_into_memory
 from commonsvd.engine.sources.source import Source
-from commonsvd.engine.thresholds import REFINED_IN_MEMORY_BYTES
+from commonsvd.engine.thresholds import (
+    COMPILED_FIRST_PASS_VALUES,
+    REFINED_IN_MEMORY_BYTES,
+)
 from commonsvd.errors import InputError
 from commonsvd.types import Shaped
 
@@ -34,9 +37,6 @@ _ORTHONORMAL = 1e-14  # only float64's rounding is left, and they are used as th
 
 _SOLVER_BYTES = 600  # for each entry of U and V: L-BFGS's history, the sums, workspace
 _WHOLE_SET_COPIES = 5  # the set, its coefficients, the gradient, the user's temporaries
-
-# From this many values on, the first pass takes the kernels that the solvers will load.
-_COMPILED_FIRST_PASS_VALUES = 20_000
 
 
 class _FittedEstimator(Protocol):
@@ -244,7 +244,7 @@ def _in_working_units(problem: Problem) -> Problem:
     It takes one pass, which also checks the values.
     """
     source = problem.source
-    compiled = source.size > _COMPILED_FIRST_PASS_VALUES and not current().single_call
+    compiled = source.size > COMPILED_FIRST_PASS_VALUES and not current().single_call
     scatter = accumulate(source, Recipe(), problem.preparation, compiled=compiled)
     if scatter.exponent == -math.inf:
         raise InputError(

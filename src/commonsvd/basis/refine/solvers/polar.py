@@ -16,6 +16,11 @@ from commonsvd.basis.refine.problem import Evaluation, Problem
 from commonsvd.basis.refine.solvers.quasi_newton import quasi_newton
 from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.resident import host_array
+from commonsvd.engine.thresholds import (
+    SINGLE_COPY_LEAST_SIDE,
+    SINGLE_COPY_LEAST_WORK,
+    SINGLE_COPY_MOST_BYTES,
+)
 
 # L-BFGS takes over after so many steps; or near the optimum, unless each step divides
 # the gain by four.
@@ -34,11 +39,7 @@ _VALUE_ROUNDING = 8  # eps, by which a value may rise and still count as level
 _SINGLE_LEAST_GAIN = 2e-9
 _SINGLE_ERROR = 1e-6
 
-# A copy in single precision pays where the arithmetic of a pass outweighs its overhead.
-# It must be modest in size, and its entries' squares within float32's range.
-_SINGLE_LEAST_WORK = 1e6
-_SINGLE_LEAST_SIDE = 12
-_SINGLE_MOST_BYTES = 256 << 20
+# The squares of a copy's entries must lie within float32's range.
 _SINGLE_MOST_EXPONENT = 60
 
 
@@ -50,9 +51,9 @@ def _in_single(problem: Problem) -> Problem:
         return problem
     if source.weights is not None or not problem.preparation.is_nothing:
         return problem
-    if problem.work <= _SINGLE_LEAST_WORK or data.shape[2] < _SINGLE_LEAST_SIDE:
+    if problem.work <= SINGLE_COPY_LEAST_WORK or data.shape[2] < SINGLE_COPY_LEAST_SIDE:
         return problem
-    if data.nbytes > _SINGLE_MOST_BYTES:
+    if data.nbytes > SINGLE_COPY_MOST_BYTES:
         return problem
     if abs(problem.exponent) > _SINGLE_MOST_EXPONENT:
         return problem
