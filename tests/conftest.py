@@ -46,7 +46,7 @@ def both_readings(request, monkeypatch):
     """
     if request.param == "streamed":
         monkeypatch.setattr(
-            "commonsvd.linalg.products.streamed_operator.SMALL_BYTES", 0
+            "commonsvd.engine.sources.resident.SMALL_BYTES", 0
         )
 
 

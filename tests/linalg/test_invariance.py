@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn.utils.estimator_checks import check_estimator
 
 import commonsvd as cs
+from commonsvd.engine.sources import resident
 from commonsvd.kernels.arrays import to_numpy
 from commonsvd.linalg.pca import routes as pca
 from commonsvd.linalg.products import streamed_operator as streamed
@@ -143,7 +144,7 @@ def test_back_ends(A, name, torch, da):
 @pytest.mark.parametrize("shift", [0, 1e7])
 def test_iteration_on_each_back_end(rng, torch, da, monkeypatch, shift):
     monkeypatch.setattr(streamed.SourceOperator, "gram_side", 1)
-    monkeypatch.setattr(streamed, "LOADED_BYTES", 0)
+    monkeypatch.setattr(resident, "LOADED_BYTES", 0)
     monkeypatch.setattr(streamed, "COPIED_BYTES", 0)
     monkeypatch.setattr(pca, "COPIED_BYTES", 0)
     A = rng.normal(size=(400, 450)) * 0.9 ** np.arange(450) + shift

@@ -11,8 +11,8 @@ from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
 import commonsvd as cs
+from commonsvd.engine.sources import resident
 from commonsvd.linalg.lstsq import large, least_squares
-from commonsvd.linalg.products import streamed_operator as streamed
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -132,7 +132,7 @@ def test_pseudoinverse(family, shape):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_back_ends(family, torch, da, tmp_path, monkeypatch):
     """Copies of a problem have its solution. So many span several chunks."""
-    monkeypatch.setattr(streamed, "LOADED_BYTES", 0)
+    monkeypatch.setattr(resident, "LOADED_BYTES", 0)
     A, b = hard_problem(family, (24, 5), 1e20)
     x, sides = exact(A, b), np.c_[b, -2 * b]
     A, sides = np.tile(A, (700, 1)), np.tile(sides, (700, 1))

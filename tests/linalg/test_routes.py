@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import commonsvd as cs
+from commonsvd.engine.sources import resident
 from commonsvd.linalg.pca import routes as pca
 from commonsvd.linalg.products import operators
 from commonsvd.linalg.products import streamed_operator as streamed
@@ -60,8 +61,8 @@ def family(name, shape, dtype):
 
 
 def in_passes(A, monkeypatch):
-    monkeypatch.setattr(streamed, "SMALL_BYTES", 0)
-    monkeypatch.setattr(streamed, "LOADED_BYTES", 0)
+    monkeypatch.setattr(resident, "SMALL_BYTES", 0)
+    monkeypatch.setattr(resident, "LOADED_BYTES", 0)
     monkeypatch.setattr(streamed, "COPIED_BYTES", 0)
     monkeypatch.setattr(pca, "COPIED_BYTES", 0)
     monkeypatch.setattr(streamed.SourceOperator, "gram_side", 100)

@@ -32,6 +32,11 @@ def is_dask(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
+def computed(values: Any) -> Any:
+    """The values of a Dask array. Anything else stays as it is."""
+    return values.compute() if is_dask(values) else values
+
+
 def is_masked_array(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ()))
 
@@ -68,6 +73,13 @@ def require_dense(data: Any, name: str) -> None:
         raise InputError(
             f"{name} is sparse, which is not supported here: make it dense first"
         )
+
+
+def as_native_array(data: Any, name: str) -> Array:
+    """As `as_numbers`, but a tensor or a Dask array stays where it is."""
+    if is_tensor(data) or is_dask(data):
+        return data
+    return as_numbers(data, name)
 
 
 def as_numbers(data: Any, name: str, start: int = 0, depth: int = 0) -> np.ndarray:

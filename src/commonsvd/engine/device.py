@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from contextvars import copy_context
 from typing import Any, TypeVar
 
 from commonsvd.engine.chunk import Chunk
 from commonsvd.engine.settings import current
+from commonsvd.engine.thresholds import BATCHED_SVD_SIDE, DEVICE_SVD_SIDE
 from commonsvd.errors import InputError, import_extra
 from commonsvd.kernels.arrays import Array, is_tensor, to_numpy
 
@@ -135,3 +136,21 @@ def _send(read: Callable[[Any], Chunk], piece: Any, device: Any, stream: Any) ->
         staged.numpy()[...] = values
         chunk.values = staged.to(device)
     return chunk
+
+
+def exact_products(data: Any) -> AbstractContextManager[None]:
+    """Keep products with a tensor, or a source of them, exact even if TF32 is on."""
+    if not is_tensor(getattr(data, "template", data)):
+        return nullcontext()
+    from commonsvd.kernels.gpu.torch_products import full_precision
+
+    return full_precision()
+
+
+def placed_for_svd(matrices: Array) -> Array:
+    """A stack of tensors, or its copy on the host if LAPACK is faster than the card."""
+    shape = matrices.shape[1:]
+    faster_on_host = max(shape) > BATCHED_SVD_SIDE and min(shape) < DEVICE_SVD_SIDE
+    if matrices.is_cuda and faster_on_host:
+        return to_numpy(matrices)
+    return matrices

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from commonsvd.basis.mixtures.clustering import fit_mixture
 from commonsvd.basis.mixtures.mixture import Mixture
-from commonsvd.engine.checks import as_array, is_dask
+from commonsvd.engine.checks import as_array, computed
 from commonsvd.engine.labels.matching import aligned
 from commonsvd.engine.sources.inputs import as_source, is_one_item
 from commonsvd.errors import InputError
@@ -130,8 +130,7 @@ class BasisMixture(SetTransformer, ClusterMixin, BaseEstimator):
         self.U_ = source.result(found.U)
         self.V_ = source.result(found.V)
         self.scales_ = source.result(found.scales)
-        labels = self._mixture().labels(source)
-        self.labels_ = labels.compute() if is_dask(labels) else labels
+        self.labels_ = computed(self._mixture().labels(source))
         return self
 
     @overload

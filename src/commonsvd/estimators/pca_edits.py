@@ -9,10 +9,10 @@ import numpy as np
 
 from commonsvd.engine.checks import as_array
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import like, to_numpy
+from commonsvd.kernels.arrays import double, like, to_numpy
 from commonsvd.linalg.pca.gaussian import noise_deviation, noise_variance
 from commonsvd.linalg.pca.principal import Principal
-from commonsvd.linalg.products.dense import double, length
+from commonsvd.linalg.products.dense import length
 
 
 def with_edits(found: Principal, attributes: dict[str, Any]) -> Principal:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 
-from commonsvd.engine.checks import as_numbers, check_count, is_dask
+from commonsvd.engine.checks import as_native_array, as_numbers, check_count
 from commonsvd.engine.labels.axis import Axes
 from commonsvd.engine.labels.containers import labels_of, unwrapped
 from commonsvd.engine.labels.matching import NOTHING, Expected, first_axis, matched
@@ -26,7 +26,7 @@ from commonsvd.estimators.fitted_labels import (
     remember_labels,
 )
 from commonsvd.estimators.tables import require_columns
-from commonsvd.kernels.arrays import Array, is_tensor
+from commonsvd.kernels.arrays import Array
 from commonsvd.types import Data, FloatArray, TensorT
 
 
@@ -42,9 +42,7 @@ def as_set(
             expected = NOTHING
         return as_source(X, "X", expected=expected, square=square)
     row_labels = first_axis(X)
-    table = unwrapped(X, "X")
-    if not is_tensor(table) and not is_dask(table):
-        table = as_numbers(table, "X")
+    table = as_native_array(unwrapped(X, "X"), "X")
     if shape is None:
         raise InputError(
             f"X is a table of shape {tuple(table.shape)}: "

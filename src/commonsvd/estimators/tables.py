@@ -18,6 +18,7 @@ from commonsvd.engine.labels.axis import Axes
 from commonsvd.engine.labels.containers import labels_of, unwrapped
 from commonsvd.engine.labels.matching import NOTHING, Expected, matched
 from commonsvd.engine.sources.inputs import as_source
+from commonsvd.engine.sources.resident import in_memory
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.sources.sparse import as_csr
 from commonsvd.engine.sources.streams import Chunks
@@ -28,7 +29,6 @@ from commonsvd.estimators.fitted_labels import (
     in_output_order,
     remember_labels,
 )
-from commonsvd.linalg.products.operators import in_memory
 from commonsvd.linalg.svd.lanczos import MAX_ITER
 from commonsvd.linalg.svd.subspaces import Stopping
 from commonsvd.types import RandomState

@@ -73,3 +73,13 @@ def numpy_dtype(array: Any) -> np.dtype:
 @cache
 def _tensor_dtype(dtype: Any) -> np.dtype:
     return to_numpy(sys.modules["torch"].empty(0, dtype=dtype, device="cpu")).dtype
+
+
+def double(array: Array) -> Array:
+    """The array in double precision, where it is."""
+    return like(array, array, np.result_type(numpy_dtype(array), np.float64))
+
+
+def first_tensor(*inputs: Any, default: np.ndarray) -> Array:
+    """The input whose library and device a result takes."""
+    return next(filter(is_tensor, inputs), default)

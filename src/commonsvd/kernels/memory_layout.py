@@ -17,3 +17,10 @@ def with_conjugate_applied(array: Array) -> Array:
     if is_tensor(array):
         return array.resolve_conj()
     return array
+
+
+def without_gaps(matrix: Array) -> Array:
+    """A NumPy matrix in C or Fortran order, for BLAS. A tensor stays as it is."""
+    if is_tensor(matrix) or matrix.flags.forc:
+        return matrix
+    return np.ascontiguousarray(matrix)

@@ -9,6 +9,14 @@ from commonsvd.kernels.products import gram
 # longer run of equal terms would add up.
 _SUMMED_ROWS = 256
 
+# The same for the products of rows. A device sums in a tree, which loses less,
+# and pays more for each call.
+_PRODUCT_ROWS = 1 << 13
+_TENSOR_PRODUCT_ROWS = 1 << 20
+
+# Rows converted to double precision at a time, so that they stay in the cache.
+_WIDENED_ROWS = 1 << 12
+
 
 def weighted_row_sum(weights: np.ndarray, rows: Array) -> Array:
     """weights·rows for real rows, in double precision."""
@@ -37,3 +45,15 @@ def shifted_sums(
         rows = rows - like(centre, rows)
     sums = weighted_row_sum(np.ones(len(rows)), rows)
     return sums, like(gram(rows), rows, np.float64)
+
+
+def rows_widened_at_once(rows: Array) -> int:
+    """How many of these rows to convert to double precision at a time."""
+    if is_tensor(rows) or rows.dtype.char not in "fF":
+        return len(rows)
+    return _WIDENED_ROWS
+
+
+def rows_multiplied_at_once(rows: Array) -> int:
+    """Over how many of these rows products may be summed in single precision."""
+    return _TENSOR_PRODUCT_ROWS if is_tensor(rows) else _PRODUCT_ROWS

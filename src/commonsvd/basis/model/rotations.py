@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from commonsvd.linalg.products.dense import safe_svd
+from commonsvd.kernels.dense_factors import safe_svd
 
 Point: TypeAlias = tuple[np.ndarray, np.ndarray]  # U and V, in float64
 

@@ -12,7 +12,7 @@ from commonsvd.engine.labels.axis import Axes, Labels
 from commonsvd.engine.labels.matching import Expected, matched, with_rows_as_columns
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, like
-from commonsvd.linalg.products.dense import safe_svd
+from commonsvd.kernels.dense_factors import safe_svd
 
 Whitening: TypeAlias = tuple[np.ndarray, np.ndarray]
 

@@ -9,7 +9,7 @@ import numpy as np
 from commonsvd.engine.checks import is_sparse
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.thresholds import WHOLE_ROWS
-from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, numpy_dtype, to_numpy
 from commonsvd.kernels.pairwise import TILE
 from commonsvd.linalg.kernel_pca.fitted_components import (
     KernelComponents,
@@ -18,7 +18,7 @@ from commonsvd.linalg.kernel_pca.fitted_components import (
 )
 from commonsvd.linalg.kernel_pca.functions import Expansion, Kernel
 from commonsvd.linalg.kernel_pca.tiles import KernelMatrix
-from commonsvd.linalg.products.dense import double, epsilon
+from commonsvd.linalg.products.dense import epsilon
 from commonsvd.linalg.svd.lanczos import (
     Eigenpairs,
     matrix_eigenpairs,

@@ -14,7 +14,8 @@ import numpy as np
 
 from commonsvd.engine.checks import is_sparse
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
-from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, namespace, to_numpy
+from commonsvd.kernels.dense_factors import safe_svd, triangular_factor
 from commonsvd.linalg.kernel_pca.fitted_components import KernelComponents
 from commonsvd.linalg.kernel_pca.functions import (
     Expansion,
@@ -26,13 +27,7 @@ from commonsvd.linalg.kernel_pca.functions import (
 from commonsvd.linalg.kernel_pca.sampling import take_rows
 from commonsvd.linalg.pca.moments import Spread, spread_of
 from commonsvd.linalg.pca.routes import pca
-from commonsvd.linalg.products.dense import (
-    EPSILON,
-    double,
-    length,
-    safe_svd,
-    triangular_factor,
-)
+from commonsvd.linalg.products.dense import EPSILON, length
 from commonsvd.linalg.svd.subspaces import Stopping
 
 _ROUNDINGS = 2  # of a factor or a factorisation, in units of epsilon

@@ -18,6 +18,7 @@ from commonsvd.engine.tile_passes import is_long_job
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import (
     Array,
+    double,
     is_tensor,
     like,
     namespace,
@@ -32,7 +33,7 @@ from commonsvd.kernels.pairwise import (
     tile_side,
     untracked,
 )
-from commonsvd.linalg.products.dense import double, largest
+from commonsvd.linalg.products.dense import largest
 
 NAMES = ("linear", "rbf", "poly", "polynomial", "sigmoid", "cosine", "precomputed")
 

@@ -12,7 +12,7 @@ import numpy as np
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.tile_passes import is_long_job
-from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, namespace, to_numpy
 from commonsvd.kernels.pairwise import tile_side
 from commonsvd.linalg.kernel_pca.functions import (
     Expansion,
@@ -21,7 +21,7 @@ from commonsvd.linalg.kernel_pca.functions import (
     row_bytes,
 )
 from commonsvd.linalg.pca.moments import RowScatter
-from commonsvd.linalg.products.dense import double, epsilon, padded
+from commonsvd.linalg.products.dense import epsilon, padded
 from commonsvd.linalg.svd.lanczos import Eigenpairs, top_eigenpairs
 from commonsvd.linalg.svd.subspaces import Stopping
 

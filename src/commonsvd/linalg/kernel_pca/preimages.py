@@ -7,11 +7,11 @@ import numpy as np
 
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, like
+from commonsvd.kernels.arrays import Array, double, like
 from commonsvd.linalg.kernel_pca.functions import Expansion, Kernel, table_shape
 from commonsvd.linalg.kernel_pca.landmarks import Landmarks
 from commonsvd.linalg.kernel_pca.sampling import chances_by, drawn, take_rows
-from commonsvd.linalg.products.dense import double, length
+from commonsvd.linalg.products.dense import length
 
 _CENTRES = 1000  # of the Gaussian regression, whose cost is their square for each row
 _ROWS = 10_000  # that it is fitted to: ten for each centre

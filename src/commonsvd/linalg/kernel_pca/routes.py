@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.device import exact_products
 from commonsvd.engine.memory import available_memory, format_bytes
+from commonsvd.engine.sources.resident import gathered
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.sources.sparse import sparse_source
 from commonsvd.engine.thresholds import EXACT_ROWS, FALLBACK_ROWS
@@ -21,7 +23,6 @@ from commonsvd.linalg.kernel_pca.fitted_components import KernelComponents
 from commonsvd.linalg.kernel_pca.functions import Kernel, table_shape
 from commonsvd.linalg.kernel_pca.projected import from_landmarks
 from commonsvd.linalg.products.dense import EPSILON, epsilon
-from commonsvd.linalg.products.operators import exact_products, gathered
 from commonsvd.linalg.svd.subspaces import Stopping
 
 # Up to so many features, with so many rows for each, their QR is the quickest route.

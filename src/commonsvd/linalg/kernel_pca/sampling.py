@@ -6,7 +6,7 @@ Rare rows that matter are then all taken.
 import numpy as np
 
 from commonsvd.engine.sources.source import Source
-from commonsvd.linalg.products.dense import double
+from commonsvd.kernels.arrays import double
 
 _ROUNDS = 8  # of handing on the draws that rows certain to be taken do not need
 

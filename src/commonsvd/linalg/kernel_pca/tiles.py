@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import is_sparse
+from commonsvd.engine.panels import both_ways
 from commonsvd.engine.tile_passes import is_long_job, map_strips
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import (
@@ -24,7 +25,6 @@ from commonsvd.kernels.arrays import (
 from commonsvd.kernels.pairwise import row_major, tile_side
 from commonsvd.linalg.kernel_pca.functions import Kernel, dense_model, largest_exponent
 from commonsvd.linalg.products.dense import EPSILON, epsilon, largest, length
-from commonsvd.linalg.products.panels import both_ways
 
 # Up to this γ‖x‖², exponents in single precision are right to five digits.
 _SINGLE_EXPONENT = 200

@@ -12,6 +12,7 @@ import numpy as np
 
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.kernels.arrays import to_numpy
+from commonsvd.kernels.dense_factors import safe_svd, triangular_factor
 from commonsvd.linalg.lstsq.normal_equations import ScaledFactors, numerical_rank
 from commonsvd.linalg.lstsq.scaling import (
     LIKE_SIZES,
@@ -21,7 +22,7 @@ from commonsvd.linalg.lstsq.scaling import (
     unit_powers,
 )
 from commonsvd.linalg.lstsq.solution import chunk_part
-from commonsvd.linalg.products.dense import epsilon, safe_svd, triangular_factor
+from commonsvd.linalg.products.dense import epsilon
 
 _BAND_BITS = 8  # mixing rows within a band costs the lightest at most so many bits
 _MAX_SWEEPS = 16  # a full matrix needs two, and a rough answer serves for a sparse one

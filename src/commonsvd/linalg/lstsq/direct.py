@@ -16,7 +16,7 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.errors import AccuracyWarning
-from commonsvd.kernels.arrays import to_numpy
+from commonsvd.kernels.arrays import double, to_numpy
 from commonsvd.linalg.lstsq.bands import best_bands, one_band
 from commonsvd.linalg.lstsq.dependence import is_plainly_dependent
 from commonsvd.linalg.lstsq.doubled import accurate_residual
@@ -50,7 +50,7 @@ from commonsvd.linalg.lstsq.solution import (
     Solution,
     real_sides,
 )
-from commonsvd.linalg.products.dense import double, epsilon, rank_cutoff
+from commonsvd.linalg.products.dense import epsilon, rank_cutoff
 from commonsvd.linalg.svd.decomposition import as_dense, check_cutoff, matrix_shape
 
 # Up to here the first factors correct every entry, and leave eleven digits of a null

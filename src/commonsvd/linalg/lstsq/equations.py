@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.kernels.arrays import double
 from commonsvd.linalg.lstsq.scaling import (
     safe_lengths,
     unit_powers,
     with_floor,
     worst_share,
 )
-from commonsvd.linalg.products.dense import EPSILON, double, epsilon
+from commonsvd.linalg.products.dense import EPSILON, epsilon
 from commonsvd.linalg.products.operators import Operator
 from commonsvd.linalg.products.sparse_operator import SparseOperator, with_values
 

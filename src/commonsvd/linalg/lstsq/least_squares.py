@@ -21,6 +21,8 @@ from commonsvd.engine.thresholds import DIRECT_LSTSQ_VALUES, DIRECT_LSTSQ_WORK
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import (
     Array,
+    double,
+    first_tensor,
     is_tensor,
     like,
     needs_gradient,
@@ -34,7 +36,7 @@ from commonsvd.linalg.lstsq.pseudoinverse import balanced_inverse, needs_balanci
 from commonsvd.linalg.lstsq.scaling import LIKE_SIZES, column_scales
 from commonsvd.linalg.lstsq.small import small_solution
 from commonsvd.linalg.lstsq.solution import LeastSquaresRoute, Solution
-from commonsvd.linalg.products.dense import adjoint, beyond, double
+from commonsvd.linalg.products.dense import adjoint, beyond
 from commonsvd.linalg.products.operators import Operator
 from commonsvd.linalg.svd.decomposition import (
     as_dense,
@@ -277,7 +279,7 @@ def lstsq(
     if found.warning is not None:
         warnings.warn(found.warning, stacklevel=2)
 
-    model = _first_tensor(A, b, default=given)
+    model = first_tensor(A, b, default=given)
     x = like(found.x / scales, model, dtype)
     residual = like(found.residual / scales, model, np.finfo(dtype).dtype)
     if needs_gradient(A, b):
@@ -300,11 +302,6 @@ def lstsq(
         terms=terms,
         targets=b_labels[1] if len(b_labels) > 1 else None,
     )
-
-
-def _first_tensor(*inputs: Any, default: np.ndarray) -> Array:
-    """The input whose library and device the result takes."""
-    return next(filter(is_tensor, inputs), default)
 
 
 def _solved(

@@ -15,7 +15,8 @@ import numpy as np
 
 from commonsvd.engine.residual_passes import plan_residual_pass
 from commonsvd.engine.sources.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, namespace, to_numpy
+from commonsvd.kernels.dense_factors import safe_svd, triangular_factor
 from commonsvd.linalg.lstsq.doubled import Pair, SlicedMatrix, add_pairs, difference
 from commonsvd.linalg.lstsq.scaling import (
     LIKE_SIZES,
@@ -27,12 +28,9 @@ from commonsvd.linalg.lstsq.scaling import (
 from commonsvd.linalg.lstsq.solution import chunk_part
 from commonsvd.linalg.products.dense import (
     EPSILON,
-    double,
     epsilon,
     equilibrated_cholesky,
     largest,
-    safe_svd,
-    triangular_factor,
 )
 from commonsvd.linalg.svd.thin import thin_svd
 

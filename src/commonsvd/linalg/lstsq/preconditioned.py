@@ -14,6 +14,7 @@ from functools import cache, partial
 import numpy as np
 
 from commonsvd.engine.sources.source import Chunk, Source
+from commonsvd.kernels.dense_factors import safe_svd, triangular_factor
 from commonsvd.linalg.lstsq.bands import RowBands, one_band
 from commonsvd.linalg.lstsq.dependence import has_far_column
 from commonsvd.linalg.lstsq.doubled import Pair, balanced_product
@@ -26,7 +27,7 @@ from commonsvd.linalg.lstsq.normal_equations import (
 from commonsvd.linalg.lstsq.rounding_columns import is_significant
 from commonsvd.linalg.lstsq.scaling import column_scales, safe_lengths
 from commonsvd.linalg.lstsq.solution import chunk_part
-from commonsvd.linalg.products.dense import epsilon, safe_svd, triangular_factor
+from commonsvd.linalg.products.dense import epsilon
 
 # Singular values, in roundings of the entries. Storing a matrix leaves about 0.2, and
 # computing it up to ten.

@@ -5,10 +5,11 @@ An SVD is accurate only beside the largest row and column.
 
 import numpy as np
 
+from commonsvd.kernels.arrays import double
 from commonsvd.linalg.lstsq.bands import BELOW_ROUNDING
 from commonsvd.linalg.lstsq.direct import direct_inverse
 from commonsvd.linalg.lstsq.scaling import LIKE_SIZES, safe_lengths
-from commonsvd.linalg.products.dense import adjoint, double, epsilon
+from commonsvd.linalg.products.dense import adjoint, epsilon
 
 # Of each row's and column's own size, that a product of three matrices may be off.
 _ROUNDINGS = 256

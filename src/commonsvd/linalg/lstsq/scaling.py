@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from commonsvd.linalg.products.dense import EPSILON, column_lengths, double, epsilon
+from commonsvd.kernels.arrays import double
+from commonsvd.linalg.products.dense import EPSILON, column_lengths, epsilon
 
 # Within this ratio, an error that is small beside one row or column is so beside all.
 LIKE_SIZES = 2.0**10

@@ -6,6 +6,7 @@ import numpy as np
 
 from commonsvd.engine.checks import as_array
 from commonsvd.engine.sources.inputs import as_source
+from commonsvd.kernels.arrays import double
 from commonsvd.linalg.lstsq.normal_equations import (
     CERTIFIED_ERROR,
     condition_number,
@@ -13,7 +14,7 @@ from commonsvd.linalg.lstsq.normal_equations import (
 )
 from commonsvd.linalg.lstsq.scaling import column_scales, rounded, safe_lengths
 from commonsvd.linalg.lstsq.solution import Solution
-from commonsvd.linalg.products.dense import EPSILON, double, epsilon
+from commonsvd.linalg.products.dense import EPSILON, epsilon
 
 _CUTOFF = 1e-3  # with a smaller singular value the error bound cannot pass
 _CLOSE_FIT = 1e-3  # in a smaller residual, the rounding of x shows

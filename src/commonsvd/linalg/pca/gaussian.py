@@ -11,9 +11,9 @@ import numpy as np
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, to_numpy
 from commonsvd.linalg.pca.principal import Principal
-from commonsvd.linalg.products.dense import double, length
+from commonsvd.linalg.products.dense import length
 
 
 def noise_deviation(found: Principal) -> float:

@@ -15,10 +15,17 @@ import numpy as np
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.thresholds import COMPILED_SCATTER_WIDTH, SCATTER_SAVING
-from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import (
+    Array,
+    double,
+    like,
+    namespace,
+    numpy_dtype,
+    to_numpy,
+)
 from commonsvd.kernels.row_sums import shifted_sums, weighted_row_sum
 from commonsvd.linalg.pca.weighted_means import joined_mean, weight_and_mean
-from commonsvd.linalg.products.dense import compressed, double
+from commonsvd.linalg.products.dense import compressed
 from commonsvd.linalg.products.streamed_operator import flat_rows
 
 # A mean whose square is within this many variances costs a digit at most, and is not

@@ -7,9 +7,16 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.sources.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import (
+    Array,
+    double,
+    like,
+    namespace,
+    numpy_dtype,
+    to_numpy,
+)
 from commonsvd.linalg.pca.rounding import equal_runs
-from commonsvd.linalg.products.dense import double, epsilon, length
+from commonsvd.linalg.products.dense import epsilon, length
 from commonsvd.linalg.products.sparse_operator import has_long_sums, split_shift
 from commonsvd.linalg.products.streamed_operator import flat_rows
 

@@ -4,15 +4,9 @@ import math
 
 import numpy as np
 
-from commonsvd.kernels.arrays import Array, to_numpy
+from commonsvd.kernels.arrays import Array, double, to_numpy
 from commonsvd.linalg.pca.moments import RowMean
-from commonsvd.linalg.products.dense import (
-    EPSILON,
-    double,
-    epsilon,
-    length,
-    rank_cutoff,
-)
+from commonsvd.linalg.products.dense import EPSILON, epsilon, length, rank_cutoff
 
 # The roundings that an entry may have gone through before it came here.
 _ROUNDINGS = 4

@@ -18,8 +18,10 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.checks import check_weights, is_sparse
+from commonsvd.engine.device import exact_products
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.inputs import as_source
+from commonsvd.engine.sources.resident import gathered, in_memory, is_worth_loading
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.sources.sparse import as_csr, sparse_source
 from commonsvd.engine.thresholds import (
@@ -31,7 +33,7 @@ from commonsvd.engine.thresholds import (
     SMALL_SPARSE_PCA_CELLS,
     TALL_PCA_GRAM_SIDE,
 )
-from commonsvd.kernels.arrays import like, namespace, numpy_dtype
+from commonsvd.kernels.arrays import double, like, namespace, numpy_dtype
 from commonsvd.linalg.pca.moments import (
     RowMean,
     Spread,
@@ -49,19 +51,14 @@ from commonsvd.linalg.pca.solvers import (
     of_spread,
     with_rest,
 )
-from commonsvd.linalg.products.dense import double, epsilon, length
-from commonsvd.linalg.products.operators import (
-    DenseOperator,
-    exact_products,
-    gathered,
-    in_memory,
-)
+from commonsvd.linalg.products.dense import epsilon, length
+from commonsvd.linalg.products.operators import DenseOperator
 from commonsvd.linalg.products.sparse_operator import (
     column_means,
     has_long_sums,
     sparse_operator,
 )
-from commonsvd.linalg.products.streamed_operator import SourceOperator, is_worth_loading
+from commonsvd.linalg.products.streamed_operator import SourceOperator
 from commonsvd.linalg.svd.factors import IN_DOUBLE
 from commonsvd.linalg.svd.stopping import MAX_ITER, Stopping
 from commonsvd.linalg.svd.truncated import SINGLE_TOL, are_most_wanted

@@ -14,14 +14,13 @@ from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.thresholds import PCA_REMAINDER_SIDE, SMALL_PCA_VALUES
-from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, to_numpy
 from commonsvd.kernels.memory_layout import with_contiguous_rows
 from commonsvd.linalg.pca.moments import RowMean, Spread, source_scatter
 from commonsvd.linalg.pca.principal import Principal
 from commonsvd.linalg.pca.rounding import centring_error, null_components
 from commonsvd.linalg.products.dense import (
     compressed_if_tall,
-    double,
     epsilon,
     extend_orthonormal,
     length,

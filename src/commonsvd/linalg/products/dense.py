@@ -4,8 +4,7 @@ Inputs must be finite.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,14 @@ from commonsvd.engine.thresholds import COMPRESSED_SPARE_ROWS
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import (
     Array,
-    is_tensor,
+    double,
     like,
     namespace,
     numpy_dtype,
     to_numpy,
 )
-from commonsvd.kernels.factors import lapack_svd
+from commonsvd.kernels.dense_factors import safe_svd, triangular_factor
+from commonsvd.kernels.row_sums import rows_multiplied_at_once, rows_widened_at_once
 from commonsvd.linalg.products.signs import stable_signs
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -32,8 +32,6 @@ _ORDINARY_SIZE = 2.0**16
 _SINGLE_EXPONENT = 120
 _DOUBLE_EXPONENT = 1000
 
-# Rounding in LAPACK's sums grows with their length, and short panels stay in cache.
-_PANEL_ROWS = 256
 
 # Of the equilibrated Gram matrix: ten digits of every singular value survive.
 _CHOLESKY_CONDITION = 1e5
@@ -41,13 +39,6 @@ _CHOLESKY_CONDITION = 1e5
 # A smaller sum of squares may have lost terms to underflow.
 _LEAST_SQUARE = 1e-280
 
-# Rows converted to double precision at a time, so that they stay in the cache.
-_LENGTH_ROWS = 1 << 12
-
-# Rows whose products are summed in single precision before the sum goes on in double.
-# A device sums in a tree, which loses less, and pays more for each call.
-_SUMMED_ROWS = 1 << 13
-_SUMMED_TENSOR_ROWS = 1 << 20
 
 # Values whose signs are fixed at a time, so that they stay in the cache.
 _SIGN_VALUES = 1 << 16
@@ -69,11 +60,6 @@ def epsilon(dtype: Any) -> float:
 def is_single(array: Array) -> bool:
     """Whether it is float32 or complex64."""
     return numpy_dtype(array).char in "fF"
-
-
-def double(array: Array) -> Array:
-    """The array in double precision, where it is."""
-    return like(array, array, np.result_type(numpy_dtype(array), np.float64))
 
 
 def adjoint(matrix: Array) -> Array:
@@ -120,9 +106,7 @@ def column_lengths(block: Array) -> np.ndarray:
 
     They are summed in double precision. In single, equal terms would lose digits.
     """
-    step = len(block)
-    if is_single(block) and not is_tensor(block):
-        step = _LENGTH_ROWS
+    step = rows_widened_at_once(block)
     squares = np.zeros(block.shape[1])
     for start in range(0, len(block), step):
         run = double(block[start : start + step])
@@ -144,7 +128,7 @@ def column_products(rows: Array) -> Array:
     """
     if not is_single(rows):
         return double(adjoint(rows) @ rows)
-    step = _SUMMED_TENSOR_ROWS if is_tensor(rows) else _SUMMED_ROWS
+    step = rows_multiplied_at_once(rows)
     total = double(adjoint(rows[:step]) @ rows[:step])
     for start in range(step, len(rows), step):
         run = rows[start : start + step]
@@ -180,52 +164,6 @@ def numerical_ranks(matrices: Array, cutoff: float) -> Array:
 # ---- Factorisations
 
 
-def safe_svd(
-    matrix: Array, *, full_matrices: bool = False, compute_uv: bool = True
-) -> Any:
-    """As `numpy.linalg.svd` for a matrix or a stack (K, n, m), but thin by default.
-
-    If LAPACK's fast driver fails, its slower one takes over.
-    """
-    if is_tensor(matrix):
-        return _tensor_svd(matrix, full_matrices, compute_uv)
-    if matrix.shape[-1] > 2 * matrix.shape[-2]:
-        # LAPACK reduces tall matrices faster than wide ones.
-        if not compute_uv:
-            return safe_svd(matrix.mT, compute_uv=False)
-        left, values, right = safe_svd(matrix.mT, full_matrices=full_matrices)
-        return right.mT, values, left.mT
-
-    if not compute_uv:
-        with suppress(np.linalg.LinAlgError):
-            return np.linalg.svd(matrix, compute_uv=False)
-    if matrix.ndim == 2:
-        left, values, right = lapack_svd(matrix[None], full_matrices)
-        factors = left[0], values[0], right[0]
-    else:
-        factors = lapack_svd(matrix, full_matrices)
-    return factors if compute_uv else factors[1]
-
-
-def _tensor_svd(matrix: Array, full_matrices: bool, compute_uv: bool) -> Any:
-    """In double precision, as NumPy works, so that both give the same ranks."""
-    linalg = namespace(matrix).linalg
-    try:
-        if compute_uv:
-            result = linalg.svd(double(matrix), full_matrices=full_matrices)
-        else:
-            result = linalg.svdvals(double(matrix))
-    except linalg.LinAlgError:
-        host = to_numpy(matrix)
-        result = safe_svd(host, full_matrices=full_matrices, compute_uv=compute_uv)
-
-    real = np.finfo(numpy_dtype(matrix)).dtype
-    if not compute_uv:
-        return like(result, matrix, real)
-    left, values, right = result
-    return like(left, matrix), like(values, matrix, real), like(right, matrix)
-
-
 def descending_eigh(matrix: Array) -> tuple[np.ndarray, Array]:
     """A Hermitian matrix's eigenvalues, largest first and on the host, and vectors."""
     xp = namespace(matrix)
@@ -256,55 +194,6 @@ def equilibrated_cholesky(
     except np.linalg.LinAlgError:
         return None
     return np.linalg.cholesky(cosines, upper=True) * lengths
-
-
-def _panels(rows: Array) -> tuple[np.ndarray, np.ndarray] | None:
-    """A stack of short panels and the rows left over, for a tall NumPy matrix."""
-    width = rows.shape[1]
-    height = max(_PANEL_ROWS, 16 * width)  # so a round leaves a sixteenth at most
-    if is_tensor(rows) or len(rows) < 2 * height:
-        return None
-    whole = len(rows) - len(rows) % height
-    return rows[:whole].reshape(-1, height, width), rows[whole:]
-
-
-def triangular_factor(rows: Array) -> Array:
-    """The R of a QR factorisation, in double precision.
-
-    It is taken in a tree of panels (TSQR), so its error does not grow with the rows.
-    """
-    rows = double(rows)
-    if is_tensor(rows):
-        return namespace(rows).linalg.qr(rows, mode="r")[1]
-    split = _panels(rows)
-    while split is not None:
-        panels, leftover = split
-        triangles = np.reshape(np.linalg.qr(panels, mode="r"), (-1, rows.shape[1]))
-        rows = np.concatenate([triangles, leftover])
-        split = _panels(rows)
-    return np.linalg.qr(rows, mode="r")
-
-
-def panel_svd(
-    rows: Array, short_svd: Callable[[Array], Any] = safe_svd
-) -> tuple[Array, Array, Array]:
-    """The thin SVD of a tall matrix in double precision.
-
-    Panels are reduced by QR until `short_svd` can take over, so the error does not grow
-    with the number of rows.
-    """
-    split = _panels(rows)
-    if split is None:
-        return short_svd(rows)
-    panels, leftover = split
-    width = rows.shape[1]
-    bases, triangles = np.linalg.qr(panels)
-    stacked = triangles.reshape(-1, width)
-    left, values, right = panel_svd(np.concatenate([stacked, leftover]), short_svd)
-
-    of_panels = bases @ left[: len(stacked)].reshape(triangles.shape)
-    left = np.concatenate([of_panels.reshape(-1, width), left[len(stacked) :]])
-    return left, values, right
 
 
 def compressed(rows: Array) -> Array:

@@ -11,10 +11,9 @@ import numpy as np
 
 from commonsvd.engine.checks import check_shape, require_finite, working_dtype
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, to_numpy
 from commonsvd.linalg.products.dense import (
     adjoint,
-    double,
     identity_blocks,
     largest,
     length,

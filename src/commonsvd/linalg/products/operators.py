@@ -5,18 +5,21 @@ The modules beside this one hold the sparse, streamed, deflated and function cas
 
 import math
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, nullcontext
 from copy import copy
-from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.blas import single_blas
-from commonsvd.engine.checks import is_masked_array, require_finite
+from commonsvd.engine.checks import require_finite
 from commonsvd.engine.memory import require_memory
+from commonsvd.engine.panels import (
+    DOUBLE_BLOCK,
+    block_size,
+    can_pool,
+    normal_product,
+    over_runs,
+    sum_of_squares,
+)
 from commonsvd.engine.settings import worth_compiling
-from commonsvd.engine.sources.dense import ArraySource
-from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import (
     DENSE_GRAM_SIDE,
     DENSE_PRODUCT_SAVING,
@@ -24,18 +27,17 @@ from commonsvd.engine.thresholds import (
     POOLED_VALUES,
     SIDE_PER_VECTOR,
 )
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
+from commonsvd.kernels.arrays import Array, double, like
+from commonsvd.kernels.memory_layout import without_gaps
 from commonsvd.linalg.products.dense import (
     adjoint,
     column_products,
     compressed,
-    double,
     is_single,
     largest,
     scaled,
     unit_scale,
 )
-from commonsvd.linalg.products.panels import normal_product, over_runs
 
 # With its sum of squares in this range, a matrix needs no scaling: products with AᴴA
 # stay well within its dtype.
@@ -43,51 +45,9 @@ _LEAST_SQUARES = 2.0**-32
 _MOST_SINGLE_SQUARES = 2.0**64
 _MOST_DOUBLE_SQUARES = 2.0**400
 
-# Values in one call of BLAS's dot. A longer sum in single precision loses digits, and
-# one in double need only fit a 32-bit index.
-_SINGLE_DOT_VALUES = 1 << 14
-_DOUBLE_DOT_VALUES = 1 << 30
 
-# Vectors in a block. On the host a row of it fills one cache line, and a device needs
-# more work to cover each launch.
+# Vectors in a block when few triplets are wanted: half of a cache line in float64.
 _SMALL_BLOCK = 4
-_DOUBLE_BLOCK = 8
-_SINGLE_BLOCK = 16
-_TENSOR_BLOCK = 32
-
-
-def exact_products(data: Any) -> AbstractContextManager[None]:
-    """Keep products with a tensor, or a source of them, exact even if TF32 is on."""
-    if not is_tensor(getattr(data, "template", data)):
-        return nullcontext()
-    from commonsvd.kernels.gpu.torch_products import full_precision
-
-    return full_precision()
-
-
-def in_memory(source: Source) -> Array | None:
-    """The source's values, unchecked, if they lie where the work is done already."""
-    if not isinstance(source, ArraySource):
-        return None
-    data: Any = source.data
-    if is_tensor(data):
-        if source.on_device:
-            return like(data.detach(), data, source.dtype)
-        return like(data, np.empty(0, source.dtype))
-    if source.on_device or not isinstance(data, np.ndarray) or is_masked_array(data):
-        return None
-    if isinstance(data, np.memmap) and data.dtype != source.dtype:
-        return None  # converting it would load it
-    return np.asarray(data, source.dtype)
-
-
-def gathered(source: Source) -> Array:
-    """All of a source's values, checked, and on the device if they are there."""
-    values = in_memory(source)
-    if values is None:
-        return source.load()
-    require_finite(values, source.name)
-    return values
 
 
 class Operator(ABC):
@@ -115,7 +75,7 @@ class Operator(ABC):
     shape: tuple[int, int]
     model: Array
     scale = 1.0
-    block = _DOUBLE_BLOCK
+    block = DOUBLE_BLOCK
     gram_side = 0
     pooled = False
     at_hand = False
@@ -205,25 +165,23 @@ class DenseOperator(Operator):
     gram_side = DENSE_GRAM_SIDE
 
     def __init__(self, matrix: Array, name: str = "A") -> None:
-        on_host = not is_tensor(matrix)
-        if on_host and not matrix.flags.forc:
-            matrix = np.ascontiguousarray(matrix)
+        matrix = without_gaps(matrix)
 
         # One pass shows an ordinary matrix to be finite and in range.
-        self.squares = _sum_of_squares(matrix)
+        self.squares = sum_of_squares(matrix)
         most = _MOST_SINGLE_SQUARES if is_single(matrix) else _MOST_DOUBLE_SQUARES
         if not _LEAST_SQUARES < self.squares < most:
             require_finite(matrix, name)
             self.scale = unit_scale(largest(matrix))
             matrix = scaled(matrix, self.scale)
-            self.squares = _sum_of_squares(matrix)
+            self.squares = sum_of_squares(matrix)
 
         self.matrix = matrix
         self.shape = tuple(matrix.shape)
         self.model = matrix[:0, 0]
-        self.block = _block_size(matrix)
-        self.at_hand = on_host
-        self.pooled = on_host and matrix.size > POOLED_VALUES
+        self.block = block_size(matrix)
+        self.at_hand = can_pool(matrix)
+        self.pooled = self.at_hand and matrix.size > POOLED_VALUES
         self.compiled = (
             self.pooled
             and matrix.dtype.kind == "f"
@@ -287,26 +245,3 @@ class DenseOperator(Operator):
         other.matrix = adjoint(self.matrix)
         other.shape = (self.shape[1], self.shape[0])
         return other
-
-
-def _block_size(matrix: Array) -> int:
-    if is_tensor(matrix):
-        return _TENSOR_BLOCK
-    return _SINGLE_BLOCK if matrix.dtype == np.float32 else _DOUBLE_BLOCK
-
-
-def _sum_of_squares(matrix: Array) -> float:
-    if is_tensor(matrix):
-        row_norms = namespace(matrix).linalg.vector_norm(matrix, axis=1)
-        return float(double(row_norms).square().sum())
-    flat = matrix.ravel(order="K")
-    step = _SINGLE_DOT_VALUES if is_single(flat) else _DOUBLE_DOT_VALUES
-
-    def of_run(run: slice) -> float:
-        values = flat[run]
-        parts = (values[start : start + step] for start in range(0, len(values), step))
-        return sum(float(np.vdot(part, part).real) for part in parts)
-
-    # A dot product is so little work that a thread needs four times the usual values.
-    with single_blas() if len(flat) > POOLED_VALUES else nullcontext():
-        return sum(over_runs(of_run, len(flat), len(flat) // 4))

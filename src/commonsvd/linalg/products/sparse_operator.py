@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.panels import over_runs
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.sources.sparse import without_duplicates
 from commonsvd.engine.thresholds import COMPILED_SPARSE_ENTRIES, SPARSE_PRODUCT_SAVING
-from commonsvd.kernels.arrays import like
+from commonsvd.kernels.arrays import double, like
 from commonsvd.linalg.products.dense import (
-    double,
     epsilon,
     is_single,
     largest,
@@ -22,7 +22,6 @@ from commonsvd.linalg.products.dense import (
     unit_scale,
 )
 from commonsvd.linalg.products.operators import Operator
-from commonsvd.linalg.products.panels import over_runs
 
 # Times the tolerance: what the roundings of one sum may add up to at the very worst.
 _WORST_SUM_ERROR = 500

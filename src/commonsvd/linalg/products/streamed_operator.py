@@ -10,19 +10,24 @@ import numpy as np
 
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.dense import ArraySource
+from commonsvd.engine.sources.resident import chunk_model
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.thresholds import (
     COPIED_BYTES,
-    LOADED_BYTES,
-    SMALL_BYTES,
     STREAMED_GRAM_SIDE,
 )
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype
+from commonsvd.kernels.arrays import (
+    Array,
+    double,
+    like,
+    namespace,
+    numpy_dtype,
+)
+from commonsvd.kernels.pairwise import untracked
 from commonsvd.linalg.products.dense import (
     adjoint,
     column_products,
     compressed,
-    double,
     length,
     scaled,
     unit_scale,
@@ -31,15 +36,6 @@ from commonsvd.linalg.products.operators import DenseOperator, Operator
 
 # The least chunk of a sum: its products then outweigh the call and the merge.
 _CHUNK_BYTES = 4 << 20
-
-
-def is_worth_loading(source: Source) -> bool:
-    """Whether passes would cost more than the work, or could not reduce the source."""
-    if source.on_device:
-        return False
-    is_wide = source.length is not None and source.length < math.prod(source.item_shape)
-    most = LOADED_BYTES if is_wide else SMALL_BYTES
-    return source.size * source.dtype.itemsize <= most
 
 
 def widened(matrix: Operator) -> Operator:
@@ -98,9 +94,7 @@ class SourceOperator(Operator):
         source.require_repeatable("A truncated SVD")
         self.source = source
         self.shift = shift
-        self.model = np.empty(0, source.dtype)
-        if source.on_device:
-            self.model = source.result(self.model)
+        self.model = chunk_model(source)
 
         count, norm = _count_and_norm(source, shift)
         self.shape = (count, math.prod(source.item_shape))
@@ -136,9 +130,7 @@ class SourceOperator(Operator):
             return prepare(chunk) @ like(block, chunk.values)
 
         product = self.source.map(of_chunk, (block.shape[1],), check=False)
-        if is_tensor(product):
-            product = product.detach()
-        return like(product, self.model)
+        return like(untracked(product), self.model)
 
     def adjoint_times(self, block: Array) -> Array:
         def term(rows: Array, start: int) -> Array:

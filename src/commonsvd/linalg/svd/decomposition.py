@@ -7,8 +7,10 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 
 from commonsvd.engine.checks import as_array, check_choice, check_positive
+from commonsvd.engine.device import exact_products
 from commonsvd.engine.labels.containers import labels_of
 from commonsvd.engine.sources.inputs import is_small_array
+from commonsvd.engine.sources.resident import in_memory
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import DIRECT_SVD_WORK
 from commonsvd.errors import InputError
@@ -20,7 +22,7 @@ from commonsvd.linalg.products.dense import (
     rank_cutoff,
     with_signs,
 )
-from commonsvd.linalg.products.operators import Operator, exact_products, in_memory
+from commonsvd.linalg.products.operators import Operator
 from commonsvd.linalg.products.streamed_operator import SourceOperator
 from commonsvd.linalg.svd.factors import SVD
 from commonsvd.linalg.svd.inputs import (

@@ -7,13 +7,13 @@ from typing import Any, Generic
 
 import numpy as np
 
+from commonsvd.engine.device import exact_products
 from commonsvd.engine.labels.axis import Labels
 from commonsvd.engine.labels.frames import as_frame
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, numpy_dtype, to_numpy
 from commonsvd.linalg.products.dense import EPSILON, beyond, epsilon, rank_cutoff
-from commonsvd.linalg.products.operators import exact_products
 from commonsvd.types import ArrayT, IndexArray
 
 # Ends the route of float32 input for which single precision was not enough.

@@ -8,18 +8,14 @@ from commonsvd.engine.labels.containers import unwrapped
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.dense import MatrixList
 from commonsvd.engine.sources.inputs import as_source
+from commonsvd.engine.sources.resident import gathered, in_memory, is_worth_loading
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.sources.sparse import as_csr
 from commonsvd.kernels.arrays import Array, is_tensor, namespace, needs_gradient
 from commonsvd.linalg.products.function_operator import FunctionOperator, is_operator
-from commonsvd.linalg.products.operators import (
-    DenseOperator,
-    Operator,
-    gathered,
-    in_memory,
-)
+from commonsvd.linalg.products.operators import DenseOperator, Operator
 from commonsvd.linalg.products.sparse_operator import sparse_operator
-from commonsvd.linalg.products.streamed_operator import SourceOperator, is_worth_loading
+from commonsvd.linalg.products.streamed_operator import SourceOperator
 
 
 def open_matrix(A: Any, name: str = "A") -> tuple[Any, tuple[int, ...]]:

@@ -18,18 +18,18 @@ from collections.abc import Callable
 import numpy as np
 
 from commonsvd.engine.memory import require_memory
+from commonsvd.engine.panels import normal_product, pooled_product
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.thresholds import ORTHOGONALISATION_SAVING
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
+from commonsvd.kernels.dense_factors import safe_svd
 from commonsvd.linalg.products.dense import (
     adjoint,
     epsilon,
     largest,
-    safe_svd,
     scaled,
     unit_scale,
 )
-from commonsvd.linalg.products.panels import normal_product, pooled_product
 
 # Beyond this, the basis restarts sooner rather than grow.
 _BASIS_BYTES = 512 << 20

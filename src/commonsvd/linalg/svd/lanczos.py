@@ -23,12 +23,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from commonsvd.engine.blas import single_blas
 from commonsvd.engine.memory import require_memory
+from commonsvd.engine.panels import can_pool
 from commonsvd.engine.progress import progress
 from commonsvd.engine.thresholds import DIRECT_EIGH_SIDE, SIDE_PER_VECTOR
 from commonsvd.errors import ConvergenceWarning
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype
 from commonsvd.linalg.products.dense import descending_eigh, epsilon, identity_blocks
-from commonsvd.linalg.products.panels import can_pool
 from commonsvd.linalg.svd.eigenpairs import Eigenpairs, direct_eigenpairs
 from commonsvd.linalg.svd.krylov import KrylovBasis
 from commonsvd.linalg.svd.overlooked import Cycle, excluded, narrowed

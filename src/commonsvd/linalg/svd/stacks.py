@@ -9,24 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.device import placed_for_svd
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.settings import worth_compiling
+from commonsvd.engine.sources.resident import chunk_model
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.thresholds import (
-    BATCHED_SVD_SIDE,
-    DEVICE_SVD_SIDE,
     JACOBI_STACK_LENGTH,
     STACK_SVD_SAVING,
 )
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, to_numpy
+from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
+from commonsvd.kernels.dense_factors import safe_svd
 from commonsvd.kernels.factors import fits_jacobi
 from commonsvd.kernels.products import squared_norms
-from commonsvd.linalg.products.dense import (
-    epsilon,
-    numerical_ranks,
-    safe_svd,
-    with_signs,
-)
+from commonsvd.linalg.products.dense import epsilon, numerical_ranks, with_signs
 from commonsvd.linalg.products.signs import NEAR_TIE
 from commonsvd.linalg.svd.factors import SVD
 
@@ -95,9 +91,7 @@ def _empty_factors(source: Source, full_matrices: bool) -> tuple[Array, Array, A
     values = count * (math.prod(left_shape) + math.prod(right_shape))
     require_memory(values * source.dtype.itemsize, "The factors")
 
-    model = np.empty(0)
-    if source.on_device:
-        model = source.result(model)
+    model = chunk_model(source).real  # converts to any dtype without a warning
 
     def empty(shape: tuple[int, ...], dtype: np.dtype) -> Array:
         native = like(model, model, dtype).dtype
@@ -121,10 +115,7 @@ def _fill(
 
 
 def _fill_on_device(matrices: Array, targets: list[Array], full_matrices: bool) -> None:
-    shape = matrices.shape[1:]
-    faster_on_host = max(shape) > BATCHED_SVD_SIDE and min(shape) < DEVICE_SVD_SIDE
-    if matrices.is_cuda and faster_on_host:
-        matrices = to_numpy(matrices)
+    matrices = placed_for_svd(matrices)
     for start in range(0, len(matrices), _DEVICE_BATCH):
         _fill(matrices, targets, slice(start, start + _DEVICE_BATCH), full_matrices)
 

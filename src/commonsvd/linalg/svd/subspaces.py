@@ -13,14 +13,9 @@ import numpy as np
 from commonsvd.engine.blas import single_blas
 from commonsvd.engine.thresholds import SIDE_PER_VECTOR
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
+from commonsvd.kernels.dense_factors import safe_svd
 from commonsvd.linalg.products.deflated_operator import DeflatedOperator
-from commonsvd.linalg.products.dense import (
-    EPSILON,
-    adjoint,
-    epsilon,
-    rank_cutoff,
-    safe_svd,
-)
+from commonsvd.linalg.products.dense import EPSILON, adjoint, epsilon, rank_cutoff
 from commonsvd.linalg.products.operators import DenseOperator, Operator
 from commonsvd.linalg.svd.eigenpairs import Eigenpairs
 from commonsvd.linalg.svd.lanczos import (

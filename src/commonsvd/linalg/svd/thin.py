@@ -10,17 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from commonsvd.engine.thresholds import TALL_SVD_ROWS, TALL_SVD_WORK
-from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, numpy_dtype, to_numpy
+from commonsvd.kernels.dense_factors import panel_svd, safe_svd
 from commonsvd.linalg.products.dense import (
     adjoint,
     column_products,
     descending_eigh,
-    double,
     epsilon,
     equilibrated_cholesky,
-    panel_svd,
     rank_cutoff,
-    safe_svd,
     unscaled,
 )
 from commonsvd.linalg.products.operators import DenseOperator, Operator

@@ -13,11 +13,10 @@ import numpy as np
 
 from commonsvd.engine.checks import check_count
 from commonsvd.errors import AccuracyWarning, InputError
-from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, numpy_dtype, to_numpy
 from commonsvd.linalg.products.dense import (
     adjoint,
     column_lengths,
-    double,
     epsilon,
     is_single,
     padded,

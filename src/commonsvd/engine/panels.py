@@ -5,14 +5,16 @@ steps: they would go on spinning.
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from commonsvd.engine.blas import single_blas
 from commonsvd.engine.threads import parallel_map, thread_count
-from commonsvd.engine.thresholds import THREAD_VALUES
-from commonsvd.kernels.arrays import Array, is_tensor
+from commonsvd.engine.thresholds import POOLED_VALUES, THREAD_VALUES
+from commonsvd.kernels.arrays import Array, double, is_tensor, namespace
 
 T = TypeVar("T")
 _Products: TypeAlias = tuple[np.ndarray, np.ndarray]  # rows·block, and rowsᴴ·that
@@ -20,6 +22,17 @@ _Products: TypeAlias = tuple[np.ndarray, np.ndarray]  # rows·block, and rowsᴴ
 # A panel has enough rows for BLAS to work well, and otherwise stays in the cache.
 _PANEL_ROWS = 128
 _PANEL_VALUES = 1 << 18
+
+# Values in one call of BLAS's dot. A longer sum in single precision loses digits, and
+# one in double need only fit a 32-bit index.
+_SINGLE_DOT_VALUES = 1 << 14
+_DOUBLE_DOT_VALUES = 1 << 30
+
+# Vectors in a block. On the host a row of it fills one cache line, and a device needs
+# more work to cover each launch.
+DOUBLE_BLOCK = 8
+_SINGLE_BLOCK = 16
+_TENSOR_BLOCK = 32
 
 
 def can_pool(model: Array) -> bool:
@@ -105,3 +118,28 @@ def pooled_product(coefficients: np.ndarray, rows: np.ndarray) -> Array:
 
     over_runs(fill, width, rows.size)
     return out
+
+
+def block_size(matrix: Array) -> int:
+    """The vectors that one product handles for little more than one costs."""
+    if is_tensor(matrix):
+        return _TENSOR_BLOCK
+    return _SINGLE_BLOCK if matrix.dtype == np.float32 else DOUBLE_BLOCK
+
+
+def sum_of_squares(matrix: Array) -> float:
+    """The squared Frobenius norm, which may overflow or underflow."""
+    if is_tensor(matrix):
+        row_norms = namespace(matrix).linalg.vector_norm(matrix, axis=1)
+        return float(double(row_norms).square().sum())
+    flat = matrix.ravel(order="K")
+    step = _SINGLE_DOT_VALUES if flat.dtype.char in "fF" else _DOUBLE_DOT_VALUES
+
+    def of_run(run: slice) -> float:
+        values = flat[run]
+        parts = (values[start : start + step] for start in range(0, len(values), step))
+        return sum(float(np.vdot(part, part).real) for part in parts)
+
+    # A dot product is so little work that a thread needs four times the usual values.
+    with single_blas() if len(flat) > POOLED_VALUES else nullcontext():
+        return sum(over_runs(of_run, len(flat), len(flat) // 4))
