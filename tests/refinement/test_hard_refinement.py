@@ -10,8 +10,9 @@ from hard_sets import FAMILIES, hard_set, kept_share, through
 from objective_formulas import FORMULAS, ROUTES, options, value
 
 import commonsvd as cs
-from commonsvd.basis.refine import problem, refinement
+from commonsvd.basis.refine import refinement
 from commonsvd.basis.refine.solvers import polar
+from commonsvd.engine import kernel_choices
 
 pytestmark = pytest.mark.filterwarnings("error::commonsvd.ConvergenceWarning")
 
@@ -48,7 +49,9 @@ def test_an_offset_in_float32_on_each_back_end(
 ):
     A = hard_set(rng, "offset", np.float32, 60, 4, 3)
     expected = cs.refine(A.astype(float), n_starts=1, **options(name))
-    monkeypatch.setattr(problem, "worth_compiling", lambda seconds: back_end != "numpy")
+    monkeypatch.setattr(
+        kernel_choices, "worth_compiling", lambda seconds: back_end != "numpy"
+    )
     basis = through(
         back_end, partial(cs.refine, n_starts=1, **options(name)), A, optional
     )

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from commonsvd.engine.checks import is_sparse
 from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.threads import ordered_map
 from commonsvd.engine.thresholds import EXPONENTIAL_SAVING
-from commonsvd.kernels.arrays import Array, is_tensor
+from commonsvd.kernels.arrays import Array, is_tensor, like
 
 # Fewer entries take milliseconds either way.
 _LEAST_COMPILED_ENTRIES = 4e6
@@ -26,3 +27,10 @@ def map_strips(
     if is_tensor(model):
         return map(function, starts)
     return ordered_map(function, starts)
+
+
+def placed_beside(rows: Any, model: Array) -> Any:
+    """Rows as a dense tensor if `model` is a tensor, and otherwise as they are."""
+    if not is_tensor(model):
+        return rows
+    return like(rows.toarray() if is_sparse(rows) else rows, model)

@@ -12,16 +12,14 @@ from commonsvd.basis.model.preparation import Preparation
 from commonsvd.basis.model.rotations import Point, Rotations
 from commonsvd.basis.model.spectrum import energy_along
 from commonsvd.basis.refine.penalties import Penalty, Sums
-from commonsvd.engine.settings import worth_compiling
+from commonsvd.engine.kernel_choices import refinement_compiled
 from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.source import Chunk, Source
-from commonsvd.engine.thresholds import REFINEMENT_SAVING
 from commonsvd.kernels.arrays import Array, like
 
 T = TypeVar("T")
 
 _CHUNK_BYTES = 1 << 20  # so that a set of a few megabytes is shared between threads
-_OVERHEAD_SECONDS = 0.002  # what NumPy's calls cost over a solver's dozens of passes
 _FLAT = 1e-9  # the least curvature that is believed, as a share of the largest
 
 
@@ -123,8 +121,7 @@ class Problem:
     @property
     def compiled(self) -> bool:
         """Whether the passes take the CPU's kernels."""
-        saving = _OVERHEAD_SECONDS + REFINEMENT_SAVING * self.source.size
-        return not self.source.on_device and worth_compiling(saving)
+        return refinement_compiled(self.source)
 
     @property
     def eps(self) -> float:

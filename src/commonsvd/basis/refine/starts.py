@@ -18,14 +18,13 @@ from commonsvd.basis.refine.objectives import Objective, OwnPenalty, named_penal
 from commonsvd.basis.refine.penalties import Penalty, Quartic
 from commonsvd.basis.refine.problem import Problem
 from commonsvd.engine.checks import as_array
+from commonsvd.engine.kernel_choices import first_pass_compiled
 from commonsvd.engine.labels.matching import NOTHING, aligned
 from commonsvd.engine.memory import require_memory
-from commonsvd.engine.settings import current
 from commonsvd.engine.sources.inputs import as_source, is_one_item
 from commonsvd.engine.sources.resident import is_lazy, is_resident, mapped_into_memory
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import (
-    COMPILED_FIRST_PASS_VALUES,
     REFINED_IN_MEMORY_BYTES,
 )
 from commonsvd.errors import InputError
@@ -244,7 +243,7 @@ def _in_working_units(problem: Problem) -> Problem:
     It takes one pass, which also checks the values.
     """
     source = problem.source
-    compiled = source.size > COMPILED_FIRST_PASS_VALUES and not current().single_call
+    compiled = first_pass_compiled(source)
     scatter = accumulate(source, Recipe(), problem.preparation, compiled=compiled)
     if scatter.exponent == -math.inf:
         raise InputError(

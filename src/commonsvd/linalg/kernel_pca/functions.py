@@ -14,12 +14,11 @@ import numpy as np
 from commonsvd.engine.checks import is_sparse
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.threads import parallel_map
-from commonsvd.engine.tile_passes import is_long_job
+from commonsvd.engine.tile_passes import is_long_job, placed_beside
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import (
     Array,
     double,
-    is_tensor,
     like,
     namespace,
     needs_gradient,
@@ -317,8 +316,7 @@ class Expansion:
         left = self.kernel.lift(rows)
         if not is_sparse(left):
             left = like(left, model)
-        if is_tensor(model):
-            centres = like(filled_in(centres), model)
+        centres = placed_beside(centres, model)
 
         step = max(_LEAST_CENTRES_A_STEP, tile_side(model) ** 2 // left.shape[0])
         total: Array = 0

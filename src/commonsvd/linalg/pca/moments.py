@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.settings import worth_compiling
+from commonsvd.engine.kernel_choices import scatter_compiled
 from commonsvd.engine.sources.source import Chunk, Source
-from commonsvd.engine.thresholds import COMPILED_SCATTER_WIDTH, SCATTER_SAVING
 from commonsvd.kernels.arrays import (
     Array,
     double,
@@ -49,9 +48,6 @@ _LEAST_SAMPLED_ROWS = 8 * _CENTRE_SAMPLE
 
 # More blocks than this are joined, so that adding single rows does not slow down.
 _MOST_BLOCKS = 256
-
-# Caps the size of a source, which is infinite if its length is unknown.
-_MOST_COUNTED_VALUES = 1e9
 
 
 @dataclass
@@ -140,12 +136,8 @@ def source_mean(source: Source) -> RowMean:
 
 
 def source_scatter(source: Source) -> RowScatter:
-    width = math.prod(source.item_shape)
-    suits_kernel = width <= COMPILED_SCATTER_WIDTH and not source.on_device
-    saving = min(source.size, _MOST_COUNTED_VALUES) * SCATTER_SAVING
-    compiled = suits_kernel and worth_compiling(saving)
     return source.in_any_layout().reduce(
-        partial(_chunk_scatter, compiled=compiled),
+        partial(_chunk_scatter, compiled=scatter_compiled(source)),
         RowScatter.merged,
         chunk_bytes=_chunk_bytes(source),
         check=False,

@@ -1,0 +1,36 @@
+"""Whether a method's passes over a source repay loading the CPU's compiled kernels."""
+
+import math
+
+from commonsvd.engine.settings import current, worth_compiling
+from commonsvd.engine.sources.source import Source
+from commonsvd.engine.thresholds import (
+    COMPILED_FIRST_PASS_VALUES,
+    COMPILED_SCATTER_WIDTH,
+    REFINEMENT_SAVING,
+    SCATTER_SAVING,
+)
+
+# Caps the size of a source, which is infinite if its length is unknown.
+_MOST_COUNTED_VALUES = 1e9
+
+# What NumPy's calls cost over the dozens of passes of a refinement.
+_OVERHEAD_SECONDS = 0.002
+
+
+def scatter_compiled(source: Source) -> bool:
+    """Whether the scatter matrix of a table's rows is summed by the kernel."""
+    if math.prod(source.item_shape) > COMPILED_SCATTER_WIDTH or source.on_device:
+        return False
+    return worth_compiling(min(source.size, _MOST_COUNTED_VALUES) * SCATTER_SAVING)
+
+
+def refinement_compiled(source: Source) -> bool:
+    """Whether the passes of a refinement's solvers take the kernels."""
+    saving = _OVERHEAD_SECONDS + REFINEMENT_SAVING * source.size
+    return not source.on_device and worth_compiling(saving)
+
+
+def first_pass_compiled(source: Source) -> bool:
+    """Whether the pass before those solvers takes the kernels already."""
+    return source.size > COMPILED_FIRST_PASS_VALUES and not current().single_call
