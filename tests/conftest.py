@@ -45,9 +45,7 @@ def both_readings(request, monkeypatch):
     passes, as large data is.
     """
     if request.param == "streamed":
-        monkeypatch.setattr(
-            "commonsvd.engine.sources.resident.SMALL_BYTES", 0
-        )
+        monkeypatch.setattr("commonsvd.engine.sources.resident.SMALL_BYTES", 0)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from commonsvd.applications.completion.ratings.factors import (
 )
 from commonsvd.engine.progress import progress
 from commonsvd.engine.threads import parallel_map
-from commonsvd.linalg.products.dense import safe_svd
+from commonsvd.kernels.dense_factors import safe_svd
 from commonsvd.linalg.products.sparse_operator import with_values
 
 # The priors, for ratings of unit variance.
