@@ -1,7 +1,7 @@
 """What each compiled kernel saves, beside its figure in `engine/thresholds.py`.
 
-A call is timed twice: with the figure at zero, so that the kernel is never thought
-worth loading, and at infinity. The difference is divided by the figure's unit of work.
+A call is timed twice: with the figure at −∞, so that the kernel is never thought
+worth loading, and at +∞. The difference is divided by the figure's unit of work.
 """
 
 import math
@@ -31,7 +31,7 @@ def _time_with(figure: str, value: float, call: Callable[[], Any]) -> float:
 
 def _row(figure: str, case: str, call: Callable[[], Any], units: float) -> list[str]:
     call()  # which imports the modules that hold the figure
-    plain = _time_with(figure, 0.0, call)
+    plain = _time_with(figure, -math.inf, call)
     compiled = _time_with(figure, math.inf, call)
     saved = f"{(plain - compiled) / units:.0e} s"
     in_use = f"{getattr(thresholds, figure):.0e} s"
