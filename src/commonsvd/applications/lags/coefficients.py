@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from commonsvd.applications.lags.clocks import check_indexes
 from commonsvd.applications.lags.ranks import RankFunctions, check_pair
 from commonsvd.engine.checks import check_count, working_dtype
-from commonsvd.engine.memory import require_memory
+from commonsvd.engine.memory import keep_freed_blocks, require_memory
 from commonsvd.engine.progress import shown_map
 from commonsvd.engine.threads import parallel_map
 from commonsvd.errors import InputError
@@ -110,6 +110,9 @@ def lagged_means(first: Any, second: Any, max_lag: int) -> np.ndarray:
     blocks = math.ceil(length / block)
     pieces = math.ceil(blocks / max(_LEAST_BLOCKS, _PIECE // block))
     step = block * math.ceil(blocks / pieces)
+
+    if length > _PIECE:
+        keep_freed_blocks()
 
     def piece_sums(start: int) -> np.ndarray:
         later = second.between(start, start + step + block)
