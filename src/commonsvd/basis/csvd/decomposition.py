@@ -13,7 +13,7 @@ from commonsvd.basis.csvd.power import choose_power
 from commonsvd.basis.csvd.precision import TooCoarse, trusted_count
 from commonsvd.basis.csvd.solution import Solver
 from commonsvd.basis.model.basis import Basis
-from commonsvd.basis.model.means import in_double, plain_mean
+from commonsvd.basis.model.means import plain_mean
 from commonsvd.basis.model.options import (
     NormalizeOption,
     PowerOption,
@@ -193,7 +193,7 @@ def _fit_mean(source: Source, recipe: Recipe) -> Basis:
     if source.dtype != np.float32:
         return _basis_of_mean(source, recipe, example, None)
     if not source.repeatable:
-        return _basis_of_mean(in_double(source), recipe, example, IN_DOUBLE)
+        return _basis_of_mean(source.widened(), recipe, example, IN_DOUBLE)
 
     basis = _basis_of_mean(source, recipe, example, None)
     assert basis.diagnosis is not None
@@ -201,7 +201,7 @@ def _fit_mean(source: Source, recipe: Recipe) -> Basis:
     singular_values = np.sqrt(basis.diagnosis.left.shares)
     if trusted_count(singular_values, source.dtype) >= min(basis.rank):
         return basis
-    return _basis_of_mean(in_double(source), recipe, example, REDONE_IN_DOUBLE)
+    return _basis_of_mean(source.widened(), recipe, example, REDONE_IN_DOUBLE)
 
 
 def _basis_of_mean(

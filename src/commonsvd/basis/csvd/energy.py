@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from commonsvd.basis.model.basis import Basis
-from commonsvd.basis.model.means import in_double, log_weights
+from commonsvd.basis.model.means import log_weights
 from commonsvd.basis.model.passes import products_compiled
 from commonsvd.basis.model.preparation import Preparation
 from commonsvd.basis.model.scatter import Scatter
@@ -130,7 +130,7 @@ def with_energy(source: Source, basis: B) -> B:
         return replace(basis, energy_kept=1.0)
     kept = float(_shares(source, basis, one_by_one=False))
     if source.dtype == np.float32 and kept > 1 - _FAINT_LOSS:
-        kept = float(_shares(in_double(source), basis, one_by_one=False))
+        kept = float(_shares(source.widened(), basis, one_by_one=False))
     return replace(basis, energy_kept=min(1.0, kept))
 
 

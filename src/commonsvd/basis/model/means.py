@@ -1,7 +1,6 @@
 """Weighted means that merge, and stay exact under a large offset."""
 
 import math
-from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,23 +54,13 @@ def centred(A: Array, logs: np.ndarray | None) -> tuple[Mean, Array]:
     return Mean(value, top + math.log2(total)), rest
 
 
-def in_double(source: Source) -> Source:
-    """The same data, read as float64."""
-    if source.dtype == np.float64:
-        return source
-    wide = copy(source)
-    wide.dtype = np.dtype(np.float64)
-    wide.copies = True
-    return wide
-
-
 def weighted_mean(source: Source) -> np.ndarray:
     """In float64, because what is left of the matrices may be far smaller than it."""
     from commonsvd.linalg.pca.moments import source_mean
 
     if source.weights is not None:
         source = source.weighted(source.weights / source.weights.max())
-    return source_mean(in_double(source)).mean.reshape(source.item_shape)
+    return source_mean(source.widened()).mean.reshape(source.item_shape)
 
 
 def plain_mean(source: Source) -> np.ndarray:

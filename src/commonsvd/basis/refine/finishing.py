@@ -9,7 +9,6 @@ from commonsvd.basis.csvd.energy import with_energy
 from commonsvd.basis.csvd.precision import trusted_count
 from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.diagnosis import Diagnosis, SideDiagnosis
-from commonsvd.basis.model.means import in_double
 from commonsvd.basis.model.options import Recipe
 from commonsvd.basis.model.passes import accumulate
 from commonsvd.basis.model.rotations import Point
@@ -122,7 +121,7 @@ def _scatter_at(problem: Problem, point: Point) -> Point:
         return left, right
 
     # Some vectors are faint. Sum again in these bases, where no large term rounds them.
-    source = in_double(problem.source)
+    source = problem.source.widened()
     sums = accumulate(source, Recipe(), problem.preparation, frame=point)
     factor = problem.energy / sums.trace
     turned = replace(problem, scatter=(sums.left * factor, sums.right * factor))
@@ -214,6 +213,6 @@ def _checked_history(
     point = vectors[0].astype(np.float64), vectors[1].astype(np.float64)
     if spans is not None:
         point = spans[0].T @ point[0], spans[1].T @ point[1]
-    precise = replace(problem, source=in_double(problem.source))
+    precise = replace(problem, source=problem.source.widened())
     history[-1] = precise.evaluate(point).exact
     return np.maximum(history, history[-1])

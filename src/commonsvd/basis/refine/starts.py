@@ -9,7 +9,6 @@ import numpy as np
 from commonsvd.basis.csvd.decomposition import fit_basis
 from commonsvd.basis.csvd.precision import trusted_count
 from commonsvd.basis.model.basis import Basis
-from commonsvd.basis.model.means import in_double
 from commonsvd.basis.model.options import Rank, Recipe, check_ranks
 from commonsvd.basis.model.passes import accumulate
 from commonsvd.basis.model.preparation import Preparation
@@ -165,7 +164,7 @@ def pose(
         example = working.result(np.empty(0))
         penalty = OwnPenalty(objective, 2.0**problem.exponent, example)
     elif working.dtype == np.float32 and _is_too_coarse(problem):
-        return pose(in_double(source), first, objective, symmetric)
+        return pose(source.widened(), first, objective, symmetric)
     else:
         penalty = named_penalty(objective, rotations.shape, first.rank)
     return problem.with_penalty(penalty), point, spans

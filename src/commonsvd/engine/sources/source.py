@@ -110,8 +110,11 @@ class Source(ABC):
 
     def widened(self) -> Self:
         """The same data, with chunks and results in double precision."""
+        dtype = np.result_type(self.dtype, np.float64)
+        if dtype == self.dtype:
+            return self
         other = copy(self)
-        other.dtype = np.result_type(self.dtype, np.float64)
+        other.dtype = dtype
         other.copies = True
         return other
 
