@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy.linalg import toeplitz
 
 from commonsvd import InputError
-from commonsvd.io.tabular.tables import numeric_table
+from commonsvd.io.tabular.matrices import numeric_table
 
 X = np.random.default_rng(0).integers(0, 99, (12, 9))
 

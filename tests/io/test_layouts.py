@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import commonsvd as cs
-from commonsvd.io.tabular.tables import numeric_table
+from commonsvd.io.tabular.matrices import numeric_table
 
 X = np.random.default_rng(0).normal(20, 3, (7, 3)).round(2)
 IDS = ["911", "42", "5003", "77", "1618", "314", "8"]

@@ -6,7 +6,7 @@ import pytest
 from openpyxl import Workbook
 
 import commonsvd as cs
-from commonsvd.io.tabular.tables import numeric_table
+from commonsvd.io.tabular.matrices import numeric_table
 
 
 def workbook(*rows):

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import commonsvd as cs
-from commonsvd.io.tabular.tables import numeric_table
+from commonsvd.io.tabular.matrices import numeric_table
 
 TREES = ["Oak", "Elm", "Fir", "Ash", "Yew", "Pine", "Lime", "Birch"]
 FRAME = pd.DataFrame(

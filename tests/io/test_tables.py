@@ -16,7 +16,8 @@ import commonsvd as cs
 from commonsvd.cli.command import command, group
 from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.io.tabular import delimited
-from commonsvd.io.tabular.tables import numeric_column, numeric_table, place
+from commonsvd.io.tabular.matrices import numeric_table
+from commonsvd.io.tabular.tables import numeric_column, place
 
 ROWS = [
     ["Anna", 1.5, 1200.25, 3],

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from commonsvd.cli.report import render
 from commonsvd.io.files.escaping import escape, unescape
 from commonsvd.io.output.writing import write_array
-from commonsvd.io.tabular.tables import numeric_table
+from commonsvd.io.tabular.matrices import numeric_table
 
 LABELS = [
     "x;=1+1",

@@ -120,7 +120,7 @@ def open_file(
         loaded, _ = read_sound(path)
         loaded = select(loaded, path, options)
     else:
-        from commonsvd.io.tabular.tables import numeric_table
+        from commonsvd.io.tabular.matrices import numeric_table
 
         loaded = numeric_table(path, gaps=gaps, row_names=row_names, **options)
     return conform(loaded, wanted, path)

@@ -19,7 +19,8 @@ from commonsvd.io.formats import CONTAINERS
 from commonsvd.io.output.writing import check_output, write_array, write_table
 from commonsvd.io.tabular.cells import blank, is_numeric, is_text
 from commonsvd.io.tabular.grids import read_grid
-from commonsvd.io.tabular.tables import Table, as_matrix, open_table
+from commonsvd.io.tabular.matrices import as_matrix
+from commonsvd.io.tabular.tables import Table, open_table
 
 
 @dataclass

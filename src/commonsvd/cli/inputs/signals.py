@@ -51,7 +51,8 @@ def read_signal(
         loaded, own_rate = read_sound(path)
         loaded = select(loaded, path, {**options, "columns": columns})
     elif is_table(path):
-        from commonsvd.io.tabular.tables import as_matrix, open_table
+        from commonsvd.io.tabular.matrices import as_matrix
+        from commonsvd.io.tabular.tables import open_table
 
         table = open_table(path, **options)
         loaded = as_matrix(table, columns, None, gaps=True)
