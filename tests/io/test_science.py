@@ -179,7 +179,7 @@ def test_without_the_extra_there_is_a_remedy(cli, monkeypatch):
         ["a.nc"],
         ["a.npy", "-o", "b.nc"],
     ):
-        assert "pip install 'commonsvd[science]'" in cli.error("pca", *arguments)
+        assert "pip install '.[science]'" in cli.error("pca", *arguments)
 
 
 DATES = [datetime(1600, 1, 1), datetime(2020, 1, 2, 3, 4, 5, 6)]
