@@ -177,7 +177,7 @@ def test_units_do_not_change_the_gradient_of_a_truncation(rng, optional, dtype, 
 
 
 @pytest.mark.parametrize("shape", [(200, 40), (40, 200)])
-def test_complex_tensors_give_factors_that_numpy_takes(rng, optional, shape):
+def test_complex_tensors_give_factors_that_numpy_takes(torch, rng, optional, shape):
     A = rng.normal(size=shape) + 1j * rng.normal(size=shape)
     with cs.settings(device="torch"):
         U, S, Vh = (part.numpy() for part in cs.svd(optional("torch").tensor(A), 3))
