@@ -12,19 +12,21 @@ import pytest
 
 import commonsvd.kernels.cpu
 
-HELPER = "from jit import kernel\n@kernel\ndef helper(x):\n    return x + {}\n"
+FROM = "from commonsvd.kernels.cpu"
+HELPER = FROM + ".jit import kernel\n@kernel\ndef helper(x):\n    return x + {}\n"
 USER = (
-    "from jit import kernel\nfrom helper import helper\n@kernel\ndef user(x):\n"
+    f"{FROM}.jit import kernel\n{FROM}.helper import helper\n@kernel\ndef user(x):\n"
     "    return 2 * helper(x)\n"
 )
-CALL = "from user import user; print(user(1), len(user.stats.cache_hits))"
+CALL = FROM + ".user import user; print(user(1), len(user.stats.cache_hits))"
 NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0})); "
 
 
 @pytest.fixture
 def folder(tmp_path):
-    kernels = tmp_path / "kernels" / "cpu"
+    kernels = tmp_path / "commonsvd" / "kernels" / "cpu"
     kernels.mkdir(parents=True)
+    (tmp_path / "commonsvd" / "__init__.py").touch()
     shutil.copy(Path(commonsvd.kernels.cpu.__file__).with_name("jit.py"), kernels)
     (kernels / "helper.py").write_text(HELPER.format(1))
     (kernels / "user.py").write_text(USER)
@@ -35,7 +37,7 @@ def run(folder, before=""):
     """The kernel's result, and whether it came from the cache."""
     environment = os.environ | {
         "NUMBA_CACHE_DIR": str(folder / "cache"),
-        "PYTHONPATH": str(folder),
+        "PYTHONPATH": str(folder.parents[2]),
     }
     done = subprocess.run(
         [sys.executable, "-Bc", before + CALL],
@@ -55,6 +57,12 @@ def test_a_change_to_a_helper_alone_recompiles_its_users(folder):
     assert run(folder) == (6, False)
     assert files
     assert not any(path.exists() for path in files)
+
+
+def test_a_change_to_an_unrelated_kernel_recompiles_nothing(folder):
+    assert run(folder) == (4, False)
+    (folder / "other.py").write_text(HELPER.format(5))
+    assert run(folder) == (4, True)
 
 
 @pytest.mark.skipif(

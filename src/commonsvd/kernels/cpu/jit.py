@@ -4,6 +4,7 @@ Importing this costs half a second, so small jobs must not.
 """
 
 import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -12,26 +13,36 @@ from typing import Any
 
 import numba
 
-_KERNEL_FILES = ("kernels/cpu/**/*.py", "applications/*/kernels/*.py")
+_ROOT = Path(__file__).parents[3]
+_IMPORT = re.compile(rb"^from (commonsvd[\w.]*) import", re.MULTILINE)
 _MARK = "_src"
 _DIGITS = 10  # 40 bits tell edits apart, and keep paths short for Windows
 
 
-def _source_key() -> str:
-    """A digest of all the kernels, which are compiled into each other.
+def _imported_files(path: Path) -> list[Path]:
+    """The files of this package from which a file imports."""
+    files: list[Path] = []
+    for module in _IMPORT.findall(path.read_bytes()):
+        stem = _ROOT.joinpath(*module.decode().split("."))
+        if stem.is_dir():
+            files.extend(sorted(stem.glob("[!.]*.py")))
+        else:
+            files.append(stem.with_suffix(".py"))
+    return files
+
+
+@cache
+def _source_key(path: Path) -> str:
+    """A digest of a file, and of all that may be compiled into its kernels.
 
     Numba's own cache watches only the file of the function itself.
     """
-    package = Path(__file__).parents[2]
-    paths = [path for pattern in _KERNEL_FILES for path in package.glob(pattern)]
     digest = hashlib.sha256(numba.__version__.encode())
-    for path in sorted(paths):
-        with suppress(FileNotFoundError):  # an editor's lock is a link to nowhere
-            digest.update(path.read_bytes())
+    files = [path]
+    for file in files:
+        digest.update(file.read_bytes())
+        files.extend(new for new in _imported_files(file) if new not in files)
     return _MARK + digest.hexdigest()[:_DIGITS]
-
-
-_KEY = _source_key()
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -44,17 +55,21 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         "no_cfunc_wrapper": True,
         **options,
     }
-    function.__qualname__ += _KEY  # Numba names the cache's files after it
+    source = Path(function.__code__.co_filename)
+    if not source.is_file():  # typed at a prompt
+        return numba.njit(**options)(function)
+    # Numba names the cache's files after the function.
+    function.__qualname__ += _source_key(source)
     try:
         dispatcher = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder is writable: compile in each process
         return numba.njit(**options)(function)
     if not numba.config.DISABLE_JIT:
-        dispatcher.compile = _tending_the_cache(dispatcher)
+        dispatcher.compile = _tending_the_cache(dispatcher, source)
     return dispatcher
 
 
-def _tending_the_cache(dispatcher: Any) -> Callable[[Any], Any]:
+def _tending_the_cache(dispatcher: Any, source: Path) -> Callable[[Any], Any]:
     """Wrap `compile`, to clear stale files and to survive a full disk."""
     compile_and_save = dispatcher.compile
 
@@ -66,14 +81,15 @@ def _tending_the_cache(dispatcher: Any) -> Callable[[Any], Any]:
             return compile_and_save(signature)
         finally:
             if dispatcher.stats.cache_misses:
-                _remove_stale_files(dispatcher.stats.cache_path)
+                _remove_stale_files(dispatcher.stats.cache_path, source)
 
     return compile_signature
 
 
 @cache
-def _remove_stale_files(folder: str) -> None:
+def _remove_stale_files(folder: str, source: Path) -> None:
+    pattern = f"{source.stem}.*{_MARK}{'?' * _DIGITS}-*.nb[ic]"
     with suppress(OSError):
-        for path in Path(folder).glob(f"*{_MARK}{'?' * _DIGITS}-*.nb[ic]"):
-            if _KEY not in path.name:
+        for path in Path(folder).glob(pattern):
+            if _source_key(source) not in path.name:
                 path.unlink(missing_ok=True)
