@@ -58,7 +58,7 @@ def back_substitute(
 
 
 @kernel
-def _invert(gram: Pointer, size: int, inverse: Pointer) -> None:
+def invert(gram: Pointer, size: int, inverse: Pointer) -> None:
     """The inverse from its factor, by a recurrence upward from the last row."""
     for a in range(size - 1, -1, -1):
         column = shift(gram, a * (size + 1))
@@ -88,7 +88,7 @@ def _second_moments(packed: np.ndarray, means: np.ndarray, work: np.ndarray) -> 
             target[a] = gather(shift(mean, a), size, last)
         factor(gram, size)
         back_substitute(gram, size, target, mean, last)
-        _invert(gram, size, inverse)
+        invert(gram, size, inverse)
         target[size] = splat(gram, 1)
         for a in range(size + 1):
             for b in range(a + 1):
