@@ -75,6 +75,15 @@ def _tensor_dtype(dtype: Any) -> np.dtype:
     return to_numpy(sys.modules["torch"].empty(0, dtype=dtype, device="cpu")).dtype
 
 
+def is_complex(array: Array) -> bool:
+    return numpy_dtype(array).kind == "c"
+
+
+def real_dtype(dtype: Any) -> np.dtype:
+    """That of a complex number's parts. A real dtype stays as it is."""
+    return np.finfo(dtype).dtype
+
+
 def double(array: Array) -> Array:
     """The array in double precision, where it is."""
     return like(array, array, np.result_type(numpy_dtype(array), np.float64))

@@ -8,7 +8,16 @@ from typing import Protocol
 
 import numpy as np
 
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace, numpy_dtype
+from commonsvd.kernels.arrays import (
+    Array,
+    double,
+    is_complex,
+    is_tensor,
+    like,
+    namespace,
+    numpy_dtype,
+    real_dtype,
+)
 from commonsvd.kernels.gpu import fused
 from commonsvd.kernels.products import gram
 
@@ -30,7 +39,7 @@ class StackFactors(Protocol):
     values: Array  # (rank, K); descending if they were made for the power 0
 
     def sums(self, roots: Array) -> tuple[np.ndarray, np.ndarray]:
-        """Σ r²·p pᵀ and Σ r²·q qᵀ over the left and right vectors.
+        """Σ r²·p pᴴ and Σ r²·q qᴴ over the left and right vectors.
 
         `roots` is shaped like `values`. Call this once: it may overwrite the vectors.
         """
@@ -38,7 +47,7 @@ class StackFactors(Protocol):
 
 @dataclass
 class DenseFactors:
-    left: Array  # (K, rank, n): vectors are rows
+    left: Array  # (K, rank, n): vectors are rows, conjugated
     values: Array
     right: Array
 
@@ -58,19 +67,20 @@ def factorise(
 
     The squared norms must neither overflow nor underflow.
     """
-    if is_tensor(A):
+    is_real = not is_complex(A)
+    if is_tensor(A) and is_real:
         return _tensor_factors(A, squared_norms, power)
-    if compiled and fits_jacobi(A.shape[1:], A.dtype):
+    if compiled and is_real and fits_jacobi(A.shape[1:], A.dtype):
         from commonsvd.kernels.cpu.vector import jacobi
 
         return jacobi.factorise(A, squared_norms, power)
-    if min(A.shape[1:]) < _GRAM_RANK:
+    if is_tensor(A) or min(A.shape[1:]) < _GRAM_RANK:
         U, S, Vh = lapack_svd(A)
-        return DenseFactors(U.mT, S.T, Vh)
+        return DenseFactors(U.mT.conj(), S.T, Vh)
     is_wide = A.shape[1] < A.shape[2]
-    tall = A.mT if is_wide else A
-    trusted = _trusted_share(power, numpy_dtype(A))
-    long, values, short = _through_gram(tall.astype(np.float64), trusted)
+    tall = A.mT.conj() if is_wide else A
+    trusted = _trusted_share(power, real_dtype(numpy_dtype(A)))
+    long, values, short = _through_gram(double(tall), trusted)
     if is_wide:
         return DenseFactors(short, values.T, long)
     return DenseFactors(long, values.T, short)
@@ -117,10 +127,11 @@ def _through_gram(
     X: np.ndarray, trusted: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Tall matrices' left vectors, singular values and right vectors, in rows."""
-    _, eigenvectors = np.linalg.eigh(X.mT @ X)
-    short = np.ascontiguousarray(eigenvectors.mT[:, ::-1])
-    long = short @ X.mT
-    values = np.sqrt(np.vecdot(long, long))
+    adjoint = X.mT.conj()
+    _, eigenvectors = np.linalg.eigh(adjoint @ X)
+    short = np.ascontiguousarray(eigenvectors.mT[:, ::-1].conj())
+    long = short @ adjoint
+    values = np.sqrt(np.vecdot(long, long).real)
     long /= np.where(values > 0, values, 1)[:, :, None]
     doubtful = (values < trusted * values[:, :1]).sum(axis=1)
     for count in np.unique(doubtful[doubtful > 0]):
@@ -129,9 +140,9 @@ def _through_gram(
         which = np.flatnonzero(doubtful == count)
         sound = long[which, :-count]
         block = long[which, -count:] * values[which, -count:, None]
-        block = block - (block @ sound.mT) @ sound
+        block = block - (block @ sound.mT.conj()) @ sound
         rotation, block_values, block_vectors = lapack_svd(block)
         values[which, -count:] = block_values
         long[which, -count:] = block_vectors
-        short[which, -count:] = rotation.mT @ short[which, -count:]
+        short[which, -count:] = rotation.mT.conj() @ short[which, -count:]
     return long, values, short

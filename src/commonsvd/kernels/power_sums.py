@@ -1,4 +1,4 @@
-"""One chunk's part of L = Σ w (A Aᵀ)^p and R = Σ w (Aᵀ A)^p, at any scale of A and w.
+"""One chunk's part of L = Σ w (A Aᴴ)^p and R = Σ w (Aᴴ A)^p, at any scale of A and w.
 
 Weights come as base-2 logarithms and the sums carry a base-2 exponent, so nothing
 overflows.
@@ -12,15 +12,17 @@ import numpy as np
 
 from commonsvd.kernels.arrays import (
     Array,
+    double,
     is_tensor,
     like,
     namespace,
     numpy_dtype,
+    real_dtype,
     to_numpy,
 )
 from commonsvd.kernels.factors import StackFactors, factorise
 from commonsvd.kernels.gpu import fused
-from commonsvd.kernels.products import product_sums, squared_norms
+from commonsvd.kernels.products import product_sums, side_sum, squared_norms
 from commonsvd.kernels.scaling import balance, in_range, safe_range
 
 # A power, or a function from singular values (rank, K) to the terms that replace σ^2p.
@@ -34,37 +36,66 @@ _GAP = 1e3
 _FAINT = 1e-4
 # Random matrices have a smaller part of such values, and so few do not affect the sums.
 _FAINT_PART = 0.002
+# Beyond this ratio of the sides, QR costs less than the sum that is not wanted.
+_LONG_SIDE_RATIO = 4
 
 
 class PowerSums(NamedTuple):
-    left: np.ndarray
-    right: np.ndarray
+    left: Any  # an array, or None if only the other side was asked for
+    right: Any
     traces: Array  # what each matrix adds to the trace of either sum
     exponent: float  # all three are in units of 2^exponent
 
 
 def power_sums(
-    A: Array, log_weights: Array | None, p: Power, compiled: bool, stored: Any = None
+    A: Array,
+    log_weights: Array | None,
+    p: Power,
+    compiled: bool,
+    stored: Any = None,
+    side: int | None = None,
 ) -> PowerSums:
     """The chunk's sums. `stored` is the data's dtype, if A was widened.
 
-    Raises `NotFiniteError` if A holds NaN or infinity.
+    With `side` 0 only L is made, and with 1 only R. Raises `NotFiniteError` if A holds
+    NaN or infinity.
     """
     if log_weights is not None:
         log_weights = like(log_weights, A, np.float64)
+    if p == 1:
+        return _through_products(A, log_weights, compiled, side)
+    if side is not None:
+        stored = stored or numpy_dtype(A)
+        sums = power_sums(_shortened(A, side), log_weights, p, compiled, stored)
+        return sums._replace(left=None) if side else sums._replace(right=None)
     if p == 0.5 and fused.prefers_polar(A):
         return _through_polar(A, log_weights)
-    if p == 1:
-        return _through_products(A, log_weights, compiled)
     factors, roots, exponent = weighted_factors(A, log_weights, p, compiled, stored)
     left, right = factors.sums(roots)
     traces = namespace(roots).einsum("ij,ij->j", roots, roots)
     return PowerSums(left, right, traces, exponent)
 
 
-def _through_products(A: Array, log_weights: Array | None, compiled: bool) -> PowerSums:
+def _shortened(A: Array, side: int) -> Array:
+    """Matrices with the same terms on this side, and no long other side."""
+    kept = A.shape[1 + side]
+    if A.shape[2 - side] <= _LONG_SIDE_RATIO * kept:
+        return A
+    rows = double(A if side else A.mT)
+    if is_tensor(A):
+        _, triangles = namespace(A).linalg.qr(rows, mode="r")
+    else:
+        triangles = np.linalg.qr(rows, mode="r")
+    if side:
+        return triangles
+    return triangles.mT if is_tensor(A) else np.ascontiguousarray(triangles.mT)
+
+
+def _through_products(
+    A: Array, log_weights: Array | None, compiled: bool, side: int | None
+) -> PowerSums:
     """The sums for p = 1: of A as it is, or if that went out of range, of A scaled."""
-    sums, norms = _products(A, log_weights, compiled)
+    sums, norms = _products(A, log_weights, compiled, side)
     if in_range(A, norms):
         low, _ = safe_range(A)
         if log_weights is None or float(sums.traces.max()) > low:
@@ -73,7 +104,7 @@ def _through_products(A: Array, log_weights: Array | None, compiled: bool) -> Po
     log_scales = 2 * exponents
     if log_weights is not None:
         log_scales = log_scales + log_weights
-    return _products(A, log_scales, compiled)[0]
+    return _products(A, log_scales, compiled, side)[0]
 
 
 def without_rounding(
@@ -107,9 +138,9 @@ def weighted_factors(
     dtype = numpy_dtype(A)
     scaled, norms, exponents = _within_range(A)
     factors = factorise(scaled, norms, 0.0 if callable(p) else p, compiled)
-    is_delicate = dtype == np.float32 and _magnifies_rounding(p)
+    is_delicate = real_dtype(dtype) == np.float32 and _magnifies_rounding(p)
     if is_delicate and _many_are_faint(factors.values):
-        return weighted_factors(like(A, A, np.float64), log_weights, p, compiled, dtype)
+        return weighted_factors(double(A), log_weights, p, compiled, dtype)
     largest = xp.max(factors.values, axis=0)
     values = without_rounding(factors.values, max(A.shape[1:]), p, dtype, stored)
     if callable(p):
@@ -181,15 +212,18 @@ def relative_roots(logs: Array) -> tuple[Array, float]:
 
 
 def _products(
-    A: Array, log_weights: Array | None, compiled: bool
+    A: Array, log_weights: Array | None, compiled: bool, side: int | None
 ) -> tuple[PowerSums, Array]:
     """The sums for p = 1, and the squared norms that tell whether to trust them."""
     roots = None
     exponent = 0.0
     if log_weights is not None:
         roots, exponent = relative_roots(log_weights)
-    found = None
-    if fused.fits_products(A):
+    found: Any = None
+    if side is not None:
+        total, norms = side_sum(A, roots, side)
+        found = (None, total, norms) if side else (total, None, norms)
+    elif fused.fits_products(A):
         from commonsvd.kernels.gpu import vetted
 
         found = vetted.product_sums(A, roots)

@@ -1,6 +1,7 @@
 """Products over a chunk of matrices.
 
-With `compiled`, small NumPy matrices go through the Numba kernels.
+With `compiled`, small NumPy matrices go through the Numba kernels. Complex matrices
+are conjugated wherever they are transposed.
 """
 
 import math
@@ -8,7 +9,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from commonsvd.kernels.arrays import Array, is_tensor, like, namespace
+from commonsvd.kernels.arrays import (
+    Array,
+    is_complex,
+    is_tensor,
+    like,
+    namespace,
+    real_dtype,
+)
 
 # The longest sides for which each kernel's working set stays in the cache. BLAS takes
 # over from there.
@@ -22,10 +30,17 @@ _CACHE_BYTES = 256 << 10  # a batch that stays in a small second-level cache
 _SHORT_ROW = 32  # up to here `einsum` wins, as `vecdot` calls BLAS once for each row
 
 
+def _parts(array: np.ndarray) -> np.ndarray:
+    """Real and imaginary parts in turn along the last axis, which is twice as long."""
+    return np.ascontiguousarray(array).view(real_dtype(array.dtype))
+
+
 def squared_norms(A: Array) -> Array:
     flat = A.reshape(len(A), -1)
     if is_tensor(A):
         return namespace(A).linalg.vector_norm(flat, axis=1) ** 2
+    if flat.dtype.kind == "c":
+        flat = _parts(flat)
     with np.errstate(over="ignore", invalid="ignore"):
         if flat.shape[1] > _SHORT_ROW:
             return np.vecdot(flat, flat)
@@ -33,26 +48,44 @@ def squared_norms(A: Array) -> Array:
 
 
 def gram(rows: Array) -> np.ndarray:
-    """Σ x xᵀ over the last-axis vectors x of an array, as float64 on the host."""
+    """XᴴX for the last-axis vectors as rows of X, in double precision on the host."""
     flat = rows.reshape(-1, rows.shape[-1])
     if is_tensor(flat):
         from commonsvd.kernels.gpu.torch_products import outer_sum
 
-        return outer_sum(flat, flat)
+        return outer_sum(flat.conj(), flat)
+    if flat.dtype.kind == "c":
+        # NumPy finds the symmetry, and so halves the work, only in a real product.
+        sums = gram(_parts(flat))
+        real = sums[::2, ::2] + sums[1::2, 1::2]
+        imaginary = sums[::2, 1::2] - sums[1::2, ::2]
+        return real + 1j * imaginary
     return (flat.T @ flat).astype(np.float64, copy=False)
+
+
+def side_sum(A: Array, roots: Array | None, side: int) -> tuple[np.ndarray, Array]:
+    """Σ r²·A Aᴴ for side 0 or Σ r²·Aᴴ A for side 1, and each ‖A‖².
+
+    Overflow and NaN are left for the caller to find in the norms.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        norms = squared_norms(A)
+        if roots is not None:
+            A = A * like(roots, A)[:, None, None]
+        return gram(A) if side else gram(A.mT).conj(), norms
 
 
 def product_sums(
     A: Array, roots: Array | None, compiled: bool
 ) -> tuple[np.ndarray, np.ndarray, Array]:
-    """Σ r²·A Aᵀ, Σ r²·Aᵀ A and each ‖A‖².
+    """Σ r²·A Aᴴ, Σ r²·Aᴴ A and each ‖A‖².
 
     Overflow and NaN are left for the caller to find in the norms.
     """
     count, n, m = A.shape
     if is_tensor(A):
         return _batched_sums(A, roots, count)
-    if compiled and max(n, m) <= _ROW_SUM_SIDE:
+    if compiled and max(n, m) <= _ROW_SUM_SIDE and not is_complex(A):
         from commonsvd.kernels.cpu.vector import lane_products, row_products
 
         if max(n, m) <= _LANE_SIDE:
@@ -70,8 +103,9 @@ def _batched_sums(
 ) -> tuple[np.ndarray, np.ndarray, Array]:
     """`product_sums` by two Gram matrices for every `step` matrices."""
     count, n, m = A.shape
-    left = np.zeros((n, n))
-    right = np.zeros((m, m))
+    dtype = complex if is_complex(A) else float
+    left = np.zeros((n, n), dtype)
+    right = np.zeros((m, m), dtype)
     norms = []
     with np.errstate(over="ignore", invalid="ignore"):
         for start in range(0, count, step):
@@ -81,7 +115,7 @@ def _batched_sums(
                 part = part * like(roots[start : start + step], A)[:, None, None]
             left += gram(part.mT)
             right += gram(part)
-    return left, right, namespace(A).concat(norms)
+    return left.conj(), right, namespace(A).concat(norms)
 
 
 def _flat_sums(
@@ -97,7 +131,7 @@ def _flat_sums(
         if roots is not None:
             flat = flat * like(roots, A)[:, None]
         sums = gram(flat).reshape(n, m, n, m)
-        left = sums.trace(axis1=1, axis2=3)
+        left = sums.trace(axis1=1, axis2=3).conj()
         right = sums.trace(axis1=0, axis2=2)
         return left, right, squared_norms(A)
 
@@ -110,11 +144,15 @@ def two_sided(
     compiled: bool = False,
     check: Callable[[], None] = lambda: None,
 ) -> Array:
-    """leftᵀ·A·right for each matrix, in `out` if that is given.
+    """leftᴴ·A·right for each matrix, in `out` if that is given.
 
-    `check` is called unless A is seen to be finite.
+    A side that is None is left as it is. `check` is called unless A is seen to be
+    finite.
     """
-    left = like(left, A)
+    if left is None or right is None:
+        check()
+        return _one_sided(left, A, right)
+    left = like(left.conj(), A)
     right = like(right, A)
     count, n, m = A.shape
     if is_tensor(A):
@@ -122,7 +160,8 @@ def two_sided(
         return left.T @ (A @ right)
     if out is None:
         out = np.empty((count, left.shape[1], right.shape[1]), A.dtype)
-    if compiled and max(n, m, *out.shape[1:]) <= _ROW_PRODUCT_SIDE:
+    is_small = max(n, m, *out.shape[1:]) <= _ROW_PRODUCT_SIDE
+    if compiled and is_small and not is_complex(A):
         from commonsvd.kernels.cpu.vector import row_products
 
         if not row_products.two_sided(left, A, right, out):
@@ -140,6 +179,13 @@ def two_sided(
     return out
 
 
+def _one_sided(left: Array, A: Array, right: Array) -> Array:
+    if left is not None:
+        return like(left.conj().T, A) @ A
+    count, n, m = A.shape
+    return (A.reshape(-1, m) @ like(right, A)).reshape(count, n, -1)
+
+
 def sums_in_lanes(shape: tuple[int, ...], compiled: bool) -> bool:
     """Whether `kept_norms` reads such arrays once, and stores no coefficients."""
     return compiled and max(shape) <= _LANE_SIDE
@@ -148,11 +194,13 @@ def sums_in_lanes(shape: tuple[int, ...], compiled: bool) -> bool:
 def kept_norms(
     left: Array, A: Array, right: Array, compiled: bool
 ) -> tuple[Array, Array]:
-    """Each ‖leftᵀ·A·right‖² and each ‖A‖².
+    """Each ‖leftᴴ·A·right‖² and each ‖A‖².
 
     Overflow is left for the caller to find in the latter.
     """
-    if sums_in_lanes(A.shape[1:], compiled) and not is_tensor(A):
+    has_both = left is not None and right is not None
+    is_plain = has_both and not is_tensor(A) and not is_complex(A)
+    if is_plain and sums_in_lanes(A.shape[1:], compiled):
         from commonsvd.kernels.cpu.vector import lane_products
 
         return lane_products.kept_norms(like(left, A), A, like(right, A))

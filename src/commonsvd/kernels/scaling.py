@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype
+from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, real_dtype
 
 # Squared norms that leave room, in float32 and in float64, for long sums above them
 # and for the squares of rounding errors below them.
@@ -21,7 +21,8 @@ class NotFiniteError(ArithmeticError):
 
 def safe_range(A: Array) -> tuple[float, float]:
     """Squared norms between these can be summed, and keep small singular values."""
-    return _SINGLE_RANGE if numpy_dtype(A).itemsize == 4 else _DOUBLE_RANGE
+    is_single = real_dtype(numpy_dtype(A)) == np.float32
+    return _SINGLE_RANGE if is_single else _DOUBLE_RANGE
 
 
 def in_range(A: Array, squared_norms: Array) -> bool:

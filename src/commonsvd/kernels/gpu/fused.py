@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.kernels.arrays import Array, is_tensor, numpy_dtype
+from commonsvd.kernels.arrays import Array, is_complex, is_tensor, numpy_dtype
 
 _PRODUCT_SIDE = 32  # larger tiles spill their registers
 _JACOBI_SIDE = 64  # a whole matrix must fit the registers of one warp
@@ -34,7 +34,7 @@ def fits_polar(A: Array) -> bool:
 
 def prefers_polar(A: Array) -> bool:
     """Whether the terms for p = ½ should come from the polar factor, not an SVD."""
-    if not is_tensor(A):
+    if not is_tensor(A) or is_complex(A):
         return False
     return min(A.shape[1:]) >= _POLAR_FROM_RANK or not fits_rotations(A)
 
