@@ -19,6 +19,7 @@ from commonsvd.applications.estimator import check_is_fitted
 from commonsvd.engine.checks import as_array, check_choice, check_positive
 from commonsvd.engine.progress import shown_map
 from commonsvd.errors import InputError
+from commonsvd.summaries import summary_html
 from commonsvd.types import FloatArray
 
 PeerName: TypeAlias = Literal["JPEG", "WebP", "AVIF", "AVIF-3", "AVIF-0"]
@@ -175,6 +176,16 @@ class Comparison:
         if np.isnan(rates).all():
             return math.nan
         return float(np.nanmean(rates))
+
+    def _repr_html_(self) -> str:
+        anchor = next(iter(self.curves), "")
+        rates = [self.bd_rate(name, anchor) for name in self.curves]
+        columns: dict[str, list[Any]] = {
+            "codec": list(self.curves),
+            f"BD-rate against {anchor} (%)": rates,
+        }
+        facts = {"notes": "; ".join(self.notes) or None}
+        return summary_html("Comparison of codecs", facts, columns)
 
 
 def compare_codecs(

@@ -13,6 +13,7 @@ from commonsvd.engine.checks import check_count
 from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import AccuracyWarning, InputError
+from commonsvd.summaries import summary_html
 from commonsvd.types import Data, FloatArray, IndexArray
 
 # `contenders` takes the maxima of blocks of scores. Several blocks for each wanted
@@ -53,6 +54,15 @@ class Hits(list[Hit]):
     """
 
     reason: str | None = None
+
+    def _repr_html_(self) -> str:
+        columns: dict[str, list[Any]] = {
+            "name": [hit.name for hit in self],
+            "score": [hit.score for hit in self],
+        }
+        if any(hit.snippet for hit in self):
+            columns["snippet"] = [hit.snippet or "" for hit in self]
+        return summary_html(f"{len(self)} hits", {"reason": self.reason}, columns)
 
 
 def unit_rows(rows: np.ndarray, least: Any = 0.0) -> np.ndarray:

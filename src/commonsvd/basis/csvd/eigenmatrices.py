@@ -6,7 +6,9 @@ from typing import Any, Generic, NamedTuple, overload
 from commonsvd.basis.model.options import check_ranks
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import to_numpy
 from commonsvd.linalg.pca.routes import pca
+from commonsvd.summaries import summary_html
 from commonsvd.types import ArrayT, Data, FloatArray, TensorT
 
 _TOL = 1e-10  # the caller cannot set it, so an iteration runs to nearly full precision
@@ -25,6 +27,12 @@ class Eigenmatrices(NamedTuple, Generic[ArrayT]):
 
     matrices: ArrayT
     variances: ArrayT
+
+    def _repr_html_(self) -> str:
+        matrices: Any = self.matrices
+        count, n, m = matrices.shape
+        facts = {"variances": to_numpy(self.variances)}
+        return summary_html(f"{count} eigenmatrices of {n}×{m}", facts)
 
 
 @overload

@@ -47,6 +47,7 @@ from commonsvd.linalg.svd.decomposition import (
 )
 from commonsvd.linalg.svd.factors import SVD
 from commonsvd.linalg.svd.subspaces import Stopping
+from commonsvd.summaries import summary_html
 from commonsvd.types import ArrayT, Data, InexactArray, Shaped, TensorT
 
 
@@ -116,6 +117,23 @@ class LeastSquares(Generic[ArrayT]):
         It is an estimate where `rank` is None.
         """
         return self._condition()
+
+    def _repr_html_(self) -> str:
+        x = to_numpy(self.x)
+        columns: dict[Any, Any] = {"term": list(self.terms or range(len(x)))}
+        if x.ndim == 1:
+            columns["x"] = x
+        else:
+            targets = self.targets or range(x.shape[1])
+            for target, solution in zip(targets, x.T, strict=True):
+                columns[f"x for {target}"] = solution
+        facts = {
+            "residual": to_numpy(self.residual),
+            "rank": self.rank,
+            "left_out": ", ".join(map(str, self.left_out)) or None,
+            "route": self.route,
+        }
+        return summary_html("Least squares", facts, columns)
 
 
 @overload

@@ -14,6 +14,7 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array, numpy_dtype, to_numpy
 from commonsvd.linalg.products.dense import EPSILON, beyond, epsilon, rank_cutoff
+from commonsvd.summaries import summary_html
 from commonsvd.types import ArrayT, IndexArray
 
 # Ends the route of float32 input for which single precision was not enough.
@@ -212,3 +213,15 @@ class SVD(Generic[ArrayT]):
         )
         with exact_products(left):
             return left @ Vh[..., run, :]
+
+    def _repr_html_(self) -> str:
+        n, m = self._shape
+        values = to_numpy(self.S)
+        facts = {
+            "matrices": math.prod(values.shape[:-1]) if values.ndim > 1 else None,
+            "singular_values": values,
+            "residual": self.residual,
+            "converged": self.converged,
+            "route": self.route,
+        }
+        return summary_html(f"SVD of {n}×{m}, {self._count} values", facts)

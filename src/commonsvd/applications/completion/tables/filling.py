@@ -31,6 +31,7 @@ from commonsvd.engine.labels.containers import is_data_array, is_pandas_frame
 from commonsvd.engine.memory import require_memory
 from commonsvd.errors import AccuracyWarning, ConvergenceWarning, InputError
 from commonsvd.kernels.arrays import is_tensor, like
+from commonsvd.summaries import summary_html
 from commonsvd.types import Data, FloatArray, RandomState, Shaped
 
 # Errors that call for a warning, in standard deviations of the columns, in which the
@@ -99,6 +100,14 @@ class CompletionReport:
     error: float = 0.0
     outliers: tuple[Outlier, ...] = ()
     barely_determined: bool = False
+
+    def _repr_html_(self) -> str:
+        facts = {**vars(self), "errors": None, "outliers": len(self.outliers)}
+        by_rank: dict[str, list[Any]] = {
+            "rank": list(self.errors),
+            "held-out error": list(self.errors.values()),
+        }
+        return summary_html("How the table was filled", facts, by_rank)
 
 
 class _FillOptions(NamedTuple):
