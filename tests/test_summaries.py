@@ -44,9 +44,10 @@ def test_hits_show_names_and_snippets():
 
 
 def test_other_results_show_their_numbers(rng):
+    A = rng.random((9, 4, 3))
     assert "4 3" in shown(cs.svd([[3, 0], [0, 4]]))
     assert "5" in shown(cs.svd(rng.normal(size=(5, 3, 3))))
-    assert "2 eigenmatrices of 4×3" in shown(cs.eigenmatrices(rng.random((9, 4, 3)), 2))
+    assert "2 eigenmatrices of 4×3" in shown(cs.eigenmatrices(A, rank=2))
     assert "0.25" in shown(cs.CompletionReport(3, 1, {0: 1.0, 1: 0.25}))
     curve = np.array([[[0.5, 30], [1, 33], [2, 36], [4, 39]]])
     halved = cs.Comparison({"JPEG": curve, HOSTILE: curve * [0.5, 1]}, [])
