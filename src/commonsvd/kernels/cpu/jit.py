@@ -1,95 +1,98 @@
-"""How Numba kernels are compiled.
+"""Kernels: Python functions that run as machine code. docs/kernels.md explains them.
 
-Importing this costs half a second, so small jobs must not.
+Numba compiles a kernel once for each kind of arguments. Later processes load the code
+from a cache, and do not import Numba, which takes longer than most jobs.
 """
 
-import hashlib
-import re
+import os
+import threading
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
+from functools import update_wrapper
 from typing import Any
 
-import numba
+import numpy as np
 
-_ROOT = Path(__file__).parents[3]
-_IMPORT = re.compile(rb"^from (commonsvd[\w.]*) import", re.MULTILINE)
-_MARK = "_src"
-_DIGITS = 10  # 40 bits tell edits apart, and keep paths short for Windows
+from commonsvd.kernels.cpu.native import code_cache
+from commonsvd.kernels.cpu.native.definitions import Definition
+from commonsvd.kernels.cpu.native.machine_code import LoadedCode, MachineCode
 
-
-def _imported_files(path: Path) -> list[Path]:
-    """The files of this package from which a file imports."""
-    files: list[Path] = []
-    for module in _IMPORT.findall(path.read_bytes()):
-        stem = _ROOT.joinpath(*module.decode().split("."))
-        if stem.is_dir():
-            files.extend(sorted(stem.glob("[!.]*.py")))
-        else:
-            files.append(stem.with_suffix(".py"))
-    return files
+# The bits of an array's flags for which Numba compiles apart: contiguous in either
+# order, aligned, and writable.
+_LAYOUT_FLAGS = 0x0001 | 0x0002 | 0x0100 | 0x0400
 
 
-@cache
-def _source_key(path: Path) -> str:
-    """A digest of a file, and of all that may be compiled into its kernels.
+class NotCompiledError(Exception):
+    """A kernel is not in the cache, and this thread does not wait for the compiler."""
 
-    Numba's own cache watches only the file of the function itself.
-    """
-    digest = hashlib.sha256(numba.__version__.encode())
-    files = [path]
-    for file in files:
-        digest.update(file.read_bytes())
-        files.extend(new for new in _imported_files(file) if new not in files)
-    return _MARK + digest.hexdigest()[:_DIGITS]
+
+class _Waiting(threading.local):
+    for_compiler = True
+
+
+waiting = _Waiting()
+_loading = threading.Lock()  # so that the pool's threads compile a kernel only once
+
+
+def _after_fork() -> None:
+    global _loading
+    _loading = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _kind(argument: Any) -> Any:
+    """All that the code depends on in an argument."""
+    if isinstance(argument, np.ndarray):
+        return argument.dtype, argument.ndim, argument.flags.num & _LAYOUT_FLAGS
+    if isinstance(argument, tuple):
+        return type(argument), *map(_kind, argument)
+    return type(argument)
+
+
+class Kernel(Definition):
+    """A function that Python, or another kernel, calls as machine code."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        super().__init__(function, options)
+        self._loaded: dict[tuple, LoadedCode] = {}
+        update_wrapper(self, function)
+
+    def __reduce__(self) -> str:
+        return self.function.__qualname__
+
+    def __call__(self, *arguments: Any) -> Any:
+        kinds = tuple(map(_kind, arguments))
+        code = self._loaded.get(kinds) or self._load(kinds, arguments)
+        return code(arguments)
+
+    def _load(self, kinds: tuple, arguments: tuple) -> LoadedCode:
+        with _loading:
+            if kinds not in self._loaded:
+                code = self._machine_code(kinds, arguments)
+                self._loaded[kinds] = LoadedCode(code, arguments)
+            return self._loaded[kinds]
+
+    def _machine_code(self, kinds: tuple, arguments: tuple) -> MachineCode:
+        name = code_cache.file_name(self.function, repr(kinds))
+        code = code_cache.read(name)
+        if code is not None:
+            return code
+        if not waiting.for_compiler:
+            raise NotCompiledError
+        from commonsvd.kernels.cpu.native.compiler import compile_kernel
+
+        code = compile_kernel(self, arguments)
+        code_cache.write(name, code)
+        return code
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Compile serial code that releases the GIL, for the engine's threads to run."""
+    """Make serial code that releases the GIL, for the engine's threads to run.
+
+    The options are those of `numba.njit`.
+    """
     if function is None:
-        return lambda later: kernel(later, **options)
-    options = {
-        "nogil": True,
-        "error_model": "numpy",
-        "no_cfunc_wrapper": True,
-        **options,
-    }
-    source = Path(function.__code__.co_filename)
-    if not source.is_file():  # typed at a prompt
-        return numba.njit(**options)(function)
-    # Numba names the cache's files after the function.
-    function.__qualname__ += _source_key(source)
-    try:
-        dispatcher = numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no folder is writable: compile in each process
-        return numba.njit(**options)(function)
-    if not numba.config.DISABLE_JIT:
-        dispatcher.compile = _tending_the_cache(dispatcher, source)
-    return dispatcher
-
-
-def _tending_the_cache(dispatcher: Any, source: Path) -> Callable[[Any], Any]:
-    """Wrap `compile`, to clear stale files and to survive a full disk."""
-    compile_and_save = dispatcher.compile
-
-    def compile_signature(signature: Any) -> Any:
-        try:
-            return compile_and_save(signature)
-        except OSError:
-            # Numba keeps the code before it saves it, so this only looks it up.
-            return compile_and_save(signature)
-        finally:
-            if dispatcher.stats.cache_misses:
-                _remove_stale_files(dispatcher.stats.cache_path, source)
-
-    return compile_signature
-
-
-@cache
-def _remove_stale_files(folder: str, source: Path) -> None:
-    pattern = f"{source.stem}.*{_MARK}{'?' * _DIGITS}-*.nb[ic]"
-    with suppress(OSError):
-        for path in Path(folder).glob(pattern):
-            if _source_key(source) not in path.name:
-                path.unlink(missing_ok=True)
+        return lambda later: Kernel(later, options)
+    return Kernel(function, options)

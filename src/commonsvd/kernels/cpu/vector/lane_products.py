@@ -22,11 +22,15 @@ _LEAST_RUN = 8  # terms of one product: with fewer, storing its sums would domin
 
 
 @kernel
-def mirrored(lower: np.ndarray) -> np.ndarray:
-    """The matrix with its lower triangle copied over its upper one."""
+def _mirror(lower: np.ndarray) -> None:
     for i in range(len(lower)):
         for j in range(i):
             lower[j, i] = lower[i, j]
+
+
+def mirrored(lower: np.ndarray) -> np.ndarray:
+    """The matrix, with its lower triangle copied over its upper one in place."""
+    _mirror(lower)
     return lower
 
 

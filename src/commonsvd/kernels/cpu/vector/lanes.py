@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from commonsvd.kernels.cpu.jit import kernel
+from commonsvd.kernels.cpu.native.processor import VECTOR_BYTES
 from commonsvd.kernels.cpu.vector.simd import (
-    VECTOR_BYTES,
     element,
     fma,
     gather,
