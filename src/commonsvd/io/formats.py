@@ -102,11 +102,8 @@ def open_file(
     wanted = wanted_dimensions(ndim)
     path.stat()  # one error for a missing file, whatever its format
     if is_container(path):
-        lazy = lazy and _SELECTING_OPTIONS.isdisjoint(options)
         with refusing(path):
-            loaded = _open_variable(
-                path, options.get("key"), axis, wanted, lazy, titles
-            )
+            loaded = _open_variable(path, options, axis, wanted, lazy, titles)
         return conform(select(loaded, path, options), wanted, path)
 
     refuse_axis(path, axis)
@@ -153,13 +150,14 @@ def list_variables(path: Path) -> dict[str, Variable]:
 
 def _open_variable(
     path: Path,
-    key: str | None,
+    options: dict[str, Any],
     axis: int | None,
     wanted: set[int],
     lazy: bool,
     titles: Sequence[Any],
 ) -> Loaded:
     """Choose one of a container's arrays, and arrange its axes."""
+    key = options.get("key")
     variables = list_variables(path)
     if key is None and wanted == {3}:
         variables = stacked(variables)
@@ -173,14 +171,27 @@ def _open_variable(
     if axis is None or first in by_titles[0]:
         groups = by_titles
 
-    if variable.chunks:
-        require_array(f"one stored chunk of {title}", variable.chunks, variable.dtype)
-    lazy = lazy and _is_worth_streaming(variable)
-    if not lazy and not variable.sparse:
-        require_array(title, variable.shape, variable.dtype)
+    lazy = stays_on_disk(variable, title, lazy, options)
     loaded = arranged(variable, groups, title, lazy=lazy)
     loaded.notes = notes + loaded.notes
     return loaded
+
+
+def stays_on_disk(
+    variable: Variable, title: str, lazy: bool, options: dict[str, Any]
+) -> bool:
+    """Whether to read the array on demand. What must fit in memory is checked."""
+    if variable.chunks:
+        require_array(f"one stored chunk of {title}", variable.chunks, variable.dtype)
+    if (
+        lazy
+        and _SELECTING_OPTIONS.isdisjoint(options)
+        and _is_worth_streaming(variable)
+    ):
+        return True
+    if not variable.sparse:
+        require_array(title, variable.shape, variable.dtype)
+    return False
 
 
 def _is_worth_streaming(variable: Variable) -> bool:

@@ -2,7 +2,7 @@
 
 import posixpath
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +13,7 @@ import numpy as np
 
 from commonsvd.errors import InputError
 from commonsvd.io.containers.variables import Axis, Role, Variable, as_names, unpacked
+from commonsvd.io.files.description import Attributes, Companion, Description
 from commonsvd.io.files.loaded import require_array
 from commonsvd.io.files.packing import (
     PACKING_ATTRIBUTES,
@@ -43,6 +44,7 @@ class Stored:
     # Each is also the name, or the path, of its coordinate.
     dimensions: tuple[str | None, ...] = ()
     fill: Any = None  # what stands where nothing was written
+    read_attributes: Callable[[], Attributes] = dict  # all that a copy keeps
 
 
 def known_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,7 +56,9 @@ def known_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def as_declared(path: Path, arrays: dict[str, Stored]) -> dict[str, Variable]:
+def as_declared(
+    path: Path, arrays: dict[str, Stored], file_attributes: Callable[[], Attributes]
+) -> dict[str, Variable]:
     """The arrays unpacked, with their coordinates as names.
 
     Coordinates and their like are not taken for data.
@@ -75,12 +79,46 @@ def as_declared(path: Path, arrays: dict[str, Stored]) -> dict[str, Variable]:
         companions = _companions(name, arrays)
         axes = range(len(stored.dimensions))
         coordinates = [_coordinate(name, axis, companions, arrays) for axis in axes]
-        for other in filter(None, [*companions, *coordinates]):
+        others = list(filter(None, [*coordinates, *companions]))
+        for other in others:
             found[other].role = Role.AUXILIARY
+        found[name].describe = partial(
+            _description, stored, others, arrays, file_attributes
+        )
         if any(stored.dimensions):
             found[name].axes = tuple(map(named_axis, stored.dimensions, coordinates))
             found[name].nesting = tuple(axes)
     return found
+
+
+def _description(
+    stored: Stored,
+    others: list[str],
+    arrays: dict[str, Stored],
+    file_attributes: Callable[[], Attributes],
+) -> Description:
+    """An array's attributes, with its companions and theirs, such as bounds."""
+    indirect = [name for other in others for name in _companions(other, arrays)]
+    companions = {}
+    for name in dict.fromkeys(others + indirect):
+        other = arrays[name]
+        variable = _unpacked(other, name)
+        titles = tuple(posixpath.basename(title or "") for title in other.dimensions)
+        short = posixpath.basename(name)
+        if len(variable.shape) == 1 and not any(titles):
+            titles = (short,)  # HDF5's scales do not name their own axis
+        if variable.fault or len(titles) != len(variable.shape) or not all(titles):
+            continue
+        require_array(name, variable.shape, variable.dtype)
+        values = np.asarray(variable.load())
+        if values.dtype == object:
+            values = np.array(as_names(values), object).reshape(values.shape)
+        companions[short] = Companion(titles, values, other.read_attributes())
+    return Description(
+        attributes=stored.read_attributes(),
+        file_attributes=file_attributes(),
+        companions=companions,
+    )
 
 
 def _companions(name: str, arrays: dict[str, Stored]) -> list[str]:

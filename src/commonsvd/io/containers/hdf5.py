@@ -13,6 +13,7 @@ from commonsvd.io.containers.conventions import Stored, as_declared, known_attri
 from commonsvd.io.containers.hdf5_parts import joined_parts, missing_part
 from commonsvd.io.containers.single_cell import anndata_variables, is_anndata
 from commonsvd.io.containers.variables import Role, Variable, on_disk, unreadable
+from commonsvd.io.files.description import Attributes, portable_attributes
 from commonsvd.io.files.packing import as_text, has_spare_value
 
 _HDF4 = b"\x0e\x03\x13\x01"
@@ -43,7 +44,8 @@ def hdf5_variables(path: Path) -> dict[str, Variable]:
                 groups[name] = node
             elif _holds_values(node):
                 datasets[name] = _stored(path, name, node, first_names)
-        found = as_declared(path, datasets) | broken_links
+        file_attributes = partial(_read_attributes, path.resolve(), "/")
+        found = as_declared(path, datasets, file_attributes) | broken_links
         if is_anndata(file) or path.suffix.lower() == ".h5ad":
             return anndata_variables(path, found, opened)
         for name, group in groups.items():
@@ -65,6 +67,13 @@ def read_hdf5(path: Path, name: str, index: Any) -> np.ndarray:
                 node.id.read(h5py.h5s.ALL, h5py.h5s.ALL, flags, stored_type)
                 return flags[index]
         return np.asarray(node[index])
+
+
+def _read_attributes(path: Path, name: str) -> Attributes:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        return portable_attributes(file[name].attrs)
 
 
 def _walk(root: Any, first_names: dict[Any, str]) -> Iterator[tuple[str, Any]]:
@@ -124,7 +133,9 @@ def _stored(path: Path, name: str, node: Any, first_names: dict[Any, str]) -> St
         dimensions = tuple(_dimension(axis, first_names) for axis in node.dims)
     # h5py cannot give the fill value of every type.
     fill = node.fillvalue if has_spare_value(node.dtype) else None
-    return Stored(variable, known_attributes(node.attrs), dimensions, fill)
+    read_attributes = partial(_read_attributes, path.resolve(), name)
+    attributes = known_attributes(node.attrs)
+    return Stored(variable, attributes, dimensions, fill, read_attributes)
 
 
 def _dimension(axis: Any, first_names: dict[Any, str]) -> str | None:

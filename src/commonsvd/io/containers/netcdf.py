@@ -10,6 +10,7 @@ import numpy as np
 from commonsvd.errors import InputError
 from commonsvd.io.containers.conventions import Stored, as_declared, known_attributes
 from commonsvd.io.containers.variables import Variable, on_disk
+from commonsvd.io.files.description import portable_attributes
 from commonsvd.io.files.science import science_module
 
 # The format's own codes for an entry that was never written. Bytes have none.
@@ -32,13 +33,16 @@ _AS_STORED = dict.fromkeys(
 
 def netcdf_variables(path: Path) -> dict[str, Variable]:
     arrays = {}
+    file_attributes = {}
     for group, dataset in _open_groups(path).items():
+        if not group.strip("/"):
+            file_attributes = dataset.attrs
         with dataset:
             for name, node in dataset.variables.items():
                 arrays[f"{group}/{name}".strip("/")] = _stored(
                     dataset, name, node, path.stat().st_size
                 )
-    return as_declared(path, arrays)
+    return as_declared(path, arrays, partial(portable_attributes, file_attributes))
 
 
 def _open_groups(path: Path) -> dict[str, Any]:
@@ -78,7 +82,8 @@ def _stored(dataset: Any, name: str, node: Any, file_size: int) -> Stored:
     )
     if len(set(node.dims)) < node.ndim:  # xarray would warn at every slice
         node.dims = tuple(f"{title}_{axis}" for axis, title in enumerate(node.dims))
-    return Stored(variable, attributes, dimensions)
+    read_attributes = partial(portable_attributes, node.attrs)
+    return Stored(variable, attributes, dimensions, read_attributes=read_attributes)
 
 
 def _fetch(dataset: Any, name: str, index: Any) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.io.files.description import Description
 from commonsvd.io.files.loaded import require_array
 from commonsvd.io.files.packing import Packing
 
@@ -20,6 +21,11 @@ AXIS_KINDS = {
     2: ("row", "column"),
     3: ("matrix", "row", "column"),
 }
+
+
+def axis_kinds(ndim: int) -> tuple[str, ...]:
+    """The words for an array's axes. Beyond three they are numbered from 0."""
+    return AXIS_KINDS.get(ndim) or tuple(f"axis{axis}" for axis in range(ndim))
 
 
 class Role(IntEnum):
@@ -55,6 +61,8 @@ class Variable:
     role: Role = Role.DATA
     fault: str | None = None  # why it cannot be read
     notes: list[str] = field(default_factory=list)
+    # Reads its attributes and companions, which only a copy of the array needs.
+    describe: Callable[[], Description] = Description
 
     @property
     def size(self) -> int:
@@ -123,7 +131,7 @@ def _read_unpacked(
 def with_stored_names(variables: dict[str, Variable]) -> dict[str, Variable]:
     """Give each array the names that our own writer stores beside it."""
     for name, variable in variables.items():
-        kinds = AXIS_KINDS.get(len(variable.shape), ())
+        kinds = axis_kinds(len(variable.shape))
         axes = list(variable.axes) or [Axis()] * len(kinds)
         for axis, kind in enumerate(kinds):
             names = variables.get(f"{name}_{kind}_names")

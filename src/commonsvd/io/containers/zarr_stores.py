@@ -11,22 +11,25 @@ import numpy as np
 from commonsvd.io.containers.conventions import Stored, as_declared, known_attributes
 from commonsvd.io.containers.single_cell import anndata_variables, is_anndata
 from commonsvd.io.containers.variables import Variable, on_disk
+from commonsvd.io.files.description import portable_attributes
 
 
 def zarr_variables(path: Path) -> dict[str, Variable]:
     import zarr
 
     root = zarr.open(path.resolve(), mode="r")
+    file_attributes: Any = {}
     if isinstance(root, zarr.Array):
         nodes = [("", root)]
     else:
+        file_attributes = root.attrs
         nodes = sorted(root.members(max_depth=None))
     size = sum(file.stat().st_size for file in path.rglob("*"))
     arrays = {}
     for name, node in nodes:
         if isinstance(node, zarr.Array):
             arrays[name] = _stored(node, size)
-    found = as_declared(path, arrays)
+    found = as_declared(path, arrays, partial(portable_attributes, file_attributes))
     if is_anndata(root):
         return anndata_variables(path, found, partial(nullcontext, root))
     return found
@@ -47,4 +50,7 @@ def _stored(node: Any, size: int) -> Stored:
     if isinstance(code, str) and code.endswith("="):
         with suppress(ValueError):  # xarray's form of a float in format 3
             attributes["fillvalue"] = np.frombuffer(b64decode(code), "<f8")
-    return Stored(variable, attributes, tuple(dimensions), node.fill_value)
+    read_attributes = partial(portable_attributes, node.attrs)
+    return Stored(
+        variable, attributes, tuple(dimensions), node.fill_value, read_attributes
+    )

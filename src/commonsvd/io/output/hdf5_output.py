@@ -30,7 +30,7 @@ _TIME_UNITS = {"D": "days", "s": "seconds", "us": "microseconds"}
 def write_hdf5(file: Path, arrays: Mapping[str, np.ndarray]) -> None:
     import h5py
 
-    with _creating(file, h5py.File) as (archive, _):
+    with creating(file, h5py.File) as (archive, _):
         archive.update(arrays)
 
 
@@ -40,7 +40,7 @@ def stream_hdf5(
     import h5py
 
     item = first.shape[1:]
-    with _creating(file, h5py.File) as (archive, stream):
+    with creating(file, h5py.File) as (archive, stream):
         data = archive.create_dataset(
             "data",
             (0, *item),
@@ -69,11 +69,11 @@ def write_netcdf(
     arrays: Mapping[str, np.ndarray],
     namings: Mapping[str, Naming],
 ) -> None:
-    with _creating(file, science_module("h5netcdf", path).File) as (archive, _):
+    with creating(file, science_module("h5netcdf", path).File) as (archive, _):
         dimensions = _Dimensions(archive, set(arrays))
         for name, values in arrays.items():
             axes = dimensions.of(name, values.shape, namings[name])
-            variable = _new_variable(archive, path, name, axes, values.dtype)
+            variable = new_variable(archive, path, name, axes, values.dtype)
             variable[...] = values.astype(variable.dtype, copy=False)
         dimensions.write_coordinates()
 
@@ -85,10 +85,10 @@ def stream_netcdf(
     rest: Iterator[np.ndarray],
     naming: Naming,
 ) -> tuple[int, ...]:
-    with _creating(file, science_module("h5netcdf", path).File) as (archive, stream):
+    with creating(file, science_module("h5netcdf", path).File) as (archive, stream):
         dimensions = _Dimensions(archive, {"data"})
         axes = dimensions.of("data", (None, *first.shape[1:]), naming)
-        data = _new_variable(
+        data = new_variable(
             archive, path, "data", axes, first.dtype, chunks=_chunk(first)
         )
         length = 0
@@ -101,7 +101,7 @@ def stream_netcdf(
     return (length, *first.shape[1:])
 
 
-def _new_variable(
+def new_variable(
     archive: Any,
     path: object,
     name: str,
@@ -166,7 +166,7 @@ class _Dimensions:
             if not names:
                 continue
             if are_dates(names):
-                values, attributes = _as_times(names)
+                values, attributes = as_times(names)
             else:
                 values = storable(names)
                 attributes = {}
@@ -175,7 +175,7 @@ class _Dimensions:
             variable.attrs.update(attributes)
 
 
-def _as_times(dates: list[Any]) -> tuple[np.ndarray, dict[str, str]]:
+def as_times(dates: list[Any]) -> tuple[np.ndarray, dict[str, Any]]:
     """Whole numbers of the longest exact unit, as the CF conventions have them."""
     times = np.array(dates, "datetime64[us]")
     for unit in _TIME_UNITS:
@@ -219,7 +219,7 @@ class _PatientFile(FileIO):
 
 
 @contextmanager
-def _creating(
+def creating(
     file: Path, library_file: Callable[..., Any]
 ) -> Iterator[tuple[Any, _PatientFile]]:
     with _PatientFile(file, "w+") as stream:
