@@ -41,7 +41,7 @@ def test_values_that_are_not_finite(options, value, word):
         (A[:0], {}, "empty"),
         (iter([]), {}, "empty"),
         (A[0], {}, r"must be a set of matrices \(K, n, m\)"),
-        (A * 1j, {}, "Complex"),
+        (A * 1j, {"normalize": "correspondence"}, "is complex"),
         (A.astype(str), {}, "not numbers"),
         ("set.npy", {}, "is a path"),
         (np.ma.masked_equal(A, A[4, 0, 1]), {}, r"A\[4, 0, 1\] is masked"),

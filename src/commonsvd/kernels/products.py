@@ -47,6 +47,13 @@ def squared_norms(A: Array) -> Array:
         return np.einsum("ki,ki->k", flat, flat)
 
 
+def squared_sizes(A: Array) -> Array:
+    """|a|² of each entry."""
+    if is_complex(A):
+        return A.real * A.real + A.imag * A.imag
+    return A * A
+
+
 def gram(rows: Array) -> np.ndarray:
     """XᴴX for the last-axis vectors as rows of X, in double precision on the host."""
     flat = rows.reshape(-1, rows.shape[-1])

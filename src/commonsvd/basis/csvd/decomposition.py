@@ -19,13 +19,14 @@ from commonsvd.basis.model.options import (
     PowerOption,
     Rank,
     Recipe,
+    Side,
     WhitenOption,
 )
 from commonsvd.basis.model.passes import accumulate, sums_compiled
 from commonsvd.basis.model.preparation import Preparation, prepare
+from commonsvd.basis.model.reading import read_set
 from commonsvd.basis.model.routes import IN_DOUBLE, REDONE_IN_DOUBLE, describe_route
 from commonsvd.basis.model.scatter import Scatter
-from commonsvd.basis.model.whitening import matched_covariances
 from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.source import Source
@@ -46,6 +47,7 @@ def csvd(  # type: ignore[overload-overlap]
     center: bool = ...,
     whiten: WhitenOption = ...,
     symmetric: bool = ...,
+    side: Side = ...,
 ) -> Basis[TensorT]: ...
 
 
@@ -61,6 +63,7 @@ def csvd(
     center: bool = ...,
     whiten: WhitenOption = ...,
     symmetric: bool = ...,
+    side: Side = ...,
 ) -> Basis[FloatArray]: ...
 
 
@@ -75,16 +78,17 @@ def csvd(
     center: bool = False,
     whiten: WhitenOption = False,
     symmetric: bool = False,
+    side: Side = "both",
 ) -> Basis[Any]:
     """One pair of orthogonal bases for a set of matrices.
 
-    They are the eigenvectors of L = Σ wᵠ (A Aᵀ)ᵖ and R = Σ wᵠ (Aᵀ A)ᵖ.
+    They are the eigenvectors of L = Σ wᵠ (A Aᴴ)ᵖ and R = Σ wᵠ (Aᴴ A)ᵖ.
 
     Parameters
     ----------
     A : array_like of shape (K, n, m)
-        The set: an array, a list of matrices, a tensor, a Dask, HDF5 or Zarr array,
-        or chunks.
+        The set, real or complex: an array, a list or a dictionary of matrices, a
+        tensor, a Dask, HDF5 or Zarr array, or chunks.
     weights : array_like of shape (K,), optional
         One weight of zero or more for each matrix.
     p : float, "auto" or callable, default 1.0
@@ -94,7 +98,8 @@ def csvd(
         The power of the weights.
     rank : int, pair of ints or float, optional
         How many vectors to keep: a count, a pair (rows, columns), or a share such as
-        0.95 of the set's energy, which the reconstruction then keeps. By default all.
+        0.95 of the set's energy, which the reconstruction then keeps. None, also
+        within a pair, keeps all.
     normalize : {"rc", "margins", "correspondence", "unit"} or callable, optional
         A normalisation, or a function of one matrix. It changes how the basis is
         learned, not what is transformed.
@@ -105,6 +110,9 @@ def csvd(
         whitens rows and columns.
     symmetric : bool, default False
         Find one basis U = V, from L + R.
+    side : {"both", "left", "right"}, default "both"
+        "right" finds V alone, for matrices that need share only their columns, and
+        "left" finds U alone.
 
     Returns
     -------
@@ -125,10 +133,9 @@ def csvd(
     >>> cs.csvd(A).left_values
     array([25.,  5.])
     """
-    square = symmetric is True or whiten is True
-    source = as_source(A, square=square).weighted(weights)
-    whiten = matched_covariances(whiten, source.labels)
-    recipe = Recipe(p, q, rank, normalize, center, whiten, symmetric)
+    recipe = Recipe(p, q, rank, normalize, center, whiten, symmetric, side)
+    source, recipe = read_set(A, recipe)
+    source = source.weighted(weights)
     basis, _ = fit_measured(source, recipe)
     return basis
 
@@ -173,7 +180,7 @@ def mean_svd(A: Any, weights: Data | None = None, *, rank: Rank = None) -> Basis
     >>> cs.mean_svd([np.diag([1.0, 3.0]), np.diag([3.0, -1.0])]).left_values
     array([4., 1.])
     """
-    source = as_source(A).weighted(weights)
+    source = as_source(A, allow_complex=True).weighted(weights)
     recipe = Recipe(rank=rank)
     recipe.check(source.item_shape)
     if recipe.share is not None:
@@ -190,7 +197,7 @@ def mean_svd(A: Any, weights: Data | None = None, *, rank: Rank = None) -> Basis
 def _fit_mean(source: Source, recipe: Recipe) -> Basis:
     """The mean's basis, from a mean in float32 only if that resolves the rank."""
     example = source.result([])
-    if source.dtype != np.float32:
+    if not source.is_single:
         return _basis_of_mean(source, recipe, example, None)
     if not source.repeatable:
         return _basis_of_mean(source.widened(), recipe, example, IN_DOUBLE)
@@ -212,7 +219,9 @@ def _basis_of_mean(
         raise InputError(
             f"the mean of {source.name} is zero, so it defines no basis: use csvd"
         )
-    scatter = accumulate(as_source(mean[None]), recipe, Preparation())
+    scatter = accumulate(
+        as_source(mean[None], allow_complex=True), recipe, Preparation()
+    )
     basis = Solver(recipe, Preparation(), example).from_sums(scatter)
     return replace(basis, route=describe_route("SVD of the mean", precision))
 
@@ -228,6 +237,8 @@ def fit_measured(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]
 def fit_basis(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     """The basis, and the sums if later batches can be added to them."""
     recipe.check(source.item_shape)
+    if recipe.sees_shapes:
+        source = source.unpadded()
     if not source.repeatable:
         return _fit_in_one_pass(source, recipe)
 
@@ -256,7 +267,7 @@ def solve_sums(
 ) -> Basis:
     """The basis of a set that cannot be read again."""
     final, preparation = about_final_centre(sums, preparation)
-    with quiet_blas(max(len(sums.left), len(sums.right))):
+    with quiet_blas(max(filter(None, sums.shape))):
         basis = Solver(recipe, preparation, example).from_sums(final)
     basis = replace(basis, route=describe_route("sums"))
     plain = energy_sums(final, recipe)
@@ -306,9 +317,9 @@ def _fit_by_sums(
     sums = accumulate(source, recipe, preparation, with_plain=can_add_batches)
 
     final, preparation = about_final_centre(sums, preparation)
-    solver = Solver(recipe, preparation, source.result([]))
+    solver = Solver(recipe, preparation, source.result([]), source.rank_bound)
     sum_again = partial(accumulate, source, recipe, preparation)
-    with quiet_blas(max(source.item_shape)):
+    with quiet_blas(max(filter(None, sums.shape))):
         basis = replace(solver.from_sums(final, sum_again), route=route)
     if can_add_batches:
         return basis, sums
@@ -316,7 +327,10 @@ def _fit_by_sums(
 
 
 def _sums_use_kernels(source: Source, recipe: Recipe) -> bool:
-    return sums_compiled(source, recipe) and not source.on_device
+    is_plain_product = recipe.p == 1 and recipe.only_side is not None
+    if is_plain_product or source.on_device:
+        return False
+    return sums_compiled(source, recipe)
 
 
 def about_final_centre(
@@ -330,5 +344,5 @@ def about_final_centre(
         # That is the mean of the whitened matrices, and a preparation's is of the raw.
         left, right = preparation.whitening
         mean = np.linalg.solve(left, mean)
-        mean = np.linalg.solve(right, mean.T).T
+        mean = np.linalg.solve(right.T, mean.T).T
     return scatter.about_mean(), replace(preparation, mean=mean)

@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from commonsvd.basis.model.basis import Basis
+from commonsvd.basis.model.energies import unit_vectors
 from commonsvd.basis.model.means import log_weights
 from commonsvd.basis.model.passes import products_compiled
 from commonsvd.basis.model.preparation import Preparation
@@ -22,6 +23,7 @@ from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
 from commonsvd.kernels.products import (
     kept_norms,
     squared_norms,
+    squared_sizes,
     sums_in_lanes,
     two_sided,
 )
@@ -60,9 +62,10 @@ def _coefficient_squares(
 ) -> tuple[Array, Array]:
     """As `kept_norms`, with a row of squared coefficients for each matrix."""
     with np.errstate(over="ignore", invalid="ignore"):
-        C = two_sided(U, A, V, compiled=compiled).reshape(len(A), -1)
-        C *= C
-    return C, squared_norms(A)
+        squares = squared_sizes(two_sided(U, A, V, compiled=compiled))
+        if U is None or V is None:  # a side without vectors counts as one
+            squares = squares.sum(1 if U is None else 2)
+    return squares.reshape(len(A), -1), squared_norms(A)
 
 
 def _chunk_energies(
@@ -103,7 +106,7 @@ def _summed(terms: Array, weights: np.ndarray | None) -> np.ndarray:
 def _shares(source: Source, basis: Basis, one_by_one: bool) -> np.ndarray:
     """One pass: the share of the energy in each coefficient, or in all of them."""
     preparation = Preparation(basis.mean, basis.whitening)
-    U, V = _vectors(basis)
+    U, V = unit_vectors(basis)
     compiled = products_compiled(source)
     work = partial(_chunk_energies, preparation, U, V, one_by_one, compiled)
     # A chunk that is copied, or read twice, should stay in the cache.
@@ -116,12 +119,6 @@ def _shares(source: Source, basis: Basis, one_by_one: bool) -> np.ndarray:
     return energies.kept / energies.total
 
 
-def _vectors(basis: Basis) -> list[Array]:
-    """U and V in float64, with the unit lengths that float32 has rounded put back."""
-    sides = [to_numpy(side).astype(np.float64) for side in (basis.U, basis.V)]
-    return [side / np.linalg.norm(side, axis=0) for side in sides]
-
-
 def with_energy(source: Source, basis: B) -> B:
     """The basis with the share that it keeps of this set."""
     if basis.energy_kept is not None:
@@ -129,14 +126,15 @@ def with_energy(source: Source, basis: B) -> B:
     if basis.rank == basis.shape:
         return replace(basis, energy_kept=1.0)
     kept = float(_shares(source, basis, one_by_one=False))
-    if source.dtype == np.float32 and kept > 1 - _FAINT_LOSS:
+    if source.is_single and kept > 1 - _FAINT_LOSS:
         kept = float(_shares(source.widened(), basis, one_by_one=False))
     return replace(basis, energy_kept=min(1.0, kept))
 
 
 def cut_to_share(source: Source, whole: Basis, share: float, symmetric: bool) -> Basis:
     """The fewest coefficients of a whole basis that keep `share` of this set."""
-    table = _shares(source, whole, one_by_one=True).reshape(whole.rank)
+    table = _shares(source, whole, one_by_one=True)
+    table = table.reshape([rank or 1 for rank in whole.rank])
     kept = table.cumsum(axis=0).cumsum(axis=1)
     cut, share = _cut(whole, kept / kept[-1, -1], share, symmetric)
     return replace(cut, energy_kept=share)
@@ -155,9 +153,12 @@ def with_least_energy(
         if basis.rank == basis.shape:
             return replace(basis, energy_kept=1.0)
         return basis
-    U, V = _vectors(basis)
-    left = energy_along(U, plain.left).cumsum()
-    right = energy_along(V, plain.right).cumsum()
+    U, V = unit_vectors(basis)
+    left = right = np.array([plain.trace])
+    if U is not None:
+        left = energy_along(U, plain.left).cumsum()
+    if V is not None:
+        right = energy_along(V, plain.right).cumsum()
     if share is None:
         least = max(0.0, float(left[-1] + right[-1]) / plain.trace - 1)
     else:
@@ -165,6 +166,8 @@ def with_least_energy(
         basis, least = _cut(basis, bounds, share, symmetric)
     if basis.rank == basis.shape:
         return replace(basis, energy_kept=1.0)
+    if basis.side != "both":  # nothing overlaps, so the bound is met
+        return replace(basis, energy_kept=min(1.0, least))
     return replace(basis, least_energy_kept=min(1.0, least))
 
 
@@ -176,7 +179,7 @@ def _cut(
     `kept` holds the share for each pair of ranks, from (1, 1) on.
     """
     # Rounded vectors spill the square of their rounding into every coefficient.
-    eps = float(np.finfo(numpy_dtype(whole.U)).eps)
+    eps = float(np.finfo(numpy_dtype(whole.V if whole.U is None else whole.U)).eps)
     enough = kept >= share - max(_ROUNDING, (4 * eps) ** 2)
     if symmetric:
         enough &= np.eye(len(kept), dtype=bool)
@@ -192,6 +195,12 @@ def _cut(
     diagnosis = whole.diagnosis
     if diagnosis is not None:
         diagnosis = diagnosis.truncated(left_rank, right_rank)
-    U = whole.U[:, :left_rank] * 1  # a copy, of an array or a tensor
-    V = whole.V[:, :right_rank] * 1
+    U = _leading(whole.U, left_rank)
+    V = _leading(whole.V, right_rank)
     return replace(whole, U=U, V=V, diagnosis=diagnosis), float(shares[best])
+
+
+def _leading(vectors: Array | None, count: int) -> Array | None:
+    if vectors is None:
+        return None
+    return vectors[:, :count] * 1  # a copy, of an array or a tensor

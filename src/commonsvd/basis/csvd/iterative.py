@@ -10,7 +10,7 @@ import numpy as np
 from commonsvd.basis.csvd.precision import TooCoarse, is_trusted, trusted_count
 from commonsvd.basis.csvd.solution import Solver
 from commonsvd.basis.model.basis import Basis
-from commonsvd.basis.model.options import Recipe, check_ranks
+from commonsvd.basis.model.options import Recipe
 from commonsvd.basis.model.passes import Pass, plan
 from commonsvd.basis.model.preparation import Preparation
 from commonsvd.basis.model.scatter import Scatter, as_scatter
@@ -20,7 +20,7 @@ from commonsvd.engine.thresholds import (
     ITERATED_SIDE_FOR_POWERS,
     ITERATED_SIDE_FOR_PRODUCTS,
 )
-from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, numpy_dtype, to_numpy
 from commonsvd.kernels.factors import DenseFactors
 from commonsvd.kernels.power_sums import (
     Power,
@@ -42,9 +42,12 @@ _TIGHTEST_TOL = 1e-12
 
 def needs_iteration(source: Source, recipe: Recipe) -> bool:
     """Whether few vectors of a long side are wanted, of a set that can be reread."""
-    ranks = check_ranks(recipe.rank, source.item_shape, recipe.symmetric)
-    side = max(source.item_shape)
-    rank = ranks[source.item_shape.index(side)]
+    ranks = recipe.ranks(source.item_shape)
+    longest = recipe.only_side
+    if longest is None:
+        longest = source.item_shape.index(max(source.item_shape))
+    side = source.item_shape[longest]
+    rank = ranks[longest]
     if not source.repeatable or not isinstance(rank, int):
         return False
     limit = ITERATED_SIDE_FOR_PRODUCTS if recipe.p == 1 else ITERATED_SIDE_FOR_POWERS
@@ -54,13 +57,13 @@ def needs_iteration(source: Source, recipe: Recipe) -> bool:
 def _weighted_rows(
     A: Array, logs: Array | None, p: Power, chunk: Chunk
 ) -> tuple[Array, Array, float]:
-    """Rows F and G whose Fᵀ F and Gᵀ G are a chunk's L and R, and their exponent."""
+    """Rows F and G whose Fᴴ F and Gᴴ G are a chunk's L and R, and their exponent."""
     logs = like(np.zeros(len(A)) if logs is None else logs, A, np.float64)
     if p == 1:
         A, exponents = balance(A)
         roots, exponent = relative_roots(logs + 2 * exponents)
         A = A * like(roots, A)[:, None, None]
-        return A.mT, A, exponent
+        return A.mT.conj(), A, exponent
     factors, roots, exponent = weighted_factors(
         A, logs, p, False, numpy_dtype(chunk.values)
     )
@@ -81,7 +84,9 @@ class _ImplicitSums:
         rows, _, exponent = _weighted_rows(A, logs, self.work.recipe.power, chunk)
         traces = squared_norms(rows)
         total = np.full((1, 1), float(traces.sum()))
-        sums = PowerSums(total, total, traces, exponent)
+        left = None if self.work.recipe.only_side == 1 else total
+        right = None if self.work.recipe.only_side == 0 else total
+        sums = PowerSums(left, right, traces, exponent)
         return as_scatter(sums, A, logs, chunk.start)
 
     def times(
@@ -93,8 +98,8 @@ class _ImplicitSums:
             A, logs = self.work.matrices(chunk)
             *both, own_exponent = _weighted_rows(A, logs, self.work.recipe.power, chunk)
             flat = [both[side].reshape(-1, len(block)) for side in sides]
-            total = sum(rows.T @ (rows @ like(block, rows)) for rows in flat)
-            product = to_numpy(total).astype(np.float64)
+            total = sum(rows.T @ (rows @ like(block, rows)).conj() for rows in flat)
+            product = double(to_numpy(total)).conj()
             if not product.any():  # its exponent may then be anything
                 return product
             return product * 2.0 ** (own_exponent - exponent)
@@ -108,6 +113,7 @@ def _leading(
     rank: int,
     trace: float,
     tol: float,
+    dtype: np.dtype,
     noise: float = 0.0,
 ) -> Spectrum:
     """The leading eigenpairs of the operator `apply`; all of them if it is small."""
@@ -116,7 +122,13 @@ def _leading(
     if size <= _SIDE_PER_VECTOR * (rank + _BLOCK):
         return Spectrum.of(apply(np.eye(size)))
     pairs = top_eigenpairs(
-        apply, size, rank + _EXTRA, tol=tol, block=_BLOCK, noise=noise
+        apply,
+        size,
+        rank + _EXTRA,
+        model=np.empty(0, dtype),
+        tol=tol,
+        block=_BLOCK,
+        noise=noise,
     )
     return Spectrum(np.maximum(pairs.values, 0), pairs.vectors, trace)
 
@@ -132,7 +144,7 @@ def _sharpen(
 
     def outside(block: np.ndarray) -> np.ndarray:
         for _ in range(2):  # once leaves the rounding of what it took out
-            block = block - known @ (known.T @ block)
+            block = block - known @ (known.conj().T @ block)
         return block
 
     def deflated(block: np.ndarray) -> np.ndarray:
@@ -140,7 +152,8 @@ def _sharpen(
 
     count = len(spectrum.values) - start
     noise = spectrum.turning_error(start)
-    faint = _leading(deflated, len(known), max(1, count - _EXTRA), 0.0, tol, noise)
+    wanted = max(1, count - _EXTRA)
+    faint = _leading(deflated, len(known), wanted, 0.0, tol, known.dtype, noise)
     # Those of eigenvalue zero may be any vectors, also the known ones.
     Q, _ = np.linalg.qr(np.hstack([known, faint.vectors[:, :count]]))
     spectrum.replace_faint(start, faint.values[:count], Q[:, start:])
@@ -152,7 +165,7 @@ def iterate(source: Source, recipe: Recipe, preparation: Preparation) -> Basis:
     It may raise `TooCoarse`.
     """
     shape = source.item_shape
-    solver = Solver(recipe, preparation, source.result([]))
+    solver = Solver(recipe, preparation, source.result([]), source.rank_bound)
     sums = _ImplicitSums(plan(source, recipe, preparation))
     scatter = source.reduce(sums.traces, Scatter.__add__)
     solver.require_nonzero(scatter)
@@ -160,15 +173,17 @@ def iterate(source: Source, recipe: Recipe, preparation: Preparation) -> Basis:
     if scatter.single is not None and not recipe.symmetric and max(ranks) <= min(shape):
         return solver.from_matrix(scatter, scatter.single, full=False)
 
-    # An eigenproblem for L and one for R; or, if U = V, one for their mean.
-    groups = [[0, 1]] if recipe.symmetric else [[0], [1]]
+    groups = recipe.sums_to_solve
+    dtype = source.widened().dtype
     tol = max(_TIGHTEST_TOL, _TOL_ROUNDINGS * float(np.finfo(solver.sum_dtype).eps))
     products = []
     spectra = []
-    for side, group in enumerate(groups):
+    for group, rank in zip(groups, ranks, strict=False):
         apply = partial(sums.times, source, group, exponent=scatter.exponent)
         products.append(apply)
-        spectra.append(_leading(apply, shape[side], ranks[side], scatter.trace, tol))
+        spectra.append(
+            _leading(apply, shape[group[0]], rank, scatter.trace, tol, dtype)
+        )
 
     nonzero = solver.nonzero_ranks(scatter, shape)
     if not is_trusted(spectra, nonzero, solver.sum_dtype):
@@ -180,6 +195,7 @@ def iterate(source: Source, recipe: Recipe, preparation: Preparation) -> Basis:
     tie_breaking = _ImplicitSums(plan(source, recipe, preparation, break_ties=True))
 
     def projected(side: int, span: np.ndarray) -> np.ndarray:
-        return span.T @ tie_breaking.times(source, groups[side], span, scatter.exponent)
+        image = tie_breaking.times(source, groups[side], span, scatter.exponent)
+        return span.conj().T @ image
 
     return solver.from_spectra(scatter, spectra, projected)

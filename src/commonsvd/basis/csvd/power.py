@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from commonsvd.basis.model.basis import Basis
+from commonsvd.basis.model.energies import unit_vectors
 from commonsvd.basis.model.passes import products_compiled
 from commonsvd.basis.model.preparation import Preparation
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
-from commonsvd.kernels.arrays import like, to_numpy
-from commonsvd.kernels.products import two_sided
+from commonsvd.kernels.arrays import like, numpy_dtype, real_dtype, to_numpy
+from commonsvd.kernels.products import squared_sizes, two_sided
 from commonsvd.kernels.scaling import balance
 
 POWERS = (1.0, 0.5, 2.0, 4.0, 0.25, 8.0)  # the first of equals wins
@@ -31,10 +32,11 @@ def _log_quartics(
         if top == -math.inf:
             return np.full(len(bases), top)
 
-        weights = like(np.exp2(logs - top), A)
+        weights = like(np.exp2(logs - top), A, real_dtype(numpy_dtype(A)))
         sums = []
         for U, V in bases:
-            squares = two_sided(U, A, V, compiled=compiled).reshape(len(A), -1) ** 2
+            C = two_sided(U, A, V, compiled=compiled)
+            squares = squared_sizes(C.reshape(len(A), -1))
             sums.append(float(weights @ (squares * squares).sum(1)))
         return top + np.log2(sums)
 
@@ -50,7 +52,7 @@ def choose_power(source: Source, fit: Callable[[float], Basis]) -> Basis:
     """
     source.require_repeatable('p="auto"')
     bases = [fit(power) for power in POWERS]
-    vectors = [(to_numpy(basis.U), to_numpy(basis.V)) for basis in bases]
+    vectors = [unit_vectors(basis) for basis in bases]
     preparation = Preparation(bases[0].mean, bases[0].whitening)
     work = partial(_log_quartics, preparation, vectors, products_compiled(source))
     # Each chunk is transformed once for each power, so it should stay in the cache.

@@ -8,6 +8,7 @@ offset, a huge row or column, or a few huge matrices.
 import numpy as np
 
 from commonsvd.basis.model.spectrum import Spectrum
+from commonsvd.kernels.arrays import real_dtype
 
 # By a value's bytes, the smallest share of the largest eigenvalue that sums resolve: to
 # about four digits in float32, and seven in float64.
@@ -20,7 +21,8 @@ class TooCoarse(ArithmeticError):
 
 def trusted_count(values: np.ndarray, dtype: np.dtype) -> int:
     """How many of these eigenvalues can be taken from sums in `dtype`."""
-    return int((values >= _TRUSTED_SHARE[dtype.itemsize] * values.max()).sum())
+    share = _TRUSTED_SHARE[real_dtype(dtype).itemsize]
+    return int((values >= share * values.max()).sum())
 
 
 def is_trusted(spectra: list[Spectrum], counts: list[int], dtype: np.dtype) -> bool:

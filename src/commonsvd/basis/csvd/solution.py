@@ -4,19 +4,19 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from commonsvd.basis.csvd.precision import TooCoarse, is_trusted, trusted_count
 from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.diagnosis import Diagnosis, SideDiagnosis, dominant_matrices
-from commonsvd.basis.model.options import Recipe, check_ranks
+from commonsvd.basis.model.options import Recipe
 from commonsvd.basis.model.preparation import Preparation
 from commonsvd.basis.model.scatter import Scatter
 from commonsvd.basis.model.spectrum import Spectrum, with_stable_signs
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, like, numpy_dtype
+from commonsvd.kernels.arrays import Array, double, like, numpy_dtype, real_dtype
 from commonsvd.kernels.factors import lapack_svd
 from commonsvd.kernels.power_sums import without_rounding
 from commonsvd.kernels.scaling import in_data_units
@@ -47,11 +47,13 @@ class Solver:
 
     `example` is an array with the dtype, library and device that results are to have. A
     rank that is a share gives the whole basis: the sums cannot tell what a cut keeps.
+    With U = V or with one side, there is one spectrum, and both ranks are its own.
     """
 
     recipe: Recipe
     preparation: Preparation
     example: Array
+    rank_bound: float = math.inf  # of the sum of the matrices' ranks
 
     @property
     def eps(self) -> float:
@@ -60,7 +62,10 @@ class Solver:
 
     @property
     def sum_dtype(self) -> np.dtype:
-        return _DOUBLE if self.preparation.widen else numpy_dtype(self.example)
+        """The precision of the sums, as a real dtype."""
+        if self.preparation.widen:
+            return _DOUBLE
+        return real_dtype(numpy_dtype(self.example))
 
     def ranks(self, shape: tuple[int, ...]) -> list[int]:
         """How many vectors of each side to keep."""
@@ -68,9 +73,12 @@ class Solver:
         most = list(shape) if spans is None else [span.shape[1] for span in spans]
         if self.recipe.symmetric:
             most = [max(most)] * 2
+        if self.recipe.only_side is not None:
+            most = [most[self.recipe.only_side]] * 2
         if self.recipe.rank is None or self.recipe.share is not None:
             return most
-        ranks = list(check_ranks(self.recipe.rank, shape, self.recipe.symmetric))
+        asked = zip(self.recipe.ranks(shape), most, strict=True)
+        ranks = [rank or limit for rank, limit in asked]
         if ranks[0] > most[0] or ranks[1] > most[1]:
             raise InputError(
                 f"rank is {self.recipe.rank}, but the covariances that whiten the rows "
@@ -81,13 +89,15 @@ class Solver:
 
     def nonzero_ranks(self, scatter: Scatter, shape: tuple[int, ...]) -> list[int]:
         """`ranks`, less the values known to be zero, which no second pass changes."""
-        terms = scatter.count * min(shape)
+        side = self.recipe.only_side
+        lengths = shape if side is None else (shape[side],) * 2
+        terms = int(min(scatter.count * min(lengths), self.rank_bound))
         if self.recipe.symmetric:
             terms *= 2
         # Without its margins, every row and column of a matrix sums to zero.
         lost = 1 if self.recipe.normalize == "margins" else 0
-        sides = zip(self.ranks(shape), shape, strict=True)
-        return [min(rank, side - lost, terms) for rank, side in sides]
+        sides = zip(self.ranks(shape), lengths, strict=True)
+        return [min(rank, length - lost, terms) for rank, length in sides]
 
     def from_sums(
         self, scatter: Scatter, sum_again: Callable[..., Scatter] | None = None
@@ -107,23 +117,32 @@ class Solver:
             return self.from_spectra(scatter, spectra, None)
 
         frame = None
-        ranks = self.nonzero_ranks(scatter, (len(scatter.left), len(scatter.right)))
+        ranks = self.nonzero_ranks(scatter, scatter.shape)
         if not is_trusted(spectra, ranks, self.sum_dtype):
             if self.sum_dtype != _DOUBLE:
                 raise TooCoarse
             frame = spectra[0].vectors.copy(), spectra[-1].vectors.copy()
-            self._sharpen(spectra, sum_again(frame=frame), scatter.exponent)
+            turned = sum_again(frame=self._on_kept_sides(*frame))
+            self._sharpen(spectra, turned, scatter.exponent)
 
         @cache
         def tie_breaking_sums() -> list[np.ndarray]:
-            return _sides(sum_again(frame=frame, break_ties=True), symmetric)
+            kept = frame and self._on_kept_sides(*frame)
+            return _sides(sum_again(frame=kept, break_ties=True), symmetric)
 
         def projected(side: int, span: np.ndarray) -> np.ndarray:
             if frame is not None:
-                span = frame[side].T @ span
-            return span.T @ tie_breaking_sums()[side] @ span
+                span = frame[side].conj().T @ span
+            return span.conj().T @ tie_breaking_sums()[side] @ span
 
         return self.from_spectra(scatter, spectra, projected)
+
+    def _on_kept_sides(self, left: Any, right: Any) -> tuple[Any, Any]:
+        """The pair, with None for a side that gets no vectors."""
+        side = self.recipe.only_side
+        if side is None:
+            return left, right
+        return (None, right) if side else (left, None)
 
     def _sharpen(
         self, spectra: list[Spectrum], turned: Scatter, exponent: float
@@ -156,9 +175,10 @@ class Solver:
 
     def from_matrix(self, scatter: Scatter, matrix: np.ndarray, full: bool) -> Basis:
         """One matrix's own SVD: L and R cannot pair the vectors of equal values."""
-        (U,), (S,), (Vh,) = lapack_svd(matrix[None].astype(np.float64), full)
+        (U,), (S,), (Vh,) = lapack_svd(double(matrix[None]), full)
+        V = Vh.conj().T
         power = self.recipe.power
-        dtype = numpy_dtype(self.example)
+        dtype = real_dtype(numpy_dtype(self.example))
         S = without_rounding(S[:, None], max(matrix.shape), power, _DOUBLE, dtype)[:, 0]
         if callable(power):
             terms = power(S[:, None])[:, 0]
@@ -171,7 +191,7 @@ class Solver:
         paired = len(S)
         signs = stable_signs(U)[0, :paired]
         spectra = []
-        for vectors in (U, Vh.T):
+        for vectors in (U, V):
             vectors[:, :paired] = (vectors[:, :paired] * signs)[:, order]
             vectors[:, paired:] *= stable_signs(vectors)[:, paired:]
             padded = np.pad(values, (0, vectors.shape[1] - paired))
@@ -183,7 +203,7 @@ class Solver:
             resolved = min(spectrum.resolved(0.0), above_rounding)
             ties = self._kept_ties(spectrum, rank, resolved, 0.0)
             sides.append(_side_diagnosis(spectrum, rank, resolved, ties, ties))
-        return self._basis(scatter, spectra, sides, U, Vh.T)
+        return self._basis(scatter, spectra, sides, U, V)
 
     def require_nonzero(self, scatter: Scatter) -> None:
         if scatter.exponent != -math.inf:
@@ -256,19 +276,27 @@ class Solver:
     ) -> Basis:
         """The result, cut to the ranks, in the data's units and kind of array."""
         p = None if callable(self.recipe.p) else float(self.recipe.p)
+        real = real_dtype(numpy_dtype(self.example))
         with np.errstate(over="ignore"):
             dominant = dominant_matrices(scatter)
-            left_values = in_data_units(spectra[0].values, scatter.exponent)
-            right_values = in_data_units(spectra[-1].values, scatter.exponent)
-            return Basis(
-                U=like(U[:, : sides[0].rank].copy(), self.example),
-                V=like(V[:, : sides[-1].rank].copy(), self.example),
-                left_values=like(left_values, self.example),
-                right_values=like(right_values, self.example),
-                mean=self.preparation.mean,
-                whitening=self.preparation.whitening,
-                diagnosis=Diagnosis(scatter.count, p, sides[0], sides[-1], dominant),
-            )
+            values = [
+                like(in_data_units(side.values, scatter.exponent), self.example, real)
+                for side in (spectra[0], spectra[-1])
+            ]
+        U = like(U[:, : sides[0].rank].copy(), self.example)
+        V = like(V[:, : sides[-1].rank].copy(), self.example)
+        U, V = self._on_kept_sides(U, V)
+        left_values, right_values = self._on_kept_sides(*values)
+        left, right = self._on_kept_sides(sides[0], sides[-1])
+        return Basis(
+            U=U,
+            V=V,
+            left_values=left_values,
+            right_values=right_values,
+            mean=self.preparation.mean,
+            whitening=self.preparation.whitening,
+            diagnosis=Diagnosis(scatter.count, p, left, right, dominant),
+        )
 
 
 def _side_diagnosis(
@@ -283,7 +311,9 @@ def _side_diagnosis(
 
 
 def _sides(scatter: Scatter, symmetric: bool) -> list[np.ndarray]:
-    """The matrices to diagonalise: L and R, or their mean alone if U = V."""
+    """The matrices to diagonalise: L and R, one of them, or their mean if U = V."""
+    if scatter.only_side is not None:
+        return [scatter.right if scatter.only_side else scatter.left]
     if symmetric:
         return [(scatter.left + scatter.right) / 2]
     return [scatter.left, scatter.right]

@@ -1,27 +1,19 @@
 """A pair of bases, and the transform that they define."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, Self, overload
 
 import numpy as np
 
 from commonsvd.basis.model.diagnosis import Diagnosis
-from commonsvd.basis.model.means import minus
-from commonsvd.basis.model.passes import products_compiled
+from commonsvd.basis.model.transform import Transform
 from commonsvd.basis.model.whitening import Whitening
-from commonsvd.engine.checks import as_array, is_sparse
 from commonsvd.engine.labels.axis import Axes, Labels
-from commonsvd.engine.labels.containers import unwrapped
 from commonsvd.engine.labels.frames import as_frame
-from commonsvd.engine.labels.matching import NOTHING, Expected, matched
-from commonsvd.engine.sources.inputs import as_source, is_one_item, is_small_array
-from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
-from commonsvd.engine.threads import for_user
-from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, like, to_numpy
-from commonsvd.kernels.products import two_sided
+from commonsvd.engine.labels.matching import Expected
+from commonsvd.engine.sources.source import Source
+from commonsvd.kernels.arrays import Array, to_numpy
 from commonsvd.types import ArrayT, Data, FloatArray, TensorT
 
 _PRINTED_VALUES = 8  # of a vector in the summary, so that it fits on a line
@@ -33,9 +25,11 @@ class _DaskArray(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Basis(Generic[ArrayT]):
-    """Orthonormal columns U and V, in which matrices A have the coefficients Uᵀ A V.
+    """Orthonormal columns U and V, in which matrices A have the coefficients Uᴴ A V.
 
-    The vectors and their values are tensors if the fitted set was one.
+    The vectors and their values are tensors if the fitted set was one. A basis fitted
+    with `side="right"` has None for `U` and `left_values`, and its coefficients are
+    A V; with "left", likewise for `V`.
 
     Attributes
     ----------
@@ -96,15 +90,23 @@ class Basis(Generic[ArrayT]):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """The shape of the matrices."""
+        """The shape of the matrices, with None for a side that has no vectors."""
         U, V = self._sides
-        return U.shape[0], V.shape[0]
+        return _length(U, 0), _length(V, 0)
 
     @property
     def rank(self) -> tuple[int, int]:
-        """The shape of their coefficients."""
+        """The shape of their coefficients, likewise."""
         U, V = self._sides
-        return U.shape[1], V.shape[1]
+        return _length(U, 1), _length(V, 1)
+
+    @property
+    def side(self) -> str:
+        """Which vectors it has: "both", "left" or "right"."""
+        U, V = self._sides
+        if U is None:
+            return "right"
+        return "left" if V is None else "both"
 
     @property
     def expected(self) -> Expected:
@@ -117,6 +119,10 @@ class Basis(Generic[ArrayT]):
             return self
         rows = _own_or_given(self.row_labels, axes[-2])
         columns = _own_or_given(self.column_labels, axes[-1])
+        if self.mean is None and self.whitening is None:
+            # Each matrix may have names of its own on a side without vectors.
+            rows = None if self.U is None else rows
+            columns = None if self.V is None else columns
         return replace(self, row_labels=rows, column_labels=columns)
 
     def to_pandas(self) -> tuple[Any, Any]:
@@ -126,8 +132,12 @@ class Basis(Generic[ArrayT]):
         -------
         U : pandas.DataFrame of shape (n, r)
         V : pandas.DataFrame of shape (m, s)
+            A side without vectors gives None.
         """
-        return as_frame(self.U, self.row_labels), as_frame(self.V, self.column_labels)
+        U, V = self._sides
+        left = None if U is None else as_frame(U, self.row_labels)
+        right = None if V is None else as_frame(V, self.column_labels)
+        return left, right
 
     @overload
     def transform(  # type: ignore[overload-overlap]
@@ -148,7 +158,8 @@ class Basis(Generic[ArrayT]):
         Returns
         -------
         ndarray of shape (K, r, s) or (r, s)
-            A Dask array stays lazy, and a tensor stays on its device.
+            A Dask array stays lazy, and a tensor stays on its device. Matrices of
+            unequal shapes, which a one-sided basis takes, give a list.
 
         Raises
         ------
@@ -163,7 +174,7 @@ class Basis(Generic[ArrayT]):
         >>> basis.transform(np.diag([5.0, 7.0]))
         array([[7.]])
         """
-        return self._apply(A, inverse=False)
+        return self._transform(inverse=False)(A)
 
     @overload
     def inverse_transform(  # type: ignore[overload-overlap]
@@ -199,7 +210,7 @@ class Basis(Generic[ArrayT]):
         >>> np.allclose(basis.inverse_transform(basis.transform(A)), A)
         True
         """
-        return self._apply(C, inverse=True)
+        return self._transform(inverse=True)(C)
 
     @overload
     def stream(  # type: ignore[overload-overlap]
@@ -236,90 +247,11 @@ class Basis(Generic[ArrayT]):
         >>> sum(len(chunk) for chunk in cs.csvd(A).stream(A))
         10
         """
-        source = as_source(A, expected=NOTHING if inverse else self.expected)
-        if source.needs_gradient:  # the graph holds all of it anyway
-            return iter([self._apply(source, inverse=inverse)])
-        function = self._on_chunks(source, inverse)
-        chunk_bytes = self._chunk_bytes(inverse)
-        return for_user(source.stream(function, chunk_bytes=chunk_bytes, check=False))
+        return self._transform(inverse).stream(A)
 
-    def _apply(self, data: Any, *, inverse: bool) -> Array:
-        """The transform or its inverse, of a set or of one matrix."""
-        name = "C" if inverse else "A"
-        if self._can_multiply_directly(data, inverse):
-            A = as_array(data, name, (2, 3))
-            U = like(self.U, A)
-            V = like(self.V, A)
-            return U @ A @ V.T if inverse else U.T @ A @ V
-
-        expected = NOTHING if inverse else self.expected
-        if not is_one_item(unwrapped(data, name), 2):
-            return self._map(as_source(data, name, expected=expected), inverse)
-
-        matrix = unwrapped(matched(data, name, expected), name)
-        if hasattr(matrix, "reshape") and not is_sparse(matrix):
-            set_of_one = matrix[None]
-        else:
-            set_of_one = [matrix]
-        return self._map(as_source(set_of_one, name, expected=NOTHING), inverse)[0]
-
-    def _can_multiply_directly(self, data: Any, inverse: bool) -> bool:
-        """Whether two plain products will do, without the overhead of a source."""
-        if self.whitening is not None or self.mean is not None:
-            return False
-        shape = self.rank if inverse else self.shape
-        return is_small_array(data, 3) and data.shape[-2:] == shape
-
-    def _map(self, source: Source, inverse: bool) -> Array:
-        function = self._on_chunks(source, inverse)
-        shape = self.shape if inverse else self.rank
-        chunk_bytes = self._chunk_bytes(inverse)
-        return source.map(function, shape, chunk_bytes=chunk_bytes, check=False)
-
-    def _chunk_bytes(self, inverse: bool) -> int:
-        """Few coefficients make many values, and it is those that must fit."""
-        if inverse:
-            return CHUNK_BYTES * math.prod(self.rank) // math.prod(self.shape)
-        return CHUNK_BYTES
-
-    def _on_chunks(self, source: Source, inverse: bool) -> Callable[[Chunk], Array]:
-        """The function that transforms one chunk of this source."""
-        expected = self.rank if inverse else self.shape
-        if source.item_shape != expected:
-            kind = "coefficients" if inverse else "matrices"
-            raise InputError(
-                f"{source.name} holds matrices of shape {source.item_shape}, "
-                f"and this basis takes {kind} of {expected}"
-            )
-        left, right = self._factors(inverse)
-        mean = self.mean
-        compiled = products_compiled(source, self.shape)
-
-        def forward(chunk: Chunk) -> Array:
-            A = chunk.values if mean is None else minus(chunk.values, mean)
-            return two_sided(left, A, right, chunk.out, compiled, chunk.require_finite)
-
-        def backward(chunk: Chunk) -> Array:
-            C = chunk.values
-            A = two_sided(left.T, C, right.T, chunk.out, compiled, chunk.require_finite)
-            if mean is not None:
-                A += like(mean, A)
-            return A
-
-        return backward if inverse else forward
-
-    def _factors(self, inverse: bool) -> tuple[np.ndarray, np.ndarray]:
-        """U and V in float64, with the whitening or its inverse folded in."""
-        left = to_numpy(self.U).astype(np.float64)
-        right = to_numpy(self.V).astype(np.float64)
-        if self.whitening is None:
-            return left, right
-        fold: Any = np.linalg.solve if inverse else np.matmul
-        left = fold(self.whitening[0], left)
-        right = fold(self.whitening[1], right)
-        # Each alone may leave float32's range where their product does not.
-        ratio = np.sqrt(np.abs(right).max() / np.abs(left).max())
-        return left * ratio, right / ratio
+    def _transform(self, inverse: bool) -> Transform:
+        U, V = self._sides
+        return Transform(U, V, self.mean, self.whitening, self.expected, inverse)
 
     def describe(self) -> dict[str, Any]:
         """The facts of the summary that printing the basis shows.
@@ -344,6 +276,8 @@ class Basis(Generic[ArrayT]):
         elif self.least_energy_kept is not None:
             facts["least_energy_kept"] = self.least_energy_kept
         for side, values in (("left", self.left_values), ("right", self.right_values)):
+            if self.side not in (side, "both"):
+                continue
             facts[f"{side}_values"] = to_numpy(values)
             if diagnosis:
                 for key, fact in getattr(diagnosis, side).describe().items():
@@ -361,12 +295,22 @@ class Basis(Generic[ArrayT]):
         return steps
 
     def __repr__(self) -> str:
-        n, m = self.shape
-        r, s = self.rank
+        # A letter stands for a side of any length.
+        n, m = self.shape[0] or "n", self.shape[1] or "m"
+        r, s = self.rank[0] or "n", self.rank[1] or "m"
         lines = [f"{type(self).__name__} for {n}×{m} matrices, rank {r}×{s}"]
         for key, fact in self.describe().items():
             lines.append(f"  {key.replace('_', ' '):<18} {_brief(fact)}")
         return "\n".join(lines)
+
+
+def source_for_basis(basis: Basis, A: Any, name: str = "A") -> Source:
+    """A set of any kind as a source, checked against the basis and in its order."""
+    return basis._transform(inverse=False).read(A, name)
+
+
+def _length(vectors: Array | None, axis: int) -> Any:
+    return None if vectors is None else vectors.shape[axis]
 
 
 def _own_or_given(own: Labels | None, given: Labels | None) -> Labels | None:

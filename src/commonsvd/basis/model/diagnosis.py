@@ -83,7 +83,7 @@ class Diagnosis:
     p : float or None
         The power used, or None for a function.
     left, right : SideDiagnosis
-        The spectra of L and R.
+        The spectra of L and R. A side without vectors has None.
     dominant : dict of int to float
         Index to share of the trace, for the few matrices that outweigh the rest.
     """
@@ -95,9 +95,9 @@ class Diagnosis:
     dominant: dict[int, float]
 
     def truncated(self, rows: int, columns: int) -> "Diagnosis":
-        return replace(
-            self, left=self.left.truncated(rows), right=self.right.truncated(columns)
-        )
+        left = self.left and self.left.truncated(rows)
+        right = self.right and self.right.truncated(columns)
+        return replace(self, left=left, right=right)
 
     def describe_dominant(self) -> str:
         listed = list(self.dominant.items())[:_NAMED]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
-from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, to_numpy
 from commonsvd.linalg.pca.weighted_means import joined_mean, weight_and_mean
 
 _SINGLE_TERMS = 1 << 14  # the most in one float32 sum, whose rounding grows with them
@@ -50,7 +50,7 @@ def centred(A: Array, logs: np.ndarray | None) -> tuple[Mean, Array]:
     rest = A - A[heaviest]
     total, shift = weight_and_mean(rest, np.exp2(logs - top))
     rest -= shift
-    value = to_numpy(A[heaviest]).astype(np.float64) + to_numpy(shift)
+    value = double(to_numpy(A[heaviest])) + to_numpy(shift)
     return Mean(value, top + math.log2(total)), rest
 
 
@@ -58,15 +58,22 @@ def weighted_mean(source: Source) -> np.ndarray:
     """In float64, because what is left of the matrices may be far smaller than it."""
     from commonsvd.linalg.pca.moments import source_mean
 
+    if source.dtype.kind == "c":
+        return source.widened().reduce(_exact_chunk_mean, Mean.__add__).value
     if source.weights is not None:
         source = source.weighted(source.weights / source.weights.max())
     return source_mean(source.widened()).mean.reshape(source.item_shape)
 
 
+def _exact_chunk_mean(chunk: Chunk) -> Mean:
+    mean, _ = centred(chunk.values, log_weights(chunk))
+    return mean
+
+
 def plain_mean(source: Source) -> np.ndarray:
     """`weighted_mean` in one read, for a mean that is not going to be subtracted."""
-    if source.dtype != np.float64:
-        matrix_bytes = 4 * math.prod(source.item_shape)
+    if source.is_single:
+        matrix_bytes = source.dtype.itemsize * math.prod(source.item_shape)
         chunk_bytes = min(CHUNK_BYTES, _SINGLE_TERMS * matrix_bytes)
     elif source.copies:
         chunk_bytes = CHUNK_BYTES
@@ -90,7 +97,7 @@ def _plain_chunk_mean(chunk: Chunk) -> Mean:
         # The mean shows a value that is not finite, unless that has no weight.
         if not np.isfinite(value).all() or not weights.all():
             chunk.require_finite()
-        return Mean(value.astype(np.float64), float(np.log2(top) + np.log2(total)))
+        return Mean(double(value), float(np.log2(top) + np.log2(total)))
 
 
 def minus(A: Array, matrix: np.ndarray) -> Array:

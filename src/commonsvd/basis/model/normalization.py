@@ -8,7 +8,14 @@ import numpy as np
 from commonsvd.engine.checks import require_finite, working_dtype
 from commonsvd.engine.sources.source import Chunk
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
+from commonsvd.kernels.arrays import (
+    Array,
+    is_complex,
+    like,
+    namespace,
+    numpy_dtype,
+    to_numpy,
+)
 from commonsvd.kernels.products import squared_norms
 from commonsvd.kernels.scaling import balance, in_range
 
@@ -71,6 +78,11 @@ def _without_margins(A: Array, chunk: Chunk) -> Array:
 
 def _correspondence(A: Array, chunk: Chunk) -> Array:
     """The standardised residuals of correspondence analysis."""
+    if is_complex(A):
+        raise InputError(
+            f"normalize='correspondence' is for counts, and {chunk.name} is complex: "
+            "use 'margins' or 'unit'"
+        )
     xp = namespace(A)
     empty = ~A.reshape(len(A), -1).any(1)[:, None, None]
     rows, columns = (xp.where(empty, 1.0, margin) for margin in _margins(A))
@@ -121,7 +133,9 @@ def normalized(A: Array, chunk: Chunk, normalize: str | Callable[[Any], Any]) ->
                 "normalize must return an array of the matrix's shape "
                 f"{expected}, not {shape}"
             )
-        working_dtype(numpy_dtype(matrix), "what normalize returns")
+        working_dtype(
+            numpy_dtype(matrix), "what normalize returns", allow_complex=is_complex(A)
+        )
         result[k] = like(matrix, result)
     require_finite(result, f"the normalised {chunk.name}", chunk.start)
     return like(result, A)

@@ -22,11 +22,14 @@ ArrayFunction: TypeAlias = Callable[[Any], Any]
 NormalizationName: TypeAlias = Literal["rc", "margins", "correspondence", "unit"]
 ObjectiveName: TypeAlias = Literal["l4", "l1", "diagonal", "energy"]
 
-Rank: TypeAlias = int | float | tuple[int, int] | None
+Rank: TypeAlias = int | float | tuple[int | None, int | None] | None
+Side: TypeAlias = Literal["both", "left", "right"]
 PowerOption: TypeAlias = float | Literal["auto"] | ArrayFunction
 NormalizeOption: TypeAlias = NormalizationName | ArrayFunction | None
 WhitenOption: TypeAlias = bool | tuple[Data, Data] | list[Any]
 CountOption: TypeAlias = int | Literal["auto"] | None  # n_starts and max_samples
+
+_SIDES = {"both": None, "left": 0, "right": 1}
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Recipe:
     center: bool = False
     whiten: Any = False
     symmetric: bool = False
+    side: str = "both"
 
     def check(self, shape: tuple[int, ...]) -> None:
         """Raise `InputError` unless the options suit matrices of this shape."""
@@ -51,12 +55,56 @@ class Recipe:
             check_choice(self.normalize, "normalize", [None, *NORMALIZATIONS])
         check_flag(self.center, "center")
         check_flag(self.symmetric, "symmetric")
+        if self.symmetric and self.only_side is not None:
+            raise InputError(
+                f"symmetric=True joins both sides, and side is {self.side!r}: "
+                "leave one of them out"
+            )
         if self.symmetric and shape[0] != shape[1]:
             raise InputError(
                 "symmetric=True needs square matrices, "
                 f"and these are {shape[0]}×{shape[1]}"
             )
-        check_ranks(self.rank, shape, self.symmetric)
+        self.ranks(shape)
+
+    def ranks(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        """As `check_ranks`. For one side, both entries are that side's rank."""
+        side = self.only_side
+        if side is None:
+            return check_ranks(self.rank, shape, self.symmetric)
+        rank: Any = self.rank
+        if _is_pair(rank) and len(rank) == 2:
+            if rank[1 - side] is not None:
+                raise InputError(
+                    f"rank is {rank}, and side={self.side!r} finds one basis: "
+                    "pass one count"
+                )
+            rank = rank[side]
+        return check_ranks(rank, (shape[side],))
+
+    @property
+    def only_side(self) -> int | None:
+        """0 if only U is wanted, 1 if only V, and None for both."""
+        return _SIDES[check_choice(self.side, "side", _SIDES)]
+
+    @property
+    def shared_side(self) -> int | None:
+        """`only_side`, unless an option needs matrices that agree on both."""
+        whitens = self.whitens_by_mean or _is_pair(self.whiten)
+        return None if self.center or whitens else self.only_side
+
+    @property
+    def sums_to_solve(self) -> list[list[int]]:
+        """For each eigenproblem, the sides whose sums it joins."""
+        if self.symmetric:
+            return [[0, 1]]
+        return [[0], [1]] if self.only_side is None else [[self.only_side]]
+
+    @property
+    def sees_shapes(self) -> bool:
+        """Whether rows of zeros added to a matrix could change its terms."""
+        has_function = callable(self.p) or callable(self.normalize)
+        return has_function or self.normalize == "correspondence"
 
     @property
     def whitens_by_mean(self) -> bool:
@@ -97,8 +145,13 @@ def _as_share(rank: Any) -> float | None:
     return None
 
 
+def _is_pair(value: Any) -> bool:
+    is_sequence = isinstance(value, tuple | list | np.ndarray)
+    return is_sequence and getattr(value, "ndim", 1) > 0
+
+
 def check_ranks(
-    rank: Rank, shape: tuple[int, ...], symmetric: bool = False
+    rank: Any, shape: tuple[int, ...], symmetric: bool = False
 ) -> tuple[Any, Any]:
     """The rank of each side: a count, a share of the energy, or None for all."""
     if rank is None:
@@ -113,7 +166,7 @@ def check_ranks(
             )
         return share, share
 
-    if not isinstance(rank, tuple | list | np.ndarray) or getattr(rank, "ndim", 1) == 0:
+    if not _is_pair(rank):
         count = check_count(rank, "rank", most=min(shape))
         return count, count
 
@@ -122,8 +175,11 @@ def check_ranks(
             f"rank is {rank}: a pair must be (rows, columns), "
             "and they must be equal if U = V"
         )
-    rows = check_count(rank[0], "rank[0]", most=shape[0])
-    columns = check_count(rank[1], "rank[1]", most=shape[1])
+    rows, columns = rank
+    if rows is not None:
+        rows = check_count(rows, "rank[0]", most=shape[0])
+    if columns is not None:
+        columns = check_count(columns, "rank[1]", most=shape[1])
     return rows, columns
 
 

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,7 +19,10 @@ from commonsvd.engine.thresholds import SET_POWER_SAVING, SET_PRODUCT_SAVING
 from commonsvd.kernels.arrays import Array, like, namespace
 from commonsvd.kernels.products import two_sided
 
+Frame: TypeAlias = tuple[Any, Any]  # bases for both sides; None leaves one as it is
+
 _PROBE_SEED = 2204  # arbitrary, but it decides the order of tied vectors
+_PROBE_PERIOD = 61  # where lengths may differ, the probe repeats after so many
 _COPIES_OF_SUMS = 10  # room for partial sums, eigenvectors and LAPACK's workspace
 
 
@@ -46,6 +51,22 @@ def sums_compiled(source: Source, recipe: Recipe) -> bool:
     return products_compiled(source)
 
 
+def _probe(source: Source) -> np.ndarray:
+    """`fixed_direction` as a matrix."""
+    if source.free_axis is None:
+        return fixed_direction(source).reshape(source.item_shape)
+    shape = list(source.item_shape)
+    shape[source.free_axis] = _PROBE_PERIOD
+    return np.random.default_rng(_PROBE_SEED).standard_normal(shape)
+
+
+def _repeated_to(probe: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if probe.shape == shape:
+        return probe
+    rows = probe.take(range(shape[0]), axis=0, mode="wrap")
+    return rows.take(range(shape[1]), axis=1, mode="wrap")
+
+
 @dataclass(frozen=True)
 class Pass:
     """The work on one chunk. It holds no data, as it is sent to a cluster's workers."""
@@ -54,7 +75,7 @@ class Pass:
     preparation: Preparation
     compiled: bool
     probe: np.ndarray | None = None  # the direction that breaks ties
-    frame: tuple[np.ndarray, np.ndarray] | None = None  # the bases to sum in
+    frame: Frame | None = None  # the bases to sum in
     with_plain: bool = False  # also make the sums at p = q = 1
 
     def matrices(self, chunk: Chunk) -> tuple[Array, Array | None]:
@@ -64,9 +85,10 @@ class Pass:
         if self.probe is None:
             return A, logs
         directions = unit(A).reshape(len(A), -1)
-        overlap = like(directions @ like(self.probe, A), A, np.float64)
+        probe = _repeated_to(self.probe, tuple(A.shape[1:])).ravel()
+        overlap = like(abs(directions @ like(probe, A)), A, np.float64)
         with np.errstate(divide="ignore"):
-            probe_logs = 2 * namespace(A).log2(abs(overlap))
+            probe_logs = 2 * namespace(A).log2(overlap)
         if logs is None:
             return A, probe_logs
         return A, probe_logs + like(logs, probe_logs)
@@ -76,13 +98,18 @@ class Pass:
         A, logs = self.matrices(chunk)
         if self.frame is not None:
             A = two_sided(self.frame[0], A, self.frame[1], compiled=self.compiled)
-        power = self.recipe.power
-        scatter = chunk_scatter(chunk, A, logs, power, self.compiled, center)
+        summed = partial(
+            chunk_scatter,
+            chunk,
+            compiled=self.compiled,
+            center=center,
+            side=self.recipe.only_side,
+        )
+        scatter = summed(A, logs, self.recipe.power)
         if not self.with_plain:
             return scatter
         A = replace(self.preparation, normalize=None)(chunk)
-        plain = chunk_scatter(chunk, A, log_weights(chunk), 1.0, self.compiled, center)
-        return replace(scatter, plain=plain)
+        return replace(scatter, plain=summed(A, log_weights(chunk), 1.0))
 
 
 def plan(
@@ -97,7 +124,7 @@ def plan(
     To break ties each weight is multiplied by ⟨A, G⟩²/‖A‖² for one fixed pseudo-random
     G, which does not depend on the order of the set.
     """
-    probe = fixed_direction(source) if break_ties else None
+    probe = _probe(source) if break_ties else None
     return Pass(recipe, preparation, sums_compiled(source, recipe), probe)
 
 
@@ -126,20 +153,24 @@ def accumulate(
     *,
     break_ties: bool = False,
     compiled: bool = False,
-    frame: tuple[np.ndarray, np.ndarray] | None = None,
+    frame: Frame | None = None,
     with_plain: bool = False,
 ) -> Scatter:
-    """L and R of the prepared set, in one pass.
+    """L and R of the prepared set, or the one of the recipe's side, in one pass.
 
     `compiled` asks for the kernels even on a small set. `with_plain` adds the sums that
     bound the energy kept, if the recipe asks for a share and its own cannot.
     """
     n, m = source.item_shape
-    sums_bytes = 8 * (n * n + m * m)
+    entries = sum(
+        source.item_shape[side] ** 2 for group in recipe.sums_to_solve for side in group
+    )
+    sums_bytes = source.widened().dtype.itemsize * entries
     require_memory(
         _COPIES_OF_SUMS * sums_bytes,
         f"The full bases of {n}×{m} matrices",
-        "pass a rank as a count or a pair, on data that can be read more than once",
+        "pass a rank as a count or a pair of counts, on data that can be read "
+        "more than once, or a side",
     )
     work = plan(source, recipe, preparation, break_ties=break_ties)
     with_plain = with_plain and recipe.share is not None and not recipe.sums_energy

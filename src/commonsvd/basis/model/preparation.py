@@ -17,7 +17,7 @@ from commonsvd.basis.model.whitening import (
     inverse_root,
 )
 from commonsvd.engine.sources.source import Chunk, Source
-from commonsvd.kernels.arrays import Array, like
+from commonsvd.kernels.arrays import Array, double, like
 from commonsvd.kernels.products import two_sided
 
 # What these normalisations leave may be far smaller than the matrix.
@@ -56,13 +56,13 @@ class Preparation:
     def __call__(self, chunk: Chunk) -> Array:
         A = chunk.values
         if self.widen:
-            A = like(A, A, np.float64)
+            A = double(A)
         if self.mean is not None:
             A = minus(A, self.mean)
         if self.whitening is not None:
             # In float64, because the covariances' condition magnifies rounding.
             left, right = self.whitening
-            A = like(two_sided(left, like(A, A, np.float64), right), A)
+            A = like(two_sided(left, double(A), right), A)
         if self.normalize is not None:
             A = normalized(A, chunk, self.normalize)
         return A
@@ -80,7 +80,7 @@ def prepare(
     Where one pass can do it, centring is left to the sums, unless `center_first`.
     `last_pass` says that the sums cannot be made again if float32 proves too coarse.
     """
-    roots = given_roots(recipe.whiten, source.item_shape)
+    roots = given_roots(recipe.whiten, source.item_shape, source.dtype.kind == "c")
     if recipe.second_pass or center_first:
         source.require_repeatable(recipe.second_pass or "center=True")
 
@@ -98,13 +98,13 @@ def prepare(
         Preparation.whitening_by(roots),
         mean=mean if recipe.center else None,
         normalize=recipe.normalize,
-        widen=at_risk and source.dtype == np.float32,
+        widen=at_risk and source.is_single,
     )
 
 
 def _is_single(source: Source) -> bool:
     """Whether the values are float32 numbers, whatever their dtype."""
-    if source.dtype == np.float32:
+    if source.is_single:
         return True
     return source.reduce(
         lambda chunk: fits_single(chunk.values), operator.and_, check=False

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,15 +19,15 @@ _HEAVY = 0.005
 
 @dataclass(frozen=True)
 class Scatter:
-    """L and R, in units of 2^exponent.
+    """L and R, in units of 2^exponent. One is None if only the other was made.
 
     With `pivot`, they are sums about that mean, which is weighted as they are, by w^q.
     `mean` is weighted by w. `plain` holds the sums at p = q = 1 without a
     normalisation, if these are others and a share must be kept.
     """
 
-    left: np.ndarray
-    right: np.ndarray
+    left: Any
+    right: Any
     exponent: float
     count: int  # matrices of positive weight
     heavy: dict[int, float] = field(default_factory=dict)  # index to trace
@@ -37,7 +38,23 @@ class Scatter:
 
     @property
     def trace(self) -> float:
-        return float(self.left.trace())
+        return _trace(self.left, self.right)
+
+    @property
+    def only_side(self) -> int | None:
+        if self.left is None:
+            return 1
+        return 0 if self.right is None else None
+
+    @property
+    def shape(self) -> tuple[Any, Any]:
+        """That of the matrices, with None for a side that may have any length."""
+        if self.mean is not None:
+            n, m = self.mean.value.shape
+            return n, m
+        n = None if self.left is None else len(self.left)
+        m = None if self.right is None else len(self.right)
+        return n, m
 
     def __add__(self, other: "Scatter") -> "Scatter":
         total = self._plus(other)
@@ -47,7 +64,7 @@ class Scatter:
                 # Chan's update: the gap between the pivots has the weight ab/(a + b).
                 gap = self.pivot.value - other.pivot.value
                 log_product = self.pivot.log_weight + other.pivot.log_weight
-                total = total._plus(_of_difference(gap, log_product - pivot.log_weight))
+                total = total._shifted(gap, log_product - pivot.log_weight)
             total = replace(total, pivot=pivot, mean=self.mean + other.mean)
         if self.plain and other.plain:
             total = replace(total, plain=self.plain + other.plain)
@@ -63,19 +80,28 @@ class Scatter:
         if self.pivot is None or self.mean is None:
             return self
         gap = self.pivot.value - self.mean.value
-        total = self._plus(_of_difference(gap, self.pivot.log_weight))
+        total = self._shifted(gap, self.pivot.log_weight)
         return replace(total, mean=self.mean, plain=self.plain)
+
+    def _shifted(self, gap: np.ndarray, log_weight: float) -> "Scatter":
+        """With the term that a shift of the centre adds. It counts as no matrix."""
+        logs = np.array([log_weight])
+        term = _of_matrices(gap[None], logs, 1.0, False, self.only_side)
+        return self._plus(replace(term, count=0, heavy={}, single=None))
 
     def _plus(self, other: "Scatter") -> "Scatter":
         """The sum in the larger of the two units, without regard to centres."""
         exponent = max(self.exponent, other.exponent)
         own_factor = self._factor_to(exponent)
         other_factor = other._factor_to(exponent)
-        left = own_factor * self.left + other_factor * other.left
-        right = own_factor * self.right + other_factor * other.right
+        left = right = None
+        if self.left is not None:
+            left = own_factor * self.left + other_factor * other.left
+        if self.right is not None:
+            right = own_factor * self.right + other_factor * other.right
         count = self.count + other.count
 
-        least = _HEAVY * left.trace()
+        least = _HEAVY * _trace(left, right)
         heavy = self._heavier_than(least, own_factor)
         heavy |= other._heavier_than(least, other_factor)
         single = None
@@ -93,23 +119,28 @@ class Scatter:
         return {index: trace for index, trace in scaled.items() if trace > least}
 
 
-def _of_difference(difference: np.ndarray, log_weight: float) -> Scatter:
-    """The term that a shift of the centre adds. It counts as no matrix."""
-    scatter = _of_matrices(difference[None], np.array([log_weight]), 1.0, False)
-    return replace(scatter, count=0, heavy={}, single=None)
+def _trace(left: Any, right: Any) -> float:
+    present = right if left is None else left
+    return float(present.trace().real)
 
 
 def _of_matrices(
-    A: Array, logs: Array | None, p: Power, compiled: bool, chunk: Chunk | None = None
+    A: Array,
+    logs: Array | None,
+    p: Power,
+    compiled: bool,
+    side: int | None,
+    chunk: Chunk | None = None,
 ) -> Scatter:
     stored_dtype = None if chunk is None else numpy_dtype(chunk.values)
     start = 0 if chunk is None else chunk.start
-    return as_scatter(power_sums(A, logs, p, compiled, stored_dtype), A, logs, start)
+    sums = power_sums(A, logs, p, compiled, stored_dtype, side)
+    return as_scatter(sums, A, logs, start)
 
 
 def as_scatter(sums: PowerSums, A: Array, logs: Array | None, start: int) -> Scatter:
     """A kernel's sums over `A`, whose first matrix has the index `start` in the set."""
-    trace = float(sums.left.trace())
+    trace = _trace(sums.left, sums.right)
     exponent = sums.exponent if trace > 0 else -math.inf
 
     (places,) = namespace(A).nonzero(sums.traces > _HEAVY * trace)
@@ -119,14 +150,21 @@ def as_scatter(sums: PowerSums, A: Array, logs: Array | None, start: int) -> Sca
 
     count = len(A) if logs is None else int((logs > -math.inf).sum())
     single = None
-    if count == 1:
+    has_both = sums.left is not None and sums.right is not None
+    if count == 1 and has_both:
         place = 0 if logs is None else int(logs.argmax())
         single = to_numpy(A[place]).copy()
     return Scatter(sums.left, sums.right, exponent, count, heavy, single)
 
 
 def chunk_scatter(
-    chunk: Chunk, A: Array, logs: Array | None, p: Power, compiled: bool, center: bool
+    chunk: Chunk,
+    A: Array,
+    logs: Array | None,
+    p: Power,
+    compiled: bool,
+    center: bool,
+    side: int | None,
 ) -> Scatter:
     """The sums over `A`, the chunk's prepared values, with the weights 2^logs.
 
@@ -134,8 +172,8 @@ def chunk_scatter(
     """
     try:
         if center:
-            return _centred_scatter(chunk, A, logs, p, compiled)
-        return _of_matrices(A, logs, p, compiled, chunk)
+            return _centred_scatter(chunk, A, logs, p, compiled, side)
+        return _of_matrices(A, logs, p, compiled, side, chunk)
     except NotFiniteError:
         chunk.require_finite()
         raise InputError(
@@ -144,7 +182,12 @@ def chunk_scatter(
 
 
 def _centred_scatter(
-    chunk: Chunk, A: Array, logs: Array | None, p: Power, compiled: bool
+    chunk: Chunk,
+    A: Array,
+    logs: Array | None,
+    p: Power,
+    compiled: bool,
+    side: int | None,
 ) -> Scatter:
     with np.errstate(over="ignore", invalid="ignore"):
         pivot, rest = centred(A, logs)
@@ -153,5 +196,5 @@ def _centred_scatter(
             mean = pivot
         else:
             mean, _ = centred(A, plain_logs)
-    scatter = _of_matrices(rest, logs, p, compiled, chunk)
+    scatter = _of_matrices(rest, logs, p, compiled, side, chunk)
     return replace(scatter, pivot=pivot, mean=mean, single=None)

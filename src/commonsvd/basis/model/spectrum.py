@@ -37,7 +37,7 @@ class Spectrum:
     def of(cls, matrix: np.ndarray) -> "Spectrum":
         values, vectors = np.linalg.eigh(matrix)
         descending = np.maximum(values[::-1], 0)
-        return cls(descending, vectors[:, ::-1].copy(), float(matrix.trace()))
+        return cls(descending, vectors[:, ::-1].copy(), float(matrix.trace().real))
 
     def rounding(self, eps: float) -> np.ndarray:
         """About how far each eigenvalue is off, if the sums were rounded to `eps`."""
@@ -101,12 +101,13 @@ class Spectrum:
 def nearest_axes(span: np.ndarray) -> np.ndarray:
     """Orthonormal columns that depend on this span alone, and lie nearest the axes."""
     axis_weights = np.sqrt(np.arange(len(span), 0, -1))
-    return span @ Spectrum.of(span.T * axis_weights @ span).vectors
+    return span @ Spectrum.of(span.conj().T * axis_weights @ span).vectors
 
 
 def energy_along(vectors: np.ndarray, scatter: np.ndarray) -> np.ndarray:
-    """vᵀ S v for each column v."""
-    return np.maximum((vectors * (scatter @ vectors)).sum(axis=0), 0)
+    """vᴴ S v for each column v."""
+    energies = (vectors.conj() * (scatter @ vectors)).sum(axis=0)
+    return np.maximum(energies.real, 0)
 
 
 def with_stable_signs(U: np.ndarray, V: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,5 +117,6 @@ def with_stable_signs(U: np.ndarray, V: np.ndarray) -> tuple[np.ndarray, np.ndar
     if len(U) == len(V):
         shared = min(U.shape[1], V.shape[1])
         cosines = np.vecdot(U.T[:shared], V.T[:shared])
-        V[:, :shared] *= np.where(cosines < -_SAME_DIRECTION, -1, 1)
+        is_along = np.abs(cosines) > _SAME_DIRECTION
+        V[:, :shared] *= np.where(is_along, np.sign(cosines).conj(), 1)
     return U, V

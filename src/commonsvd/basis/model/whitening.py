@@ -11,7 +11,7 @@ from commonsvd.engine.checks import as_array
 from commonsvd.engine.labels.axis import Axes, Labels
 from commonsvd.engine.labels.matching import Expected, matched, with_rows_as_columns
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import Array, like
+from commonsvd.kernels.arrays import Array, double, is_complex, like
 from commonsvd.kernels.dense_factors import safe_svd
 
 Whitening: TypeAlias = tuple[np.ndarray, np.ndarray]
@@ -39,7 +39,8 @@ class InverseRoot(NamedTuple):
 def fits_single(values: Array) -> bool:
     """Whether these are float32 numbers, whatever their dtype."""
     with np.errstate(over="ignore"):
-        return bool((like(values, values, np.float32) == values).all())
+        single = np.complex64 if is_complex(values) else np.float32
+        return bool((like(values, values, single) == values).all())
 
 
 def inverse_root(
@@ -58,7 +59,7 @@ def inverse_root(
     # Factorised as correlations, so that one channel's units do not decide the rank.
     deviations = np.sqrt(np.abs(np.diag(matrix)))
     divisors = np.where(deviations > 0, deviations, deviations.max() or 1.0)
-    correlations = (matrix / 2 + matrix.T / 2) / divisors / divisors[:, None]
+    correlations = (matrix / 2 + matrix.conj().T / 2) / divisors / divisors[:, None]
     values, vectors = np.linalg.eigh(correlations)
     if values[-1] <= 0 or values[0] < -_CLEARLY_NEGATIVE * values[-1]:
         raise InputError(
@@ -71,20 +72,21 @@ def inverse_root(
     if kept.all():
         # This root whitens too. Without its polar factor it is the symmetric one.
         root = vectors / np.sqrt(values) / divisors[:, None]
-        return InverseRoot(root @ nearest_orthogonal(root).T, identity)
+        return InverseRoot(root @ nearest_orthogonal(root).conj().T, identity)
 
     factor = deviations[:, None] * vectors[:, kept] * np.sqrt(values[kept])
     span, roots, _ = safe_svd(factor)
     # The null space gets the smallest scaling, which keeps its rounding faint.
-    null = identity - span @ span.T
-    return InverseRoot(span / roots @ span.T + null / roots[0], span)
+    null = identity - span @ span.conj().T
+    return InverseRoot(span / roots @ span.conj().T + null / roots[0], span)
 
 
 def _is_symmetric(matrix: np.ndarray, dtype: np.dtype) -> bool:
     if matrix.shape[0] != matrix.shape[1]:
         return False
     tolerance = float(np.finfo(dtype).eps) ** _SYMMETRIC_DIGITS
-    return not np.abs(matrix - matrix.T).max() > tolerance * np.abs(matrix).max()
+    asymmetry = np.abs(matrix - matrix.conj().T).max()
+    return not asymmetry > tolerance * np.abs(matrix).max()
 
 
 def _above_rounding(shares: np.ndarray, is_single: Callable[[], bool]) -> np.ndarray:
@@ -114,7 +116,9 @@ def matched_covariances(whiten: Any, axes: Axes) -> Any:
     return tuple(covariances)
 
 
-def given_roots(whiten: Any, shape: tuple[int, ...]) -> list[InverseRoot]:
+def given_roots(
+    whiten: Any, shape: tuple[int, ...], allow_complex: bool = False
+) -> list[InverseRoot]:
     """The roots for a pair of covariances; none for True and False."""
     if whiten is None or isinstance(whiten, bool | np.bool_):
         return []
@@ -125,13 +129,13 @@ def given_roots(whiten: Any, shape: tuple[int, ...]) -> list[InverseRoot]:
     roots = []
     for index, side in enumerate(shape):
         name = f"whiten[{index}]"
-        matrix = as_array(whiten[index], name, 2)
+        matrix = as_array(whiten[index], name, 2, allow_complex=allow_complex)
         if matrix.shape != (side, side):
             raise InputError(
                 f"{name} has shape {matrix.shape}, "
                 f"and matrices of shape {shape} need {(side, side)}"
             )
         is_single = partial(fits_single, matrix)
-        root = inverse_root(matrix.astype(np.float64), name, matrix.dtype, is_single)
+        root = inverse_root(double(matrix), name, matrix.dtype, is_single)
         roots.append(root)
     return roots

@@ -27,6 +27,7 @@ from commonsvd.kernels.arrays import (
     is_tensor,
     like,
     namespace,
+    real_dtype,
     require_supported_device,
     to_numpy,
 )
@@ -54,6 +55,7 @@ class Source(ABC):
     weights: np.ndarray | None = None
     any_layout = False
     labels: Axes = ()  # of the items, and then of each of their axes
+    free_axis: int | None = None  # of an item, if its length there may differ
     offset = 0  # where this source begins within a larger one, for messages
     template: Array = None  # an empty tensor, if results are to be tensors
 
@@ -96,6 +98,18 @@ class Source(ABC):
         return self.length * math.prod(self.item_shape)
 
     @property
+    def rank_bound(self) -> float:
+        """The most that the ranks of a set's matrices can add up to."""
+        if self.length is None or self.free_axis is not None:
+            return math.inf
+        return self.length * min(self.item_shape)
+
+    @property
+    def is_single(self) -> bool:
+        """Whether the values are in single precision, real or complex."""
+        return real_dtype(self.dtype) == np.float32
+
+    @property
     def item_names(self) -> Labels | None:
         """The labels of a table's rows, or of a set's matrices."""
         return self.labels[0] if self.labels else None
@@ -110,13 +124,21 @@ class Source(ABC):
 
     def widened(self) -> Self:
         """The same data, with chunks and results in double precision."""
-        dtype = np.result_type(self.dtype, np.float64)
+        return self.promoted(np.float64)
+
+    def promoted(self, least: Any) -> Self:
+        """The same data, in a dtype that also holds values of the dtype `least`."""
+        dtype = np.result_type(self.dtype, least)
         if dtype == self.dtype:
             return self
         other = copy(self)
         other.dtype = dtype
         other.copies = True
         return other
+
+    def unpadded(self) -> Self:
+        """The same data, in chunks whose matrices all have their own shape."""
+        return self
 
     def in_any_layout(self) -> Self:
         """The same data for work that BLAS does alone.
@@ -172,7 +194,8 @@ class Source(ABC):
         """
         dtype = np.dtype(dtype or self.dtype)
         if self.needs_gradient and dtype.kind in "fc":
-            return self.result(self._map_with_gradient(function, check), dtype)
+            tracked = self.parts_with_gradient(function, check)
+            return self.result(namespace(tracked[0]).concat(tracked), dtype)
         if self.length is None:
             parts = self.stream(function, chunk_bytes=chunk_bytes, check=check)
             model = np.empty(0, dtype)
@@ -230,9 +253,9 @@ class Source(ABC):
         pick = functools.partial(_items_at, positions)
         return np.concatenate(self.reduce(pick, operator.add, check=check))
 
-    def _map_with_gradient(
-        self, function: Callable[[Chunk], Array], check: bool
-    ) -> Array:
+    def parts_with_gradient(
+        self, function: Callable[[Chunk], Array], check: bool = False
+    ) -> list[Array]:
         """In pieces as large as can be, since the graph keeps all of them anyway."""
         from commonsvd.kernels.gpu.torch_products import full_precision
 
@@ -245,7 +268,7 @@ class Source(ABC):
                 chunk.require_finite()
             with full_precision():
                 parts.append(function(chunk))
-        return namespace(parts[0]).concat(parts)
+        return parts
 
     def _items_in(self, chunk_bytes: int) -> int:
         """The length of a chunk, for an even number of chunks of about one length.

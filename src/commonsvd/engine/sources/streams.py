@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, Self
 
 from commonsvd.engine.checks import as_numbers, check_shape, working_dtype
-from commonsvd.engine.labels.axis import Labels, Refusal, order_of
+from commonsvd.engine.labels.axis import Axes, Labels, Refusal, order_of
 from commonsvd.engine.labels.containers import labels_of
 from commonsvd.engine.labels.matching import (
     Expected,
@@ -17,6 +17,7 @@ from commonsvd.engine.labels.matching import (
     matched,
     with_rows_as_columns,
 )
+from commonsvd.engine.sources.ragged import matched_on_side, require_shared
 from commonsvd.engine.sources.source import Piece, Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import is_tensor, needs_gradient, numpy_dtype
@@ -81,7 +82,9 @@ class StreamSource(Source):
         allow_complex: bool,
         expected: Expected,
         square: bool,
+        free_axis: int | None = None,
     ) -> None:
+        self.free_axis = free_axis
         self.name = name
         self.ndim = ndim
         self.allow_complex = allow_complex
@@ -162,13 +165,10 @@ class StreamSource(Source):
         done = 0
         for chunk in _under_callers_settings(open_chunks):
             where = f"{self.name}[{done}]"
-            chunk = matched(chunk, where, self.expected)
-            if self.square:
-                chunk = with_rows_as_columns(chunk, self.name)
-            labels = labels_of(chunk)
-            if not any(self.expected.axes):
-                self.expected = Expected(labels[1 - self.ndim :], where)
-            self.expected = self.expected.refined(labels, where)
+            if self.free_axis is None:
+                chunk, labels = self._in_order(chunk, where)
+            else:
+                chunk, labels = self._in_order_on_side(chunk, where, 1 - self.free_axis)
             array = chunk if is_tensor(chunk) else as_numbers(chunk, self.name, done)
             if array.ndim == self.ndim - 1:  # a single item
                 array = array[None]
@@ -178,6 +178,23 @@ class StreamSource(Source):
             done += len(array)
             item_names = labels[0] if len(labels) == self.ndim else None
             yield array, item_names
+
+    def _in_order(self, chunk: Any, where: str) -> tuple[Any, Axes]:
+        chunk = matched(chunk, where, self.expected)
+        if self.square:
+            chunk = with_rows_as_columns(chunk, self.name)
+        labels = labels_of(chunk)
+        if not any(self.expected.axes):
+            self.expected = Expected(labels[1 - self.ndim :], where)
+        self.expected = self.expected.refined(labels, where)
+        return chunk, labels
+
+    def _in_order_on_side(self, chunk: Any, where: str, side: int) -> tuple[Any, Axes]:
+        known = self.expected.axes[side] if self.expected.axes else None
+        chunk, own = matched_on_side(chunk, where, side, known, self.expected.owner)
+        if own and (known is None or known.counted_from is not None):
+            self.expected = Expected((None, own) if side else (own, None), where)
+        return chunk, labels_of(chunk)
 
     def _require_weights_in_order(self, names: Labels | None, start: int) -> None:
         """Weights cannot be matched to items that have not come yet."""
@@ -197,7 +214,9 @@ class StreamSource(Source):
     def _check(self, chunk: Any, start: int) -> None:
         where = f"{self.name}[{start}]"
         shape = tuple(chunk.shape[1:])
-        if shape != self.item_shape:
+        if self.free_axis is not None:
+            require_shared(shape, self.item_shape, 1 - self.free_axis, where, self.name)
+        elif shape != self.item_shape:
             raise InputError(
                 f"{where} has shape {shape} but {self.name}[0] has {self.item_shape}: "
                 "crop or pad them to one shape"
