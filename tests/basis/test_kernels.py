@@ -27,3 +27,26 @@ def test_singular_values_down_to_rounding(rng, dtype):
     assert_allclose(
         found, np.broadcast_to(values, found.shape), rtol=30 * eps, atol=2 * eps
     )
+
+
+SPECTRA = {
+    "even": lambda rank: np.linspace(1, 0.1, rank),
+    "graded": lambda rank: np.logspace(0, -14, rank),
+    "tied": np.ones,
+    "clustered": lambda rank: 1 - 1e-9 * np.arange(rank),
+    "low rank": lambda rank: (np.arange(rank) < 3).astype(float),
+}
+
+
+@pytest.mark.parametrize("spectrum", SPECTRA)
+@pytest.mark.parametrize("shape", [(12, 12), (16, 40), (65, 63)])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_sweeps_after_qr_steps_are_as_accurate_as_lapack(rng, dtype, shape, spectrum):
+    rank = min(shape)
+    P, Q = (np.linalg.qr(rng.normal(size=(19, side, rank)))[0] for side in shape)
+    A = (P * SPECTRA[spectrum](rank) @ Q.mT).astype(dtype)
+    # Lanes that are finished at once, beside lanes that are not.
+    A[:3] = np.zeros(shape), np.eye(*shape), np.eye(*shape, 1)
+    found = jacobi.factorise(A, (A * A).sum(axis=(1, 2))).values.T
+    expected = np.linalg.svdvals(A.astype(float))
+    assert_allclose(found, expected, rtol=0, atol=4 * rank * np.finfo(dtype).eps)

@@ -22,7 +22,7 @@ from commonsvd.kernels.gpu import fused
 from commonsvd.kernels.products import gram
 
 # The shorter side, by bytes per number, beyond which LAPACK's fewer flops beat Jacobi.
-_JACOBI_RANK = {4: 144, 8: 60}
+_JACOBI_RANK = {4: 144, 8: 144}
 _JACOBI_LENGTH = 192  # the longer side: a group of matrices must stay in the cache
 _GRAM_RANK = 24  # from this side on, the eigenproblem of AᵀA is faster than the SVD
 

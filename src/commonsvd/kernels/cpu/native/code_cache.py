@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from commonsvd.kernels.cpu.native.machine_code import MachineCode
-from commonsvd.kernels.cpu.native.processor import description
+from commonsvd.kernels.cpu.native.processor import VECTOR_BYTES, description
 
 _ROOT = Path(__file__).parents[4]
 _IN_PACKAGE = Path(__file__).with_name("__pycache__")
@@ -54,7 +54,8 @@ def file_name(function: Callable[..., Any], kinds: str) -> str | None:
     if source.suffix != ".py" or not source.is_file() or function.__closure__:
         return None
     checked = os.environ.get("NUMBA_BOUNDSCHECK")
-    setting = (kinds, description(), sys.platform, object.__basicsize__, checked)
+    machine = (description(), VECTOR_BYTES, sys.platform, object.__basicsize__)
+    setting = (kinds, machine, checked)
     variant = _digest(repr(setting).encode()).hex()
     owner = f"{source.parent.parent.name}.{source.stem}.{function.__name__}"
     return f"{owner}-{_source_digest(source)}-{variant}.code"

@@ -1,7 +1,7 @@
 """Explicit vectors for Numba, behind `vector/simd.py`. docs/kernels.md explains them.
 
-A `Vector` holds four float64 or eight float32 lanes and supports + - * /. LLVM splits
-it on processors whose registers are narrower. Kernels pass pointers, not arrays, to
+A `Vector` fills one register of AVX2 or AVX-512, and supports + - * /. LLVM splits it
+on processors whose registers are narrower. Kernels pass pointers, not arrays, to
 their helpers: that avoids reference counts, and compiles several times faster than
 leaving loops to the auto-vectoriser.
 
@@ -291,6 +291,41 @@ def gather(typing: Any, pointer: Any, stride: Any, last: Any) -> Any:
     return kind(pointer, types.intp, types.intp), emit
 
 
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """A square of vectors, by swapping the corners of ever larger blocks."""
+    count = len(rows)
+    rows = list(rows)
+    mask = ir.VectorType(_I32, count)
+    block = 1
+    while block < count:
+        low = [count + j - block if j & block else j for j in range(count)]
+        high = [index + block for index in low]
+        for i in range(count):
+            if not i & block:
+                pair = rows[i], rows[i + block]
+                rows[i] = builder.shuffle_vector(*pair, mask(low))
+                rows[i + block] = builder.shuffle_vector(*pair, mask(high))
+        block *= 2
+    return rows
+
+
+@intrinsic
+def gather_run(typing: Any, pointer: Any, stride: Any, last: Any) -> Any:
+    """What `gather` gives at as many consecutive addresses as there are lanes."""
+    kind = Vector(pointer.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        to_vector = context.get_value_type(kind).as_pointer()
+        rows = [
+            builder.load(builder.bitcast(address, to_vector), align=1)
+            for address in _lane_addresses(builder, *values, kind.width)
+        ]
+        columns = _transposed(builder, rows)
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(kind, kind.width)(pointer, types.intp, types.intp), emit
+
+
 @intrinsic
 def scatter(typing: Any, pointer: Any, stride: Any, last: Any, vector: Any) -> Any:
     """The inverse of `gather`. Lanes after `last` are dropped."""
@@ -321,6 +356,17 @@ def total(typing: Any, vector: Any) -> Any:
         return parts[0]
 
     return vector.dtype(vector), emit
+
+
+@intrinsic
+def any_greater(typing: Any, a: Any, b: Any) -> Any:
+    """Whether a > b in any lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", *values), ir.IntType(a.width))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(a, b), emit
 
 
 @intrinsic

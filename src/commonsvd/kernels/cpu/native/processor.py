@@ -6,8 +6,6 @@ from typing import Any
 
 from llvmlite import binding
 
-VECTOR_BYTES = 32  # one register of AVX2
-
 
 @cache
 def description() -> tuple[str, str]:
@@ -20,6 +18,16 @@ def description() -> tuple[str, str]:
         return name, binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot ask on every system
         return name, ""
+
+
+def _vector_bytes() -> int:
+    """One register of AVX-512, or else of AVX2. Tests ask for each."""
+    widest = 64 if "+avx512f" in description()[1] else 32
+    chosen = os.environ.get("COMMONSVD_VECTOR_BYTES", "")
+    return {"32": 32, "64": 64}.get(chosen, widest)
+
+
+VECTOR_BYTES = _vector_bytes()
 
 
 def target_machine() -> Any:

@@ -7,7 +7,6 @@ which costs less than rotating them too.
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from commonsvd.kernels.cpu.vector.lanes import (
     OVERWRITE,
     Pointer,
     allocate,
+    dot,
     lane_count,
     multiply,
     pack,
@@ -38,8 +38,10 @@ from commonsvd.kernels.cpu.vector.simd import (
     vectors,
     width,
 )
+from commonsvd.kernels.cpu.vector.tridiagonal import nearly_orthogonal, work_size
 
 _MAX_SWEEPS = 60  # a safeguard: convergence is quadratic
+_TRIDIAGONAL_RANK = 12  # from here on, QR steps before the sweeps save time
 # Rows of the cyclic order that advance together. More would leave the first cache.
 _BAND = 4
 # Tiny matrices have too few pairs to hide the latencies, so several groups are rotated
@@ -67,18 +69,6 @@ def _schedule(rank: int, groups: int) -> tuple[np.ndarray, np.ndarray]:
                 pairs += [(first + i, first + j) for i, j in stage]
             ends.append(len(pairs))
     return np.array(pairs, np.intp).reshape(-1, 2), np.unique(ends)
-
-
-@kernel(forceinline=True)
-def _dot(x: Pointer, y: Pointer, length: int) -> Any:
-    even = odd = splat(x, 0)
-    for half in range(length >> 1):
-        e = opaque(2 * half)
-        even = fma(x[e], y[e], even)
-        odd = fma(x[e + 1], y[e + 1], odd)
-    if length & 1:
-        even = fma(x[length - 1], y[length - 1], even)
-    return even + odd
 
 
 @kernel
@@ -111,29 +101,29 @@ def _sweep(
         for k in range(count):
             x = shift(rows, pair[2 * k] * pitch)
             y = shift(rows, pair[2 * k + 1] * pitch)
-            turns[2 * k] = _dot(x, y, length)
+            turns[2 * k] = dot(x, y, length)
         # Second, 2·dot and its hypotenuse with the gap: tan 2θ = 2·dot/gap.
         for k in range(count):
             a = norms[pair[2 * k]]
             b = norms[pair[2 * k + 1]]
-            dot = turns[2 * k]
-            cosine = if_greater(minimum(a, b), noise, dot * dot / (a * b), zero)
-            dot = if_greater(cosine, tolerance, dot + dot, zero)
+            product = turns[2 * k]
+            cosine = if_greater(minimum(a, b), noise, product * product / (a * b), zero)
+            product = if_greater(cosine, tolerance, product + product, zero)
             gap = maximum(abs(a - b), tiny)
-            radius = sqrt(fma(gap, gap, dot * dot))
-            turns[2 * k] = dot
+            radius = sqrt(fma(gap, gap, product * product))
+            turns[2 * k] = product
             turns[2 * k + 1] = radius
             worst_cosine = maximum(worst_cosine, cosine)
         # Third, cos θ and sin θ, swapped if the rows are to change places.
         for k in range(count):
             a = norms[pair[2 * k]]
             b = norms[pair[2 * k + 1]]
-            dot = turns[2 * k]
+            product = turns[2 * k]
             radius = turns[2 * k + 1]
             reach = radius + maximum(abs(a - b), tiny)
             scale = one / sqrt((radius + radius) * reach)
             large = reach * scale
-            small = dot * scale
+            small = product * scale
             c = if_greater(b, a, small, large)
             s = if_greater(b, a, large, small)
             turns[2 * k] = c
@@ -149,7 +139,9 @@ def _sweep(
             x = shift(rows, pair[2 * k] * pitch)
             y = shift(rows, pair[2 * k + 1] * pitch)
             rotate(x, y, length, turns[2 * k], turns[2 * k + 1])
-    left_over = worst_cosine * maximum(worst_cosine, worst_sine)
+    # What a rotation puts back into other pairs adds up over the rows.
+    rotations = splat(rows, max(1, length * length / 64))
+    left_over = worst_cosine * maximum(worst_cosine, worst_sine) * rotations
     return total(if_greater(left_over, tolerance, one, zero)) == 0
 
 
@@ -170,7 +162,7 @@ def _normalise(
     for i in range(count):
         for g in range(groups):
             x = shift(rows, (g * count + i) * pitch)
-            lengths[g * count + i] = sqrt(_dot(x, x, length))
+            lengths[g * count + i] = sqrt(dot(x, x, length))
         for g in range(groups):
             x = shift(rows, (g * count + i) * pitch)
             scale = splat(x, 1) / maximum(lengths[g * count + i], splat(x, _TINY))
@@ -178,7 +170,7 @@ def _normalise(
                 x[opaque(e)] *= scale
             for j in range(1, count - i if orthogonalise else 0):
                 y = shift(x, j * pitch)
-                share = -_dot(x, y, length)
+                share = -dot(x, y, length)
                 for e in range(length):
                     at = opaque(e)
                     y[at] = fma(share, x[at], y[at])
@@ -196,9 +188,13 @@ def _factorise(
     ends: np.ndarray,
     batch: int,
     orthogonalise: bool,
+    negligible: float,
     eps: float,
 ) -> None:
-    """Fill `long`, `values` and `short`, for `batch` groups of matrices at a time."""
+    """Fill `long`, `values` and `short`, for `batch` groups of matrices at a time.
+
+    Unless `negligible` is zero, the sweeps start from nearly orthogonal rows.
+    """
     count, n, m = A.shape
     lanes = width(A)
     rank = min(n, m)
@@ -222,9 +218,11 @@ def _factorise(
             pack(source, last, n, m, vectors(scales)[first + g], target)
         for index in range(batch * size):
             rows[index] = copies[index]
+        for g in range(batch if negligible else 0):
+            nearly_orthogonal(shift(rows, g * size), rank, length, spare, negligible)
         for _ in range(_MAX_SWEEPS):
             for i in range(batch * rank):
-                norms[i] = _dot(shift(rows, i * pitch), shift(rows, i * pitch), length)
+                norms[i] = dot(shift(rows, i * pitch), shift(rows, i * pitch), length)
             order = numbers(pairs)
             stops = numbers(ends)
             stages = len(ends) - 1
@@ -283,10 +281,13 @@ def factorise(
     short = allocate((groups, rank, rank | 1), A.dtype)
     values = allocate((rank, groups), A.dtype)
     # A copy of the batch, its squared lengths, and a stage's cosines and sines.
-    work = allocate((batch * rank * (pitch + 1) + 2 * _BAND * batch,), A.dtype)
+    spare = max(2 * _BAND * batch, work_size(rank))
+    work = allocate((batch * rank * (pitch + 1) + spare,), A.dtype)
     pairs, ends = _schedule(rank, batch)
     orthogonalise = power < 0.5
-    plan = (pairs, ends, batch, orthogonalise, float(np.finfo(A.dtype).eps))
+    eps = float(np.finfo(A.dtype).eps)
+    negligible = eps * _NORM**2 if rank >= _TRIDIAGONAL_RANK else 0.0
+    plan = (pairs, ends, batch, orthogonalise, negligible, eps)
     _factorise(read_only(A), spread(scales, A.dtype), long, values, short, work, *plan)
     sigma = values.reshape(rank, -1)[:, :count]
     if n <= m:

@@ -1,7 +1,7 @@
 """Matrices side by side, one in each lane of a vector.
 
-A group of four or eight is one matrix of vectors, so any shape fills every lane. It is
-given as (pointer, step between rows, step between columns). Swapping the steps
+A group of four to sixteen is one matrix of vectors, so any shape fills every lane. It
+is given as (pointer, step between rows, step between columns). Swapping the steps
 transposes it.
 """
 
@@ -16,6 +16,7 @@ from commonsvd.kernels.cpu.vector.simd import (
     element,
     fma,
     gather,
+    gather_run,
     opaque,
     per_vector,
     prefetch,
@@ -23,6 +24,7 @@ from commonsvd.kernels.cpu.vector.simd import (
     shift,
     splat,
     total,
+    width,
 )
 
 Pointer: TypeAlias = Any
@@ -33,6 +35,7 @@ OVERWRITE = 0
 ADD = 1
 ADD_LOWER = 2
 
+_LEAST_LEAD = 64  # vectors that the prefetch runs ahead, however small a matrix is
 _CACHE_LINE = 64  # bytes; an aligned vector never spans two
 
 
@@ -74,6 +77,23 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 
 @kernel(forceinline=True)
+def _prefetch_later(source: Pointer, size: int, index: int) -> None:
+    """A part of a later group: the hardware cannot guess the strides of a gather."""
+    prefetch(shift(source, (max(size, _LEAST_LEAD) + index) * width(source)))
+
+
+@kernel(forceinline=True)
+def _next_place(
+    place: tuple[int, int], columns: int, row_step: int, column_step: int
+) -> tuple[int, int]:
+    """The offset and the column of a matrix's next entry, row by row."""
+    offset, column = place
+    if column + 1 < columns:
+        return offset + column_step, column + 1
+    return offset + row_step - column * column_step, 0
+
+
+@kernel(forceinline=True)
 def pack(
     source: Pointer, last: int, rows: int, columns: int, factor: Any, out: Matrix
 ) -> Any:
@@ -83,18 +103,25 @@ def pack(
     """
     target, row_step, column_step = out
     size = rows * columns
-    lanes = last + 1
+    lanes = width(source)
     norms = splat(source, 0)
-    for i in range(rows):
-        row = splat(source, 0)
-        for j in range(columns):
-            index = opaque(i * columns + j)
-            # The next group: the hardware cannot guess these strides.
-            prefetch(shift(source, (size + index) * lanes))
-            value = gather(shift(source, index), size, last)
-            target[i * row_step + j * column_step] = value * factor
-            row = fma(value, value, row)
-        norms += row
+    place = (0, 0)
+    whole = size - size % lanes
+    for start in range(0, whole, lanes):
+        run = gather_run(shift(source, opaque(start)), size, last)
+        part = splat(source, 0)
+        for k in range(lanes):
+            _prefetch_later(source, size, start + k)
+            target[place[0]] = run[k] * factor
+            part = fma(run[k], run[k], part)
+            place = _next_place(place, columns, row_step, column_step)
+        norms += part
+    for index in range(whole, size):
+        _prefetch_later(source, size, index)
+        value = gather(shift(source, opaque(index)), size, last)
+        target[place[0]] = value * factor
+        norms = fma(value, value, norms)
+        place = _next_place(place, columns, row_step, column_step)
     return norms
 
 
@@ -187,6 +214,18 @@ def multiply(
             o1[j1] = b1
             o2[j1] = b2
             o3[j1] = b3
+
+
+@kernel(forceinline=True)
+def dot(x: Pointer, y: Pointer, length: int) -> Any:
+    even = odd = splat(x, 0)
+    for half in range(length >> 1):
+        e = opaque(2 * half)
+        even = fma(x[e], y[e], even)
+        odd = fma(x[e + 1], y[e + 1], odd)
+    if length & 1:
+        even = fma(x[length - 1], y[length - 1], even)
+    return even + odd
 
 
 @kernel(forceinline=True)

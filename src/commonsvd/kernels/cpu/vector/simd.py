@@ -19,6 +19,7 @@ minimum: Any = Instruction("minimum")
 # Between numbers and lanes.
 splat: Any = Instruction("splat")
 element: Any = Instruction("element")
+any_greater: Any = Instruction("any_greater")
 total: Any = Instruction("total")
 width: Any = Instruction("width")
 per_vector: Any = Instruction("per_vector")
@@ -34,6 +35,7 @@ load: Any = Instruction("load")
 store: Any = Instruction("store")
 gather: Any = Instruction("gather")
 scatter: Any = Instruction("scatter")
+gather_run: Any = Instruction("gather_run")
 
 # Hints, which change no result.
 prefetch: Any = Instruction("prefetch")
