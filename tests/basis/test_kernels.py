@@ -50,3 +50,12 @@ def test_sweeps_after_qr_steps_are_as_accurate_as_lapack(rng, dtype, shape, spec
     found = jacobi.factorise(A, (A * A).sum(axis=(1, 2))).values.T
     expected = np.linalg.svdvals(A.astype(float))
     assert_allclose(found, expected, rtol=0, atol=4 * rank * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("side", [3, 8, 40])
+def test_rows_that_are_nearly_orthogonal_but_unsorted(rng, side):
+    diagonals = rng.permuted(np.tile(np.geomspace(1, 0.01, side), (99, 1)), axis=1)
+    A = diagonals[..., None] * np.eye(side) + 1e-12 * rng.normal(size=(99, side, side))
+    rows = jacobi.factorise(A, (A * A).sum(axis=(1, 2))).right[:-1, :, :side]
+    products = np.einsum("giel,gjel->glij", rows[:6], rows[:6])
+    assert abs(products - np.eye(side)).max() < 1e-14

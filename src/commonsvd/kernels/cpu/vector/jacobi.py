@@ -133,15 +133,14 @@ def _sweep(
             shorter = minimum(a, b) - moved
             norms[pair[2 * k]] = longer
             norms[pair[2 * k + 1]] = shorter
-            worst_sine = maximum(worst_sine, small * small)
+            # A swap counts as a right angle: it makes the sweep miss other pairs.
+            worst_sine = maximum(worst_sine, s * s)
         # Fourth, the rotations.
         for k in range(count):
             x = shift(rows, pair[2 * k] * pitch)
             y = shift(rows, pair[2 * k + 1] * pitch)
             rotate(x, y, length, turns[2 * k], turns[2 * k + 1])
-    # What a rotation puts back into other pairs adds up over the rows.
-    rotations = splat(rows, max(1, length * length / 64))
-    left_over = worst_cosine * maximum(worst_cosine, worst_sine) * rotations
+    left_over = worst_cosine * maximum(worst_cosine, worst_sine)
     return total(if_greater(left_over, tolerance, one, zero)) == 0
 
 

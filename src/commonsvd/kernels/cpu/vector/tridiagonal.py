@@ -11,6 +11,7 @@ from commonsvd.kernels.cpu.jit import kernel
 from commonsvd.kernels.cpu.vector.lanes import ADD_LOWER, Pointer, dot, multiply, rotate
 from commonsvd.kernels.cpu.vector.simd import (
     any_greater,
+    as_numbers,
     fma,
     if_greater,
     maximum,
@@ -18,6 +19,7 @@ from commonsvd.kernels.cpu.vector.simd import (
     shift,
     splat,
     sqrt,
+    width,
 )
 
 _STEPS_PER_ROW = 4  # a safeguard: under two are usual, and the sweeps finish any rest
@@ -149,11 +151,41 @@ def _qr_step(
     d[end] = fma(c, pivot, origin)
 
 
+@kernel(forceinline=True)
+def _sort_rows(
+    rows: Pointer, count: int, length: int, keys: Pointer, places: Pointer
+) -> None:
+    """Put each lane's rows in descending order of `keys`, which are overwritten."""
+    zero = splat(rows, 0)
+    one = splat(rows, 1)
+    for i in range(count):
+        place = zero
+        for j in range(i):
+            place += if_greater(keys[i], keys[opaque(j)], zero, one)
+        for j in range(i + 1, count):
+            place += if_greater(keys[opaque(j)], keys[i], one, zero)
+        places[i] = place
+    lanes = width(as_numbers(rows))
+    pitch = length | 1
+    column = as_numbers(keys)
+    for e in range(length):
+        for i in range(count):
+            entries = as_numbers(shift(rows, i * pitch + e))
+            targets = as_numbers(shift(places, i))
+            for lane in range(lanes):
+                column[int(targets[lane]) * lanes + lane] = entries[lane]
+        for i in range(count):
+            rows[i * pitch + e] = keys[i]
+
+
 @kernel
 def nearly_orthogonal(
     rows: Pointer, count: int, length: int, work: Pointer, negligible: float
 ) -> None:
-    """Turn `count` rows until their products with each other are `negligible`."""
+    """Turn `count` rows until their products with each other are `negligible`.
+
+    They are left longest first.
+    """
     small = splat(rows, negligible)
     pitch = count | 1
     gram = work
@@ -181,3 +213,4 @@ def nearly_orthogonal(
         if not end:
             break
         _qr_step(d, e, end, _wilkinson_shift(d, e, end, small), rows, length)
+    _sort_rows(rows, count, length, d, spare)
