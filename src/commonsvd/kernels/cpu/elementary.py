@@ -34,7 +34,7 @@ _HALF_ROOT_BITS = int(np.float64(0.5**0.5).view(np.int64))
 
 
 @kernel(forceinline=True, fastmath={"contract"})
-def _exp2(x: float) -> float:
+def exp2(x: float) -> float:
     """For x ≤ 0; zero below the normal range."""
     shifted = x + _ROUNDER
     rest = x - (shifted - _ROUNDER)
@@ -47,7 +47,7 @@ def _exp2(x: float) -> float:
 
 
 @kernel(forceinline=True, fastmath={"contract"})
-def _log2(x: float) -> float:
+def log2(x: float) -> float:
     """For a normal x > 0."""
     bits = np.float64(x).view(np.int64)
     whole = (bits - _HALF_ROOT_BITS) >> _FRACTION_BITS
@@ -69,7 +69,7 @@ def raise_to(values: np.ndarray, power: float) -> None:
     """
     for index in range(len(values)):
         x = np.float64(values[index])
-        values[index] = _exp2(power * _log2(x)) * (x > _LEAST_NORMAL)
+        values[index] = exp2(power * log2(x)) * (x > _LEAST_NORMAL)
 
 
 @kernel
@@ -77,4 +77,4 @@ def decay(exponents: np.ndarray) -> None:
     """Replace each x ≤ 0 of a contiguous array by exp(x)."""
     flat = exponents.reshape(-1)
     for index in range(len(flat)):
-        flat[index] = _exp2(flat[index] * _LOG2_E)
+        flat[index] = exp2(flat[index] * _LOG2_E)
