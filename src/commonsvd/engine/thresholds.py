@@ -187,6 +187,7 @@ DENSE_PRODUCT_SAVING = 1e-8  # a value, over an iteration
 ORTHOGONALISATION_SAVING = 4e-9  # length × the square of the count
 STACK_SVD_SAVING = 1e-7  # a value of the stack
 POSTERIOR_SAVING = 2e-6  # rows × the square of the rank
+CLUSTER_SAVING = 3e-8  # rows × clusters × the square of the columns
 SET_PRODUCT_SAVING = 2e-9  # a value of the set
 SET_POWER_SAVING = 8e-8  # a value of the set
 MIXTURE_SAVING = 2e-6  # bases × values of the sample
