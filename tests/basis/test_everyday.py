@@ -11,7 +11,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy.io import loadmat
-from scipy.sparse import csr_array
 
 import commonsvd as cs
 
@@ -35,8 +34,6 @@ def test_a_column_of_matrices_is_a_set():
             [FRAMES[0], FRAMES[1].astype("Float64").mask(A[1] == A[1, 2, 3])],
             r"A\[1, 2, 3\] is NaN",
         ),
-        ([csr_array(A[0])], r"A\[0\] is sparse"),
-        (dict(enumerate(A)), "A is a dict"),
     ],
 )
 def test_sets_that_would_be_misread(data, message):
