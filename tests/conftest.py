@@ -48,6 +48,15 @@ def both_readings(request, monkeypatch):
         monkeypatch.setattr("commonsvd.engine.sources.resident.SMALL_BYTES", 0)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def warm_process():
+    """A test takes the same route whichever tests have run before it."""
+    from commonsvd.engine import compiling
+
+    compiling.ledger.wanted_seconds = float("inf")
+    compiling.COMPILE_SECONDS = 0
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

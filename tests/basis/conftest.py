@@ -7,5 +7,5 @@ from commonsvd.basis.model import passes
 def route(request, monkeypatch):
     """Runs a test through both routes, whatever the size of its set."""
     monkeypatch.setattr(
-        passes, "worth_compiling", lambda seconds: request.param == "compiled"
+        passes, "worth_compiling", lambda *_: request.param == "compiled"
     )

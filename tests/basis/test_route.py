@@ -13,7 +13,7 @@ from commonsvd.basis.model import passes
 @pytest.fixture(params=["not compiled", "compiled"])
 def kernels(request, monkeypatch):
     compiled = request.param == "compiled"
-    monkeypatch.setattr(passes, "worth_compiling", lambda seconds: compiled)
+    monkeypatch.setattr(passes, "worth_compiling", lambda *_: compiled)
     return request.param
 
 

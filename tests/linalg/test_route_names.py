@@ -52,7 +52,7 @@ def test_single_precision_that_falls_short(with_values):
 
 @pytest.mark.parametrize(("compiled", "route"), [(True, "jacobi"), (False, "lapack")])
 def test_stacks(rng, monkeypatch, compiled, route):
-    monkeypatch.setattr(stacks, "worth_compiling", lambda _: compiled)
+    monkeypatch.setattr(stacks, "worth_compiling", lambda *_: compiled)
     assert cs.svd(rng.normal(size=(4, 10, 5, 5)), 2).route == route
 
 

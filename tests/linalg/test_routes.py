@@ -215,7 +215,7 @@ def test_the_variance_of_the_stored_numbers(X):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_rows_that_mislead_a_sample(rng, compiled, monkeypatch):
     monkeypatch.setattr(
-        "commonsvd.engine.kernel_choices.worth_compiling", lambda _: compiled
+        "commonsvd.engine.kernel_choices.worth_compiling", lambda *_: compiled
     )
     rows = (rng.normal(size=(32_000, 3)) + 1000).astype(np.float32)
     rows[0] = [6000, -4000, 6000]

@@ -50,7 +50,7 @@ def test_an_offset_in_float32_on_each_back_end(
     A = hard_set(rng, "offset", np.float32, 60, 4, 3)
     expected = cs.refine(A.astype(float), n_starts=1, **options(name))
     monkeypatch.setattr(
-        kernel_choices, "worth_compiling", lambda seconds: back_end != "numpy"
+        kernel_choices, "worth_compiling", lambda *_: back_end != "numpy"
     )
     basis = through(
         back_end, partial(cs.refine, n_starts=1, **options(name)), A, optional

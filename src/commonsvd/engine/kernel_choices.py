@@ -2,7 +2,7 @@
 
 import math
 
-from commonsvd.engine.settings import current, worth_compiling
+from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import (
     COMPILED_FIRST_PASS_VALUES,
@@ -10,6 +10,7 @@ from commonsvd.engine.thresholds import (
     REFINEMENT_SAVING,
     SCATTER_SAVING,
 )
+from commonsvd.kernels import trials
 
 # Caps the size of a source, which is infinite if its length is unknown.
 _MOST_COUNTED_VALUES = 1e9
@@ -22,15 +23,16 @@ def scatter_compiled(source: Source) -> bool:
     """Whether the scatter matrix of a table's rows is summed by the kernel."""
     if math.prod(source.item_shape) > COMPILED_SCATTER_WIDTH or source.on_device:
         return False
-    return worth_compiling(min(source.size, _MOST_COUNTED_VALUES) * SCATTER_SAVING)
+    saving = min(source.size, _MOST_COUNTED_VALUES) * SCATTER_SAVING
+    return worth_compiling(saving, (trials.row_scatter, source.dtype), source.choices)
 
 
 def refinement_compiled(source: Source) -> bool:
     """Whether the passes of a refinement's solvers take the kernels."""
     saving = _OVERHEAD_SECONDS + REFINEMENT_SAVING * source.size
-    return not source.on_device and worth_compiling(saving)
+    return not source.on_device and worth_compiling(saving, None, source.choices)
 
 
 def first_pass_compiled(source: Source) -> bool:
     """Whether the pass before those solvers takes the kernels already."""
-    return source.size > COMPILED_FIRST_PASS_VALUES and not current().single_call
+    return source.size > COMPILED_FIRST_PASS_VALUES and refinement_compiled(source)

@@ -1,6 +1,6 @@
 """How a pass for the residuals of least squares, in doubled precision, is run."""
 
-from commonsvd.engine.settings import worth_compiling
+from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import COMPILED_RIGHT_SIDES, RESIDUAL_SAVING
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from commonsvd.engine.blas import limited_threads
 from commonsvd.engine.checks import check_count, check_device
-from commonsvd.engine.thresholds import CALL_SECONDS, LOAD_SECONDS
 
 
 @dataclass(frozen=True)
@@ -15,7 +14,7 @@ class Settings:
     threads: int | None = None
     device: str = "cpu"
     progress: bool = False
-    single_call: bool = False
+    single_call: bool | None = None
 
 
 _DEFAULTS = Settings()
@@ -24,12 +23,6 @@ _current = ContextVar("commonsvd_settings", default=_DEFAULTS)
 
 def current() -> Settings:
     return _current.get()
-
-
-def worth_compiling(seconds_saved: float) -> bool:
-    """Whether to load a compiled kernel that would save about this much time."""
-    cost = LOAD_SECONDS if current().single_call else CALL_SECONDS
-    return seconds_saved > cost
 
 
 @contextmanager
@@ -52,9 +45,10 @@ def settings(
     progress : bool, optional
         Show a bar on standard error during long passes, if that is a terminal.
     single_call : bool, optional
-        The process makes one call and ends, as the command does. Compiled kernels,
-        which take half a second to load, are then used only where they win that time
-        back.
+        Whether the process makes one call and ends, as the command does. If true,
+        compiled kernels are loaded only where that call wins the time back. If false,
+        they are used from the first call on, so that equal calls agree to the last
+        bit. At first, they are loaded once the calls so far would have repaid it.
 
     Returns
     -------

@@ -170,9 +170,11 @@ THREADED_MIXTURE_VALUES = 100_000
 
 # ---- Compiled kernels
 
-# Loading Numba and a cached kernel takes about this long, which a process that makes
-# one call must win back.
-LOAD_SECONDS = 0.6
+# Loading llvmlite and a cached kernel takes about this long.
+LOAD_SECONDS = 0.03
+
+# And compiling a job's kernels this long, once for each installation.
+COMPILE_SECONDS = 2.0
 
 # A process that goes on pays that once, so a kernel need only outweigh its own call.
 CALL_SECONDS = 0.001

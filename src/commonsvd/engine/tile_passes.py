@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from commonsvd.engine.checks import is_sparse
-from commonsvd.engine.settings import worth_compiling
+from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.threads import ordered_map
 from commonsvd.engine.thresholds import EXPONENTIAL_SAVING
+from commonsvd.kernels import trials
 from commonsvd.kernels.arrays import Array, is_tensor, like
 
 # Fewer entries take milliseconds either way.
@@ -17,7 +18,7 @@ def is_long_job(entries: float) -> bool:
     """Whether so many kernel values repay loading the compiled exponential."""
     if entries <= _LEAST_COMPILED_ENTRIES:
         return False
-    return worth_compiling(entries * EXPONENTIAL_SAVING)
+    return worth_compiling(entries * EXPONENTIAL_SAVING, (trials.exponential,))
 
 
 def map_strips(

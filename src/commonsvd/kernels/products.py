@@ -21,7 +21,7 @@ from commonsvd.kernels.arrays import (
 # The longest sides for which each kernel's working set stays in the cache. BLAS takes
 # over from there.
 _LANE_SIDE = 64
-_ROW_SUM_SIDE = 200
+ROW_SUM_SIDE = 200
 _ROW_PRODUCT_SIDE = 128
 
 # Up to this many entries, the extra flops of `_flat_sums` cost less than a transpose.
@@ -92,7 +92,7 @@ def product_sums(
     count, n, m = A.shape
     if is_tensor(A):
         return _batched_sums(A, roots, count)
-    if compiled and max(n, m) <= _ROW_SUM_SIDE and not is_complex(A):
+    if compiled and max(n, m) <= ROW_SUM_SIDE and not is_complex(A):
         from commonsvd.kernels.cpu.vector import lane_products, row_products
 
         if max(n, m) <= _LANE_SIDE:

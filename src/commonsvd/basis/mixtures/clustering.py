@@ -23,7 +23,8 @@ from commonsvd.basis.refine.solvers.polar import polar_steps
 from commonsvd.basis.refine.solvers.quasi_newton import quasi_newton
 from commonsvd.engine.blas import single_blas
 from commonsvd.engine.checks import check_count, check_positive, check_seed
-from commonsvd.engine.settings import settings, worth_compiling
+from commonsvd.engine.compiling import worth_compiling
+from commonsvd.engine.settings import settings
 from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.threads import parallel_map

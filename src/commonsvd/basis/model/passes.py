@@ -12,12 +12,13 @@ from commonsvd.basis.model.normalization import unit
 from commonsvd.basis.model.options import Recipe
 from commonsvd.basis.model.preparation import Preparation
 from commonsvd.basis.model.scatter import Scatter, chunk_scatter
+from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.memory import require_memory
-from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.engine.thresholds import SET_POWER_SAVING, SET_PRODUCT_SAVING
+from commonsvd.kernels import trials
 from commonsvd.kernels.arrays import Array, like, namespace
-from commonsvd.kernels.products import two_sided
+from commonsvd.kernels.products import ROW_SUM_SIDE, two_sided
 
 Frame: TypeAlias = tuple[Any, Any]  # bases for both sides; None leaves one as it is
 
@@ -40,15 +41,28 @@ def products_compiled(source: Source, shape: tuple[int, ...] = ()) -> bool:
 
     `shape` is that of the matrices, if the source holds fewer coefficients.
     """
-    saving = SET_PRODUCT_SAVING * source.size * math.prod(shape or source.item_shape)
-    return worth_compiling(saving / math.prod(source.item_shape))
+    shape = shape or source.item_shape
+    if not _has_kernels(source, shape):
+        return False
+    saving = SET_PRODUCT_SAVING * source.size * math.prod(shape)
+    saving /= math.prod(source.item_shape)
+    trial = (trials.set_products, shape, source.dtype)
+    return worth_compiling(saving, trial, source.choices)
 
 
 def sums_compiled(source: Source, recipe: Recipe) -> bool:
     """Whether the sums L and R are worth a kernel."""
-    if recipe.p != 1:
-        return worth_compiling(SET_POWER_SAVING * source.size)
-    return products_compiled(source)
+    if not _has_kernels(source, source.item_shape):
+        return False
+    saving = SET_PRODUCT_SAVING if recipe.p == 1 else SET_POWER_SAVING
+    power = 0.5 if callable(recipe.power) else recipe.power
+    trial = (trials.set_sums, source.item_shape, source.dtype, power)
+    return worth_compiling(saving * source.size, trial, source.choices)
+
+
+def _has_kernels(source: Source, shape: tuple[int, ...]) -> bool:
+    is_real = source.dtype.kind == "f"
+    return is_real and max(shape) <= ROW_SUM_SIDE and not source.on_device
 
 
 def _probe(source: Source) -> np.ndarray:

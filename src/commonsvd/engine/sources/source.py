@@ -70,6 +70,7 @@ class Source(ABC):
         self.length = length
         self.item_shape = item_shape
         self.dtype = dtype
+        self.choices: dict[Any, bool] = {}  # of kernels; copies share them
         if self.size * dtype.itemsize > _SMALL_BLOCK_BYTES:
             keep_freed_blocks()
 

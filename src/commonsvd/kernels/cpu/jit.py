@@ -18,7 +18,9 @@ from commonsvd.kernels.cpu.native.machine_code import LoadedCode, MachineCode
 
 # The bits of an array's flags for which Numba compiles apart: contiguous in either
 # order, aligned, and writable.
-_LAYOUT_FLAGS = 0x0001 | 0x0002 | 0x0100 | 0x0400
+_C_ORDER = 0x0001
+_F_ORDER = 0x0002
+_LAYOUT_FLAGS = _C_ORDER | _F_ORDER | 0x0100 | 0x0400
 
 
 class NotCompiledError(Exception):
@@ -45,7 +47,10 @@ if hasattr(os, "register_at_fork"):
 def _kind(argument: Any) -> Any:
     """All that the code depends on in an argument."""
     if isinstance(argument, np.ndarray):
-        return argument.dtype, argument.ndim, argument.flags.num & _LAYOUT_FLAGS
+        layout = argument.flags.num & _LAYOUT_FLAGS
+        if layout & _C_ORDER:
+            layout &= ~_F_ORDER  # one row is in both orders, and is taken as C
+        return argument.dtype, argument.ndim, layout
     if isinstance(argument, tuple):
         return type(argument), *map(_kind, argument)
     return type(argument)

@@ -10,6 +10,7 @@ from copy import copy
 import numpy as np
 
 from commonsvd.engine.checks import require_finite
+from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.panels import (
     DOUBLE_BLOCK,
@@ -19,7 +20,6 @@ from commonsvd.engine.panels import (
     over_runs,
     sum_of_squares,
 )
-from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.thresholds import (
     DENSE_GRAM_SIDE,
     DENSE_PRODUCT_SAVING,
@@ -27,6 +27,7 @@ from commonsvd.engine.thresholds import (
     POOLED_VALUES,
     SIDE_PER_VECTOR,
 )
+from commonsvd.kernels import trials
 from commonsvd.kernels.arrays import Array, double, like
 from commonsvd.kernels.memory_layout import without_gaps
 from commonsvd.linalg.products.dense import (
@@ -182,10 +183,11 @@ class DenseOperator(Operator):
         self.block = block_size(matrix)
         self.at_hand = can_pool(matrix)
         self.pooled = self.at_hand and matrix.size > POOLED_VALUES
+        trial = (trials.thin_products, matrix.dtype)
         self.compiled = (
             self.pooled
             and matrix.dtype.kind == "f"
-            and worth_compiling(matrix.size * DENSE_PRODUCT_SAVING)
+            and worth_compiling(matrix.size * DENSE_PRODUCT_SAVING, trial)
         )
 
     def times(self, block: Array) -> Array:

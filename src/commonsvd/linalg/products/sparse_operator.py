@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.panels import over_runs
-from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.sources.sparse import without_duplicates
 from commonsvd.engine.thresholds import COMPILED_SPARSE_ENTRIES, SPARSE_PRODUCT_SAVING
 from commonsvd.kernels.arrays import double, like
@@ -128,10 +128,11 @@ class SparseOperator(Operator):
         self.outer = outer
         self.shape = rows.shape
         self.model = np.empty(0, rows.dtype)
+        trial = (_trial_product, rows.dtype, rows.indices.dtype)
         self.pooled = (
             rows.dtype.kind == "f"
             and rows.nnz > COMPILED_SPARSE_ENTRIES
-            and worth_compiling(rows.nnz * SPARSE_PRODUCT_SAVING)
+            and worth_compiling(rows.nnz * SPARSE_PRODUCT_SAVING, trial)
         )
 
     @cached_property
@@ -275,3 +276,13 @@ def _compiled_product(rows: Any, block: np.ndarray, normal: bool) -> np.ndarray:
     parts = over_runs(of_run, rows.nnz + 1, 4 * rows.nnz)
     product = functools.reduce(operator.iadd, parts) if image is None else image
     return product.reshape(len(product), -1)[:, : block.shape[1]]
+
+
+def _trial_product(dtype: np.dtype, index_dtype: np.dtype) -> None:
+    """The smallest call that needs the kernel."""
+    from scipy.sparse import eye_array
+
+    rows = eye_array(2, dtype=dtype, format="csr")
+    rows.indices = rows.indices.astype(index_dtype)
+    rows.indptr = rows.indptr.astype(index_dtype)
+    _compiled_product(rows, np.eye(2, dtype=dtype), normal=True)

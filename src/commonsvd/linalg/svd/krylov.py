@@ -17,9 +17,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.panels import normal_product, pooled_product
-from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.thresholds import ORTHOGONALISATION_SAVING
 from commonsvd.kernels.arrays import Array, like, namespace, numpy_dtype, to_numpy
 from commonsvd.kernels.dense_factors import safe_svd

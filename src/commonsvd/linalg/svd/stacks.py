@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.device import placed_for_svd
 from commonsvd.engine.memory import require_memory
-from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.sources.resident import chunk_model
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.thresholds import (
@@ -136,7 +136,14 @@ def _suits_rotations(source: Source) -> bool:
         return False
     if (source.length or 0) < JACOBI_STACK_LENGTH:
         return False
-    return worth_compiling(source.size * STACK_SVD_SAVING)
+    trial = (_trial_rotations, source.dtype)
+    return worth_compiling(source.size * STACK_SVD_SAVING, trial, source.choices)
+
+
+def _trial_rotations(dtype: np.dtype) -> None:
+    """The smallest call that needs the kernels."""
+    U, Vh = np.empty((2, 1, 2, 2), dtype)
+    _fill_by_rotations(np.eye(2, dtype=dtype)[None], [U, np.empty((1, 2), dtype), Vh])
 
 
 def _rotated(matrices: np.ndarray, least: float) -> tuple[Any, np.ndarray, np.ndarray]:

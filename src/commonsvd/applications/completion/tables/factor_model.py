@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from commonsvd.applications.completion.scaling import without_gaps
+from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.memory import require_memory
-from commonsvd.engine.settings import worth_compiling
 from commonsvd.engine.threads import ordered_map
 from commonsvd.engine.thresholds import POSTERIOR_SAVING
 from commonsvd.linalg.svd.decomposition import svd
