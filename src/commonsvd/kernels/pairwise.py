@@ -47,6 +47,6 @@ def exponential(exponents: Array, compiled: bool) -> Array:
     if compiled and exponents.flags.c_contiguous:
         from commonsvd.kernels.cpu.elementary import decay
 
-        decay(exponents)
+        decay(exponents.reshape(-1))
         return exponents
     return np.exp(exponents, out=exponents)

@@ -74,7 +74,6 @@ def raise_to(values: np.ndarray, power: float) -> None:
 
 @kernel
 def decay(exponents: np.ndarray) -> None:
-    """Replace each x ≤ 0 of a contiguous array by exp(x)."""
-    flat = exponents.reshape(-1)
-    for index in range(len(flat)):
-        flat[index] = exp2(flat[index] * _LOG2_E)
+    """Replace each x ≤ 0 of a vector by exp(x)."""
+    for index in range(len(exponents)):
+        exponents[index] = exp2(exponents[index] * _LOG2_E)
