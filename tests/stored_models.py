@@ -24,6 +24,9 @@ FITS = {
     "batches with a share": lambda rng: cs.CommonSVD(0.7, p=2).partial_fit(
         rng.normal(size=(9, 4, 3))
     ),
+    "robust basis": lambda rng: cs.CommonSVD(2, robust=True).fit(
+        rng.normal(size=(9, 4, 3)) * ([[[1]]] * 8 + [[[99]]])
+    ),
     "tied sources": lambda rng: cs.joint_diagonalize(
         rng.random((9, 1, 2))[:, :, [0, 0, 1]] * np.eye(3)
     ),

@@ -16,6 +16,8 @@ from .basis.csvd.eigenmatrices import eigenmatrices as eigenmatrices
 from .basis.model.basis import Basis as Basis
 from .basis.model.diagnosis import Diagnosis as Diagnosis
 from .basis.model.diagnosis import SideDiagnosis as SideDiagnosis
+from .basis.model.judging.residuals import Residuals as Residuals
+from .basis.model.judging.stability import Stability as Stability
 from .basis.refine.gradient_check import check_gradient as check_gradient
 from .basis.refine.joint import joint_diagonalize as joint_diagonalize
 from .basis.refine.objectives import Objective as Objective

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, overload
 from zlib import crc32
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
@@ -14,7 +15,7 @@ from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.options import (
     NormalizeOption,
     PowerOption,
-    Rank,
+    RankOption,
     Recipe,
     WhitenOption,
 )
@@ -23,7 +24,7 @@ from commonsvd.basis.model.preparation import Preparation, prepare
 from commonsvd.basis.model.scatter import Scatter
 from commonsvd.basis.model.whitening import given_roots, matched_covariances
 from commonsvd.basis.refine.fitting import fit_and_refine
-from commonsvd.engine.checks import as_array
+from commonsvd.engine.checks import as_array, as_numbers
 from commonsvd.errors import InputError
 from commonsvd.estimators.fingerprints import are_different, fingerprint
 from commonsvd.estimators.fitted_labels import fitted_labels, in_output_order
@@ -32,6 +33,8 @@ from commonsvd.kernels.arrays import Array
 from commonsvd.types import Data, FloatArray, TensorT
 
 if TYPE_CHECKING:
+    from commonsvd.basis.model.judging.residuals import Residuals
+    from commonsvd.basis.model.judging.stability import Stability
     from commonsvd.basis.refine.objectives import ObjectiveOption
 
 _FINGERPRINT = " fingerprint"  # the ending of such keys in `summed_with_`
@@ -44,7 +47,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     Parameters
     ----------
-    rank, p, q, normalize, center, whiten, symmetric
+    rank, p, q, normalize, center, whiten, symmetric, robust
         As for `csvd`.
     refine : str or Objective, optional
         An objective of `refine`, such as "l4", to optimise directly after the common
@@ -60,6 +63,10 @@ class CommonSVD(SetTransformer, BaseEstimator):
         The fitted basis.
     U_, V_ : ndarray of shape (n, r) and (m, s)
         Its vectors. `left_values_` and `right_values_` are its attributes too.
+    error_ : float or None
+        The relative error of the fitted set's reconstruction.
+    outliers_ : list of int or None
+        The positions of the matrices that `robust=True` left out.
     axis_labels_ : tuple
         The `Labels` of the matrices' rows and columns, or of a table's columns, if
         they had any.
@@ -83,7 +90,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     def __init__(
         self,
-        rank: Rank = None,
+        rank: RankOption = None,
         *,
         p: PowerOption = 1.0,
         q: float = 1.0,
@@ -91,6 +98,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
         center: bool = False,
         whiten: WhitenOption = False,
         symmetric: bool = False,
+        robust: bool = False,
         refine: "ObjectiveOption | None" = None,
         shape: tuple[int, int] | None = None,
         flatten: bool = True,
@@ -102,6 +110,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
         self.center = center
         self.whiten = whiten
         self.symmetric = symmetric
+        self.robust = robust
         self.refine = refine
         self.shape = shape
         self.flatten = flatten
@@ -257,8 +266,56 @@ class CommonSVD(SetTransformer, BaseEstimator):
         ndarray of shape (K, n, m), or (K, n·m) with `shape`
         """
         basis = self.basis_
-        coefficients = as_set(in_output_order(X, self), basis.rank)
+        coefficients: Any
+        if 0 in basis.rank:
+            coefficients = as_numbers(X, "X").reshape(np.shape(X)[0], *basis.rank)
+        else:
+            coefficients = as_set(in_output_order(X, self), basis.rank)
         return self._as_input(basis.inverse_transform(coefficients))
+
+    def residuals(self, X: Data) -> "Residuals":
+        """‖A − its reconstruction‖ for each matrix, with the outliers named.
+
+        Parameters
+        ----------
+        X : array_like of shape (K, n, m), or (K, n·m) with `shape`
+            Matrices of the fitted shape.
+
+        Returns
+        -------
+        Residuals of shape (K,)
+            As from `Basis.residuals`.
+        """
+        return self.basis_.residuals(self._read(X, self.shape, reset=False))
+
+    def stability(
+        self, X: Data, sample_weight: ArrayLike | None = None, **options: Any
+    ) -> "Stability":
+        """How far each vector moves when the set is resampled.
+
+        Parameters
+        ----------
+        X, sample_weight
+            As they were given to `fit`.
+        **options
+            `n_resamples` and `random_state`, as for `Basis.stability`.
+
+        Returns
+        -------
+        Stability
+        """
+        basis = self.basis_
+        source = self._read(X, self.shape, reset=False)
+        own = {"p": self.p, "normalize": self.normalize, "objective": self.refine}
+        return basis.stability(source, sample_weight, **own, **options)
+
+    @property
+    def error_(self) -> float | None:
+        return self.basis_.error
+
+    @property
+    def outliers_(self) -> list[int] | None:
+        return self.basis_.outliers
 
     @property
     def U_(self) -> FloatArray:
@@ -293,6 +350,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
             center=self.center,
             whiten=matched_covariances(self.whiten, fitted_labels(self)),
             symmetric=self.symmetric,
+            robust=self.robust,
         )
 
     def _summing_options(self) -> dict[str, Any]:

@@ -7,17 +7,21 @@ from typing import Any, overload
 
 import numpy as np
 
+from commonsvd.basis.csvd.auto_rank import fit_above_noise
 from commonsvd.basis.csvd.energy import cut_to_share, with_energy, with_least_energy
 from commonsvd.basis.csvd.iterative import iterate, needs_iteration
 from commonsvd.basis.csvd.power import choose_power
 from commonsvd.basis.csvd.precision import TooCoarse, trusted_count
+from commonsvd.basis.csvd.robust import fit_robustly, without
 from commonsvd.basis.csvd.solution import Solver
 from commonsvd.basis.model.basis import Basis
+from commonsvd.basis.model.judging.record import FitRecord
 from commonsvd.basis.model.means import plain_mean
 from commonsvd.basis.model.options import (
     NormalizeOption,
     PowerOption,
     Rank,
+    RankOption,
     Recipe,
     Side,
     WhitenOption,
@@ -42,12 +46,13 @@ def csvd(  # type: ignore[overload-overlap]
     *,
     p: PowerOption = ...,
     q: float = ...,
-    rank: Rank = ...,
+    rank: RankOption = ...,
     normalize: NormalizeOption = ...,
     center: bool = ...,
     whiten: WhitenOption = ...,
     symmetric: bool = ...,
     side: Side = ...,
+    robust: bool = ...,
 ) -> Basis[TensorT]: ...
 
 
@@ -58,12 +63,13 @@ def csvd(
     *,
     p: PowerOption = ...,
     q: float = ...,
-    rank: Rank = ...,
+    rank: RankOption = ...,
     normalize: NormalizeOption = ...,
     center: bool = ...,
     whiten: WhitenOption = ...,
     symmetric: bool = ...,
     side: Side = ...,
+    robust: bool = ...,
 ) -> Basis[FloatArray]: ...
 
 
@@ -73,12 +79,13 @@ def csvd(
     *,
     p: PowerOption = 1.0,
     q: float = 1.0,
-    rank: Rank = None,
+    rank: RankOption = None,
     normalize: NormalizeOption = None,
     center: bool = False,
     whiten: WhitenOption = False,
     symmetric: bool = False,
     side: Side = "both",
+    robust: bool = False,
 ) -> Basis[Any]:
     """One pair of orthogonal bases for a set of matrices.
 
@@ -96,10 +103,10 @@ def csvd(
         values and returns what stands in place of σ²ᵖ.
     q : float, default 1.0
         The power of the weights.
-    rank : int, pair of ints or float, optional
+    rank : int, pair of ints, float or "auto", optional
         How many vectors to keep: a count, a pair (rows, columns), or a share such as
         0.95 of the set's energy, which the reconstruction then keeps. None, also
-        within a pair, keeps all.
+        within a pair, keeps all. "auto" keeps those above the noise, which may be none.
     normalize : {"rc", "margins", "correspondence", "unit"} or callable, optional
         A normalisation, or a function of one matrix. It changes how the basis is
         learned, not what is transformed.
@@ -113,6 +120,9 @@ def csvd(
     side : {"both", "left", "right"}, default "both"
         "right" finds V alone, for matrices that need share only their columns, and
         "left" finds U alone.
+    robust : bool, default False
+        Leave out the matrices that lie far from the rest. The result's `outliers` holds
+        their positions.
 
     Returns
     -------
@@ -133,7 +143,7 @@ def csvd(
     >>> cs.csvd(A).left_values
     array([25.,  5.])
     """
-    recipe = Recipe(p, q, rank, normalize, center, whiten, symmetric, side)
+    recipe = Recipe(p, q, rank, normalize, center, whiten, symmetric, side, robust)
     source, recipe = read_set(A, recipe)
     source = source.weighted(weights)
     basis, _ = fit_measured(source, recipe)
@@ -223,20 +233,25 @@ def _basis_of_mean(
         as_source(mean[None], allow_complex=True), recipe, Preparation()
     )
     basis = Solver(recipe, Preparation(), example).from_sums(scatter)
-    return replace(basis, route=describe_route("SVD of the mean", precision))
+    route = describe_route("SVD of the mean", precision)
+    return replace(basis, route=route, record=FitRecord("mean_svd"))
 
 
 def fit_measured(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     """`fit_basis`, with the share of the energy that the basis keeps."""
     basis, sums = fit_basis(source, recipe)
     if source.repeatable:
-        basis = with_energy(source, basis)
+        basis = with_energy(without(source, basis.outliers), basis)
     return basis, sums
 
 
 def fit_basis(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     """The basis, and the sums if later batches can be added to them."""
     recipe.check(source.item_shape)
+    if recipe.robust:
+        return fit_robustly(source, recipe, _basis_alone), None
+    if recipe.chooses_rank:
+        return fit_above_noise(source, recipe, _basis_alone), None
     if recipe.sees_shapes:
         source = source.unpadded()
     if not source.repeatable:
@@ -249,7 +264,13 @@ def fit_basis(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
         basis, sums = _fit_precisely(source, recipe)
     if recipe.share is not None:
         basis = cut_to_share(source, basis, recipe.share, recipe.symmetric)
+    basis = replace(basis, record=FitRecord.of(recipe))
     return basis.with_labels(source.labels), sums
+
+
+def _basis_alone(source: Source, recipe: Recipe) -> Basis:
+    basis, _ = fit_basis(source, recipe)
+    return basis
 
 
 def _fit_in_one_pass(source: Source, recipe: Recipe) -> tuple[Basis, Scatter]:
@@ -269,7 +290,7 @@ def solve_sums(
     final, preparation = about_final_centre(sums, preparation)
     with quiet_blas(max(filter(None, sums.shape))):
         basis = Solver(recipe, preparation, example).from_sums(final)
-    basis = replace(basis, route=describe_route("sums"))
+    basis = replace(basis, route=describe_route("sums"), record=FitRecord.of(recipe))
     plain = energy_sums(final, recipe)
     return with_least_energy(basis, plain, recipe.share, recipe.symmetric)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, Self, overload
 
-import numpy as np
-
 from commonsvd.basis.model.diagnosis import Diagnosis
+from commonsvd.basis.model.judging.judged import Judged
+from commonsvd.basis.model.judging.record import FitRecord
 from commonsvd.basis.model.transform import Transform
 from commonsvd.basis.model.whitening import Whitening
 from commonsvd.engine.labels.axis import Axes, Labels
@@ -14,9 +14,8 @@ from commonsvd.engine.labels.frames import as_frame
 from commonsvd.engine.labels.matching import Expected
 from commonsvd.engine.sources.source import Source
 from commonsvd.kernels.arrays import Array, to_numpy
+from commonsvd.summaries import summary_html, summary_text
 from commonsvd.types import ArrayT, Data, FloatArray, TensorT
-
-_PRINTED_VALUES = 8  # of a vector in the summary, so that it fits on a line
 
 
 class _DaskArray(Protocol):
@@ -24,7 +23,7 @@ class _DaskArray(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Basis(Generic[ArrayT]):
+class Basis(Judged, Generic[ArrayT]):
     """Orthonormal columns U and V, in which matrices A have the coefficients Uᴴ A V.
 
     The vectors and their values are tensors if the fitted set was one. A basis fitted
@@ -61,6 +60,8 @@ class Basis(Generic[ArrayT]):
     route : str or None
         How the basis was found, such as "sums, redone in float64, compiled". It is
         for people to read, and its wording may change.
+    record : object or None
+        The options of the fit, by which `stability` repeats it.
 
     Examples
     --------
@@ -83,6 +84,7 @@ class Basis(Generic[ArrayT]):
     row_labels: Labels | None = None
     column_labels: Labels | None = None
     route: str | None = None
+    record: FitRecord | None = None
 
     @property
     def _sides(self) -> tuple[Array, Array]:
@@ -249,6 +251,9 @@ class Basis(Generic[ArrayT]):
         """
         return self._transform(inverse).stream(A)
 
+    def _source(self, A: Any) -> Source:
+        return source_for_basis(self, A)
+
     def _transform(self, inverse: bool) -> Transform:
         U, V = self._sides
         return Transform(U, V, self.mean, self.whitening, self.expected, inverse)
@@ -271,6 +276,7 @@ class Basis(Generic[ArrayT]):
         if diagnosis:
             facts["matrices"] = diagnosis.count
             facts["p"] = diagnosis.p or "a function"
+        facts |= self._verdict(is_whole=self.rank == self.shape)
         if self.energy_kept is not None:
             facts["energy_kept"] = self.energy_kept
         elif self.least_energy_kept is not None:
@@ -294,14 +300,20 @@ class Basis(Generic[ArrayT]):
             steps.append("centred")
         return steps
 
-    def __repr__(self) -> str:
+    @property
+    def _title(self) -> str:
         # A letter stands for a side of any length.
-        n, m = self.shape[0] or "n", self.shape[1] or "m"
-        r, s = self.rank[0] or "n", self.rank[1] or "m"
-        lines = [f"{type(self).__name__} for {n}×{m} matrices, rank {r}×{s}"]
-        for key, fact in self.describe().items():
-            lines.append(f"  {key.replace('_', ' '):<18} {_brief(fact)}")
-        return "\n".join(lines)
+        n, m, r, s = (
+            letter if length is None else length
+            for letter, length in zip("nmnm", self.shape + self.rank, strict=True)
+        )
+        return f"{type(self).__name__} for {n}×{m} matrices, rank {r}×{s}"
+
+    def __repr__(self) -> str:
+        return summary_text(self._title, self.describe())
+
+    def _repr_html_(self) -> str:
+        return summary_html(self._title, self.describe())
 
 
 def source_for_basis(basis: Basis, A: Any, name: str = "A") -> Source:
@@ -317,13 +329,3 @@ def _own_or_given(own: Labels | None, given: Labels | None) -> Labels | None:
     if own:
         return own
     return given.frozen() if given else given
-
-
-def _brief(fact: Any) -> str:
-    """One fact as the summary prints it."""
-    if isinstance(fact, np.ndarray):
-        text = " ".join(f"{value:.4g}" for value in fact[:_PRINTED_VALUES])
-        return f"{text} ..." if len(fact) > _PRINTED_VALUES else text
-    if isinstance(fact, float):
-        return f"{fact:.4g}"
-    return str(fact)

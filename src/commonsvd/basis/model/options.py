@@ -23,6 +23,7 @@ NormalizationName: TypeAlias = Literal["rc", "margins", "correspondence", "unit"
 ObjectiveName: TypeAlias = Literal["l4", "l1", "diagonal", "energy"]
 
 Rank: TypeAlias = int | float | tuple[int | None, int | None] | None
+RankOption: TypeAlias = Rank | Literal["auto"]
 Side: TypeAlias = Literal["both", "left", "right"]
 PowerOption: TypeAlias = float | Literal["auto"] | ArrayFunction
 NormalizeOption: TypeAlias = NormalizationName | ArrayFunction | None
@@ -38,12 +39,13 @@ class Recipe:
 
     p: float | str | ArrayFunction = 1.0
     q: float = 1.0
-    rank: Rank = None
+    rank: RankOption = None
     normalize: str | ArrayFunction | None = None
     center: bool = False
     whiten: Any = False
     symmetric: bool = False
     side: str = "both"
+    robust: bool = False
 
     def check(self, shape: tuple[int, ...]) -> None:
         """Raise `InputError` unless the options suit matrices of this shape."""
@@ -55,6 +57,7 @@ class Recipe:
             check_choice(self.normalize, "normalize", [None, *NORMALIZATIONS])
         check_flag(self.center, "center")
         check_flag(self.symmetric, "symmetric")
+        check_flag(self.robust, "robust")
         if self.symmetric and self.only_side is not None:
             raise InputError(
                 f"symmetric=True joins both sides, and side is {self.side!r}: "
@@ -65,7 +68,8 @@ class Recipe:
                 "symmetric=True needs square matrices, "
                 f"and these are {shape[0]}×{shape[1]}"
             )
-        self.ranks(shape)
+        if not self.chooses_rank:
+            self.ranks(shape)
 
     def ranks(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
         """As `check_ranks`. For one side, both entries are that side's rank."""
@@ -81,6 +85,10 @@ class Recipe:
                 )
             rank = rank[side]
         return check_ranks(rank, (shape[side],))
+
+    @property
+    def chooses_rank(self) -> bool:
+        return isinstance(self.rank, str) and self.rank == "auto"
 
     @property
     def only_side(self) -> int | None:
@@ -113,6 +121,10 @@ class Recipe:
     @property
     def second_pass(self) -> str | None:
         """The option, if any, that must see the whole set before the sums begin."""
+        if self.robust:
+            return "robust=True"
+        if self.chooses_rank:
+            return 'rank="auto"'
         if isinstance(self.p, str):
             return 'p="auto"'
         if self.whitens_by_mean:

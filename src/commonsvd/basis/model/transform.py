@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from commonsvd.basis.model.empty import no_coefficients, only_the_mean
 from commonsvd.basis.model.means import minus
 from commonsvd.basis.model.passes import products_compiled
 from commonsvd.basis.model.whitening import Whitening
@@ -46,6 +47,8 @@ class Transform:
     def __call__(self, data: Any) -> Array:
         """The result for a set, or for one matrix."""
         name = "C" if self.inverse else "A"
+        if self._is_empty and self.inverse:
+            return only_the_mean(self.U, self.V, self.mean, data)
         if self._can_multiply_directly(data):
             A = as_array(data, name, (2, 3))
             U = like(self.U, A)
@@ -64,6 +67,8 @@ class Transform:
 
     def stream(self, data: Any) -> Iterator[Array]:
         """The result a chunk at a time."""
+        if self._is_empty:
+            return iter([self(data)])
         source = self.read(data, "A").unpadded()
         if source.needs_gradient:  # the graph holds all of it anyway
             return iter(source.parts_with_gradient(self._on_chunks(source)))
@@ -76,6 +81,10 @@ class Transform:
         if is_complex(self.V if self.U is None else self.U):
             return source.promoted(np.complex64)
         return source
+
+    @property
+    def _is_empty(self) -> bool:
+        return any(side is not None and 0 in side.shape for side in (self.U, self.V))
 
     @property
     def _labels(self) -> Expected:
@@ -118,6 +127,8 @@ class Transform:
         return is_small_array(data, 3) and data.shape[-2:] == self._shapes(())[0]
 
     def _map(self, source: Source) -> Array:
+        if self._is_empty:
+            return no_coefficients(self.U, self.V, source)
         if source.free_axis is not None:
             return self._map_ragged(source.unpadded())
         _, shape = self._shapes(source.item_shape)

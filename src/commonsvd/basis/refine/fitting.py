@@ -1,8 +1,10 @@
 """The common SVD and an optional refinement, for the estimator and the command."""
 
+from dataclasses import replace
 from typing import Any
 
 from commonsvd.basis.csvd.decomposition import fit_basis, fit_measured
+from commonsvd.basis.csvd.robust import without
 from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.options import Recipe
 from commonsvd.basis.model.scatter import Scatter
@@ -23,7 +25,10 @@ def fit_and_refine(
     check_objective(objective)
     source.require_repeatable("Refinement")
     start, _ = fit_basis(source, recipe)
+    if 0 in start.rank:
+        return start, None
+    source = without(source, start.outliers)
     refined = refine(
         source, start, objective=objective, symmetric=recipe.symmetric, n_starts="auto"
     )
-    return refined, None
+    return replace(refined, record=start.record), None

@@ -24,6 +24,7 @@ CLASSES = {
     "Analyzer": "applications.search.words",
     "Diagnosis": "basis.model.diagnosis",
     "SideDiagnosis": "basis.model.diagnosis",
+    "FitRecord": "basis.model.judging.record",
     "Mean": "basis.model.means",
     "RefinedBasis": "basis.refine.refined_basis",
     "Basis": "basis.model.basis",

@@ -153,8 +153,8 @@ def _columns(axis: Axis, optional: bool = False) -> dict[str, Form]:
 
 
 _BASIS: dict[str, Form] = {
-    "U": _unit("n", "left rank"),
-    "V": _unit("m", "right rank"),
+    "U": _unit("n", "left rank", may_be_empty=True),
+    "V": _unit("m", "right rank", may_be_empty=True),
     "left_values": Values(None, low=-math.inf, high=math.inf),
     "right_values": Values(None, low=-math.inf, high=math.inf),
     "mean": NONE | Values("n", "m"),
@@ -165,6 +165,7 @@ _BASIS: dict[str, Form] = {
     "row_labels": _labels("n") | ABSENT,
     "column_labels": _labels("m") | ABSENT,
     "route": NONE | TEXT | ABSENT,
+    "record": NONE | NestedModel("FitRecord") | ABSENT,
 }
 _RANGES = Items(Row(Whole(), Whole()))
 
@@ -182,6 +183,16 @@ _BASES: dict[str, dict[str, Form]] = {
         "history": Values(None, low=-math.inf, high=math.inf),
         "status": choice("converged", "max_iter", "stalled"),
     },
+    "FitRecord": {
+        "method": choice("csvd", "mean_svd"),
+        "q": POSITIVE,
+        "normalize": NONE | TEXT,
+        "whitens_by_mean": FLAG,
+        "symmetric": FLAG,
+        "rank_rule": NONE | TEXT,
+        "outliers": NONE | Items(Whole(), "outliers"),
+        "outlier_names": Items(TEXT, "outliers"),
+    },
     "Diagnosis": {
         "count": Whole(),
         "p": NONE | POSITIVE,
@@ -191,7 +202,7 @@ _BASES: dict[str, dict[str, Form]] = {
     },
     "SideDiagnosis": {
         "shares": _unit("side"),
-        "rank": COUNT,
+        "rank": Whole(),
         "ties": _RANGES,
         "open_ties": _RANGES,
         "unresolved": Whole(),
@@ -209,13 +220,14 @@ _BASES: dict[str, dict[str, Form]] = {
         "plain": NONE | NestedModel("Scatter", n="n", m="m") | ABSENT,
     },
     "CommonSVD": {
-        "rank": NONE | COUNT | number(TINIEST, 1) | PAIR,
+        "rank": NONE | COUNT | number(TINIEST, 1) | PAIR | choice("auto"),
         "p": POSITIVE | choice("auto") | LEFT_OUT,
         "q": POSITIVE,
         "normalize": NONE | TEXT,
         "center": FLAG,
         "whiten": NONE | FLAG | LEFT_OUT | Row(ANYTHING, ANYTHING),
         "symmetric": FLAG,
+        "robust": FLAG | ABSENT,
         "refine": SWITCH,
         "flatten": SWITCH,
         "basis_": NestedModel("Basis", "RefinedBasis", n="n", m="m"),

@@ -1,0 +1,1 @@
+"""How good a basis is: residuals, outliers and stability."""

@@ -1,0 +1,124 @@
+"""One pass that measures each matrix against a basis."""
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from commonsvd.basis.model.energies import unit_vectors
+from commonsvd.basis.model.judging.outliers import coefficient_distances, outlyingness
+from commonsvd.basis.model.passes import products_compiled
+from commonsvd.basis.model.preparation import Preparation
+from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.kernels.arrays import Array, double, is_tensor, to_numpy
+from commonsvd.kernels.products import squared_norms, squared_sizes, two_sided
+from commonsvd.kernels.scaling import balance, in_range
+
+# Less than this share of a matrix is rounding, also where a residual is the root of a
+# difference, or the data was once float32.
+_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Norms for each matrix, once centred and whitened, in float64."""
+
+    sizes: np.ndarray
+    residuals: np.ndarray
+    plain_residuals: np.ndarray  # with the whitening undone
+    along: np.ndarray  # (K, r + s): of each row, and each column, of the coefficients
+    kept: np.ndarray
+
+    def outlyingness(self, source: Source) -> np.ndarray:
+        """A score for each matrix, above 1 for an outlier. Weight zero scores 0."""
+        judged = self.sizes > 0
+        if source.weights is not None:
+            judged &= source.weights > 0
+        scores = np.zeros(len(judged))
+        if not judged.any():
+            return scores
+        # A group is no outlier for having more rows than the others.
+        roots = np.ones(len(judged))
+        if source.free_axis is not None:
+            roots = np.sqrt(getattr(source, "lengths", roots))
+        along = (self.along / roots[:, None])[judged]
+        scores[judged] = outlyingness(
+            (self.residuals / roots)[judged],
+            (self.kept / roots)[judged],
+            coefficient_distances(along, _ROUNDING),
+            _ROUNDING,
+        )
+        return scores
+
+
+def measure(source: Source, basis: Any) -> Measures:
+    """`source` is of any kind, as `source_for_basis` gives it."""
+    U, V = unit_vectors(basis)
+    preparation = Preparation(basis.mean, basis.whitening)
+    unwhitening = None
+    if basis.whitening is not None:
+        unwhitening = [np.linalg.inv(matrix) for matrix in basis.whitening]
+    compiled = products_compiled(source)
+    work = partial(_of_chunk, preparation, U, V, unwhitening, compiled)
+    # A chunk is read several times, so it should stay in the cache.
+    parts = source.reduce(work, operator.iadd, chunk_bytes=CHUNK_BYTES // 4)
+    table = np.concatenate(parts)
+    sizes, residuals, plain_residuals, kept = table[:, :4].T
+    return Measures(sizes, residuals, plain_residuals, table[:, 4:], kept)
+
+
+def _of_chunk(
+    preparation: Preparation,
+    U: Any,
+    V: Any,
+    unwhitening: list[np.ndarray] | None,
+    compiled: bool,
+    chunk: Chunk,
+) -> list[np.ndarray]:
+    """A row of norms for each matrix, in the order that `measure` reads them."""
+    A = preparation(chunk)
+    scales = np.ones(len(A))
+    total = squared_norms(A)
+    if not in_range(A, total):
+        A, exponents = balance(A)
+        scales = np.exp2(to_numpy(exponents))
+        total = squared_norms(A)
+    total = _on_host(total)
+
+    if any(side is not None and not side.size for side in (U, V)):
+        rest, kept, along = A, np.zeros(len(A)), []
+    else:
+        C = two_sided(U, A, V, compiled=compiled)
+        rest = _remainder(U, A, V, C, compiled)
+        squares = squared_sizes(C)
+        axes = [axis for axis, side in ((2, U), (1, V)) if side is not None]
+        along = [_on_host(squares.sum(axis)) for axis in axes]
+        kept = along[0].sum(axis=1)
+
+    if rest is None:
+        lost = np.maximum(total - kept, 0)
+    else:
+        lost = _on_host(squared_norms(rest))
+    plain = lost
+    if unwhitening is not None:
+        left, right = unwhitening
+        plain = _on_host(squared_norms(two_sided(left, double(rest), right)))
+    table = np.column_stack([total, lost, plain, kept, *along])
+    with np.errstate(over="ignore"):
+        return [np.sqrt(table) * scales[:, None]]
+
+
+def _remainder(U: Any, A: Any, V: Any, C: Array, compiled: bool) -> Array | None:
+    """A − U C Vᴴ. None for sparse or factored matrices, where it would be dense."""
+    if not isinstance(A, np.ndarray) and not is_tensor(A):
+        return None
+    left, right = (None if side is None else side.conj().T for side in (U, V))
+    rest = two_sided(left, C, right, compiled=compiled)
+    rest -= A
+    return rest
+
+
+def _on_host(values: Array) -> np.ndarray:
+    return double(to_numpy(values))
