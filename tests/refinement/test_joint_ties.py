@@ -24,7 +24,7 @@ def mixed(rng, mixing, count=30, samples=None):
 
 def assert_tie_spans(basis, mixing, tolerance):
     ((start, stop),) = basis.diagnosis.left.ties
-    assert stop - start == 2 and f"vectors {start}-{stop - 1}" in repr(basis)
+    assert stop - start == 2 and f"sources {start}, {stop - 1}" in repr(basis)
     filters = (
         np.asarray(basis.U)
         if basis.whitening is None

@@ -5,12 +5,14 @@ The first step is the start.
 """
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from commonsvd.basis.model.rotations import Point
-from commonsvd.errors import InputError
+from commonsvd.errors import ConvergenceWarning, InputError
+
+Status: TypeAlias = Literal["converged", "max_iter", "stalled"]
 
 # Starts are compared once they are this near their minima, or have had this many steps.
 # Only the best is finished.
@@ -21,7 +23,7 @@ _SCREENING_STEPS = 100
 class Step(NamedTuple):
     """`gain` is about what the next step could win, as a share of the objective."""
 
-    point: Point
+    point: Any  # a pair of bases, or a matrix of filters
     value: float
     gain: float = math.inf
 
@@ -70,6 +72,34 @@ class Run:
                 self.point = step.point
             history.append(min(step.value, history[-1]))
         return self
+
+    def status(self, tol: float) -> Status:
+        if self.gain <= tol:
+            return "converged"
+        if self.stalled:
+            return "stalled"
+        return "max_iter"
+
+    def warn_unless_converged(self, tol: float, stacklevel: int) -> None:
+        """Say what went wrong, and the remedy."""
+        if self.gain <= tol:
+            return
+        n_iter = len(self.history) - 1
+        if self.stalled:
+            message = (
+                "no step along the gradient lowered the objective "
+                f"after {n_iter} iterations, and tol is {tol:g}: raise tol; "
+                "or for your own objective, smooth its corners, "
+                "or test it with check_gradient"
+            )
+        else:
+            previous, last = self.history[-2:]
+            last_gain = (previous - last) / (abs(last) or 1)
+            message = (
+                f"not converged after {n_iter} iterations: the last gained "
+                f"{last_gain:.1e} of the objective, and tol is {tol:g}. Raise max_iter"
+            )
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel + 1)
 
 
 def best_run(solvers: Iterable[Steps], tol: float, max_iter: int, noise: float) -> Run:

@@ -8,18 +8,24 @@ import numpy as np
 from commonsvd.basis.csvd.energy import with_energy
 from commonsvd.basis.csvd.precision import trusted_count
 from commonsvd.basis.model.basis import Basis
-from commonsvd.basis.model.diagnosis import Diagnosis, SideDiagnosis
+from commonsvd.basis.model.diagnosis import Diagnosis
 from commonsvd.basis.model.options import Recipe
 from commonsvd.basis.model.passes import accumulate
 from commonsvd.basis.model.rotations import Point
 from commonsvd.basis.model.routes import IN_DOUBLE, describe_route
 from commonsvd.basis.model.spectrum import Spectrum, energy_along, with_stable_signs
-from commonsvd.basis.refine.driver import Run
-from commonsvd.basis.refine.joint_ties import settle_ties, tied_pairs
+from commonsvd.basis.refine.driver import Run, Status
+from commonsvd.basis.refine.joint_ties import (
+    Ties,
+    settle_ties,
+    tie_diagnosis,
+    tied_groups,
+    tied_pairs,
+)
 from commonsvd.basis.refine.penalties import EnergyLost, OffDiagonal
 from commonsvd.basis.refine.problem import Problem
 from commonsvd.basis.refine.reduction import HeldSet
-from commonsvd.basis.refine.refined_basis import RefinedBasis, Status
+from commonsvd.basis.refine.refined_basis import RefinedBasis
 from commonsvd.engine.sources.source import Source
 from commonsvd.kernels.arrays import to_numpy
 from commonsvd.kernels.scaling import in_data_units
@@ -56,9 +62,10 @@ def finish(
     else:
         turns = _largest_first(problem, scatter)
     diagnosis = None
+    ties: Ties = ()
     if isinstance(penalty, OffDiagonal) and problem.rotations.symmetric:
         eps = _data_rounding(source, first)
-        turns, diagnosis = _with_ties(outcome, turns[0], scatter[0], eps)
+        turns, ties, diagnosis = _with_ties(outcome, turns[0], scatter[0], eps)
 
     U, V = _times(spans, _times(point, turns))
     if not is_own:
@@ -90,6 +97,7 @@ def finish(
         method=outcome.method,
         history=history,
         status=outcome.status,
+        ties=ties,
     )
     found = with_energy(source, found)
     return found.with_labels(first.expected.axes).with_labels(source.labels)
@@ -174,21 +182,17 @@ def _data_rounding(source: Source, first: Basis) -> float:
 
 def _with_ties(
     outcome: Outcome, turn: np.ndarray, scatter: np.ndarray, eps: float
-) -> tuple[Point, Diagnosis]:
+) -> tuple[Point, Ties, Diagnosis]:
     """For a joint diagonalisation: the turns with ties settled, and their report."""
     problem = outcome.problem
     last = outcome.run.point[0]
     U = last @ turn
     exact, tied = tied_pairs(problem, outcome.held, U, eps)
-    U, ties = settle_ties(U, exact, tied)
+    ties = tied_groups(tied)
     if ties:
-        turn = last.T @ U
-
+        turn = last.T @ settle_ties(U, exact)
     shares = energy_along(turn, scatter) / problem.energy
-    leading_positive = int(np.cumprod(shares > 0).sum())
-    unresolved = len(shares) - leading_positive
-    side = SideDiagnosis(shares, len(shares), ties, ties, unresolved)
-    return (turn, turn), Diagnosis(problem.count, None, side, side, {})
+    return (turn, turn), ties, tie_diagnosis(shares, ties, problem.count)
 
 
 def _checked_history(

@@ -1,24 +1,33 @@
-"""Joint diagonalisation of symmetric matrices."""
+"""Joint diagonalisation of symmetric or Hermitian matrices.
+
+A real rotation under the off-diagonal energy is a refinement, by Jacobi sweeps. All
+else takes quasi-Newton steps, in `unmixing/`.
+"""
 
 from dataclasses import replace
-from functools import partial
-from typing import Any, overload
+from typing import Any, Literal, TypeAlias, get_args, overload
 
 import numpy as np
 
-from commonsvd.basis.model.options import CountOption, Recipe
-from commonsvd.basis.model.preparation import Preparation, prepare
+from commonsvd.basis.model.options import CountOption
 from commonsvd.basis.model.spectrum import nearest_axes
 from commonsvd.basis.refine.refined_basis import RefinedBasis
 from commonsvd.basis.refine.refinement import Search
 from commonsvd.basis.refine.starts import first_basis
+from commonsvd.basis.refine.symmetry import require_symmetric
+from commonsvd.basis.refine.unmixing.frames import Frame, chosen_frame
+from commonsvd.basis.refine.unmixing.search import Unmixing
+from commonsvd.basis.refine.unmixing.working_set import with_shares
 from commonsvd.engine.blas import quiet_blas
-from commonsvd.engine.checks import check_flag
+from commonsvd.engine.checks import check_choice, check_count, check_flag
 from commonsvd.engine.sources.inputs import as_source
-from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.engine.sources.source import Source
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import namespace, to_numpy
 from commonsvd.types import Data, FloatArray, RandomState, TensorT
+
+JointObjective: TypeAlias = Literal["auto", "diagonal", "pham"]
+
+_IF_ASYMMETRIC = "Symmetrise the set, or use refine(A, objective='diagonal')"
 
 
 @overload
@@ -26,7 +35,10 @@ def joint_diagonalize(  # type: ignore[overload-overlap]
     C: TensorT | list[TensorT],
     weights: Data | None = ...,
     *,
-    whiten: bool = ...,
+    orthogonal: bool = ...,
+    objective: JointObjective = ...,
+    rank: int | None = ...,
+    whiten: bool | Data = ...,
     n_starts: CountOption = ...,
     tol: float | None = ...,
     max_iter: int = ...,
@@ -36,10 +48,13 @@ def joint_diagonalize(  # type: ignore[overload-overlap]
 
 @overload
 def joint_diagonalize(
-    C: Data,
+    C: Data | Source,
     weights: Data | None = ...,
     *,
-    whiten: bool = ...,
+    orthogonal: bool = ...,
+    objective: JointObjective = ...,
+    rank: int | None = ...,
+    whiten: bool | Data = ...,
     n_starts: CountOption = ...,
     tol: float | None = ...,
     max_iter: int = ...,
@@ -51,39 +66,58 @@ def joint_diagonalize(
     C: Any,
     weights: Data | None = None,
     *,
-    whiten: bool = False,
+    orthogonal: bool = True,
+    objective: JointObjective = "auto",
+    rank: int | None = None,
+    whiten: Any = False,
     n_starts: CountOption = None,
     tol: float | None = None,
     max_iter: int = 5000,
     random_state: RandomState = 0,
 ) -> RefinedBasis[Any]:
-    """One orthogonal U that makes every Uᵀ C U as diagonal as it can be.
+    """Filters B that make every B C Bᴴ as diagonal as it can be.
 
     Parameters
     ----------
     C : array_like of shape (K, n, n)
-        Symmetric matrices, in any form that `csvd` takes.
+        Symmetric or Hermitian matrices: an array, a memory map, a tensor, a Dask array
+        or `Chunks`.
     weights : array_like of shape (K,), optional
         One weight of zero or more for each matrix.
-    whiten : bool, default False
-        First whiten by the weighted mean, and let `transform` do so too. If the mean
-        is singular, as that of average-referenced EEG is, U has only as many columns
-        as its numerical rank.
+    orthogonal : bool, default True
+        Whether the filters are orthonormal, after any whitening. To undo a mixing of
+        sources, pass False.
+    objective : {"auto", "diagonal", "pham"}, default "auto"
+        "diagonal" is the energy off the diagonal. "pham" is
+        ½ Σ w (log det diag D − log det D) for D = B C Bᴴ, and needs positive definite
+        matrices; with orthogonal filters it gives common principal components. "auto"
+        is "pham" for such a set if `orthogonal` is False, and otherwise "diagonal".
+    rank : int, optional
+        How many sources. The set is first cut to so many leading directions.
+    whiten : bool or array_like of shape (n, n), default False
+        First whiten by the weighted mean, or by this covariance. If that is singular,
+        as for average-referenced EEG, there are only as many sources as its numerical
+        rank. With `orthogonal=False` a whitening is chosen if none is given.
     n_starts, tol, max_iter, random_state
         As for `refine`.
 
     Returns
     -------
     RefinedBasis
-        Its `objective` is the energy left off the diagonal. Sources whose diagonal
-        entries have one profile over the set cannot be told apart: its summary and its
-        `diagnosis` report them as ties.
+        With `filters`, which is B; `patterns`, the mixing matrix; and `ties`, the
+        groups of sources that the set cannot tell apart. `transform` gives B C Bᴴ.
 
     Raises
     ------
     InputError
-        If a matrix is not square, symmetric and finite, if the set can be read only
-        once, or if the mean that is to whiten is not positive semidefinite.
+        If a matrix is not square, Hermitian and finite, or not positive definite under
+        "pham"; if the set can be read only once; or if what is to whiten is not
+        positive semidefinite.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the solver reaches `max_iter`, or stalls before it reaches `tol`.
 
     Examples
     --------
@@ -92,8 +126,13 @@ def joint_diagonalize(
     >>> np.diagonal(cs.joint_diagonalize(C).transform(C), axis1=1, axis2=2)
     array([[1., 3.],
            [6., 4.]])
+    >>> mixing = np.array([[3.0, 1.0], [2.0, 2.0]])
+    >>> C = mixing @ [np.diag([1.5, 0.2]), np.diag([0.5, 1.8])] @ mixing.T
+    >>> cs.joint_diagonalize(C, orthogonal=False).patterns.round(6)
+    array([[3., 1.],
+           [2., 2.]])
     """
-    source = as_source(C, "C", square=True).weighted(weights)
+    source = as_source(C, "C", allow_complex=True, square=True).weighted(weights)
     search = Search("auto", n_starts, tol, max_iter, random_state)
     n, m = source.item_shape
     if n != m:
@@ -101,50 +140,33 @@ def joint_diagonalize(
             f"C holds {n}×{m} matrices: for those, use refine(A, objective='diagonal')"
         )
     source.require_repeatable("Joint diagonalisation")
-    check_flag(whiten, "whiten")
+    orthogonal = check_flag(orthogonal, "orthogonal")
+    check_choice(objective, "objective", get_args(JointObjective))
+    if rank is not None:
+        rank = check_count(rank, "rank", most=n)
+    if isinstance(whiten, np.bool_):
+        whiten = bool(whiten)
+
     with quiet_blas(n):
-        _require_symmetric(source)
-        preparation = prepare(source, Recipe(whiten=whiten))
-        start = first_basis(source, _axes(preparation), rank=None, symmetric=True)
-        start = replace(start, whitening=preparation.whitening)
-        return search.run(source, start, "diagonal", symmetric=True)
+        count, is_exact = require_symmetric(source, _IF_ASYMMETRIC)
+        shares, total = with_shares(source, count)
+        if orthogonal and objective != "pham" and source.dtype.kind != "c":
+            frame = chosen_frame(shares, whiten, rank)
+            start = first_basis(source, _axes(frame), rank=None, symmetric=True)
+            if frame.whitening is not None:
+                start = replace(start, whitening=(frame.whitening, frame.whitening))
+            return search.run(source, start, "diagonal", symmetric=True)
+        task = Unmixing(
+            shares, total, not is_exact, orthogonal, objective, whiten, rank
+        )
+        return task.run(search)
 
 
-def _axes(preparation: Preparation) -> Any:
-    """The identity; or the vectors nearest the axes, within the whitening's range.
+def _axes(frame: Frame) -> Any:
+    """The identity; or the vectors nearest the axes, within the frame's span.
 
     The classical Jacobi method starts there too, so among several optima the two find
     the same one.
     """
-    if preparation.spans is None:
-        return "identity"
-    span = preparation.spans[0]
-    if span.shape[1] == len(span):
-        return "identity"
-    return nearest_axes(span)
-
-
-def _require_symmetric(source: Source) -> None:
-    tolerance = float(np.finfo(source.dtype).eps) ** 0.5  # half of the digits
-    check = partial(_require_symmetric_chunk, tolerance)
-    source.reduce(check, lambda *_: None, chunk_bytes=CHUNK_BYTES // 2, check=False)
-
-
-def _require_symmetric_chunk(tolerance: float, chunk: Chunk) -> None:
-    C = chunk.values
-    xp = namespace(C)
-    if xp.all(xp.equal(C, C.mT)):
-        return
-    chunk.require_finite()
-    sizes = xp.max(abs(C.reshape(len(C), -1)), axis=1)
-    gaps = (C - C.mT).reshape(len(C), -1)
-    asymmetric = to_numpy(xp.max(gaps, axis=1) > tolerance * sizes)
-    if asymmetric.any():
-        k = int(asymmetric.argmax())
-        i, j = divmod(int(gaps[k].argmax()), C.shape[1])
-        raise InputError(
-            f"{chunk.name}[{chunk.start + k}] is not symmetric: "
-            f"entry ({i}, {j}) is {float(C[k, i, j]):g} "
-            f"and ({j}, {i}) is {float(C[k, j, i]):g}. "
-            "Symmetrise the set, or use refine(A, objective='diagonal')"
-        )
+    side, rank = frame.span.shape
+    return "identity" if rank == side else nearest_axes(frame.span)

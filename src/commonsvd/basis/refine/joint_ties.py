@@ -7,18 +7,21 @@ as good.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from commonsvd.basis.model.diagnosis import Diagnosis, SideDiagnosis
 from commonsvd.basis.model.spectrum import energy_along, nearest_axes
 from commonsvd.basis.refine.problem import Problem
 from commonsvd.basis.refine.reduction import HeldSet
 from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
 from commonsvd.kernels.products import two_sided
 
+Ties: TypeAlias = tuple[tuple[int, ...], ...]
+
 # The gaps come from a Gram matrix, and are good to this share of the energies in it.
-_GRAM_ROUNDING = 1e-13
+GRAM_ROUNDING = 1e-13
 # Noise alone gives the gaps of K matrices a norm of about √K ± 1 times its own size.
 _DEVIATIONS = 3.5
 # Over √K: how far chance takes a pair's own noise below its expected size.
@@ -71,14 +74,20 @@ def tied_pairs(
     gaps = np.maximum(sizes - 2 * profiles, 0)
     pair_energies = np.add.outer(energies, energies)
     summed_energies = np.maximum(sizes, np.minimum(sizes.max(), pair_energies))
-    rounding = _GRAM_ROUNDING * summed_energies
+    rounding = GRAM_ROUNDING * summed_energies
     rounding += (4 * eps) ** 2 * (energies.max() + pair_energies)
     exact = gaps <= rounding
-    if problem.count == 1:
-        return exact, exact
-    by_chance = (math.sqrt(problem.count) + _DEVIATIONS) ** 2 / (problem.count - 1)
-    noise = _noise(squares, energies, problem.count)
-    return exact, exact | (gaps <= by_chance * noise)
+    return exact, exact | within_noise(gaps, squares, energies, problem.count)
+
+
+def within_noise(
+    gaps: np.ndarray, squares: np.ndarray, energies: np.ndarray, count: int
+) -> np.ndarray:
+    """Which pairs' gaps hold no more energy than chance gives `count` matrices."""
+    if count == 1:
+        return np.zeros(gaps.shape, bool)
+    by_chance = (math.sqrt(count) + _DEVIATIONS) ** 2 / (count - 1)
+    return gaps <= by_chance * _noise(squares, energies, count)
 
 
 def _noise(squares: np.ndarray, energies: np.ndarray, count: int) -> np.ndarray:
@@ -96,8 +105,10 @@ def _noise(squares: np.ndarray, energies: np.ndarray, count: int) -> np.ndarray:
     return np.minimum(np.maximum(own, pooled), most)
 
 
-def _groups(tied: np.ndarray) -> list[list[int]]:
-    """The vectors in order, each in the first group with all of which it is tied."""
+def tied_groups(tied: np.ndarray) -> Ties:
+    """Groups of two or more. Each vector joins the first with all of which it ties."""
+    if np.count_nonzero(tied) == np.count_nonzero(tied.diagonal()):
+        return ()
     groups: list[list[int]] = []
     for index, row in enumerate(tied):
         group = next((group for group in groups if row[group].all()), None)
@@ -105,17 +116,31 @@ def _groups(tied: np.ndarray) -> list[list[int]]:
             groups.append([index])
         else:
             group.append(index)
-    return groups
+    return tuple(tuple(group) for group in groups if len(group) > 1)
 
 
-def settle_ties(
-    U: np.ndarray, exact: np.ndarray, tied: np.ndarray
-) -> tuple[np.ndarray, list[tuple[int, int]]]:
-    """U with its exact ties turned nearest the axes, and the range of each tie."""
-    if np.count_nonzero(tied) == len(tied):  # each only with itself
-        return U, []
+def settle_ties(U: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """U with its exact ties turned nearest the axes."""
     U = U.copy()
-    for group in _groups(exact):
+    for group in tied_groups(exact):
         U[:, group] = nearest_axes(U[:, group])
-    ranges = [(group[0], group[-1] + 1) for group in _groups(tied) if len(group) > 1]
-    return U, ranges
+    return U
+
+
+def tie_diagnosis(shares: np.ndarray, ties: Ties, count: int) -> Diagnosis:
+    """For vectors with these shares of the energy of `count` matrices."""
+    ranges = [(group[0], group[-1] + 1) for group in ties]
+    leading_positive = int(np.cumprod(shares > 0).sum())
+    unresolved = len(shares) - leading_positive
+    side = SideDiagnosis(shares, len(shares), ranges, ranges, unresolved)
+    return Diagnosis(count, None, side, side, {})
+
+
+def describe_ties(ties: Ties, first: int = 0) -> str:
+    """Such as "sources 0, 3 and sources 4-7", counted from `first`."""
+    texts = []
+    for group in ties:
+        numbers = [str(index + first) for index in group]
+        is_run = len(group) > 2 and group[-1] - group[0] == len(group) - 1
+        texts.append(f"{numbers[0]}-{numbers[-1]}" if is_run else ", ".join(numbers))
+    return " and ".join(f"sources {text}" for text in texts)

@@ -1,12 +1,15 @@
 """The result of direct optimisation."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any
+
+import numpy as np
 
 from commonsvd.basis.model.basis import Basis
+from commonsvd.basis.refine.driver import Status
+from commonsvd.basis.refine.joint_ties import Ties, describe_ties
+from commonsvd.kernels.arrays import double, like, to_numpy
 from commonsvd.types import ArrayT, FloatArray
-
-Status: TypeAlias = Literal["converged", "max_iter", "stalled"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -14,19 +17,20 @@ class RefinedBasis(Basis[ArrayT]):
     """A `Basis` that minimises an objective.
 
     `left_values` and `right_values` hold the energy along each vector. Only a joint
-    diagonalisation has a `diagnosis`, whose `left.ties` are the sources that it cannot
-    tell apart.
+    diagonalisation has `ties` and a `diagnosis`.
 
     Attributes
     ----------
     objective_name : str
-        "l4", "l1", "diagonal", "energy" or "own".
+        "l4", "l1", "diagonal", "pham", "energy" or "own".
     method : str
         The solver.
     history : ndarray of shape (n_iter + 1,)
         The objective at the start, and the best so far after each iteration.
     status : {"converged", "max_iter", "stalled"}
         Why it stopped. "stalled" means that no step along the gradient went down.
+    ties : tuple of tuples of int
+        Each group of sources that the set cannot tell apart.
 
     Examples
     --------
@@ -40,6 +44,29 @@ class RefinedBasis(Basis[ArrayT]):
     method: str
     history: FloatArray
     status: Status
+    ties: Ties = ()
+
+    @property
+    def filters(self) -> ArrayT:
+        """The unmixing matrix, of shape (r, n): Uᴴ with the whitening folded in.
+
+        After a joint diagonalisation, each filters·C·filtersᴴ is nearly diagonal.
+        """
+        columns = double(to_numpy(self.U))
+        if self.whitening is not None:
+            columns = self.whitening[0] @ columns
+        return like(np.ascontiguousarray(columns.conj().T), self.U)
+
+    @property
+    def patterns(self) -> ArrayT:
+        """The mixing matrix, of shape (n, r), so that filters·patterns is the identity.
+
+        Each column shows how one source appears in the channels.
+        """
+        if self.whitening is None:
+            return self.U
+        adjoint = self.whitening[0].conj().T
+        return like(np.linalg.solve(adjoint, double(to_numpy(self.U))), self.U)
 
     @property
     def objective(self) -> float:
@@ -66,7 +93,9 @@ class RefinedBasis(Basis[ArrayT]):
         """
         # Its values are no eigenvalues, so their gaps would say nothing.
         facts = self._facts(None)
-        if self.diagnosis and self.diagnosis.left.ties:
+        if self.ties:
+            facts["ties"] = f"{describe_ties(self.ties)} cannot be told apart"
+        elif self.diagnosis and self.diagnosis.left.ties:  # as earlier files hold them
             facts["ties"] = self.diagnosis.left.describe_ties()
         progress = f"from {self.history[0]:.6g} to {self.objective:.6g}"
         facts["objective"] = f"{self.objective_name}, {progress}"

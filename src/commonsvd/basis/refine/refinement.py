@@ -11,7 +11,6 @@ V. `refine` checks its arguments and finds the first basis. `Search.run` does th
 """
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +21,7 @@ import numpy as np
 from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.options import CountOption, Rank
 from commonsvd.basis.model.rotations import Point
-from commonsvd.basis.refine.driver import Run, Steps, best_run
+from commonsvd.basis.refine.driver import Steps, best_run
 from commonsvd.basis.refine.finishing import Outcome, finish
 from commonsvd.basis.refine.objectives import (
     Objective,
@@ -32,7 +31,7 @@ from commonsvd.basis.refine.objectives import (
 from commonsvd.basis.refine.penalties import EnergyLost, Quartic
 from commonsvd.basis.refine.problem import Problem
 from commonsvd.basis.refine.reduction import HeldSet, can_hold, hold
-from commonsvd.basis.refine.refined_basis import RefinedBasis, Status
+from commonsvd.basis.refine.refined_basis import RefinedBasis
 from commonsvd.basis.refine.solvers.alternation import alternating_eigenvectors
 from commonsvd.basis.refine.solvers.descent import gradient_descent
 from commonsvd.basis.refine.solvers.jacobi import jacobi_sweeps
@@ -49,7 +48,7 @@ from commonsvd.engine.checks import (
 )
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import CHEAP_STARTS_WORK, JACOBI_CACHED_VALUES
-from commonsvd.errors import ConvergenceWarning, InputError
+from commonsvd.errors import InputError
 from commonsvd.types import Data, FloatArray, RandomState, TensorT
 
 Method: TypeAlias = Literal[
@@ -237,9 +236,7 @@ class Search:
         """Minimise the objective on this set, starting from the basis `first`."""
         problem, start, spans = pose(source, first, objective, symmetric)
         outcome = self._minimise(problem, start)
-        if outcome.status != "converged":
-            message = _not_converged_message(outcome.run, self._tolerance(problem))
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        outcome.run.warn_unless_converged(self._tolerance(problem), stacklevel=3)
         return finish(outcome, source, first, spans)
 
     def _minimise(self, problem: Problem, start: Point) -> Outcome:
@@ -256,7 +253,7 @@ class Search:
         starts = self._starting_points(problem, method, start)
         noise = _VALUE_ROUNDING * problem.eps
         run = best_run(map(solver, starts), tol, self.max_iter, noise)
-        return Outcome(problem, held, run, method, _status(run, tol))
+        return Outcome(problem, held, run, method, run.status(tol))
 
     def _tolerance(self, problem: Problem) -> float:
         """The user's; or else the objective's own, as far as the precision allows."""
@@ -376,32 +373,3 @@ def _quartic_warm_start(
     )
     outcome = search._minimise(problem.with_penalty(Quartic()), first)
     return outcome.run.point
-
-
-# ---- How a run ended
-
-
-def _status(run: Run, tol: float) -> Status:
-    if run.gain <= tol:
-        return "converged"
-    if run.stalled:
-        return "stalled"
-    return "max_iter"
-
-
-def _not_converged_message(run: Run, tol: float) -> str:
-    """What went wrong, and the remedy."""
-    n_iter = len(run.history) - 1
-    if run.stalled:
-        return (
-            "no step along the gradient lowered the objective "
-            f"after {n_iter} iterations, and tol is {tol:g}: "
-            "smooth its corners, or test it with check_gradient"
-        )
-    previous, last = run.history[-2:]
-    last_gain = (previous - last) / (abs(last) or 1)
-    return (
-        f"not converged after {n_iter} iterations: "
-        f"the last gained {last_gain:.1e} of the objective, and tol is {tol:g}. "
-        "Raise max_iter"
-    )

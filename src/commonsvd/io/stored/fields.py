@@ -168,6 +168,7 @@ _BASIS: dict[str, Form] = {
     "record": NONE | NestedModel("FitRecord") | ABSENT,
 }
 _RANGES = Items(Row(Whole(), Whole()))
+_TIES = Items(Items(Whole(), containers=(tuple,)), containers=(tuple,))
 
 _BASES: dict[str, dict[str, Form]] = {
     "Labels": {
@@ -179,6 +180,7 @@ _BASES: dict[str, dict[str, Form]] = {
     "RefinedBasis": {
         **_BASIS,
         "objective_name": TEXT,
+        "ties": _TIES | ABSENT,
         "method": TEXT,
         "history": Values(None, low=-math.inf, high=math.inf),
         "status": choice("converged", "max_iter", "stalled"),

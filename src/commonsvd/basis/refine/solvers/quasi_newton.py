@@ -1,8 +1,13 @@
-"""L-BFGS on the rotations, preconditioned by the curvature of each pair of vectors."""
+"""L-BFGS, preconditioned by the curvature of each pair of vectors.
+
+It walks a `Surface`: the rotations of `refine`, or the filters of a joint
+diagonalisation.
+"""
 
 import math
 from collections import deque
 from collections.abc import Generator
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -34,7 +39,79 @@ _SUFFICIENT_FLATTENING = 0.9
 _LEAST_FACTOR = 0.1
 _MOST_FACTOR = 0.5
 _SHORTEST_STEP = 1e-7  # of the first trial; the search then gives up
-_VALUE_ROUNDING = 8  # eps, by which a value may rise and still count as level
+_VALUE_ROUNDING = 8  # times its noise, a value may rise and still count as level
+
+
+class Measured(Protocol):
+    """The objective at a point: smoothed and exact, and its gradient as one vector."""
+
+    @property
+    def point(self) -> Any: ...
+    @property
+    def value(self) -> float: ...
+    @property
+    def exact(self) -> float: ...
+    @property
+    def gradient(self) -> np.ndarray: ...
+
+
+class Axes:
+    """Coordinates in which the Hessian is nearly diagonal: here, the steps' own."""
+
+    def slopes(self, gradient: np.ndarray) -> np.ndarray:
+        """The derivatives along these axes."""
+        return gradient
+
+    def step(self, lengths: np.ndarray) -> np.ndarray:
+        """The step that goes so far along each axis."""
+        return lengths
+
+
+class Surface(Protocol):
+    """An objective, and the way in which its points move."""
+
+    most_steps_unmeasured: int  # between two measurements of the curvatures
+
+    def evaluate(self, point: Any, curvature: bool) -> Any:
+        """A `Measured`, with what `curvatures` needs if that is asked for."""
+
+    def move(self, point: Any, step: np.ndarray) -> Any: ...
+
+    def size_of(self, at: Any) -> float:
+        """What gains are measured against."""
+
+    def noise(self, at: Any) -> float:
+        """How far rounding may move the value."""
+
+    def curvatures(self, at: Any) -> tuple[np.ndarray, Axes]:
+        """The second derivative along each axis, and those axes."""
+
+
+class _Rotating:
+    """A refinement's problem as a surface."""
+
+    most_steps_unmeasured = _MOST_STEPS_UNMEASURED
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def evaluate(self, point: Point, curvature: bool) -> Evaluation:
+        return self.problem.evaluate(point, curvature)
+
+    def move(self, point: Point, step: np.ndarray) -> Point:
+        return self.problem.rotations.move(point, step)
+
+    def size_of(self, at: Evaluation) -> float:
+        return self.problem.size_of(at)
+
+    def noise(self, at: Evaluation) -> float:
+        eps = self.problem.eps
+        # A remaining energy is also rounded by products with the large coefficients.
+        cross_term = math.sqrt(self.size_of(at) * self.problem.rounding / eps)
+        return eps * (abs(at.value) + cross_term)
+
+    def curvatures(self, at: Evaluation) -> tuple[np.ndarray, Axes]:
+        return self.problem.curvatures(at), Axes()
 
 
 class _InverseHessian:
@@ -45,13 +122,16 @@ class _InverseHessian:
         self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
         self.curvatures = np.empty(0)
         self.diagonal = np.empty(0)
+        self.axes = Axes()
 
     def set_diagonal(
-        self, curvatures: np.ndarray, gradient: np.ndarray, floor: float
+        self, curvatures: np.ndarray, axes: Axes, gradient: np.ndarray, floor: float
     ) -> None:
         """Take the largest curvature of the sinusoid that has these derivatives."""
         self.curvatures = curvatures
-        self.diagonal = np.maximum(np.hypot(curvatures, _FREQUENCY * gradient), floor)
+        self.axes = axes
+        slopes = axes.slopes(gradient)
+        self.diagonal = np.maximum(np.hypot(curvatures, _FREQUENCY * slopes), floor)
 
     def update(self, step: np.ndarray, change: np.ndarray) -> None:
         product = float(step @ change)
@@ -69,10 +149,11 @@ class _InverseHessian:
             alpha = step @ vector / product
             alphas.append(alpha)
             vector = vector - alpha * change
-        vector = vector / self.diagonal
+        vector = self.axes.step(self.axes.slopes(vector) / self.diagonal)
         if self.pairs:
             _, change, product = self.pairs[-1]
-            vector *= product / (change @ (change / self.diagonal))
+            slopes = self.axes.slopes(change)
+            vector *= product / (slopes @ (slopes / self.diagonal))
         for step, change, product in self.pairs:
             beta = change @ vector / product
             vector += (alphas.pop() - beta) * step
@@ -80,25 +161,31 @@ class _InverseHessian:
 
 
 def quasi_newton(problem: Problem, start: Point) -> Steps:
+    """`lbfgs` on the rotations."""
+    return lbfgs(_Rotating(problem), start)
+
+
+def lbfgs(surface: Surface, start: Any) -> Steps:
     """Each step is one pass over the set, whether its trial point is taken or not."""
-    at = problem.evaluate(start, curvature=True)
+    at = surface.evaluate(start, curvature=True)
     inverse = _InverseHessian()
     searches = 0
     curvatures_due = 0  # the number of searches after which they are measured again
 
-    while at.gradient.size and problem.size_of(at) > 0:
-        size = problem.size_of(at)
+    while at.gradient.size and surface.size_of(at) > 0:
+        size = surface.size_of(at)
         if searches >= curvatures_due:
             floor = _LEAST_CURVATURE * size
-            inverse.set_diagonal(problem.curvatures(at), at.gradient, floor)
-            curvatures_due = searches + min(2 + searches // 4, _MOST_STEPS_UNMEASURED)
+            inverse.set_diagonal(*surface.curvatures(at), at.gradient, floor)
+            wait = min(2 + searches // 4, surface.most_steps_unmeasured)
+            curvatures_due = searches + wait
         direction = -inverse.times(at.gradient)
         gain = -float(direction @ at.gradient) / 2 / size
 
         saddle_curvature = -_SADDLE_CURVATURE * size / len(direction)
         if gain < _AT_REST and inverse.curvatures.min() < saddle_curvature:
             yield Step(at.point, at.exact)
-            past = _past_saddle(problem, at, inverse.curvatures)
+            past = _past_saddle(surface, at, inverse.curvatures)
             inverse.curvatures = np.zeros(1)  # one attempt for each measurement
             if past.value < at.value:
                 at = past
@@ -110,7 +197,7 @@ def quasi_newton(problem: Problem, start: Point) -> Steps:
         direction *= _LARGEST_ANGLE / max(_LARGEST_ANGLE, np.abs(direction).max())
         searches += 1
         with_curvature = searches >= curvatures_due
-        found = yield from _line_search(problem, at, direction, with_curvature)
+        found = yield from _line_search(surface, at, direction, with_curvature)
         if found is None:
             if not inverse.pairs:
                 return
@@ -126,32 +213,28 @@ def quasi_newton(problem: Problem, start: Point) -> Steps:
     yield Step(at.point, at.exact, 0.0)
 
 
-def _past_saddle(
-    problem: Problem, at: Evaluation, curvatures: np.ndarray
-) -> Evaluation:
+def _past_saddle(surface: Surface, at: Measured, curvatures: np.ndarray) -> Measured:
     """Turn the pair that curves down most, whose gradient a symmetry may cancel."""
     angles = np.zeros_like(curvatures)
     angles[curvatures.argmin()] = _LARGEST_ANGLE
-    return problem.evaluate(problem.rotations.move(at.point, angles), curvature=True)
+    return surface.evaluate(surface.move(at.point, angles), curvature=True)
 
 
 def _line_search(
-    problem: Problem, at: Evaluation, direction: np.ndarray, curvature: bool
-) -> Generator[Step, None, tuple[Evaluation, np.ndarray] | None]:
+    surface: Surface, at: Measured, direction: np.ndarray, curvature: bool
+) -> Generator[Step, None, tuple[Measured, np.ndarray] | None]:
     """Shorten the step until it goes down, and yield for each trial that fails.
 
     Returns where the step ends and the step, or None if no length goes down.
     """
     slope = float(direction @ at.gradient)
-    size = problem.size_of(at)
-    # A remaining energy is also rounded by its products with the large coefficients.
-    cross_term = math.sqrt(size * problem.rounding / problem.eps)
-    noise = _VALUE_ROUNDING * problem.eps * (abs(at.value) + cross_term)
+    size = surface.size_of(at)
+    noise = _VALUE_ROUNDING * surface.noise(at)
 
     length = 1.0
     while length > _SHORTEST_STEP:
         step = length * direction
-        trial = problem.evaluate(problem.rotations.move(at.point, step), curvature)
+        trial = surface.evaluate(surface.move(at.point, step), curvature)
         rise = trial.value - at.value
         end_slope = float(direction @ trial.gradient)
         if rise < _SUFFICIENT_DECREASE * length * slope:
