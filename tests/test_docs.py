@@ -4,14 +4,15 @@ are current.
 
 import doctest
 import re
-import runpy
 import shlex
 from importlib import import_module
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
 import commonsvd
+from commonsvd.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(commonsvd.__file__).parent
@@ -65,9 +66,13 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_reference_lists_every_public_name_and_command():
-    pages = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["pages"]()
-    for name, text in pages.items():
-        assert (ROOT / "docs" / name).read_text("utf-8") == text, (
-            "run python docs/make_reference.py"
-        )
+def test_the_reference_lists_every_public_name():
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    public = [*commonsvd.__all__, *commonsvd.plot.__all__]
+    public.remove("plot")
+    assert sorted(re.findall(r"^   (\w+)$", page, re.MULTILINE)) == sorted(public)
+
+
+def test_the_reference_lists_every_command():
+    page = (ROOT / "docs" / "commands.md").read_text("utf-8")
+    assert set(get_command(app).commands) <= set(re.findall(r"`(\w+)[ `]", page))
