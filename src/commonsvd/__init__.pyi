@@ -26,6 +26,7 @@ from .basis.refine.refinement import refine as refine
 from .engine.labels.axis import Labels as Labels
 from .engine.settings import settings as settings
 from .engine.sources.streams import Chunks as Chunks
+from .engine.sources.structured.factored import Factored as Factored
 from .errors import AccuracyWarning as AccuracyWarning
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError

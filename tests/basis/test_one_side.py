@@ -6,8 +6,6 @@ import pytest
 from scipy.linalg import svd
 
 import commonsvd as cs
-from commonsvd.basis.model.basis import source_for_basis
-from commonsvd.basis.model.energies import matrix_energies
 
 
 def groups_of(rng, heights=(3, 40, 7, 7, 1, 12), width=6):
@@ -81,12 +79,8 @@ def test_transform_and_energy(rng):
     np.testing.assert_allclose(basis.transform(groups[1]), scores[1])
     assert sum(map(len, basis.stream(groups))) == len(groups)
 
-    energies = matrix_energies(source_for_basis(basis, groups), basis)
-    np.testing.assert_allclose(energies.kept, [np.sum(C**2) for C in scores])
-    np.testing.assert_allclose(energies.total, [np.sum(X**2) for X in groups])
-    assert basis.energy_kept == pytest.approx(
-        energies.kept.sum() / energies.total.sum()
-    )
+    kept = sum(np.sum(C**2) for C in scores)
+    assert basis.energy_kept == pytest.approx(kept / np.sum(np.vstack(groups) ** 2))
     assert "n×6 matrices, rank n×3" in repr(basis)
 
 

@@ -135,6 +135,16 @@ ITERATED_SIDE_FOR_PRODUCTS = 2500
 # The same at p ≠ 1, where each pass of the iteration must factorise every matrix again.
 ITERATED_SIDE_FOR_POWERS = 6000
 
+# The same for sparse and factored sets, whose products cost far less.
+ITERATED_SIDE_FOR_STRUCTURE = 500
+
+# A sparse or factored matrix with more entries is not formed for an option that needs
+# that: it would take seconds each.
+FILLED_MATRIX_VALUES = 1 << 22
+
+# Factors up to this size are laid out once, and not in each pass.
+HELD_FACTOR_BYTES = 256 << 20
+
 # A set up to this size is read and prepared once, and not in each step of a refinement.
 REFINED_IN_MEMORY_BYTES = 256 << 20
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from commonsvd.basis.csvd.auto_rank import fit_above_noise
 from commonsvd.basis.csvd.energy import cut_to_share, with_energy, with_least_energy
+from commonsvd.basis.csvd.growing import grow_to_share
 from commonsvd.basis.csvd.iterative import iterate, needs_iteration
 from commonsvd.basis.csvd.power import choose_power
 from commonsvd.basis.csvd.precision import TooCoarse, trusted_count
@@ -31,9 +32,11 @@ from commonsvd.basis.model.preparation import Preparation, prepare
 from commonsvd.basis.model.reading import read_set
 from commonsvd.basis.model.routes import IN_DOUBLE, REDONE_IN_DOUBLE, describe_route
 from commonsvd.basis.model.scatter import Scatter
+from commonsvd.basis.model.structured import require_options_suit
 from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.structured.base import StructuredSource
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import Array
 from commonsvd.types import Data, FloatArray, TensorT
@@ -94,8 +97,8 @@ def csvd(
     Parameters
     ----------
     A : array_like of shape (K, n, m)
-        The set, real or complex: an array, a list or a dictionary of matrices, a
-        tensor, a Dask, HDF5 or Zarr array, or chunks.
+        The set, real or complex: an array, a list or a dictionary of dense or sparse
+        matrices, `Factored`, a tensor, a Dask, HDF5 or Zarr array, or chunks.
     weights : array_like of shape (K,), optional
         One weight of zero or more for each matrix.
     p : float, "auto" or callable, default 1.0
@@ -248,10 +251,15 @@ def fit_measured(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]
 def fit_basis(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     """The basis, and the sums if later batches can be added to them."""
     recipe.check(source.item_shape)
+    require_options_suit(source, recipe)
     if recipe.robust:
         return fit_robustly(source, recipe, _basis_alone), None
     if recipe.chooses_rank:
         return fit_above_noise(source, recipe, _basis_alone), None
+    if recipe.share is not None and isinstance(source, StructuredSource):
+        grown = grow_to_share(source, recipe, _basis_alone)
+        if grown is not None:
+            return grown, None
     if recipe.sees_shapes:
         source = source.unpadded()
     if not source.repeatable:

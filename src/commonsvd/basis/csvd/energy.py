@@ -7,7 +7,7 @@ normalisations have no part in it.
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,13 @@ from commonsvd.basis.model.passes import products_compiled
 from commonsvd.basis.model.preparation import Preparation
 from commonsvd.basis.model.scatter import Scatter
 from commonsvd.basis.model.spectrum import energy_along
+from commonsvd.basis.model.structured import (
+    coefficient_squares,
+    energy_roots,
+    stays_structured,
+)
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.engine.sources.structured.base import StructuredSource
 from commonsvd.kernels.arrays import Array, like, numpy_dtype, to_numpy
 from commonsvd.kernels.products import (
     kept_norms,
@@ -107,6 +113,9 @@ def _shares(source: Source, basis: Basis, one_by_one: bool) -> np.ndarray:
     """One pass: the share of the energy in each coefficient, or in all of them."""
     preparation = Preparation(basis.mean, basis.whitening)
     U, V = unit_vectors(basis)
+    if stays_structured(source, basis):
+        shares = _structured_shares(source, U, V)
+        return shares if one_by_one else shares.sum()
     compiled = products_compiled(source)
     work = partial(_chunk_energies, preparation, U, V, one_by_one, compiled)
     # A chunk that is copied, or read twice, should stay in the cache.
@@ -117,6 +126,13 @@ def _shares(source: Source, basis: Basis, one_by_one: bool) -> np.ndarray:
         work, _Energies.__add__, chunk_bytes=chunk_bytes, check=False
     )
     return energies.kept / energies.total
+
+
+def _structured_shares(source: StructuredSource, U: Any, V: Any) -> np.ndarray:
+    roots, _ = energy_roots(source)
+    weights = roots**2 / (roots**2 @ source.norms)
+    parts = coefficient_squares(source, U, V)
+    return sum(weights[places] @ squares for places, squares in parts)
 
 
 def with_energy(source: Source, basis: B) -> B:
@@ -131,12 +147,17 @@ def with_energy(source: Source, basis: B) -> B:
     return replace(basis, energy_kept=min(1.0, kept))
 
 
+def shares_kept(source: Source, basis: Basis) -> np.ndarray:
+    """The share of the energy that each pair of ranks keeps, from (1, 1) on."""
+    table = _shares(source, basis, one_by_one=True)
+    table = table.reshape([rank or 1 for rank in basis.rank])
+    return table.cumsum(axis=0).cumsum(axis=1)
+
+
 def cut_to_share(source: Source, whole: Basis, share: float, symmetric: bool) -> Basis:
     """The fewest coefficients of a whole basis that keep `share` of this set."""
-    table = _shares(source, whole, one_by_one=True)
-    table = table.reshape([rank or 1 for rank in whole.rank])
-    kept = table.cumsum(axis=0).cumsum(axis=1)
-    cut, share = _cut(whole, kept / kept[-1, -1], share, symmetric)
+    kept = shares_kept(source, whole)
+    cut, share = cut_basis(whole, kept / kept[-1, -1], share, symmetric)
     return replace(cut, energy_kept=share)
 
 
@@ -163,7 +184,7 @@ def with_least_energy(
         least = max(0.0, float(left[-1] + right[-1]) / plain.trace - 1)
     else:
         bounds = np.add.outer(left / left[-1], right / right[-1]) - 1
-        basis, least = _cut(basis, bounds, share, symmetric)
+        basis, least = cut_basis(basis, bounds, share, symmetric)
     if basis.rank == basis.shape:
         return replace(basis, energy_kept=1.0)
     if basis.side != "both":  # nothing overlaps, so the bound is met
@@ -171,7 +192,7 @@ def with_least_energy(
     return replace(basis, least_energy_kept=min(1.0, least))
 
 
-def _cut(
+def cut_basis(
     whole: Basis, kept: np.ndarray, share: float, symmetric: bool
 ) -> tuple[Basis, float]:
     """The smallest cut that keeps `share`, and the share that it does keep.

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,10 +15,13 @@ from commonsvd.basis.model.passes import Pass, plan
 from commonsvd.basis.model.preparation import Preparation
 from commonsvd.basis.model.scatter import Scatter, as_scatter
 from commonsvd.basis.model.spectrum import Spectrum
+from commonsvd.basis.model.structured import StructuredSums, sums_by_structure
+from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.thresholds import (
     ITERATED_SIDE_FOR_POWERS,
     ITERATED_SIDE_FOR_PRODUCTS,
+    ITERATED_SIDE_FOR_STRUCTURE,
 )
 from commonsvd.kernels.arrays import Array, double, like, numpy_dtype, to_numpy
 from commonsvd.kernels.factors import DenseFactors
@@ -34,6 +37,7 @@ from commonsvd.kernels.scaling import balance
 _EXTRA = 4  # vectors beyond the rank, which show the gap or a tie there
 _BLOCK = 32  # each product is a pass over the set, so it should serve many vectors
 _SIDE_PER_VECTOR = 10  # on a shorter side, the Krylov space would soon be all of it
+_COPIES_OF_SUM = 6  # the identity, the sum, its eigenvectors and LAPACK's workspace
 
 # The tolerance of the iteration: clear of the products' rounding, in multiples of eps.
 _TOL_ROUNDINGS = 30
@@ -51,6 +55,10 @@ def needs_iteration(source: Source, recipe: Recipe) -> bool:
     if not source.repeatable or not isinstance(rank, int):
         return False
     limit = ITERATED_SIDE_FOR_PRODUCTS if recipe.p == 1 else ITERATED_SIDE_FOR_POWERS
+    if sums_by_structure(source, recipe, Preparation()):
+        limit = ITERATED_SIDE_FOR_STRUCTURE
+    if ranks[1 - longest] is None and source.item_shape[1 - longest] > limit:
+        return False
     return side > limit and _SIDE_PER_VECTOR * rank < side
 
 
@@ -79,7 +87,6 @@ class _ImplicitSums:
     work: Pass
 
     def traces(self, chunk: Chunk) -> Scatter:
-        """A scatter whose 1×1 sums are the trace."""
         A, logs = self.work.matrices(chunk)
         rows, _, exponent = _weighted_rows(A, logs, self.work.recipe.power, chunk)
         traces = squared_norms(rows)
@@ -107,6 +114,30 @@ class _ImplicitSums:
         return source.reduce(part, operator.add, check=False) / len(sides)
 
 
+@dataclass(frozen=True)
+class _ChunkedSums:
+    """`StructuredSums` for a dense set. A cluster is sent only `sums`."""
+
+    source: Source
+    sums: _ImplicitSums
+    block = _BLOCK
+
+    def traces(self) -> Scatter:
+        return self.source.reduce(self.sums.traces, Scatter.__add__)
+
+    def times(self, sides: list[int], block: Array, exponent: float) -> np.ndarray:
+        return self.sums.times(self.source, sides, block, exponent)
+
+
+def _sums_of(
+    source: Source, recipe: Recipe, preparation: Preparation, break_ties: bool = False
+) -> _ChunkedSums | StructuredSums:
+    if sums_by_structure(source, recipe, preparation):
+        return StructuredSums(source, recipe, preparation, break_ties)
+    work = plan(source, recipe, preparation, break_ties=break_ties)
+    return _ChunkedSums(source, _ImplicitSums(work))
+
+
 def _leading(
     apply: Callable[[Array], np.ndarray],
     size: int,
@@ -114,20 +145,26 @@ def _leading(
     trace: float,
     tol: float,
     dtype: np.dtype,
+    block: int,
     noise: float = 0.0,
 ) -> Spectrum:
     """The leading eigenpairs of the operator `apply`; all of them if it is small."""
     from commonsvd.linalg.svd.lanczos import top_eigenpairs
 
     if size <= _SIDE_PER_VECTOR * (rank + _BLOCK):
-        return Spectrum.of(apply(np.eye(size)))
+        require_memory(
+            _COPIES_OF_SUM * size**2 * dtype.itemsize,
+            f"{rank} vectors of length {size}",
+            "pass a smaller rank for this side, or find the other alone with side=",
+        )
+        return Spectrum.of(double(apply(np.eye(size))))
     pairs = top_eigenpairs(
         apply,
         size,
         rank + _EXTRA,
         model=np.empty(0, dtype),
         tol=tol,
-        block=_BLOCK,
+        block=block,
         noise=noise,
     )
     return Spectrum(np.maximum(pairs.values, 0), pairs.vectors, trace)
@@ -153,7 +190,7 @@ def _sharpen(
     count = len(spectrum.values) - start
     noise = spectrum.turning_error(start)
     wanted = max(1, count - _EXTRA)
-    faint = _leading(deflated, len(known), wanted, 0.0, tol, known.dtype, noise)
+    faint = _leading(deflated, len(known), wanted, 0.0, tol, known.dtype, _BLOCK, noise)
     # Those of eigenvalue zero may be any vectors, also the known ones.
     Q, _ = np.linalg.qr(np.hstack([known, faint.vectors[:, :count]]))
     spectrum.replace_faint(start, faint.values[:count], Q[:, start:])
@@ -166,8 +203,8 @@ def iterate(source: Source, recipe: Recipe, preparation: Preparation) -> Basis:
     """
     shape = source.item_shape
     solver = Solver(recipe, preparation, source.result([]), source.rank_bound)
-    sums = _ImplicitSums(plan(source, recipe, preparation))
-    scatter = source.reduce(sums.traces, Scatter.__add__)
+    sums = _sums_of(source, recipe, preparation)
+    scatter = sums.traces()
     solver.require_nonzero(scatter)
     ranks = solver.ranks(shape)
     if scatter.single is not None and not recipe.symmetric and max(ranks) <= min(shape):
@@ -179,10 +216,11 @@ def iterate(source: Source, recipe: Recipe, preparation: Preparation) -> Basis:
     products = []
     spectra = []
     for group, rank in zip(groups, ranks, strict=False):
-        apply = partial(sums.times, source, group, exponent=scatter.exponent)
+        apply = partial(sums.times, group, exponent=scatter.exponent)
         products.append(apply)
+        size = shape[group[0]]
         spectra.append(
-            _leading(apply, shape[group[0]], rank, scatter.trace, tol, dtype)
+            _leading(apply, size, rank, scatter.trace, tol, dtype, sums.block)
         )
 
     nonzero = solver.nonzero_ranks(scatter, shape)
@@ -192,10 +230,10 @@ def iterate(source: Source, recipe: Recipe, preparation: Preparation) -> Basis:
         for side, spectrum in enumerate(spectra):
             _sharpen(spectrum, products[side], nonzero[side], tol)
 
-    tie_breaking = _ImplicitSums(plan(source, recipe, preparation, break_ties=True))
+    tie_breaking = cache(partial(_sums_of, source, recipe, preparation, True))
 
     def projected(side: int, span: np.ndarray) -> np.ndarray:
-        image = tie_breaking.times(source, groups[side], span, scatter.exponent)
+        image = tie_breaking().times(groups[side], span, scatter.exponent)
         return span.conj().T @ image
 
     return solver.from_spectra(scatter, spectra, projected)

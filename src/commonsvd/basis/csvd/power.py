@@ -11,9 +11,11 @@ from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.energies import unit_vectors
 from commonsvd.basis.model.passes import products_compiled
 from commonsvd.basis.model.preparation import Preparation
+from commonsvd.basis.model.structured import stays_structured
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
-from commonsvd.kernels.arrays import like, numpy_dtype, real_dtype, to_numpy
-from commonsvd.kernels.products import squared_sizes, two_sided
+from commonsvd.engine.sources.structured.base import StructuredSource
+from commonsvd.kernels.arrays import double, like, numpy_dtype, real_dtype, to_numpy
+from commonsvd.kernels.products import squared_norms, squared_sizes, two_sided
 from commonsvd.kernels.scaling import balance
 
 POWERS = (1.0, 0.5, 2.0, 4.0, 0.25, 8.0)  # the first of equals wins
@@ -41,6 +43,18 @@ def _log_quartics(
         return top + np.log2(sums)
 
 
+def _structured_score(source: StructuredSource, U: Any, V: Any) -> float:
+    """As `_log_quartics`, for a whole set and one pair of bases."""
+    sums = np.empty(len(source.exponents))
+    for places, coefficients in source.coefficients(U, V):
+        sums[places] = squared_norms(squared_sizes(double(coefficients)))
+    with np.errstate(divide="ignore"):
+        logs = np.log2(sums) + 4 * source.exponents
+        if source.weights is not None:
+            logs += np.log2(source.weights)
+    return float(np.logaddexp2.reduce(logs))
+
+
 def _add_logarithms(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.logaddexp2(first, second)
 
@@ -53,10 +67,13 @@ def choose_power(source: Source, fit: Callable[[float], Basis]) -> Basis:
     source.require_repeatable('p="auto"')
     bases = [fit(power) for power in POWERS]
     vectors = [unit_vectors(basis) for basis in bases]
-    preparation = Preparation(bases[0].mean, bases[0].whitening)
-    work = partial(_log_quartics, preparation, vectors, products_compiled(source))
-    # Each chunk is transformed once for each power, so it should stay in the cache.
-    scores = source.reduce(work, _add_logarithms, chunk_bytes=CHUNK_BYTES // 8)
+    if stays_structured(source, bases[0]):
+        scores = np.array([_structured_score(source, *pair) for pair in vectors])
+    else:
+        preparation = Preparation(bases[0].mean, bases[0].whitening)
+        work = partial(_log_quartics, preparation, vectors, products_compiled(source))
+        # Each chunk is transformed once for each power, so it should stay in the cache.
+        scores = source.reduce(work, _add_logarithms, chunk_bytes=CHUNK_BYTES // 8)
 
     # Scores that agree in two thirds of their digits are equals.
     rounding = np.finfo(source.dtype).eps ** (2 / 3)

@@ -98,8 +98,11 @@ class Recipe:
     @property
     def shared_side(self) -> int | None:
         """`only_side`, unless an option needs matrices that agree on both."""
-        whitens = self.whitens_by_mean or _is_pair(self.whiten)
-        return None if self.center or whitens else self.only_side
+        return None if self.center or self.whitens else self.only_side
+
+    @property
+    def whitens(self) -> bool:
+        return self.whitens_by_mean or _is_pair(self.whiten)
 
     @property
     def sums_to_solve(self) -> list[list[int]]:

@@ -12,9 +12,16 @@ from commonsvd.basis.model.normalization import unit
 from commonsvd.basis.model.options import Recipe
 from commonsvd.basis.model.preparation import Preparation
 from commonsvd.basis.model.scatter import Scatter, chunk_scatter
+from commonsvd.basis.model.structured import (
+    PROBE_SEED,
+    StructuredSums,
+    require_options_suit,
+    sums_by_structure,
+)
 from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.engine.sources.structured.base import StructuredSource
 from commonsvd.engine.thresholds import SET_POWER_SAVING, SET_PRODUCT_SAVING
 from commonsvd.kernels import trials
 from commonsvd.kernels.arrays import Array, like, namespace
@@ -22,7 +29,6 @@ from commonsvd.kernels.products import ROW_SUM_SIDE, two_sided
 
 Frame: TypeAlias = tuple[Any, Any]  # bases for both sides; None leaves one as it is
 
-_PROBE_SEED = 2204  # arbitrary, but it decides the order of tied vectors
 _PROBE_PERIOD = 61  # where lengths may differ, the probe repeats after so many
 _COPIES_OF_SUMS = 10  # room for partial sums, eigenvectors and LAPACK's workspace
 
@@ -32,7 +38,7 @@ def fixed_direction(source: Source) -> np.ndarray:
 
     It orders matrices by their content alone.
     """
-    rng = np.random.default_rng(_PROBE_SEED)
+    rng = np.random.default_rng(PROBE_SEED)
     return rng.standard_normal(math.prod(source.item_shape))
 
 
@@ -62,7 +68,9 @@ def sums_compiled(source: Source, recipe: Recipe) -> bool:
 
 def _has_kernels(source: Source, shape: tuple[int, ...]) -> bool:
     is_real = source.dtype.kind == "f"
-    return is_real and max(shape) <= ROW_SUM_SIDE and not source.on_device
+    if source.on_device or isinstance(source, StructuredSource):
+        return False
+    return is_real and max(shape) <= ROW_SUM_SIDE
 
 
 def _probe(source: Source) -> np.ndarray:
@@ -71,7 +79,7 @@ def _probe(source: Source) -> np.ndarray:
         return fixed_direction(source).reshape(source.item_shape)
     shape = list(source.item_shape)
     shape[source.free_axis] = _PROBE_PERIOD
-    return np.random.default_rng(_PROBE_SEED).standard_normal(shape)
+    return np.random.default_rng(PROBE_SEED).standard_normal(shape)
 
 
 def _repeated_to(probe: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -175,19 +183,17 @@ def accumulate(
     `compiled` asks for the kernels even on a small set. `with_plain` adds the sums that
     bound the energy kept, if the recipe asks for a share and its own cannot.
     """
-    n, m = source.item_shape
-    entries = sum(
-        source.item_shape[side] ** 2 for group in recipe.sums_to_solve for side in group
-    )
-    sums_bytes = source.widened().dtype.itemsize * entries
-    require_memory(
-        _COPIES_OF_SUMS * sums_bytes,
-        f"The full bases of {n}×{m} matrices",
-        "pass a rank as a count or a pair of counts, on data that can be read "
-        "more than once, or a side",
-    )
-    work = plan(source, recipe, preparation, break_ties=break_ties)
+    require_options_suit(source, recipe)
+    sums_bytes = _require_room_for_sums(source, recipe)
     with_plain = with_plain and recipe.share is not None and not recipe.sums_energy
+    if sums_by_structure(source, recipe, preparation):
+        sums = StructuredSums(source, recipe, preparation, break_ties).formed(frame)
+        if not with_plain:
+            return sums
+        plain = accumulate(source, Recipe(side=recipe.side), preparation)
+        return replace(sums, plain=plain)
+
+    work = plan(source, recipe, preparation, break_ties=break_ties)
     work = replace(
         work, compiled=work.compiled or compiled, frame=frame, with_plain=with_plain
     )
@@ -195,3 +201,21 @@ def accumulate(
     chunk_bytes = max(_chunk_bytes(source, work), sums_bytes // 2)
     check = not preparation.is_nothing
     return source.reduce(work, Scatter.__add__, chunk_bytes=chunk_bytes, check=check)
+
+
+def _require_room_for_sums(source: Source, recipe: Recipe) -> int:
+    """Refuse sums that cannot be solved in memory. Returns their bytes."""
+    n, m = source.item_shape
+    entries = sum(
+        source.item_shape[side] ** 2 for group in recipe.sums_to_solve for side in group
+    )
+    sums_bytes = source.widened().dtype.itemsize * entries
+    remedy = f"pass a small count as the rank, such as rank={min(16, n, m)}"
+    if recipe.only_side is None and isinstance(recipe.rank, tuple | list):
+        remedy += ', with side="left" or "right" for one basis alone'
+    if not source.repeatable:
+        remedy += ", on data that can be read more than once"
+    require_memory(
+        _COPIES_OF_SUMS * sums_bytes, f"The full bases of {n}×{m} matrices", remedy
+    )
+    return sums_bytes

@@ -17,6 +17,7 @@ from commonsvd.basis.model.whitening import (
     inverse_root,
 )
 from commonsvd.engine.sources.source import Chunk, Source
+from commonsvd.engine.sources.structured.base import StructuredSource
 from commonsvd.kernels.arrays import Array, double, like
 from commonsvd.kernels.products import two_sided
 
@@ -94,6 +95,8 @@ def prepare(
             roots = [root, root]
 
     at_risk = last_pass or not source.repeatable or recipe.normalize in _SUBTRACTING
+    if isinstance(source, StructuredSource) and source.is_single:
+        at_risk = at_risk or source.needs_double(recipe.p)
     return replace(
         Preparation.whitening_by(roots),
         mean=mean if recipe.center else None,

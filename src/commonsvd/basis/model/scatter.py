@@ -139,19 +139,22 @@ def _of_matrices(
 
 
 def as_scatter(sums: PowerSums, A: Array, logs: Array | None, start: int) -> Scatter:
-    """A kernel's sums over `A`, whose first matrix has the index `start` in the set."""
+    """A kernel's sums over `A`, whose first matrix has the index `start` in the set.
+
+    `A` is None if the matrices are not formed.
+    """
     trace = _trace(sums.left, sums.right)
     exponent = sums.exponent if trace > 0 else -math.inf
 
-    (places,) = namespace(A).nonzero(sums.traces > _HEAVY * trace)
+    (places,) = namespace(sums.traces).nonzero(sums.traces > _HEAVY * trace)
     indices = (to_numpy(places) + start).tolist()
     traces = to_numpy(sums.traces[places]).tolist()
     heavy = dict(zip(indices, traces, strict=True))
 
-    count = len(A) if logs is None else int((logs > -math.inf).sum())
+    count = len(sums.traces) if logs is None else int((logs > -math.inf).sum())
     single = None
     has_both = sums.left is not None and sums.right is not None
-    if count == 1 and has_both:
+    if count == 1 and has_both and A is not None:
         place = 0 if logs is None else int(logs.argmax())
         single = to_numpy(A[place]).copy()
     return Scatter(sums.left, sums.right, exponent, count, heavy, single)

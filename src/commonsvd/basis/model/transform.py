@@ -3,20 +3,23 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from commonsvd.basis.model.empty import no_coefficients, only_the_mean
 from commonsvd.basis.model.means import minus
 from commonsvd.basis.model.passes import products_compiled
+from commonsvd.basis.model.structured import stays_structured
 from commonsvd.basis.model.whitening import Whitening
 from commonsvd.engine.checks import as_array, is_sparse
 from commonsvd.engine.labels.containers import unwrapped
 from commonsvd.engine.labels.matching import NOTHING, Expected, matched
+from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.inputs import is_one_item, is_small_array
 from commonsvd.engine.sources.matrix_sets import matrix_source
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
+from commonsvd.engine.sources.structured.base import StructuredSource
 from commonsvd.engine.threads import for_user
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import (
@@ -70,6 +73,11 @@ class Transform:
         if self._is_empty:
             return iter([self(data)])
         source = self.read(data, "A").unpadded()
+        if self._keeps_structure(source):  # the coefficients are few
+            results = self._map(source)
+            if isinstance(results, list):
+                return (result[None] for result in results)
+            return iter([results])
         if source.needs_gradient:  # the graph holds all of it anyway
             return iter(source.parts_with_gradient(self._on_chunks(source)))
         return for_user(self._parts(source))
@@ -129,12 +137,34 @@ class Transform:
     def _map(self, source: Source) -> Array:
         if self._is_empty:
             return no_coefficients(self.U, self.V, source)
+        if self._keeps_structure(source):
+            return self._map_structured(source)
         if source.free_axis is not None:
             return self._map_ragged(source.unpadded())
         _, shape = self._shapes(source.item_shape)
         function = self._on_chunks(source)
         chunk_bytes = self._chunk_bytes(source)
         return source.map(function, shape, chunk_bytes=chunk_bytes, check=False)
+
+    def _keeps_structure(self, source: Source) -> TypeGuard[StructuredSource]:
+        return not self.inverse and stays_structured(source, self)
+
+    def _map_structured(self, source: StructuredSource) -> Array:
+        count = len(source.exponents)
+        _, shape = self._shapes(source.item_shape)
+        size = count * math.prod(shape) * source.dtype.itemsize
+        require_memory(size, "The result", "work on a part at a time")
+        is_ragged = source.free_axis is not None
+        results: Any = [None] * count
+        if not is_ragged:
+            results = np.empty((count, *shape), source.dtype)
+        for places, part in source.coefficients(*self._factors()):
+            part = source.in_data_units(places, part)
+            if is_ragged:
+                results[places[0]] = source.result(part[0])
+            else:
+                results[places] = part
+        return results if is_ragged else source.result(results)
 
     def _map_ragged(self, source: Source) -> Array:
         """A list of the results; or one array, if they prove to have one shape."""

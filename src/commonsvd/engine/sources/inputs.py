@@ -26,6 +26,7 @@ from commonsvd.engine.sources.dense import ArraySource, MatrixList, one_of_each
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.sources.sparse import SparseSource, as_csr
 from commonsvd.engine.sources.streams import Chunks, StreamSource
+from commonsvd.engine.sources.structured.reading import structured_source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import is_tensor, numpy_dtype
 
@@ -47,7 +48,8 @@ def as_source(
     Its shape and dtype are checked now, and its values as they are read. Labelled
     items are put in the `expected` order. With `square`, their rows are put in the
     order of their columns. With `allow_sparse`, a SciPy sparse matrix gives a
-    `SparseSource`; otherwise it is refused.
+    `SparseSource`; otherwise it is refused. A set of sparse or factored matrices gives
+    a `StructuredSource`.
     """
     if isinstance(data, Source):
         return data
@@ -57,6 +59,10 @@ def as_source(
         )
     if isinstance(data, Chunks | Iterator):
         return StreamSource(data, name, ndim, allow_complex, expected, square)
+    if ndim == 3 and type(data) is not np.ndarray:
+        structured = structured_source(data, name, allow_complex, expected, square)
+        if structured is not None:
+            return structured
     data = matched(data, name, expected)
     if square:
         data = with_rows_as_columns(data, name)

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from commonsvd.engine.labels.axis import Labels
-from commonsvd.engine.labels.containers import Labelled, holds_containers, labels_of
+from commonsvd.engine.labels.containers import Labelled
 from commonsvd.engine.labels.matching import NOTHING, Expected
 from commonsvd.engine.sources.inputs import as_source
+from commonsvd.engine.sources.named_items import named_items
 from commonsvd.engine.sources.ragged import RaggedSource, sharing_side
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.sources.streams import Chunks, StreamSource
+from commonsvd.engine.sources.structured.factored import Factored
+from commonsvd.engine.sources.structured.reading import structured_source
 
 
 def matrix_source(
@@ -27,13 +29,17 @@ def matrix_source(
     """
     if isinstance(data, Source):
         return data
-    items, names = _named_items(data)
+    if side is not None:
+        structured = structured_source(data, name, True, expected, square, side)
+        if structured is not None:
+            return structured
+    items, names = named_items(data)
     if side is not None and isinstance(items, list | tuple) and len(items):
         source = _one_sided(items, name, side, expected)
     elif side is not None and isinstance(data, Chunks | Iterator):
         return StreamSource(data, name, 3, True, expected, square, 1 - side)
     else:
-        if isinstance(data, Mapping):
+        if isinstance(data, Mapping | Labelled) and isinstance(items, list):
             data = items
         source = as_source(
             data, name, allow_complex=True, expected=expected, square=square
@@ -45,7 +51,9 @@ def matrix_source(
 
 def shared_side(data: Any) -> int | None:
     """For a list of matrices that agree in the length of one side only, that side."""
-    items, _ = _named_items(data)
+    items, _ = named_items(data)
+    if isinstance(items, Factored) and items.shape.count(None) == 1:
+        return 1 if items.shape[1] is None else 0
     if not isinstance(items, list | tuple):
         return None
     shapes = {getattr(item, "shape", ()) for item in items}
@@ -55,17 +63,6 @@ def shared_side(data: Any) -> int | None:
         if len({shape[side] for shape in shapes}) == 1:
             return side
     return None
-
-
-def _named_items(data: Any) -> tuple[Any, Labels | None]:
-    """The matrices of a dictionary or a Series as a list, and their names."""
-    if isinstance(data, Mapping):
-        return list(data.values()), Labels(list(data))
-    if holds_containers(data):
-        return list(data), labels_of(data)[0]
-    if isinstance(data, Labelled) and isinstance(data.values, list):
-        return data.values, data.axis_labels[0]
-    return data, None
 
 
 def _one_sided(

@@ -7,9 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from commonsvd.engine.checks import as_numbers, check_shape, working_dtype
+from commonsvd.engine.checks import as_numbers, check_shape, is_sparse, working_dtype
 from commonsvd.engine.labels.axis import Labels
-from commonsvd.engine.labels.containers import labels_of, with_first_dimension
+from commonsvd.engine.labels.containers import (
+    labels_of,
+    unwrapped,
+    with_first_dimension,
+)
 from commonsvd.engine.labels.matching import Expected, matched
 from commonsvd.engine.sources.source import Piece, Source
 from commonsvd.errors import InputError
@@ -142,7 +146,9 @@ def sharing_side(
         item, own = matched_on_side(item, where, side, labels, owner)
         if own and (labels is None or labels.counted_from is not None):
             labels, owner = own, where
-        matrix = item if is_tensor(item) else as_numbers(item, where)
+        matrix = unwrapped(item, where)
+        if not is_tensor(matrix) and not is_sparse(matrix):
+            matrix = as_numbers(matrix, where)
         check_shape(tuple(matrix.shape), 2, where)
         matrices.append(matrix)
         require_shared(matrix.shape, matrices[0].shape, side, where, name)

@@ -11,8 +11,10 @@ from commonsvd.basis.model.energies import unit_vectors
 from commonsvd.basis.model.judging.outliers import coefficient_distances, outlyingness
 from commonsvd.basis.model.passes import products_compiled
 from commonsvd.basis.model.preparation import Preparation
+from commonsvd.basis.model.structured import stays_structured
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
-from commonsvd.kernels.arrays import Array, double, is_tensor, to_numpy
+from commonsvd.engine.sources.structured.base import StructuredSource
+from commonsvd.kernels.arrays import Array, double, to_numpy
 from commonsvd.kernels.products import squared_norms, squared_sizes, two_sided
 from commonsvd.kernels.scaling import balance, in_range
 
@@ -56,6 +58,29 @@ class Measures:
 def measure(source: Source, basis: Any) -> Measures:
     """`source` is of any kind, as `source_for_basis` gives it."""
     U, V = unit_vectors(basis)
+    if stays_structured(source, basis):
+        table = _of_structure(source.widened(), U, V)
+    else:
+        table = _of_chunks(source, basis, U, V)
+    sizes, residuals, plain_residuals, kept = table[:, :4].T
+    return Measures(sizes, residuals, plain_residuals, table[:, 4:], kept)
+
+
+def _of_structure(source: StructuredSource, U: Any, V: Any) -> np.ndarray:
+    """The residuals are roots of differences, since the remainders would be dense."""
+    ranks = [side.shape[1] for side in (U, V) if side is not None]
+    along = np.zeros((len(source.norms), sum(ranks)))
+    if all(ranks):
+        for places, C in source.coefficients(U, V):
+            along[places] = np.hstack(_along(U, V, C))
+    kept = along[:, : ranks[0]].sum(axis=1)
+    lost = np.maximum(source.norms - kept, 0)
+    table = np.column_stack([source.norms, lost, lost, kept, along])
+    with np.errstate(over="ignore"):
+        return np.sqrt(table) * np.exp2(source.exponents)[:, None]
+
+
+def _of_chunks(source: Source, basis: Any, U: Any, V: Any) -> np.ndarray:
     preparation = Preparation(basis.mean, basis.whitening)
     unwhitening = None
     if basis.whitening is not None:
@@ -64,9 +89,14 @@ def measure(source: Source, basis: Any) -> Measures:
     work = partial(_of_chunk, preparation, U, V, unwhitening, compiled)
     # A chunk is read several times, so it should stay in the cache.
     parts = source.reduce(work, operator.iadd, chunk_bytes=CHUNK_BYTES // 4)
-    table = np.concatenate(parts)
-    sizes, residuals, plain_residuals, kept = table[:, :4].T
-    return Measures(sizes, residuals, plain_residuals, table[:, 4:], kept)
+    return np.concatenate(parts)
+
+
+def _along(U: Any, V: Any, C: Array) -> list[np.ndarray]:
+    """The energy along each vector, for each side that has any."""
+    squares = squared_sizes(C)
+    axes = [axis for axis, side in ((2, U), (1, V)) if side is not None]
+    return [_on_host(squares.sum(axis)) for axis in axes]
 
 
 def _of_chunk(
@@ -92,15 +122,10 @@ def _of_chunk(
     else:
         C = two_sided(U, A, V, compiled=compiled)
         rest = _remainder(U, A, V, C, compiled)
-        squares = squared_sizes(C)
-        axes = [axis for axis, side in ((2, U), (1, V)) if side is not None]
-        along = [_on_host(squares.sum(axis)) for axis in axes]
+        along = _along(U, V, C)
         kept = along[0].sum(axis=1)
 
-    if rest is None:
-        lost = np.maximum(total - kept, 0)
-    else:
-        lost = _on_host(squared_norms(rest))
+    lost = _on_host(squared_norms(rest))
     plain = lost
     if unwhitening is not None:
         left, right = unwhitening
@@ -110,10 +135,8 @@ def _of_chunk(
         return [np.sqrt(table) * scales[:, None]]
 
 
-def _remainder(U: Any, A: Any, V: Any, C: Array, compiled: bool) -> Array | None:
-    """A − U C Vᴴ. None for sparse or factored matrices, where it would be dense."""
-    if not isinstance(A, np.ndarray) and not is_tensor(A):
-        return None
+def _remainder(U: Any, A: Any, V: Any, C: Array, compiled: bool) -> Array:
+    """U C Vᴴ − A."""
     left, right = (None if side is None else side.conj().T for side in (U, V))
     rest = two_sided(left, C, right, compiled=compiled)
     rest -= A
