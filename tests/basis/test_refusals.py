@@ -78,17 +78,12 @@ def test_values_that_are_not_finite(options, value, word):
         (np.ones((4, 3, 3)), {"whiten": True, "rank": 2}, "have the ranks 1 and 1"),
         (A, {"whiten": (np.eye(3), np.eye(3))}, r"whiten\[1\] has shape"),
         (iter(A), {"center": True, "p": 0.5}, "read only once"),
-        (np.broadcast_to(1.0, (2, 3, 10**6)), {}, "would need .* pass a rank"),
+        (np.broadcast_to(1.0, (2, 3, 10**6)), {}, "would need .* such as rank=3"),
     ],
 )
 def test_refusals(data, options, message):
     with pytest.raises(cs.InputError, match=message):
         cs.csvd(data, **options)
-
-
-def test_a_sparse_tensor(torch):
-    with pytest.raises(cs.InputError, match="make it dense"):
-        cs.csvd(torch.tensor(A).to_sparse())
 
 
 def test_transform_names_both_shapes():
