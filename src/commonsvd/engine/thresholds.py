@@ -177,6 +177,10 @@ CHEAP_STARTS_WORK = 1e6
 # only wait for the GIL.
 THREADED_MIXTURE_VALUES = 100_000
 
+# JADE's work grows with the fourth power of the sources. Beyond this many, "auto" keeps
+# it for the groups that the other methods leave mixed.
+JADE_UNASKED_SOURCES = 40
+
 
 # ---- Compiled kernels
 

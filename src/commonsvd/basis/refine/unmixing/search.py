@@ -25,7 +25,6 @@ from commonsvd.basis.refine.unmixing.losses import Loss, OffDiagonal, Pham
 from commonsvd.basis.refine.unmixing.profiles import Profiles, profiles_at
 from commonsvd.basis.refine.unmixing.surface import FilterSurface
 from commonsvd.basis.refine.unmixing.working_set import WorkingSet
-from commonsvd.engine.checks import check_seed
 from commonsvd.engine.sources.source import Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import real_dtype
@@ -67,7 +66,7 @@ class Unmixing:
         posed = self._pose()
         tol = _TOL if search.tol is None else search.tol
         surface = FilterSurface(posed.matrices, posed.loss, self.orthogonal)
-        run = surface.minimise(_starts(posed.matrices, search), tol, search.max_iter)
+        run = surface.search(search, tol)
         run.warn_unless_converged(tol, stacklevel=3)
         return self._result(posed, run, tol)
 
@@ -180,16 +179,6 @@ class Unmixing:
             columns = np.hstack([columns, least * unused])
         turn = nearest_orthogonal(columns)
         return turn[:, :rank].copy(), columns @ turn.conj().T
-
-
-def _starts(matrices: WorkingSet, search: Search) -> list[np.ndarray]:
-    """The common SVD, and then random rotations of it."""
-    first = matrices.common_vectors()
-    if not isinstance(search.n_starts, int | np.integer):
-        return [first]
-    rng = check_seed(search.random_state)
-    turns = np.linalg.qr(rng.normal(size=(search.n_starts - 1, *first.shape))).Q
-    return [first, *(turns @ first)]
 
 
 def _settled(back: np.ndarray, mixing: np.ndarray, profiles: Profiles) -> np.ndarray:

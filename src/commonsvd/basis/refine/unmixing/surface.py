@@ -1,17 +1,18 @@
 """A set, a loss and a geometry, joined into what the quasi-Newton solver walks."""
 
 import math
-from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from commonsvd.basis.refine.driver import Run, Steps, best_run
+from commonsvd.basis.refine.refinement import Search
 from commonsvd.basis.refine.solvers.quasi_newton import Axes, lbfgs
 from commonsvd.basis.refine.unmixing.geometry import Invertible, Unitary
 from commonsvd.basis.refine.unmixing.losses import Derivatives, Loss
 from commonsvd.basis.refine.unmixing.working_set import WorkingSet
+from commonsvd.engine.checks import check_seed
 
 # The line search lets no step rise beyond rounding, so a later point is to be trusted.
 # As a share of the loss, this allows it.
@@ -66,8 +67,16 @@ class FilterSurface:
     def curvatures(self, at: Evaluation) -> tuple[np.ndarray, Axes]:
         return self.geometry.curvatures(at.derivatives.own, at.derivatives.coupling)
 
-    def minimise(self, starts: Iterable[np.ndarray], tol: float, max_iter: int) -> Run:
-        return best_run(map(self._steps, starts), tol, max_iter, _LEVEL)
+    def search(
+        self, search: Search, tol: float, start: np.ndarray | None = None
+    ) -> Run:
+        """From `start` alone; or from the common SVD and random rotations of it."""
+        starts = [self.matrices.common_vectors() if start is None else start]
+        if start is None and isinstance(search.n_starts, int | np.integer):
+            shape = search.n_starts - 1, *starts[0].shape
+            turns = np.linalg.qr(check_seed(search.random_state).normal(size=shape)).Q
+            starts += list(turns @ starts[0])
+        return best_run(map(self._steps, starts), tol, search.max_iter, _LEVEL)
 
     def _steps(self, start: np.ndarray) -> Steps:
         """These losses are smooth, so where no step goes down, the minimum is found."""
