@@ -51,6 +51,9 @@ FITS = {
     "eigenimages": lambda rng: cs.ImageSearch(method="eigenimages").fit(
         rng.random((5, 6, 7)), names=range(5)
     ),
+    "imputer": lambda rng: cs.Imputer(n_clusters=2).fit(
+        pd.DataFrame(rng.random((30, 3)), columns=list("abc")).assign(d=1)
+    ),
     "text ids": lambda rng: cs.MatrixCompletion(2, method="svd").fit(
         PAIRS, rng.random(len(PAIRS))
     ),
@@ -153,6 +156,11 @@ def _ratings(model, rng):
     )
 
 
+def _imputer(model, rng):
+    rows = rng.normal(size=(9, model.n_features_in_))
+    return [model.transform(np.where(rng.random(rows.shape) < 0.4, np.nan, rows))]
+
+
 def _codec(codec, rng):
     return [codec.decode(codec.encode(rng.integers(256, size=(9, 12), dtype=np.uint8)))]
 
@@ -166,6 +174,7 @@ USES = {
     "KernelPCA": _kernel_pca,
     "LSA": _lsa,
     "ImageSearch": lambda index, rng: _index(index, rng.random((2, 7, 9))),
+    "Imputer": _imputer,
     "MatrixCompletion": _ratings,
     "LagAnalysis": lambda analysis, rng: [analysis.density(1)],
     "BlockCodec": _codec,

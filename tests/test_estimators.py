@@ -36,6 +36,7 @@ TRANSFORMERS = {
     "KernelPCA": (cs.KernelPCA(2), TABLE),
     "CommonSVD": (cs.CommonSVD(2), STACK),
     "BasisMixture": (cs.BasisMixture(2), STACK),
+    "Imputer": (cs.Imputer(), TABLE),
     "LSA": (cs.LSA(2), TEXTS),
     "ImageSearch": (cs.ImageSearch(2), STACK),
 }

@@ -1,9 +1,9 @@
 from . import plot as plot
 from .applications.codec.comparison import Comparison as Comparison
 from .applications.codec.comparison import compare_codecs as compare_codecs
-from .applications.completion.tables.filling import CompletionReport as CompletionReport
-from .applications.completion.tables.filling import Outlier as Outlier
 from .applications.completion.tables.filling import complete as complete
+from .applications.completion.tables.report import CompletionReport as CompletionReport
+from .applications.completion.tables.report import Outlier as Outlier
 from .applications.lags.coefficients import lag_coefficients as lag_coefficients
 from .applications.lags.lines import Peak as Peak
 from .applications.lags.resonances import Resonance as Resonance
@@ -33,6 +33,7 @@ from .errors import InputError as InputError
 from .errors import MissingExtraError as MissingExtraError
 from .estimators.block_codec import BlockCodec as BlockCodec
 from .estimators.common_svd import CommonSVD as CommonSVD
+from .estimators.imputer import Imputer as Imputer
 from .estimators.kernel_pca import KernelPCA as KernelPCA
 from .estimators.lag_analysis import LagAnalysis as LagAnalysis
 from .estimators.matrix_completion import (

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from commonsvd.cli.command import command, group
-from commonsvd.cli.options import OptionalOutput, Seed
+from commonsvd.cli.options import OptionalOutput, SavedModel, Seed, check_model_path
 from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report
 
@@ -27,33 +27,37 @@ def complete(
             "--rank", "-k", help="Factors besides the column means. Chosen by default."
         ),
     ] = None,
+    clusters: Annotated[
+        int | None,
+        Option(
+            help="Clusters of rows, each with its own model; 1 for no mixture. Chosen "
+            "by default, unless --rank is given."
+        ),
+    ] = None,
+    saved_model: SavedModel = None,
     max_iter: Annotated[int, Option(help="The most iterations.")] = 500,
     seed: Seed = 0,
 ) -> Report:
-    """Fill the gaps of a table from a low-rank model.
+    """Fill the gaps of a table from a low-rank model, or a mixture of them.
 
     Known cells, text and the columns left out by --columns stay as they are. A known
     cell that contradicts the rest, such as a typing slip, is named and left out of the
     fit. Errors are in standard deviations of the columns, and rank 0 stands for the
     column means.
     """
-    from commonsvd.applications.completion.tables.filling import (
-        fill_quietly,
-        warn_of_doubts,
-    )
+    from commonsvd.applications.completion.tables.filling import fill_quietly
+    from commonsvd.applications.completion.tables.fitting import FillOptions
+    from commonsvd.cli.filling import fit_imputer, write_filled
     from commonsvd.cli.inputs.gapped import read_gapped
 
+    check_model_path(saved_model)
     table = read_gapped(data, output, **reading)
-    filled, report = fill_quietly(
-        table.numbers, rank, max_iter=max_iter, random_state=seed
-    )
-    outliers = [
-        {"place": table.place(cell.row), **cell._asdict()} for cell in report.outliers
-    ]
-    places = [f"{cell['place']}, column {cell['column']!r}" for cell in outliers]
-    warn_of_doubts(report, max_iter, places)
-    if output:
-        table.write(output, filled)
+    options = FillOptions(rank, clusters, max_iter=max_iter, random_state=seed)
+    if saved_model:
+        filled, report = fit_imputer(table, options, saved_model)
+    else:
+        filled, report = fill_quietly(table.numbers, options)
+    outliers = write_filled(output, table, filled, report, max_iter)
     held_out = [
         {"rank": tried, "held_out_error": error}
         for tried, error in report.errors.items()
@@ -63,9 +67,11 @@ def complete(
         "columns": filled.shape[1],
         "gaps_filled": report.gaps,
         "rank": report.rank if report.errors else None,
+        "clusters": report.n_clusters if report.errors else None,
         "expected_error": report.error if report.errors else None,
         "outliers": outliers,
         "output": output or "none: give -o FILE to write the filled table",
+        "model": saved_model,
         "notes": table.notes or None,
         "held_out": held_out or None,
     }

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.labels.containers import is_pandas_frame, other_frame
+from commonsvd.errors import InputError
 
 # What pandas infers of a column of objects that are numbers, apart from its gaps.
 _NUMBERS = (
@@ -59,6 +60,23 @@ def numeric_columns(frame: Any) -> tuple[list[int], Any]:
     return places, frame.iloc[:, places]
 
 
+def as_numbers(frame: Any, name: str) -> Any:
+    """A pandas frame that must be all numbers. An empty column may have any dtype."""
+    empty = np.flatnonzero(frame.isna().to_numpy().all(axis=0))
+    untyped = [place for place in empty if frame.dtypes.iloc[place].kind != "f"]
+    if untyped:
+        frame = frame.copy(deep=False)
+        frame.isetitem(untyped, np.full((len(frame), len(untyped)), np.nan))
+    places, numbers = numeric_columns(frame)
+    others = np.delete(frame.columns, places).tolist()
+    if others:
+        raise InputError(
+            f"column {others[0]!r} of {name} does not hold numbers, as it did in the "
+            "fit: convert it, for example with pandas.to_numeric"
+        )
+    return numbers
+
+
 def _is_decimal(dtype: Any) -> bool:
     return str(dtype).startswith("decimal")
 
@@ -80,16 +98,15 @@ def with_nan_gaps(cells: np.ndarray) -> np.ndarray:
     return np.where(pandas.isna(cells), np.nan, cells)
 
 
-def numbers_as_pandas(frame: Any) -> Any:
-    """The numeric columns of a `collected` frame."""
+def numeric_places(frame: Any) -> list[int]:
+    """The positions of the numeric columns of a `collected` frame."""
     import narwhals as nw
 
-    names = [
-        name
-        for name, dtype in frame.schema.items()
+    return [
+        place
+        for place, dtype in enumerate(frame.schema.values())
         if dtype.is_numeric() or dtype == nw.Boolean
     ]
-    return frame.select(names).to_pandas()
 
 
 def with_columns(frame: Any, columns: Any, original: Any) -> Any:

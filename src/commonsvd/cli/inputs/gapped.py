@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pandas import DataFrame, concat
 
 from commonsvd.engine.checks import is_sparse
+from commonsvd.engine.labels.axis import Labels, Refusal, order_of
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import is_table, open_array
 from commonsvd.io.files.atomic import replacing
@@ -63,15 +64,25 @@ class Gapped:
         )
 
 
+class Fitted(NamedTuple):
+    """The labels of a saved model's columns, if they count."""
+
+    labels: Labels | None
+
+
 def read_gapped(
     path: Path,
     output: Path | None,
     *,
     columns: Any = None,
     labels: Any = None,
+    fitted: Fitted | None = None,
     **options: Any,
 ) -> Gapped:
-    """Read what is to be filled. An `output` that cannot be written is refused."""
+    """Read what is to be filled. An `output` that cannot be written is refused.
+
+    With `fitted`, the columns are those of a saved model, in its order.
+    """
     if output:
         check_output(output, "table or array" if is_table(path) else "array")
     if not is_table(path):
@@ -85,10 +96,16 @@ def read_gapped(
 
     table = open_table(path, keep_text="whole", **options)
     notes = list(table.grid.notes)
+    if fitted:
+        columns = _fitted_columns(table, fitted, columns, labels)
     loaded = as_matrix(table, columns, labels, gaps=True)  # finds a typo among numbers
     typed = {table.names[index]: table.typed(index) for index in table.analysed}
     frame = pa.table(typed).to_pandas()
     numbers = frame.dropna(axis=1, how="all").select_dtypes("number")
+    if fitted:  # a model fills an empty column too
+        as_floats = DataFrame(loaded.values, columns=frame.columns)
+        numbers = concat([numbers, as_floats.drop(columns=numbers.columns)], axis=1)
+        numbers = numbers[columns]
     _refuse_infinite(table, numbers)
     kept = [repr(name) for name in table.names if name not in numbers.columns]
     if kept:
@@ -100,6 +117,30 @@ def read_gapped(
         options.pop("missing", None)
         table.grid.untrimmed = read_grid(path, keep_text="all", **options).untrimmed
     return Gapped(numbers, notes, loaded, table)
+
+
+def _fitted_columns(
+    table: Table, fitted: Fitted, columns: Any, labels: Any
+) -> list[str]:
+    """The names of the columns that stand for the model's.
+
+    Those that the user has listed may do so under other names.
+    """
+    chosen = [table.names[index] for index in table.chosen(columns)]
+    is_renamed = columns is not None and set(chosen).isdisjoint(fitted.labels or ())
+    if fitted.labels and not is_renamed:
+        remedy = "list with --columns those that stand for the model's"
+        refusal = Refusal(str(table.path), "columns", "the model", remedy)
+        order = order_of(Labels(chosen), fitted.labels, refusal, spare=True)
+        return chosen if order is None else [chosen[place] for place in order]
+    if columns is not None:
+        return chosen
+    as_matrix(table, None, labels, gaps=True)
+    return [
+        name
+        for index, name in enumerate(table.names)
+        if index in table.analysed or blank(table.grid.columns[index]).all()
+    ]
 
 
 def _refuse_infinite(table: Table, numbers: DataFrame) -> None:

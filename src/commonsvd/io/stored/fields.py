@@ -379,6 +379,39 @@ def _ids(axis: Axis) -> Form:
     return Values(axis, dtypes=INDICES) | Items(text_or_number, axis, (np.ndarray,))
 
 
+_DOUBLE = (np.float64,)
+_TABLES: dict[str, dict[str, Form]] = {
+    "ColumnPosterior": {
+        "means": _moderate("varying", "factors", dtypes=_DOUBLE),
+        "moments": _moderate("varying", "moments", dtypes=_DOUBLE),
+        "noise": _moderate("varying", low=1 / _LARGE, dtypes=_DOUBLE),
+    },
+    "GaussianMixture": {
+        "weights": Values("clusters", low=1 / _LARGE, high=_UNIT),
+        "means": _moderate("clusters", "varying"),
+        "covariances": Values(
+            "clusters", "varying", "varying", low=-_LARGE, high=_LARGE
+        ),
+    },
+    "TableModel": {
+        "center": Values("numeric", dtypes=_DOUBLE),
+        "spread": Values("numeric", low=0, dtypes=_DOUBLE),
+        "floors": Values("numeric", low=-math.inf, high=0),
+        "factors": NONE | NestedModel("ColumnPosterior", varying="varying"),
+        "mixtures": Items(NestedModel("GaussianMixture", varying="varying")),
+        "share": SHARE,
+        "limits": NONE | Values("varying", low=1),
+    },
+    "Imputer": {
+        "max_iter": COUNT,
+        "model_": NestedModel("TableModel", numeric="numeric"),
+        "numeric_columns_": Values("numeric", low=0, dtypes=INDICES),
+        "error_": number(0),
+        "n_iter_": Whole(),
+        **_columns("columns"),
+    },
+}
+
 _RATINGS: dict[str, dict[str, Form]] = {
     "Scaling": {
         "center": number(),
@@ -446,4 +479,4 @@ _CODEC: dict[str, dict[str, Form]] = {
     },
 }
 
-FIELDS = _BASES | _COMPONENTS | _SEARCH | _RATINGS | _LAGS | _CODEC
+FIELDS = _BASES | _COMPONENTS | _SEARCH | _TABLES | _RATINGS | _LAGS | _CODEC

@@ -235,6 +235,49 @@ def _scaling(scaling: Any, sizes: Sizes) -> None:
     )
 
 
+def _column_posterior(columns: Any, sizes: Sizes) -> None:
+    side = sizes["factors"]
+    bind(sizes, "moments", side * (side + 1) // 2, "the loadings' moments")
+    rows, others = np.tril_indices(side)
+    squares = columns.moments[:, rows == others]
+    require(
+        (columns.means**2 <= _SLACK * squares).all(),
+        "the loadings exceed their moments",
+    )
+    bounds = squares[:, rows] * squares[:, others]
+    require(
+        (columns.moments**2 <= _SLACK * bounds).all(),
+        "the loadings' moments are not sums of squares",
+    )
+
+
+def _gaussian_mixture(mixture: Any, sizes: Sizes) -> None:
+    covariances = mixture.covariances
+    require(np.allclose(covariances, covariances.mT), "a covariance is not symmetric")
+    variances = np.linalg.eigvalsh(covariances)
+    require(
+        variances.min() > _LEAST_SPREAD * max(variances.max(), 1),
+        "a covariance is singular",
+    )
+
+
+def _table_model(model: Any, sizes: Sizes) -> None:
+    varying = int(np.count_nonzero(model.spread))
+    bind(sizes, "varying", varying, "the columns that vary")
+    require(
+        (model.factors is None) == (model.limits is None) == (varying == 0),
+        "the model lacks its factors or their limits",
+    )
+
+
+def _imputer(imputer: Any, sizes: Sizes) -> None:
+    places = imputer.numeric_columns_
+    require(
+        (places[:-1] < places[1:]).all() and places[-1] < sizes["columns"],
+        "the numeric columns are not among the columns",
+    )
+
+
 def _ratings(model: Any, sizes: Sizes) -> None:
     require(
         len(model.ranking_.vectors) <= sizes["items"],
@@ -267,6 +310,10 @@ RELATIONS: dict[str, Callable[[Any, Sizes], None]] = {
     "LSA": _lsa,
     "ImageSearch": _image_search,
     "Scaling": _scaling,
+    "ColumnPosterior": _column_posterior,
+    "GaussianMixture": _gaussian_mixture,
+    "TableModel": _table_model,
+    "Imputer": _imputer,
     "MatrixCompletion": _ratings,
     "CodecModel": _codec,
 }

@@ -276,6 +276,22 @@ def fit_table(
     return FactorFit(fitted, rank, max_iter, False, columns)
 
 
+def predict_rows(table: np.ndarray, columns: ColumnPosterior) -> np.ndarray:
+    """The model's value for every cell of further rows."""
+    rank = columns.means.shape[1] - 1
+    solve = _solver(len(table), rank)
+
+    def predict(block: _RowBlock) -> None:
+        known = block.known.astype(np.float64)
+        moments = _row_moments(columns, solve, block.values, known)
+        block.fitted[...] = moments[:, -rank - 1 :] @ columns.means.T
+
+    fitted = np.empty(table.shape)
+    blocks = _blocks(without_gaps(table), ~np.isnan(table), fitted, rank)
+    list(ordered_map(predict, blocks))
+    return fitted
+
+
 def studentised_residuals(
     table: np.ndarray, shown: np.ndarray, columns: ColumnPosterior
 ) -> np.ndarray:

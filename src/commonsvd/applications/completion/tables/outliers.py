@@ -25,7 +25,7 @@ from commonsvd.applications.completion.tables.tails import (
 )
 
 _SEARCHES = 5  # fits that may raise new suspects, since a gross slip hides milder ones
-_LEAST_MISS = 0.01  # in standard deviations of the column; less is rounding
+LEAST_MISS = 0.01  # in standard deviations of the column; less is rounding
 _RARITY = 5.0  # an honest column has a cell named about once in exp(5) = 150 times
 # For a suspect in a short column, which bends to a slip and so hides its size.
 _SHORT_RARITY = 2.0
@@ -41,7 +41,7 @@ _SLIGHT = 0.03
 # Standardised values are clipped to this, so that their squares are safe.
 _LARGEST = 1e100
 # The square of a larger value would round away the leverages of its row.
-_LARGEST_SHOWN = 1e3
+LARGEST_SHOWN = 1e3
 
 Fitter = Callable[[np.ndarray, RankChoice | None], RankChoice]
 
@@ -85,7 +85,7 @@ def fit_without_outliers(values: np.ndarray, fit: Fitter) -> TableFit:
                 break
             if _is_slight(model, choice, suspects):
                 model = model._replace(hidden=suspects)
-                return model._replace(choice=fit(_shown(model), choice))
+                return model._replace(choice=fit(shown_cells(model), choice))
         if np.array_equal(suspects, first.hidden):
             model = first
         else:
@@ -94,21 +94,24 @@ def fit_without_outliers(values: np.ndarray, fit: Fitter) -> TableFit:
 
 
 def _fit_without(hidden: np.ndarray, values: np.ndarray, fit: Fitter) -> TableFit:
-    """Standardise and fit afresh. A table without gaps gets no `choice`."""
+    """Standardise and fit afresh. A table of constants gets no `choice`."""
     shown = np.where(hidden, np.nan, values) if hidden.any() else values
     scaling = find_scaling(shown)
     varying = scaling.spread > 0
-    with np.errstate(over="ignore"):
-        table = scaling.standardise(values).compress(varying, axis=1)
-    table = table.clip(-_LARGEST, _LARGEST)
-    model = TableFit(hidden, scaling, varying, table, None)
-    shown = _shown(model)
-    if not np.isnan(shown).any():
+    model = TableFit(hidden, scaling, varying, standardised(values, scaling), None)
+    if not varying.any():
         return model
-    return model._replace(choice=fit(shown, None))
+    return model._replace(choice=fit(shown_cells(model), None))
 
 
-def _shown(model: TableFit) -> np.ndarray:
+def standardised(values: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """The columns that vary, in their standard deviations."""
+    with np.errstate(over="ignore"):
+        table = scaling.standardise(values).compress(scaling.spread > 0, axis=1)
+    return table.clip(-_LARGEST, _LARGEST)
+
+
+def shown_cells(model: TableFit) -> np.ndarray:
     """The standardised table, with gaps in place of the hidden cells."""
     if not model.hidden.any():
         return model.table
@@ -209,7 +212,7 @@ def _badly_fitted(
     relative = np.where(suspects[rows], scores[rows] / trimmed_scale(scores), 0)
     worst = relative == relative.max(axis=1, keepdims=True)
     deviations = np.sqrt(np.maximum(choice.fit.columns.noise, SCORE_NOISE))
-    beyond_rounding = scores[rows] * deviations > _LEAST_MISS
+    beyond_rounding = scores[rows] * deviations > LEAST_MISS
     found[np.ix_(rows, model.varying)] = worst & beyond_rounding
     return found
 
@@ -229,7 +232,7 @@ def _confirmed(
     # Large values in one row may explain each other, and a row that is large
     # throughout may have noise to match.
     largest = np.fmax(np.abs(table), 0).max(axis=1, keepdims=True)
-    shrink = np.maximum(largest / _LARGEST_SHOWN, 1)
+    shrink = np.maximum(largest / LARGEST_SHOWN, 1)
     together = shrink * studentised_residuals(table / shrink, known, choice.fit.columns)
     magnitudes = np.maximum(np.abs(table), 1)
     row_sizes = np.nanquantile(magnitudes, 0.5, axis=1, method="lower", keepdims=True)
@@ -247,7 +250,7 @@ def _confirmed(
     else:
         apart = stand_out(scores, _RARITY, _ORDINARY)
     large = scores[rows] > LEAST_SCORE
-    beyond_rounding = np.abs(table - choice.fit.values[rows]) > _LEAST_MISS
+    beyond_rounding = np.abs(table - choice.fit.values[rows]) > LEAST_MISS
     found[np.ix_(rows, model.varying)] = hidden & large & beyond_rounding & apart[rows]
     return found
 

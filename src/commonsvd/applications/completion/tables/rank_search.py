@@ -17,7 +17,7 @@ _FOLDS = 10  # hiding a tenth leaves a table much like the whole
 _ENOUGH_HIDDEN = 400  # cells, which give an RMSE to within a few percent
 _TRIAL_ROWS = 10_000  # a longer table is sampled, since the columns set the rank
 _TRIAL_ROWS_PER_COLUMN = 10  # but a wide table needs rows to match
-_TRIAL_SLACK = 4  # times the tolerance: a trial need only put the ranks in order
+TRIAL_SLACK = 4  # times the tolerance: a trial need only put the ranks in order
 _GAIN = 0.995  # a larger rank must lower the error by this factor
 _ALWAYS_TRIED = 4  # the search goes this far, since a first rank may gain nothing
 _STEEP = 0.9  # an error that falls by more between two trials calls for a fine search
@@ -58,7 +58,7 @@ def choose_and_fit(
     """FactorFit a standardised table, at the best rank if none is given."""
     if rank is not None:
         rank = min(rank, table.shape[1])  # constant columns have been left out
-    errors = _held_out_errors(table, rank, _TRIAL_SLACK * tol, max_iter, rng)
+    errors = _held_out_errors(table, rank, TRIAL_SLACK * tol, max_iter, rng)
     exact = _exact_fit(table, rank, tol)
     if exact:
         return RankChoice(exact, errors, 0.0)
@@ -177,7 +177,7 @@ def _best_rank(errors: dict[int, float]) -> int:
     return min(good, default=0)
 
 
-def _trial_rows(table: np.ndarray) -> np.ndarray:
+def trial_rows(table: np.ndarray) -> np.ndarray:
     """A sample of the rows, in an order that is set by their contents.
 
     So the hidden cells do not depend on the order in which the rows were given.
@@ -190,6 +190,13 @@ def _trial_rows(table: np.ndarray) -> np.ndarray:
     return table[order[::stride]]
 
 
+def hidden_folds(table: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """The flat places of a tenth of the known cells, or of several if they are few."""
+    cells = rng.permutation(np.flatnonzero(~np.isnan(table)))
+    folds = np.array_split(cells, min(_FOLDS, len(cells)))
+    return folds[: math.ceil(_ENOUGH_HIDDEN * _FOLDS / len(cells))]
+
+
 def _held_out_errors(
     table: np.ndarray,
     rank: int | None,
@@ -197,14 +204,9 @@ def _held_out_errors(
     max_iter: int,
     rng: np.random.Generator,
 ) -> dict[int, float]:
-    """The RMSE of each rank tried, on a hidden tenth of the known cells.
-
-    If the cells are few, each tenth is hidden in turn.
-    """
-    table = _trial_rows(table)
-    cells = rng.permutation(np.flatnonzero(~np.isnan(table)))
-    folds = np.array_split(cells, min(_FOLDS, len(cells)))
-    folds = folds[: math.ceil(_ENOUGH_HIDDEN * _FOLDS / len(cells))]
+    """The RMSE of each rank tried, on hidden cells."""
+    table = trial_rows(table)
+    folds = hidden_folds(table, rng)
 
     def residuals(hidden: np.ndarray, rank: int) -> np.ndarray:
         shown = table.copy()
