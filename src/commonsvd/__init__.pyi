@@ -18,6 +18,12 @@ from .basis.model.diagnosis import Diagnosis as Diagnosis
 from .basis.model.diagnosis import SideDiagnosis as SideDiagnosis
 from .basis.model.judging.residuals import Residuals as Residuals
 from .basis.model.judging.stability import Stability as Stability
+from .basis.multiway.denoising import DenoisingReport as DenoisingReport
+from .basis.multiway.denoising import denoise as denoise
+from .basis.multiway.parafac.decomposition import parafac as parafac
+from .basis.multiway.parafac.fit import ParafacFit as ParafacFit
+from .basis.multiway.tucker.decomposition import tucker as tucker
+from .basis.multiway.tucker.fit import TuckerFit as TuckerFit
 from .basis.refine.gradient_check import check_gradient as check_gradient
 from .basis.refine.joint import joint_diagonalize as joint_diagonalize
 from .basis.refine.objectives import Objective as Objective

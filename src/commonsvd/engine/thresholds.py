@@ -182,6 +182,13 @@ THREADED_MIXTURE_VALUES = 100_000
 JADE_UNASKED_SOURCES = 40
 
 
+# ---- Arrays of any order
+
+# Axes × the square of the rank: the side of the system in a Gauss–Newton step.
+# Beyond this, solving it costs more than the sweeps of alternation that it saves.
+GAUSS_NEWTON_SIDE = 700
+
+
 # ---- Compiled kernels
 
 # Loading llvmlite and a cached kernel takes about this long.

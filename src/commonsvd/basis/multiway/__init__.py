@@ -1,0 +1,1 @@
+"""Arrays of any order: a basis for each axis, or sums of outer products."""

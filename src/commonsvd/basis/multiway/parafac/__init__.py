@@ -1,0 +1,1 @@
+"""PARAFAC: an array as a sum of outer products."""

@@ -1,0 +1,1 @@
+"""Tucker models: an orthogonal basis for each axis, and a core."""
