@@ -55,10 +55,12 @@ from .io.sets import open_set as open_set
 from .io.stored.models import load as load
 from .io.stored.models import save as save
 from .io.tabular.tables import read_table as read_table
-from .linalg.lstsq.least_squares import LeastSquares as LeastSquares
-from .linalg.lstsq.least_squares import lstsq as lstsq
 from .linalg.lstsq.least_squares import pinv as pinv
+from .linalg.regression.fit import LeastSquares as LeastSquares
+from .linalg.regression.fitting import lstsq as lstsq
 from .linalg.svd.decomposition import low_rank as low_rank
 from .linalg.svd.decomposition import matrix_rank as matrix_rank
 from .linalg.svd.decomposition import svd as svd
 from .linalg.svd.factors import SVD as SVD
+from .linalg.svd.null_spaces import null_space as null_space
+from .linalg.svd.values import svdvals as svdvals

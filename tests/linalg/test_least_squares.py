@@ -158,7 +158,7 @@ def test_refusals(X):
         (X, X[1:], "1000 rows but b has 999"),
         (X, X[:, 0] * np.nan, r"b\[0\] is NaN"),
         ([[1, 2], [3, np.inf]], [1, 2], r"A\[1, 1\] is infinity"),
-        ([X, X], X, "stack"),
+        ([X, X], X[:5], "stack"),
         (pd.DataFrame(X), pd.Series(X[:, 0]).rename({0: -1}), "has -1 and lacks 0"),
     ]:
         with pytest.raises(cs.InputError, match=message):

@@ -110,6 +110,11 @@ def as_numbers(data: Any, name: str, start: int = 0, depth: int = 0) -> np.ndarr
         return array
     if array.ndim == 0:
         raise InputError(f"{name} is a {type(data).__name__}: pass an array or a list")
+    if array.ndim == 1 and array.size and isinstance(array[0], Mapping):
+        raise InputError(
+            f"{name} holds a dictionary for each row: "
+            f"make a table of them first, as with pandas.DataFrame({name})"
+        )
     if array.ndim == 1 and array.size and _is_collection(array[0]):
         # A column of matrices.
         return as_numbers(list(array), name, start, depth + 1)

@@ -65,6 +65,22 @@ TALL_SVD_WORK = 300_000
 # before an SVD that needs no left vectors.
 COMPRESSED_SPARE_ROWS = 200
 
+# Rows × columns × the shorter side, up to which the smallest triplets are cut from the
+# whole SVD; and a null space, which may take several searches.
+DIRECT_SMALLEST_WORK = 5e6
+DIRECT_NULL_SPACE_WORK = 1e9
+
+# The same work, up to which the whole SVD is better than doubtful triplets: a minute.
+LAST_RESORT_SVD_WORK = 2e11
+
+# Up to this side, AᴴA is factorised in less time than a few dozen steps take.
+SMALL_FACTOR_SIDE = 1000
+
+# The cells of a matrix up to which a group of them in the lanes stays in the cache: for
+# singular values, where four groups advance together, and for least squares.
+LANE_VALUES_CELLS = 4096
+LANE_LSTSQ_VALUES = 16_384
+
 # A shorter stack would leave most lanes of the Jacobi kernel empty.
 JACOBI_STACK_LENGTH = 8
 
@@ -209,6 +225,8 @@ SPARSE_PRODUCT_SAVING = 4e-7  # an entry, over an iteration
 DENSE_PRODUCT_SAVING = 1e-8  # a value, over an iteration
 ORTHOGONALISATION_SAVING = 4e-9  # length × the square of the count
 STACK_SVD_SAVING = 1e-7  # a value of the stack
+STACK_VALUES_SAVING = 5e-8  # a value of the stack
+STACK_LSTSQ_SAVING = 1e-7  # a value of the stack
 POSTERIOR_SAVING = 2e-6  # rows × the square of the rank
 CLUSTER_SAVING = 3e-8  # rows × clusters × the square of the columns
 SET_PRODUCT_SAVING = 2e-9  # a value of the set

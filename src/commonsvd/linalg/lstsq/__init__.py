@@ -1,1 +1,1 @@
-"""The routes of `lstsq` and `pinv`. `linalg.least_squares` chooses among them."""
+"""The routes of `lstsq` and `pinv`. `least_squares` chooses among them."""

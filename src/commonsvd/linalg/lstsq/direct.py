@@ -16,9 +16,11 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.errors import AccuracyWarning
-from commonsvd.kernels.arrays import double, to_numpy
+from commonsvd.kernels.arrays import double, real_dtype, to_numpy
 from commonsvd.linalg.lstsq.bands import best_bands, one_band
+from commonsvd.linalg.lstsq.column_space import column_space, refined_space
 from commonsvd.linalg.lstsq.dependence import is_plainly_dependent
+from commonsvd.linalg.lstsq.design import Design
 from commonsvd.linalg.lstsq.doubled import accurate_residual
 from commonsvd.linalg.lstsq.iterative_refinement import (
     invert_preconditioned,
@@ -57,6 +59,7 @@ from commonsvd.linalg.svd.decomposition import as_dense, check_cutoff, matrix_sh
 # space.
 _WELL_CONDITIONED = 1e5
 _WORSE_FIT = 1.01  # a residual that is larger by a percent is no longer as good
+_KEPT_VALUES = 1 << 15  # so small a matrix is kept, to refine its standard errors
 _FACTOR_CELL_BYTES = 64  # eight float64 matrices of the factor's shape
 
 
@@ -68,6 +71,7 @@ class _ColumnSubset(Source):
         self.whole = whole
         self.columns = columns
         self.template = whole.template
+        self.weights = whole.weights
 
     def pieces(self, count: int) -> Iterable[tuple[int, int, Callable[[], Any]]]:
         # The whole source does the walking, since it may be on a cluster.
@@ -103,12 +107,17 @@ def direct_solution(
         found = _real_solution(real, stacked, cutoff, adaptive, dtype, parts=2)
         x = found.x[:width] + 1j * found.x[width:]
         left_out = tuple(column for column in found.left_out if column < width)
-        return replace(found, x=x, rank=(found.rank or 0) // 2, left_out=left_out)
+        rank = (found.rank or 0) // 2
+        return replace(found, x=x, rank=rank, left_out=left_out, column_space=None)
     if targets.dtype.kind == "c":
         found = direct_solution(source, real_sides(targets), rtol, dtype)
         return found.with_complex_sides()
     source = source.in_any_layout()
-    return _real_solution(source, targets, cutoff, adaptive, dtype, parts=1)
+    found = _real_solution(source, targets, cutoff, adaptive, dtype, parts=1)
+    if source.size > _KEPT_VALUES:
+        return found
+    kept = np.array(source.load(), np.float64)
+    return replace(found, column_space=partial(refined_space, found.column_space, kept))
 
 
 def direct_inverse(
@@ -149,7 +158,7 @@ def _as_real(source: Source) -> Source:
     """A complex matrix as a real one of twice the size, which has two `parts`."""
     matrix = to_numpy(as_dense(source))
     blocks = [[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]
-    return as_source(np.block(blocks), "A", 2)
+    return as_source(np.block(blocks).astype(real_dtype(source.dtype)), "A", 2)
 
 
 def _real_solution(
@@ -228,7 +237,9 @@ def _rounding_columns(
         if parts == 2:
             # The upper half holds the real and the imaginary parts, side by side.
             return ColumnProfile.of(source.load()[:count, columns])
-        subset = _ColumnSubset(source, columns)
+        # Weights would hide that a column is constant.
+        plain = source.unweighted() if isinstance(source, Design) else source
+        subset = _ColumnSubset(plain, columns)
         return subset.reduce(of_chunk, ColumnProfile.merged, check=False)
 
     sure, suspect = find_rounding_columns(sizes, count, source.dtype, profile_of)
@@ -292,7 +303,14 @@ def _seminormal_solution(corrected: Corrected, factors: ScaledFactors) -> Soluti
     scales = factors.scales
     x = corrected.solution * scales[:, None]
     condition = partial(condition_number, scales, factors.factor, factors.expand)
-    return Solution(x, corrected.residual, factors.rank, condition, factors.method)
+    return Solution(
+        x=x,
+        residual=corrected.residual,
+        rank=factors.rank,
+        condition=condition,
+        route=factors.method,
+        column_space=partial(column_space, factors, factors.expand, scales),
+    )
 
 
 def _refined_solution(
@@ -324,6 +342,7 @@ def _refined_solution(
         condition=partial(condition_number, scales, factor, preconditioner.expand),
         route="preconditioned",
         warning=warning,
+        column_space=partial(column_space, factors, preconditioner.expand, scales),
     )
 
 

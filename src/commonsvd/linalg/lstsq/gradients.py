@@ -56,28 +56,35 @@ class _Pseudoinverse(torch.autograd.Function):
 def tracked_inverse(matrix: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
     """`inverse`, the pseudoinverse of a matrix or a stack, as a function of it."""
     matrix = matrix.to(inverse.dtype)
-    # The rank is the trace of the projection A⁺A.
-    ranks = (inverse.mT * matrix.detach()).sum((-2, -1)).real.round()
-    return _Pseudoinverse.apply(matrix, inverse, ranks)
+    return _Pseudoinverse.apply(matrix, inverse, _ranks(matrix, inverse))
 
 
 def tracked_solution(
     matrix: torch.Tensor,
     targets: torch.Tensor,
     inverse: torch.Tensor,
-    rank: int,
+    height: int,
     x: torch.Tensor,
     norms: torch.Tensor,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """`x` and the residuals' `norms`, as functions of the matrix and the targets."""
+    """`x` and the residuals' `norms`, as functions of the matrix and the targets.
+
+    Rows after the first `height` hold a penalty, and are no part of the residual.
+    """
     matrix = matrix.to(inverse)
     targets = targets.to(inverse)
     with full_precision():
         solution = _with_value(tracked_inverse(matrix, inverse) @ targets, x)
-        residual = torch.linalg.vector_norm(targets - matrix @ solution, dim=0)
-    if rank == len(matrix):  # every equation is met, whatever A and b are
-        residual = 0 * residual
+        misfit = (targets - matrix @ solution)[..., :height, :]
+        residual = torch.linalg.vector_norm(misfit, dim=-2)
+    # With independent rows every equation is met, whatever A and b are.
+    residual = residual * (_ranks(matrix, inverse) < matrix.shape[-2])[..., None]
     return solution.to(x.dtype), _with_value(residual, norms).to(norms.dtype)
+
+
+def _ranks(matrix: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
+    """The traces of the projections A⁺A."""
+    return (inverse.mT * matrix.detach()).sum((-2, -1)).real.round()
 
 
 def _with_value(tracked: torch.Tensor, value: torch.Tensor) -> torch.Tensor:

@@ -22,8 +22,14 @@ from commonsvd.linalg.lstsq.rounding_columns import (
     find_rounding_columns,
     without_rounding_columns,
 )
-from commonsvd.linalg.lstsq.scaling import rounded
-from commonsvd.linalg.lstsq.solution import CENTRING_ADVICE, Solution, real_sides
+from commonsvd.linalg.lstsq.scaling import rounded, safe_lengths
+from commonsvd.linalg.lstsq.solution import (
+    CENTRING_ADVICE,
+    IN_SPAN,
+    ColumnSpace,
+    Solution,
+    real_sides,
+)
 from commonsvd.linalg.lstsq.sparse_lu import lu_solution
 from commonsvd.linalg.products.dense import EPSILON, epsilon
 from commonsvd.linalg.products.operators import Operator
@@ -36,6 +42,9 @@ _WORTH_FILLING_IN = 1e4
 # Beyond this estimate, LSMR's error of `tol` times its square may be all of x.
 _NEARLY_SINGULAR = 1e6
 _DENSE_CELL_BYTES = 160  # twenty float64 copies, for the dense routes at their worst
+_GRAM_CELL_BYTES = 40  # it, its eigenvectors, the root and LAPACK's workspace
+_MOST_TERMS = 8000  # whose Gram matrix takes about a minute
+_LEAST_SQUARE = 1e-10  # of the largest: such an eigenvalue still has six digits
 _ORDINARY_PROFILE = (-1.0, 1.0, 0.0, 0.0)  # of a column that varies, with all digits
 
 
@@ -52,7 +61,8 @@ def large_solution(
 
     def with_columns(used: np.ndarray) -> Solution:
         equations = whole if used.all() else Equations(matrix, used)
-        return _checked_solution(equations, targets, stopping)
+        found = _checked_solution(equations, targets, stopping)
+        return replace(found, column_space=partial(_column_space, equations, stopping))
 
     sure, suspect = find_rounding_columns(
         whole.column_sizes, len(targets), matrix.model.dtype, partial(_profile, whole)
@@ -63,6 +73,31 @@ def large_solution(
         x = rounded(as_reals, dtype).view(found.x.dtype)
         found = replace(found, x=x, residual=whole.residuals(x, targets))
     return replace(found, x=found.x * matrix.scale)
+
+
+def _column_space(
+    equations: Equations, stopping: Stopping, unit: np.ndarray
+) -> ColumnSpace:
+    """From the sparse Gram matrix, if it is small enough and plainly regular or not."""
+    width = equations.shape[1]
+    ones = unit[:, None] / np.linalg.norm(unit)
+    run = iterate(equations, ones, stopping.tol, stopping.max_iter)
+    has_constant = bool(equations.residuals(run.x, ones)[0] ** 2 < 1 - IN_SPAN)
+    unknown = ColumnSpace(None, np.ones(width, bool), has_constant)
+    needed = _GRAM_CELL_BYTES * width**2
+    if equations.entries is None or width > _MOST_TERMS or needed > available_memory():
+        return unknown
+
+    entries = equations.entries * equations.scales
+    squares, vectors = np.linalg.eigh((entries.T @ entries).toarray())
+    kept = squares > _LEAST_SQUARE * squares[-1]
+    dropped = safe_lengths(entries @ vectors[:, ~kept].sum(axis=1, keepdims=True))
+    if dropped[0] > _LEAST_SQUARE * math.sqrt(squares[-1]):
+        return unknown
+    vectors = vectors[:, kept]
+    units = equations.scales * equations.matrix.scale
+    root = vectors / np.sqrt(squares[kept]) * units[:, None]
+    return ColumnSpace(root, np.square(vectors).sum(axis=1) > IN_SPAN, has_constant)
 
 
 def _profile(equations: Equations, columns: np.ndarray) -> ColumnProfile:

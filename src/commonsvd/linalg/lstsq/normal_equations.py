@@ -64,6 +64,7 @@ class ScaledFactors:
     expand: np.ndarray
     contraction: float  # a bound on the share of the error that one correction leaves
     moments: np.ndarray  # Sᵀ times the targets, or zeros where that was out of range
+    sums: np.ndarray  # Sᵀ times the column of ones, weighted as the source's rows are
     condition: float  # of S, within a factor of its width
     method: _Method  # that gave the factor; a wide matrix is its own, and takes an SVD
 
@@ -85,7 +86,7 @@ def factorise(source: Source, cutoff: float, targets: np.ndarray) -> ScaledFacto
     factor, method, moments = _row_factor(source, targets)
     scales = column_scales(factor)
     factor = factor * scales
-    moments = moments * scales[:, None]
+    moments, sums = np.hsplit(moments * scales[:, None], [-1])
     power = 2 if method == "cholesky" else 1  # the Gram matrix squares the condition
 
     inverse, condition = _triangular_inverse(factor, cutoff)
@@ -96,7 +97,15 @@ def factorise(source: Source, cutoff: float, targets: np.ndarray) -> ScaledFacto
         project, expand, condition = _truncated_inverse(factor, scales, cutoff)
         contraction = _SVD_ROUNDING * condition**power
     return ScaledFactors(
-        scales, factor, project, expand, contraction, moments, condition, method
+        scales,
+        factor,
+        project,
+        expand,
+        contraction,
+        moments,
+        sums[:, 0],
+        condition,
+        method,
     )
 
 
@@ -152,11 +161,14 @@ def condition_number(
 def _row_factor(
     source: Source, targets: np.ndarray
 ) -> tuple[np.ndarray, _Method, np.ndarray]:
-    """Few rows with the source's Gram matrix, how they were found, and Aᵀ·targets."""
+    """Few rows with the source's Gram matrix, how they were found, and Aᵀ·[b, 1]."""
     width = source.item_shape[0]
-    moments = np.zeros((width, targets.shape[1]))
+    moments = np.zeros((width, targets.shape[1] + 1))
     if (source.length or 0) < width:
-        return double(source.load()), "svd", moments
+        rows = double(source.load())
+        with np.errstate(all="ignore"):
+            moments[:, -1] = _ones(len(rows), source.weights) @ rows
+        return rows, "svd", moments
 
     chunk_bytes = max(_CHUNK_BYTES, _CHUNK_BYTES_A_CELL * width**2)
     with np.errstate(all="ignore"):
@@ -169,6 +181,7 @@ def _row_factor(
     sums = to_numpy(sums)
     if _SAFE_SQUARES[0] < sums.diagonal().max() < _SAFE_SQUARES[1]:
         moments = sums[width:].T
+    moments[:, -1] = sums[-1]
     factor = equilibrated_cholesky(sums[:width], _GRAM_CONDITION)
     if factor is not None:
         return factor, "cholesky", moments
@@ -184,14 +197,20 @@ def _row_factor(
 
 
 def _cross_products(targets: np.ndarray, chunk: Chunk) -> Array:
-    """AᵀA above bᵀA, for a chunk's rows. Its diagonal also shows NaN or infinity."""
+    """AᵀA above bᵀA and 1ᵀA, for a chunk. Its diagonal also shows NaN or infinity."""
     rows = double(chunk.values)
     wanted = _targets_beside(chunk, targets)
+    ones = like(_ones(len(rows), chunk.weights)[None], rows)
     with np.errstate(all="ignore"):
-        sums = namespace(rows).concat([rows.mT @ rows, wanted.mT @ rows])
+        sums = namespace(rows).concat([rows.mT @ rows, wanted.mT @ rows, ones @ rows])
         if not math.isfinite(sums.diagonal().sum()):
             chunk.require_finite()
     return sums
+
+
+def _ones(count: int, weights: np.ndarray | None) -> np.ndarray:
+    """A column of ones, weighted as the rows of a `Design` are."""
+    return np.ones(count) if weights is None else np.sqrt(weights)
 
 
 def _targets_beside(chunk: Chunk, targets: np.ndarray) -> Array:

@@ -6,10 +6,12 @@ Scaling would blow them up, so they are left out.
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from commonsvd.linalg.lstsq.column_space import padded_space
 from commonsvd.linalg.lstsq.scaling import safe_lengths
 from commonsvd.linalg.lstsq.solution import Solution
 from commonsvd.linalg.products.dense import EPSILON, epsilon
@@ -143,4 +145,9 @@ def _with_zeros(
     x[used] = found.x
     left_out = ~used
     left_out[np.flatnonzero(used)[list(found.left_out)]] = True
-    return replace(found, x=x, left_out=tuple(np.flatnonzero(left_out).tolist()))
+    return replace(
+        found,
+        x=x,
+        left_out=tuple(np.flatnonzero(left_out).tolist()),
+        column_space=partial(padded_space, found.column_space, used),
+    )

@@ -4,16 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from commonsvd.engine.checks import as_array
 from commonsvd.engine.sources.inputs import as_source
-from commonsvd.kernels.arrays import double
 from commonsvd.linalg.lstsq.normal_equations import (
     CERTIFIED_ERROR,
     condition_number,
     factorise,
 )
 from commonsvd.linalg.lstsq.scaling import column_scales, rounded, safe_lengths
-from commonsvd.linalg.lstsq.solution import Solution
+from commonsvd.linalg.lstsq.solution import IN_SPAN, ColumnSpace, Solution
 from commonsvd.linalg.products.dense import EPSILON, epsilon
 
 _CUTOFF = 1e-3  # with a smaller singular value the error bound cannot pass
@@ -22,10 +20,9 @@ _SCALE_SLACK = 4  # a ratio of two powers of two misses that of the sizes by les
 
 
 def small_solution(
-    A: np.ndarray, targets: np.ndarray, dtype: np.dtype
+    matrix: np.ndarray, targets: np.ndarray, dtype: np.dtype
 ) -> Solution | None:
     """LAPACK's solution, if its error bound leaves thirteen digits in every entry."""
-    matrix = double(as_array(A, "A", 2))
     height, width = matrix.shape
     if height <= width or targets.dtype.kind == "c":
         return None
@@ -50,7 +47,19 @@ def small_solution(
         solution = rounded(solution, dtype)
         residual = safe_lengths(targets - matrix @ solution)
     condition = partial(_unscaled_condition, matrix, scales)
-    return Solution(solution * scales[:, None], residual, width, condition, "lapack")
+    space = partial(_column_space, matrix, scales)
+    x = solution * scales[:, None]
+    return Solution(x, residual, width, condition, "lapack", column_space=space)
+
+
+def _column_space(
+    matrix: np.ndarray, scales: np.ndarray, unit: np.ndarray
+) -> ColumnSpace:
+    basis, triangle = np.linalg.qr(matrix)
+    root = np.linalg.inv(triangle) * scales[:, None]
+    along = unit @ basis
+    has_constant = bool(along @ along > IN_SPAN * (unit @ unit))
+    return ColumnSpace(root, np.ones(len(root), bool), has_constant)
 
 
 def _unscaled_condition(matrix: np.ndarray, scales: np.ndarray) -> float:

@@ -20,8 +20,20 @@ CENTRING_ADVICE = (
 # How well a random solution must come back. In a null space it is lost altogether.
 RECOVERED = 1e-5
 
+# A vector with this share of its squared length in a space lies in it.
+IN_SPAN = 1 - 1e-11
+
 _MAX_CORRECTIONS = 24  # at thirteen digits each, they span double precision's range
 _SETTLED = 4 * EPSILON  # an entry that moves by less only changes its rounding
+
+
+@dataclass(frozen=True)
+class ColumnSpace:
+    """Of a real matrix A."""
+
+    root: np.ndarray | None  # (AᵀA)⁺ = root·rootᵀ. None if it is too large to find
+    determined: np.ndarray  # which entries are the same in every best x
+    has_constant: bool  # whether the columns can make the weighted column of ones
 
 
 @dataclass(frozen=True)
@@ -35,13 +47,15 @@ class Solution:
     route: LeastSquaresRoute
     left_out: tuple[int, ...] = ()
     warning: Warning | None = None  # to be given if no other route does better
+    # For real problems, from the weighted column of ones. It runs only when asked for.
+    column_space: Callable[[np.ndarray], ColumnSpace] | None = None
 
     def with_complex_sides(self) -> "Solution":
         """From the solution for `real_sides`, that for the complex ones."""
         sides = self.x.shape[1] // 2
         x = self.x[:, :sides] + 1j * self.x[:, sides:]
         residual = np.hypot(self.residual[:sides], self.residual[sides:])
-        return replace(self, x=x, residual=residual)
+        return replace(self, x=x, residual=residual, column_space=None)
 
 
 def real_sides(targets: np.ndarray) -> np.ndarray:

@@ -1,22 +1,19 @@
 """Least squares by sparse LU, for a matrix of full rank that iteration cannot solve."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.memory import available_memory
 from commonsvd.engine.thresholds import SPARSE_LU_WORK
 from commonsvd.linalg.lstsq.equations import Equations
 from commonsvd.linalg.lstsq.scaling import unit_powers
 from commonsvd.linalg.lstsq.solution import RECOVERED, CorrectionMonitor
+from commonsvd.linalg.products.fill_in import elimination_work
 
 # The augmented matrix is best conditioned if this is near the least singular value.
 _DAMPINGS = (1e-4, 1e-9)
 _MOST_WEIGHT = 1e100  # its square is still finite
-_DENSE_ROW = 10  # times the root of the side, as COLAMD tells a dense row
-_ENVELOPE_BYTES = 4  # for each cell: SuperLU's own order fills in far fewer
 
 
 def lu_solution(equations: Equations, targets: np.ndarray) -> np.ndarray | None:
@@ -78,7 +75,7 @@ def _solver(system: Any) -> Callable[[np.ndarray], np.ndarray] | None:
     """A solver with iterative refinement, if the system is affordable and regular."""
     from scipy.sparse.linalg import splu
 
-    if not _is_affordable(system):
+    if elimination_work(system) >= SPARSE_LU_WORK:
         return None
     try:
         factors = splu(system.tocsc())
@@ -98,24 +95,3 @@ def _solver(system: Any) -> Callable[[np.ndarray], np.ndarray] | None:
     with np.errstate(all="ignore"):
         error = np.abs(solve(system @ probe) - probe).max()
     return solve if error < RECOVERED else None
-
-
-def _is_affordable(system: Any) -> bool:
-    """Judged by the envelope in a bandwidth-reducing order, with dense rows last."""
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    pattern = abs(system).tocsr()
-    pattern = pattern + pattern.T
-    side = pattern.shape[0]
-    thin = np.flatnonzero(np.diff(pattern.indptr) <= _DENSE_ROW * math.sqrt(side))
-    dense_rows = float(side - len(thin))
-    widths = np.full(len(thin), dense_rows)
-    if len(thin):
-        pattern = pattern[thin][:, thin]
-        place = np.argsort(reverse_cuthill_mckee(pattern, symmetric_mode=True))
-        rows, columns = pattern.nonzero()
-        first = place.copy()
-        np.minimum.at(first, rows, place[columns])
-        widths += place - first
-    work = widths @ widths + dense_rows**3
-    return work < SPARSE_LU_WORK and _ENVELOPE_BYTES * widths.sum() < available_memory()

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 
-from commonsvd.engine.checks import as_array, check_choice, check_positive
+from commonsvd.engine.checks import as_array, check_choice, check_count, check_positive
 from commonsvd.engine.device import exact_products
 from commonsvd.engine.labels.containers import labels_of
 from commonsvd.engine.sources.inputs import is_small_array
@@ -41,6 +41,7 @@ from commonsvd.types import Data, FloatArray, RandomState, TensorLike, TensorT
 
 # A count, a share of the energy, or the numerical rank.
 Rank: TypeAlias = int | np.integer[Any] | float | np.floating[Any] | Literal["auto"]
+Which: TypeAlias = Literal["largest", "smallest"]
 _CheckedRank: TypeAlias = int | float | str
 
 
@@ -49,6 +50,7 @@ def svd(
     A: TensorT | list[TensorT],
     rank: Rank | None = ...,
     *,
+    which: Which = ...,
     full_matrices: bool = ...,
     tol: float = ...,
     max_iter: int = ...,
@@ -61,6 +63,7 @@ def svd(
     A: Data,
     rank: Rank | None = ...,
     *,
+    which: Which = ...,
     full_matrices: bool = ...,
     tol: float = ...,
     max_iter: int = ...,
@@ -72,6 +75,7 @@ def svd(
     A: Data | TensorLike,
     rank: Rank | None = None,
     *,
+    which: Which = "largest",
     full_matrices: bool = False,
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
@@ -88,6 +92,9 @@ def svd(
         None for the thin form; a count; a share of the energy between 0 and 1; or
         "auto" for the short form, which ends at the numerical rank. In a stack, all
         keep as many as the matrix that needs most.
+    which : {"largest", "smallest"}
+        The end of the spectrum from which a count is taken. The smallest of the
+        min(n, m) triplets also come with their largest first.
     full_matrices : bool
         Give the long form, with square U and Vh.
     tol : float
@@ -123,6 +130,9 @@ def svd(
     >>> S.round(3)
     array([9.06, 1.71])
     """
+    is_smallest = check_choice(which, "which", ["largest", "smallest"]) == "smallest"
+    if is_smallest:
+        check_count(rank, 'rank, with which="smallest",')
     if rank is None and is_small_array(A) and not full_matrices:
         return _whole_svd(as_array(A, "A", 2))
     stopping = Stopping(tol, max_iter, random_state)
@@ -132,13 +142,16 @@ def svd(
         )
     matrix, stacked = open_matrix(A)
     wanted = None if rank is None else _checked_rank(rank, matrix)
-    result = _factors(matrix, stacked, wanted, full_matrices, stopping)
+    tracked = tracked_tensor(matrix, stacked)
+    if is_smallest:
+        result = _smallest(matrix, stacked, int(wanted or 0), stopping, tracked)
+    else:
+        result = _factors(matrix, stacked, wanted, full_matrices, stopping)
 
     labels = getattr(matrix, "labels", ()) or labels_of(A)
     if len(labels) >= 2:
         result = replace(result, row_labels=labels[-2], column_labels=labels[-1])
-    tracked = tracked_tensor(matrix, stacked)
-    if tracked is None:
+    if tracked is None or is_smallest:
         return result
     from commonsvd.linalg.svd.gradient import with_gradient
 
@@ -257,7 +270,7 @@ def matrix_rank(A: Data | TensorLike, *, rtol: float | None = None) -> Any:
     cutoff = check_cutoff(rtol, matrix_shape(matrix), dtype)
     if stacked:
         return stack_ranks(matrix, cutoff).reshape(stacked)
-    return int(numerical_ranks(_with_same_values(matrix), cutoff))
+    return int(numerical_ranks(with_same_values(matrix), cutoff))
 
 
 def check_cutoff(rtol: float | None, shape: tuple[int, ...], dtype: Any) -> float:
@@ -304,6 +317,41 @@ def _factors(
     return _as_given(result, matrix)
 
 
+def _smallest(
+    matrix: Any,
+    stacked: tuple[int, ...],
+    count: int,
+    stopping: Stopping,
+    tracked: Array,
+) -> SVD:
+    """The last triplets: by iterating, or else cut from the whole SVD."""
+    if not stacked and tracked is None:
+        from commonsvd.linalg.svd.smallest.routes import (
+            is_worth_iterating,
+            smallest_svd,
+        )
+
+        if is_worth_iterating(matrix, count):
+            result = smallest_svd(matrix, count, stopping)
+            if result is not None:
+                with_signs(*result)
+                return _as_given(result, matrix)
+
+    whole = _factors(matrix, stacked, None, False, stopping)
+    if tracked is not None:
+        from commonsvd.linalg.svd.gradient import with_gradient
+
+        whole = with_gradient(tracked, whole)
+    U, S, Vh = whole
+    return replace(
+        whole,
+        U=U[..., -count:],
+        S=S[..., -count:],
+        Vh=Vh[..., -count:, :],
+        _largest=to_numpy(S)[..., :1].astype(np.float64),
+    )
+
+
 def _whole_svd(dense: Array, full_matrices: bool = False) -> SVD:
     U, S, Vh = with_signs(*thin_svd(dense, full_matrices))
     return SVD(U, S, Vh, route="lapack")
@@ -325,7 +373,7 @@ def _counts(result: SVD, rank: _CheckedRank) -> np.ndarray:
     return counts_for_share(to_numpy(result.S), rank)
 
 
-def _with_same_values(matrix: Operator | Source) -> Array:
+def with_same_values(matrix: Operator | Source) -> Array:
     """A dense matrix with the same singular values, and fewer rows if that pays."""
     rows, columns = matrix_shape(matrix)
     if isinstance(matrix, Source) and in_memory(matrix) is None and rows > columns:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 import numpy as np
@@ -56,8 +56,9 @@ class SVD(Generic[ArrayT]):
     column_labels : Labels or None
         Those of its columns, and of Vh's.
     route : str
-        Which route ran: "lapack", "jacobi", "gram", "qr" or "lanczos", followed by
-        ", deflated" and ", redone in float64" where they apply.
+        Which route ran: "lapack", "jacobi", "gram", "qr", "lanczos" or "lobpcg",
+        followed by ", deflated", ", factorised" and ", redone in float64" where they
+        apply.
 
     Examples
     --------
@@ -76,12 +77,14 @@ class SVD(Generic[ArrayT]):
     row_labels: Labels | None = None
     column_labels: Labels | None = None
     route: str = "lapack"
+    # σ₁, in the shape (..., 1), if these are the smallest triplets.
+    _largest: Any = field(default=None, repr=False)
 
     @property
     def residual(self) -> float:
         """A bound on the relative error of the singular values."""
         values = to_numpy(self.S).astype(np.float64)
-        first = values[..., :1]
+        first = self._first
         seen = (values > self._cutoff * first) & np.isfinite(first)
         ratios = np.divide(first, values, out=np.zeros_like(values), where=seen)
         condition = float(ratios.max(initial=0.0))
@@ -90,6 +93,12 @@ class SVD(Generic[ArrayT]):
         in_own_precision = roundings * epsilon(numpy_dtype(self.S))
         in_lapack = EPSILON * (_LAPACK_ROUNDINGS + max(self._shape))
         return self._iteration_error + max(in_own_precision, in_lapack) * condition
+
+    @property
+    def _first(self) -> np.ndarray:
+        if self._largest is not None:
+            return self._largest
+        return to_numpy(self.S)[..., :1].astype(np.float64)
 
     @property
     def _factors(self) -> tuple[Array, Array, Array]:
@@ -147,7 +156,8 @@ class SVD(Generic[ArrayT]):
         InputError
             If the largest value has overflowed.
         """
-        return beyond(to_numpy(self.S), self._cutoff).sum(-1)
+        values = np.concatenate([self._first, to_numpy(self.S)], axis=-1)
+        return beyond(values, self._cutoff)[..., 1:].sum(-1)
 
     def to_pandas(self) -> tuple[Any, Any, Any]:
         """The factors with the labels of the matrix.

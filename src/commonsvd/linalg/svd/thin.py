@@ -75,6 +75,15 @@ def thin_svd(dense: Array, full_matrices: bool = False) -> tuple[Array, Array, A
     return like(U, left), unscaled(S, 1, values), like(Vh, right)
 
 
+def graded_values(dense: Array, values: Array) -> Array:
+    """LAPACK's `values`, or those of `thin_svd` if the matrix is graded."""
+    grading = _Grading.of(dense)
+    if not grading.is_steep:
+        return values
+    _, S, _ = _graded_svd(to_numpy(double(dense)), grading, full_matrices=False)
+    return unscaled(S, 1, values)
+
+
 def rounding_errors(dense: Array, values: np.ndarray, right: Array) -> np.ndarray:
     """How far the values from `thin_svd` may be off.
 

@@ -29,7 +29,7 @@ _COLUMN_LEAD = 64
 
 
 @kernel(forceinline=True)
-def _add_product(high: Any, low: Any, a: Any, b: Any) -> tuple[Any, Any]:
+def add_product(high: Any, low: Any, a: Any, b: Any) -> tuple[Any, Any]:
     """high + low + a·b, with both rounding errors moved into `low`."""
     product = a * b
     total = high + product
@@ -73,14 +73,14 @@ def _gradient(
             prefetch(shift(start, ahead))
             entries = gather(shift(start, at * steps[1]), steps[0], last)
             row[at] = entries * splat(work, factors[0, at]) * inside
-            high, low = _add_product(high, low, row[at], splat(work, factors[1, at]))
-        high, low = _add_product(high, zero, low, splat(work, 1))
+            high, low = add_product(high, low, row[at], splat(work, factors[1, at]))
+        high, low = add_product(high, zero, low, splat(work, 1))
         vectors(wanted)[group] = high
         for j in range(columns):
             at = opaque(j)
             high_sum = highs[at]
             low_sum = fma(row[at], low, lows[at])
-            highs[at], lows[at] = _add_product(high_sum, low_sum, row[at], high)
+            highs[at], lows[at] = add_product(high_sum, low_sum, row[at], high)
 
 
 def gradient(

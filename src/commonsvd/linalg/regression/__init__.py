@@ -1,0 +1,1 @@
+"""`lstsq` as regression: weights, penalties, stacks, and the statistics of a fit."""

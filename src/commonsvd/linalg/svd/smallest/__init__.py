@@ -1,0 +1,1 @@
+"""The smallest singular triplets, by a preconditioned iteration on AᴴA."""
