@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument(
         "--write",
         action="store_true",
-        help="put the rows into docs/performance.md; a partial run keeps the others",
+        help="put the rows into benchmarks/README.md; a partial run keeps the others",
     )
     options = parser.parse_args()
     only = options.only.split(",") if options.only else []

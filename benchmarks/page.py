@@ -1,4 +1,4 @@
-"""The tables of docs/performance.md.
+"""The tables of README.md in this folder.
 
 Each group's stands between two comments, with its machines named below it.
 
@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PAGE = Path(__file__).with_name("README.md")
 _CAPTION = re.compile(r"^(†*) ?Measured on (.+)\.$", re.MULTILINE)
 _ROW = re.compile(r"^(\| .+?)(?: (†+))?( \| .*)$", re.MULTILINE)
 

@@ -1,1 +1,1 @@
-"""One module for each table in docs/performance.md."""
+"""One module for each table in benchmarks/README.md."""

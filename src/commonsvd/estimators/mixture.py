@@ -22,7 +22,7 @@ from commonsvd.types import Data, FloatArray, IndexArray, RandomState, TensorT
 class BasisMixture(SetTransformer, ClusterMixin, BaseEstimator):
     """Clusters a set of matrices, and learns a pair of orthogonal bases for each.
 
-    A matrix belongs to the basis in which Σ |coefficient| / scale is least, so its
+    A matrix belongs to the basis in which ``Σ |coefficient| / scale`` is least, so its
     loudness has no say. Results and fitted attributes are tensors if the input is one.
 
     Parameters

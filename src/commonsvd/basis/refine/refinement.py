@@ -152,8 +152,8 @@ def refine(
         centring and whitening are kept. A truncated start is turned within its span,
         except under "energy".
     objective : {"l4", "l1", "diagonal", "energy"}, Objective or callable, default "l4"
-        "l4" is −Σ w c⁴, "l1" is Σ w |c|, "diagonal" is the energy off the diagonal,
-        and "energy" is minus the energy kept at the rank. Or your own: an
+        "l4" is −Σ w c⁴, "l1" is ``Σ w |c|``, "diagonal" is the energy off the
+        diagonal, and "energy" is minus the energy kept at the rank. Or your own: an
         `Objective`, a pair (f, f′), or f of each coefficient.
     weights : array_like of shape (K,), optional
         One weight of zero or more for each matrix.
