@@ -7,7 +7,7 @@ import numpy as np
 
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import is_complex, namespace, to_numpy
+from commonsvd.kernels.arrays import is_complex, namespace, numpy_dtype, to_numpy
 
 _ROUNDING = 1e-14  # of a matrix's largest entry: what products leave in float64
 
@@ -23,14 +23,13 @@ class Symmetry(NamedTuple):
 
 def require_symmetric(source: Source, remedy: str) -> Symmetry:
     """Refuse a matrix that differs from its adjoint in the first half of its digits."""
-    tolerance = float(np.finfo(source.dtype).eps) ** 0.5
-    check = partial(_check_chunk, tolerance, remedy)
+    check = partial(check_symmetric_chunk, remedy)
     return source.reduce(
         check, Symmetry.merged, chunk_bytes=CHUNK_BYTES // 8, check=False
     )
 
 
-def _check_chunk(tolerance: float, remedy: str, chunk: Chunk) -> Symmetry:
+def check_symmetric_chunk(remedy: str, chunk: Chunk) -> Symmetry:
     C = chunk.values
     xp = namespace(C)
     adjoints = C.mT.conj() if is_complex(C) else C.mT
@@ -40,6 +39,7 @@ def _check_chunk(tolerance: float, remedy: str, chunk: Chunk) -> Symmetry:
     sizes = xp.max(abs(C.reshape(len(C), -1)), axis=1)
     gaps = abs(C - adjoints).reshape(len(C), -1)
     widest = xp.max(gaps, axis=1)
+    tolerance = float(np.finfo(numpy_dtype(C)).eps) ** 0.5
     asymmetric = to_numpy(widest > tolerance * sizes)
     if not asymmetric.any():
         return Symmetry(len(C), bool(xp.all(widest <= _ROUNDING * sizes)))

@@ -1,0 +1,1 @@
+"""Sources from mixed signals, and spatial filters for classes of trials."""

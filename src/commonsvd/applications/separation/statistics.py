@@ -1,0 +1,137 @@
+"""What is summed over a recording. The sums do not depend on how it is chunked."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from commonsvd.applications.separation.cumulants import fourth_moments
+from commonsvd.engine.sources.source import Chunk, Source
+from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
+
+
+class Blocks(NamedTuple):
+    """The covariance of each block about its own mean, and its number of samples."""
+
+    covariances: np.ndarray
+    lengths: np.ndarray
+
+
+class LagSums(NamedTuple):
+    """Σ y[t]ᵀ y[t + lag] over a run of samples, and both ends of the run."""
+
+    sums: np.ndarray
+    head: np.ndarray
+    tail: np.ndarray
+
+    @classmethod
+    def of(cls, Y: Array, lags: int) -> "LagSums":
+        head, tail = to_numpy(Y[:lags]).copy(), to_numpy(Y[-lags:]).copy()
+        return cls(_lagged_products(Y, lags), head, tail)
+
+    def followed_by(self, other: "LagSums") -> "LagSums":
+        lags = len(self.sums)
+        sums = self.sums + other.sums
+        for lag in range(1, lags + 1):
+            # The pairs that begin in this run and end in the other.
+            first = max(0, lag - len(self.tail))
+            later = other.head[first:lag]
+            earlier = self.tail[len(self.tail) - lag + first :][: len(later)]
+            sums[lag - 1] += earlier.T @ later
+        head = np.concatenate([self.head, other.head])[:lags]
+        tail = np.concatenate([self.tail, other.tail])[-lags:]
+        return LagSums(sums, head, tail)
+
+
+def _lagged_products(Y: Array, lags: int) -> np.ndarray:
+    products = [Y[:-lag].mT @ Y[lag:] for lag in range(1, lags + 1)]
+    return to_numpy(namespace(Y).stack(products))
+
+
+def _block_sums(Y: Array, start: int, length: int) -> tuple[int, np.ndarray]:
+    """The first block that the samples touch, and each block's Σ (y, 1)ᵀ (y, 1)."""
+    first, offset = divmod(start, length)
+    count = math.ceil((offset + len(Y)) / length)
+    side = Y.shape[1] + 1
+    padded = like(np.zeros((count * length, side)), Y)
+    padded[offset : offset + len(Y), :-1] = Y
+    padded[offset : offset + len(Y), -1] = 1
+    blocks = padded.reshape(count, length, side)
+    return first, to_numpy(blocks.mT @ blocks)
+
+
+class _Sums(NamedTuple):
+    blocks: list[tuple[int, np.ndarray]]
+    lagged: LagSums | None
+    moments: np.ndarray | None
+
+    def followed_by(self, other: "_Sums") -> "_Sums":
+        lagged = moments = None
+        if self.lagged is not None and other.lagged is not None:
+            lagged = self.lagged.followed_by(other.lagged)
+        if self.moments is not None:
+            moments = self.moments + other.moments
+        return _Sums(self.blocks + other.blocks, lagged, moments)
+
+
+class Statistics(NamedTuple):
+    """Of the whitened signal. What was not asked for is None."""
+
+    blocks: Blocks
+    lagged: np.ndarray | None  # symmetric covariances, from lag 1 on
+    moments: np.ndarray | None  # the means of `fourth_moments`
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A checked signal of `count` samples, which (x − mean)·projection whitens."""
+
+    source: Source
+    count: int
+    mean: np.ndarray
+    projection: np.ndarray
+    block_length: int
+
+    def statistics(self, lags: int, with_moments: bool) -> Statistics:
+        """One pass."""
+        work = partial(
+            _of_chunk, self.mean, self.projection, self.block_length, lags, with_moments
+        )
+        sums = self.source.widened().reduce(work, _Sums.followed_by, check=False)
+        lagged = moments = None
+        if sums.lagged is not None:
+            lagged = (sums.lagged.sums + sums.lagged.sums.mT) / (2 * self.count)
+        if sums.moments is not None:
+            moments = sums.moments / self.count
+        return Statistics(self._blocks(sums.blocks), lagged, moments)
+
+    def _blocks(self, parts: list[tuple[int, np.ndarray]]) -> Blocks:
+        count = math.ceil(self.count / self.block_length)
+        sums = np.zeros((count, *parts[0][1].shape[1:]))
+        for first, part in parts:
+            sums[first : first + len(part)] += part
+        if self.count % self.block_length:  # what is left over joins the last block
+            sums[-2] += sums[-1]
+            sums = sums[:-1]
+        lengths = sums[:, -1, -1].copy()
+        sums /= lengths[:, None, None]
+        return Blocks(sums[:, :-1, :-1] - sums[:, :-1, -1:] * sums[:, -1:, :-1], lengths)
+
+
+def _of_chunk(
+    mean: np.ndarray,
+    projection: np.ndarray,
+    block_length: int,
+    lags: int,
+    with_moments: bool,
+    chunk: Chunk,
+) -> _Sums:
+    X = chunk.values
+    Y = (X - like(mean, X)) @ like(projection, X)
+    return _Sums(
+        [_block_sums(Y, chunk.start, block_length)],
+        LagSums.of(Y, lags) if lags else None,
+        fourth_moments(Y) if with_moments else None,
+    )
