@@ -54,6 +54,15 @@ FITS = {
     "imputer": lambda rng: cs.Imputer(n_clusters=2).fit(
         pd.DataFrame(rng.random((30, 3)), columns=list("abc")).assign(d=1)
     ),
+    "sources": lambda rng: cs.SourceSeparation().fit(
+        pd.DataFrame(rng.random((900, 2)) @ [[2, 1], [1, 1]], columns=["Fz", "Cz"])
+    ),
+    "spatial patterns": lambda rng: cs.CSP(2).fit(
+        rng.normal(size=(9, 3, 20)), list("abc") * 3
+    ),
+    "Tucker": lambda rng: cs.tucker(rng.normal(size=(5, 4, 3)), 2, modes=(2, 1)),
+    "complex Tucker": lambda rng: cs.tucker(FRAME * 1j, 1),
+    "PARAFAC": lambda rng: cs.parafac(rng.random((5, 4, 3)), 2, nonnegative=True),
     "text ids": lambda rng: cs.MatrixCompletion(2, method="svd").fit(
         PAIRS, rng.random(len(PAIRS))
     ),
@@ -165,7 +174,25 @@ def _codec(codec, rng):
     return [codec.decode(codec.encode(rng.integers(256, size=(9, 12), dtype=np.uint8)))]
 
 
+def _sources(model, rng):
+    X = rng.normal(size=(5, model.n_features_in_))
+    return [model.inverse_transform(model.transform(X), 0), model.summary()]
+
+
+def _spatial_patterns(model, rng):
+    return [model.transform(rng.normal(size=(2, model.filters_.shape[1], 20)))]
+
+
+def _multiway(fit, rng):
+    X = rng.normal(size=fit.shape).astype(fit.factors[0].dtype)
+    return [fit.reconstruct(), fit.inverse_transform(fit.transform(X))]
+
+
 USES = {
+    "SourceSeparation": _sources,
+    "CSP": _spatial_patterns,
+    "TuckerFit": _multiway,
+    "ParafacFit": _multiway,
     "Basis": _basis,
     "RefinedBasis": _basis,
     "CommonSVD": _common_svd,

@@ -44,6 +44,8 @@ ESTIMATORS = {
     **TRANSFORMERS,
     "MatrixCompletion": (cs.MatrixCompletion(2, max_iter=4), PAIRS, RATINGS),
     "LagAnalysis": (cs.LagAnalysis(degree=3), RNG.normal(size=400)),
+    "SourceSeparation": (cs.SourceSeparation(), RNG.random((900, 2))),
+    "CSP": (cs.CSP(2), STACK.mT, np.arange(30) % 2),
     "BlockCodec": (cs.BlockCodec(n_bases=2, max_iter=2), [PICTURE]),
 }
 

@@ -39,6 +39,7 @@ from .errors import InputError as InputError
 from .errors import MissingExtraError as MissingExtraError
 from .estimators.block_codec import BlockCodec as BlockCodec
 from .estimators.common_svd import CommonSVD as CommonSVD
+from .estimators.csp import CSP as CSP
 from .estimators.imputer import Imputer as Imputer
 from .estimators.kernel_pca import KernelPCA as KernelPCA
 from .estimators.lag_analysis import LagAnalysis as LagAnalysis
@@ -49,6 +50,7 @@ from .estimators.mixture import BasisMixture as BasisMixture
 from .estimators.pca import PCA as PCA
 from .estimators.search import LSA as LSA
 from .estimators.search import ImageSearch as ImageSearch
+from .estimators.source_separation import SourceSeparation as SourceSeparation
 from .io.arrays import read as read
 from .io.sets import MatrixSet as MatrixSet
 from .io.sets import open_set as open_set

@@ -83,6 +83,8 @@ def array_edits(array):
     if array.dtype.kind == "M":
         yield "a date is missing", with_entry(array, 0, np.datetime64("NaT", "s"))
         return
+    if array.dtype.kind == "U":
+        return
     yield from {"zero": np.zeros_like(array), "negated": -array}.items()
     for dtype in (
         "f2",
@@ -97,7 +99,7 @@ def array_edits(array):
         array.dtype.newbyteorder(),
     ):
         yield f"dtype {dtype}", array.astype(dtype)
-    if array.dtype.kind == "f":
+    if array.dtype.kind in "fc":
         limits = np.finfo(array.dtype)
         values = [np.nan, np.inf, -np.inf, -1, 0, limits.max, limits.tiny]
         yield "all huge", np.full_like(array, limits.max / 100)

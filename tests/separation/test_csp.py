@@ -22,7 +22,7 @@ COVARIANCES = np.array([np.cov(trial, bias=True) for trial in TRIALS])
 def test_two_classes_give_the_generalised_eigenvectors():
     chosen = LABELS < 2
     model = cs.CSP(2).fit(COVARIANCES[chosen], LABELS[chosen])
-    first, second = (COVARIANCES[LABELS == k].mean(axis=0) for k in (0, 1))
+    first, second = (COVARIANCES[k == LABELS].mean(axis=0) for k in (0, 1))
     values, vectors = eigh(first, (first + second) / 2)
     extremes = np.argsort(-abs(values - 1))[:2]
     assert_allclose(abs(model.filters_), abs(vectors.T[extremes]), atol=1e-8)
@@ -33,7 +33,9 @@ def test_two_classes_give_the_generalised_eigenvectors():
 def test_three_classes_find_their_sources_from_trials_or_covariances():
     model = cs.CSP(3).fit(TRIALS + 5, np.array(list("abc"))[LABELS])
     gains = abs(model.filters_ @ MIXING)
-    assert sorted(gains.argmax(axis=1)) == [0, 1, 2] and list(model.classes_) == [*"abc"]
+    assert sorted(gains.argmax(axis=1)) == [0, 1, 2] and list(model.classes_) == [
+        *"abc"
+    ]
     expected = np.log((model.filters_ @ TRIALS).var(axis=2))
     assert_allclose(model.transform(TRIALS), expected, atol=1e-10)
     assert_allclose(cs.CSP(3).fit_transform(COVARIANCES, LABELS), expected, atol=1e-6)
@@ -89,7 +91,11 @@ def test_back_ends_and_labels(tmp_path):
         (TRIALS[:, :, :6], LABELS, "taken for covariances"),
         (TRIALS[:, :3], LABELS, "only 3 independent channels"),
         (TRIALS.mT, LABELS, "swap"),
-        (COVARIANCES * (1 - 1.5 * (LABELS == 0))[:, None, None], LABELS, "not positive"),
+        (
+            COVARIANCES * (1 - 1.5 * (LABELS == 0))[:, None, None],
+            LABELS,
+            "not positive",
+        ),
     ],
 )
 def test_refusals(X, y, message):

@@ -1,5 +1,7 @@
 """Separating sources: on planted signals, on speech, and against plain references."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,7 +105,9 @@ def test_more_channels_than_sources(dtype, offset):
     X = np.column_stack([X + offset, np.full(COUNT, 0.1)]).astype(dtype)  # one is dead
     model = cs.SourceSeparation()
     sources = model.fit_transform(X)
-    assert sources.shape == (COUNT, 3) and sources.dtype == model.filters_.dtype == dtype
+    assert (
+        sources.shape == (COUNT, 3) and sources.dtype == model.filters_.dtype == dtype
+    )
     assert decibels(model, np.vstack([mixing, np.zeros(3)])).min() > 22
     assert_allclose(sources.var(axis=0), 1, rtol=1e-4)
     assert_allclose(model.inverse_transform(sources), X, atol=1e-3)
@@ -218,9 +222,9 @@ def test_bad_signals(X, message):
         cs.SourceSeparation().fit(X)
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks():
-    check_estimator(cs.SourceSeparation())
+    with warnings.catch_warnings(action="ignore"):  # their tables are Gaussian
+        check_estimator(cs.SourceSeparation())
 
 
 def test_speech(data):

@@ -15,6 +15,7 @@ from commonsvd.cli import (
     lags,
     paper,
     ratings,
+    separation,
     text,
 )
 from commonsvd.cli.command import group
@@ -24,7 +25,7 @@ from commonsvd.cli.linalg import kpca, lstsq, pca, svd
 app = group(
     "One pair of orthogonal bases for a set of matrices, and the SVD's everyday work."
 )
-for module in (demo, bases, svd, pca, kpca, lstsq, completion, lags, paper):
+for module in (demo, bases, svd, pca, kpca, lstsq, completion, separation, lags, paper):
     app.add_typer(module.app)
 app.add_typer(text.app, name="text")
 app.add_typer(images.app, name="images")

@@ -51,7 +51,9 @@ def separate(
     ] = "auto",
     exclude: Annotated[
         str | None,
-        Option(help="Write the channels without these sources: numbers from 1, as 1,3."),
+        Option(
+            help="Write the channels without these sources: numbers from 1, as 1,3."
+        ),
     ] = None,
     split: Annotated[
         bool,
@@ -80,8 +82,9 @@ def separate(
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> Report:
-    """Separate mixed signals into their sources, or remove some of those. An .npz, .mat,
-    .h5 or .nc output also gets the filters and patterns.
+    """Separate mixed signals into their sources, or remove some of those.
+
+    An .npz, .mat, .h5 or .nc output also gets the filters and patterns.
     """
     from commonsvd.applications.separation.separating import Options
     from commonsvd.cli.inputs.recordings import read_channels
@@ -185,7 +188,7 @@ def _fitted(rows: Any, options: Any) -> Any:
 
     if rows.item_shape[0] < 2:
         raise InputError(
-            f"{rows.name} has one channel: separating needs at least one for each source"
+            f"{rows.name} has one channel: it takes at least one for each source"
         )
     search = Search("auto", 1, separating.TOL, separating.MAX_ITER, 0)
     found = separating.separate(rows, options, search, "give --transpose")

@@ -205,6 +205,13 @@ JADE_UNASKED_SOURCES = 40
 GAUSS_NEWTON_SIDE = 700
 
 
+# ---- Separating sources
+
+# The fourth moments grow as the fourth power of the sources. Beyond this many they cost
+# more than all else, and are taken only of the groups that other methods leave mixed.
+JADE_UNASKED_SOURCES = 40
+
+
 # ---- Compiled kernels
 
 # Loading llvmlite and a cached kernel takes about this long.

@@ -148,7 +148,9 @@ class CSP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if not np.bincount(classes, source.weights).all():
             raise InputError("a class has no weight: leave its trials out")
 
-        found = spatial_patterns(source, classes, source.weights, self.shrinkage, search)
+        found = spatial_patterns(
+            source, classes, source.weights, self.shrinkage, search
+        )
         count = self.n_components or len(found.filters)
         if count > len(found.filters):
             raise InputError(

@@ -83,9 +83,9 @@ class SourceSeparation(TableTransformer):
     >>> time = np.arange(2000)
     >>> sources = np.column_stack([np.sin(time / 9), np.sign(np.sin(time / 4))])
     >>> model = cs.SourceSeparation().fit(sources @ [[3.0, 1.0], [1.0, 1.0]])
-    >>> model.method_, (model.patterns_ / model.patterns_[1]).round(1)
-    ('spectrum', array([[3., 1.],
-           [1., 1.]]))
+    >>> (model.patterns_ / model.patterns_[1]).round(1)
+    array([[3., 1.],
+           [1., 1.]])
     """
 
     result_: Separation
@@ -147,7 +147,7 @@ class SourceSeparation(TableTransformer):
         tol = check_positive(self.tol, "tol")
         max_iter = MAX_ITER if self.max_iter is None else self.max_iter
         search = Search("auto", self.n_starts, tol, max_iter, self.random_state)
-        vars(self).pop("result_", None)  # a fit that fails leaves no older one behind
+        self.__dict__.pop("result_", None)  # a fit that fails leaves no older one behind
         signal = self._signal(X, reset=True)
         self.result_ = separate(signal, options, search, "pass X.T")
         self._example = signal.result(np.empty(0))

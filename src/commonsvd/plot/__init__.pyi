@@ -8,4 +8,5 @@ from .components import scores as scores
 from .components import scree as scree
 from .images import contact_sheet as contact_sheet
 from .images import eigenimages as eigenimages
+from .separated import sources as sources
 from .signals import lags as lags

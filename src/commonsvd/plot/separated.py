@@ -99,7 +99,11 @@ def draw_sources(
         name = f"{source + first}\n{found.shares[source]:.0%}{note}"
         trace_panel.set_ylabel(name, rotation=0, ha="right", va="center", fontsize=8)
         pattern_panel.stem(
-            places, found.patterns[:, source], linefmt=colour, markerfmt=".", basefmt="k"
+            places,
+            found.patterns[:, source],
+            linefmt=colour,
+            markerfmt=".",
+            basefmt="k",
         ).markerline.set_color(colour)
         for panel in (trace_panel, pattern_panel):
             panel.set_yticks([])

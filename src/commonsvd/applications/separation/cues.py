@@ -181,7 +181,7 @@ class Cells:
 
 @dataclass(frozen=True)
 class Variances:
-    """Pham's loss on cells, with an allowance for sensor noise if that fits them better.
+    """Pham's loss on cells, with an allowance for sensor noise if that fits better.
 
     The loss heeds most the cells in which a source is silent. There noise is all that
     is left of it, and the filters would be bent to decorrelate the noise. `noise` is
@@ -283,7 +283,7 @@ class Distribution:
 
 
 def _jade_crosstalk(kurtosis: np.ndarray, sampling: np.ndarray) -> np.ndarray:
-    """JADE's asymptotic variance. A pair is tied if both of its sources are Gaussian."""
+    """JADE's asymptotic variance. A pair is tied if both its sources are Gaussian."""
     spread = np.maximum(1 + kurtosis / 2, np.finfo(float).eps)  # the variance of y²/√2
     # The logarithm has the kurtosis's standard error, and is far nearer to normal.
     scores = (2 * np.log(spread)) ** 2

@@ -69,7 +69,9 @@ class Separation:
         given = np.ravel(() if exclude is None else exclude)
         if given.size == 0:
             return np.empty(0, int)
-        if given.dtype.kind not in "iu" or not (-count <= given.min() <= given.max() < count):
+        if given.dtype.kind not in "iu" or not (
+            -count <= given.min() <= given.max() < count
+        ):
             raise InputError(
                 f"{name} is {exclude!r}: pass positions of sources, 0 to {count - 1}"
             )

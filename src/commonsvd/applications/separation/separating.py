@@ -29,9 +29,9 @@ from commonsvd.engine.settings import settings
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import JADE_UNASKED_SOURCES
 from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import to_numpy
 from commonsvd.linalg.pca.moments import RowScatter, source_scatter
 from commonsvd.linalg.products.signs import stable_signs
-from commonsvd.kernels.arrays import to_numpy
 
 Method: TypeAlias = Literal[
     "auto", "loudness", "spectrum", "distribution", "sobi", "jade"
@@ -43,7 +43,9 @@ MAX_ITER = 2000
 _BLOCK_SAMPLES = 4  # for each source at least, so that a block's covariance has a shape
 _MOST_LAGS = 100  # by default; each is one product with the whole signal
 _AMPLE_SAMPLES = 20  # for each entry of the filters: the usual rule for EEG
-_DOUBLE_RANK_SHARE = 1e-12  # of a variance: less rounding is not taken for a source anyway
+_DOUBLE_RANK_SHARE = (
+    1e-12  # of a variance: less rounding is not taken for a source anyway
+)
 _RANGE = 1e100
 _JADE_BYTES = 32  # for each fourth moment: the sums of a few chunks, and the matrices
 
@@ -67,7 +69,7 @@ class Options:
 def separate(
     source: Source, options: Options, search: Search, if_turned: str
 ) -> Separation:
-    """The sources of a signal whose rows are samples. `if_turned` is the remedy if not."""
+    """The sources of a signal. `if_turned` is the remedy if its rows are channels."""
     source.require_repeatable("Separating sources")
     require_samples = partial(_require_samples, source, options.n_components, if_turned)
     require_samples(source.length)

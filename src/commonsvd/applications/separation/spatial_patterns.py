@@ -56,7 +56,11 @@ def _class_sums(shares: np.ndarray, classes: np.ndarray, chunk: Chunk) -> np.nda
 
 
 def spatial_patterns(
-    source: Source, classes: np.ndarray, weights: np.ndarray, shrinkage: float, search: Search
+    source: Source,
+    classes: np.ndarray,
+    weights: np.ndarray,
+    shrinkage: float,
+    search: Search,
 ) -> SpatialPatterns:
     """All components, the most telling first. `classes` numbers each trial's from 0."""
     shares = weights / weights.sum()
@@ -65,7 +69,9 @@ def spatial_patterns(
     means = (sums + sums.mT) / (2 * priors[:, None, None])
     side = means.shape[1]
     if shrinkage:
-        spherical = np.trace(means, axis1=1, axis2=2)[:, None, None] / side * np.eye(side)
+        spherical = (
+            np.trace(means, axis1=1, axis2=2)[:, None, None] / side * np.eye(side)
+        )
         means += shrinkage * (spherical - means)
 
     with quiet_blas(side):
@@ -84,7 +90,9 @@ def spatial_patterns(
     patterns = frame.lift @ np.linalg.inv(filters)[:, order]
     signs = stable_signs(patterns)
     filters = signs.T * filters[order] @ projection.T
-    return SpatialPatterns(filters, patterns * signs, scores[order], variances[:, order])
+    return SpatialPatterns(
+        filters, patterns * signs, scores[order], variances[:, order]
+    )
 
 
 def _definite(white: np.ndarray, name: str) -> np.ndarray:
@@ -129,6 +137,6 @@ def _variances(filters: np.ndarray, log: bool, chunk: Chunk) -> Array:
     if is_empty.any():
         raise InputError(
             f"{chunk.name}[{chunk.start + is_empty.argmax()}] gives a filter no "
-            "positive variance, and so no logarithm: remove that trial, or set log=False"
+            "positive variance, and so no logarithm: remove the trial, or set log=False"
         )
     return xp.log(variances)

@@ -117,7 +117,9 @@ class Recording:
             sums = sums[:-1]
         lengths = sums[:, -1, -1].copy()
         sums /= lengths[:, None, None]
-        return Blocks(sums[:, :-1, :-1] - sums[:, :-1, -1:] * sums[:, -1:, :-1], lengths)
+        return Blocks(
+            sums[:, :-1, :-1] - sums[:, :-1, -1:] * sums[:, -1:, :-1], lengths
+        )
 
 
 def _of_chunk(

@@ -62,8 +62,8 @@ def _joined_sounds(paths: list[Path]) -> tuple[Loaded, float]:
     for path, (loaded, own_rate) in zip(paths, sounds, strict=True):
         if own_rate != rate:
             raise InputError(
-                f"{path} has {own_rate:g} samples a second and {paths[0]} has {rate:g}: "
-                "resample one of them"
+                f"{path} has {own_rate:g} samples a second and {paths[0]} has "
+                f"{rate:g}: resample one of them"
             )
         if len(loaded.values) != len(first.values):
             raise InputError(

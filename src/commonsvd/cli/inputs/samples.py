@@ -116,6 +116,8 @@ def choose_fitted_columns(
         return
     values = loaded.values.tocsr() if is_sparse(loaded.values) else loaded.values[:]
     loaded.values = values[:, order]
+    if loaded.column_names:
+        loaded.column_names = [loaded.column_names[place] for place in order]
     unused = [repr(given[place]) for place in np.setdiff1d(range(len(given)), order)]
     if unused:
         loaded.notes.append(f"set aside as not in the model: column {listing(unused)}")

@@ -34,7 +34,7 @@ def check_savable(path: Path | None, standardize: bool) -> None:
 
 def save_pca(path: Path, found: Any, loaded: Loaded, **parameters: Any) -> None:
     """Save the file that `PCA(**parameters)` would give after finding `found`."""
-    _save(path, cs.PCA(**parameters), {"principal_": found}, loaded)
+    save_fitted(path, cs.PCA(**parameters), {"principal_": found}, loaded)
 
 
 def save_kernel_pca(
@@ -42,10 +42,10 @@ def save_kernel_pca(
 ) -> None:
     """Likewise for `KernelPCA`. Its attributes will have this `dtype`."""
     fields = {"result_": found, "preimage_": None, "_example": np.empty(0, dtype)}
-    _save(path, cs.KernelPCA(**parameters), fields, loaded)
+    save_fitted(path, cs.KernelPCA(**parameters), fields, loaded)
 
 
-def _save(path: Path, model: Any, fields: dict[str, Any], loaded: Loaded) -> None:
+def save_fitted(path: Path, model: Any, fields: dict[str, Any], loaded: Loaded) -> None:
     """Give an estimator its stored fields and the file's columns, and save it."""
     from commonsvd.estimators.fitted_labels import remember_labels
 

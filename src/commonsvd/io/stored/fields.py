@@ -85,6 +85,13 @@ def _is_hashable(value: Any) -> bool:
     return isinstance(value, Hashable)
 
 
+def _is_finite_array(value: Any) -> bool:
+    """Real or complex, and of two axes or more."""
+    if not isinstance(value, np.ndarray) or value.dtype.char not in "fdFD":
+        return False
+    return value.ndim > 1 and value.size > 0 and bool(np.isfinite(value).all())
+
+
 class _Names(Form):
     """An array of labels of any type."""
 
@@ -121,6 +128,7 @@ _SCALE_RANGE = (1e-30, 1e30)  # normal numbers in float32, as their reciprocals 
 _POLYNOMIAL_LIMIT = 1e100  # two of them times _LARGE are within float64
 _UNIT = 1.01  # an entry of a unit vector, with room for rounding in float32
 _SUMMABLE = LARGEST / 16  # leaves four bits for sums
+_SQUARABLE = 1e150  # the product of two, and sums of those, are within float64
 _WEIGHT_ROUNDING = 1e-3  # an entropy weight of zero can round to below zero
 
 
@@ -479,4 +487,56 @@ _CODEC: dict[str, dict[str, Form]] = {
     },
 }
 
+_SEPARATION: dict[str, dict[str, Form]] = {
+    "Separation": {
+        "mean": Values("columns", low=-_SQUARABLE, high=_SQUARABLE),
+        "filters": Values("sources", "columns", low=-_SQUARABLE, high=_SQUARABLE),
+        "patterns": Values("columns", "sources", low=-_SQUARABLE, high=_SQUARABLE),
+        "shares": _moderate("sources", low=0),
+        "methods": Items(TEXT, "sources", (tuple,)),
+        "ties": _TIES,
+        "count": COUNT,
+        "n_iter": Whole(),
+    },
+    "SourceSeparation": {
+        "result_": NestedModel("Separation", columns="columns"),
+        "_example": Values(0, may_be_empty=True),
+        **_columns("columns"),
+    },
+    "CSP": {
+        "log": FLAG,
+        "filters_": Values("sources", "channels", low=-_SQUARABLE, high=_SQUARABLE),
+        "patterns_": Values("channels", "sources", low=-_SQUARABLE, high=_SQUARABLE),
+        "scores_": _moderate("sources"),
+        "class_variances_": Values("labels", "sources", low=0),
+        "classes_": _Names(),
+        "channel_labels_": _labels("channels"),
+    },
+}
+
+_FIT_OF_ARRAY: dict[str, Form] = {
+    "error": number(0, _MODERATE),
+    "n_iter": Whole(),
+    "converged": FLAG,
+    "gaps": Whole(),
+    "labels": Items(_labels(None), containers=(tuple,)),
+}
+_MULTIWAY: dict[str, dict[str, Form]] = {
+    "TuckerFit": {
+        "core": Plain(_is_finite_array),
+        "factors": Items(Plain(_is_finite_array), "modes"),
+        "modes": Items(Whole(), "modes", (tuple,)),
+        **_FIT_OF_ARRAY,
+    },
+    "ParafacFit": {
+        "weights": Values("components", low=0),
+        "factors": Items(_unit(None, "components")),
+        "core_consistency": NONE | number(-math.inf, 100),
+        "cancelling": Items(Whole(), containers=(tuple,)),
+        "nonnegative": FLAG,
+        **_FIT_OF_ARRAY,
+    },
+}
+
 FIELDS = _BASES | _COMPONENTS | _SEARCH | _TABLES | _RATINGS | _LAGS | _CODEC
+FIELDS |= _SEPARATION | _MULTIWAY

@@ -17,6 +17,7 @@ _LONG_SIDE = 1024  # of an image; a search takes memory for its square, here 12 
 _TEXT_PIECE = 1 << 20  # bytes, so that a corpus is not copied whole
 _SLACK = 1.01  # far above the rounding of float32 sums
 _TOLERANCE = 1e-2  # the same allowance, as a relative error
+_INVERSE_ROUNDING = 0.25  # float32 filters of a mixing whose condition is a million
 _LEAST_SPREAD = 1e-12  # of the ratings' range: less would take over 10²⁴ ratings
 _CONTINUATION = 0b10  # the two high bits of a byte inside a UTF-8 character
 
@@ -35,7 +36,7 @@ def _require_orthonormal(vectors: np.ndarray, name: str) -> None:
     """Tested on one vector: a large basis's Gram matrix costs more than reading it."""
     probe = np.linspace(1, 2, vectors.shape[1])
     require(
-        np.allclose(vectors.T @ (vectors @ probe), probe, rtol=_TOLERANCE),
+        np.allclose(vectors.conj().T @ (vectors @ probe), probe, rtol=_TOLERANCE),
         f"the vectors of {name} are not orthonormal",
     )
 
@@ -295,6 +296,71 @@ def _codec(model: Any, sizes: Sizes) -> None:
         _require_orthonormal(vectors, "a class of blocks")
 
 
+def _require_inverses(filters: np.ndarray, patterns: np.ndarray) -> None:
+    require(
+        np.allclose(filters @ patterns, np.eye(len(filters)), atol=_INVERSE_ROUNDING),
+        "the filters do not undo the patterns",
+    )
+
+
+def _separation(found: Any, sizes: Sizes) -> None:
+    _require_inverses(found.filters, found.patterns)
+    tied = [source for group in found.ties for source in group]
+    require(max(tied, default=0) < sizes["sources"], "a tie names no source")
+    require(all(found.ties), "a tie is empty")
+
+
+def _source_separation(model: Any, sizes: Sizes) -> None:
+    found = model.result_
+    largest = max(map(_largest, (found.mean, found.filters, found.patterns)))
+    require(
+        largest <= np.finfo(model._example.dtype).max,
+        "the filters are beyond the range of their dtype",
+    )
+
+
+def _spatial_patterns(model: Any, sizes: Sizes) -> None:
+    _require_inverses(model.filters_, model.patterns_)
+
+
+def _require_labels_of_shape(fit: Any) -> None:
+    require(len(fit.labels) in (0, len(fit.shape)), "the labels are of other axes")
+    for labels, side in zip(fit.labels, fit.shape, strict=False):
+        require(labels is None or len(labels) == side, "the labels do not fit an axis")
+
+
+def _tucker(fit: Any, sizes: Sizes) -> None:
+    require(
+        0 < len(set(fit.modes)) == len(fit.modes) and max(fit.modes) < fit.core.ndim,
+        "the modes are not axes of the core",
+    )
+    for axis, vectors in zip(fit.modes, fit.factors, strict=True):
+        require(
+            vectors.shape[1:] == (fit.core.shape[axis],)
+            and vectors.dtype == fit.core.dtype,
+            "a factor does not suit the core",
+        )
+        _require_orthonormal(vectors, "a factor")
+    top = float(np.abs(fit.core).max()) or 1.0
+    norm = top * float(np.linalg.norm(fit.core.ravel() / top))
+    require(norm <= float(np.finfo(fit.core.dtype).max), "the core's norm overflows")
+    _require_labels_of_shape(fit)
+
+
+def _parafac(fit: Any, sizes: Sizes) -> None:
+    require(len(fit.factors) > 1, "the model has fewer than two axes")
+    for factor in fit.factors:
+        require(factor.dtype == fit.weights.dtype, "a factor does not suit the weights")
+        lengths = np.linalg.norm(factor, axis=0)
+        require(np.allclose(lengths, 1, _TOLERANCE), "a loading is not of length one")
+    require(np.isfinite(fit.weights.sum()), "the weights overflow")
+    require(
+        max(fit.cancelling, default=0) < sizes["components"],
+        "a component that cancels is not in the model",
+    )
+    _require_labels_of_shape(fit)
+
+
 RELATIONS: dict[str, Callable[[Any, Sizes], None]] = {
     "Basis": _basis,
     "RefinedBasis": _basis,
@@ -316,4 +382,9 @@ RELATIONS: dict[str, Callable[[Any, Sizes], None]] = {
     "Imputer": _imputer,
     "MatrixCompletion": _ratings,
     "CodecModel": _codec,
+    "Separation": _separation,
+    "SourceSeparation": _source_separation,
+    "CSP": _spatial_patterns,
+    "TuckerFit": _tucker,
+    "ParafacFit": _parafac,
 }
