@@ -8,6 +8,7 @@ import os
 import pkgutil
 from importlib import import_module
 
+import commonsvd as cs
 from benchmarks import groups, machine, page
 from benchmarks.harness import COLUMNS, Skip
 
@@ -65,7 +66,8 @@ def main() -> None:
     partial = bool(only) or any(os.environ.get(name) for name in ROW_FILTERS)
     print(machine.describe())
     for group in options.groups or names:
-        header, rows = run(group, only)
+        with cs.settings(single_call=False):  # first calls have a group of their own
+            header, rows = run(group, only)
         if options.write and rows:
             page.write(group, header, rows, machine.describe(), keep_others=partial)
 
