@@ -2,6 +2,8 @@
 as it was loaded.
 """
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
@@ -38,6 +40,19 @@ FITS = {
     "whitened PCA": lambda rng: cs.PCA(2, whiten=True).fit(
         rng.normal(size=(9, 4)).astype(np.float32)
     ),
+    "PCA with every option": lambda rng: cs.PCA(
+        2, scale=True, missing="fit", rotation="varimax"
+    ).fit(rng.normal(size=(20, 4)), sample_weight=rng.integers(1, 4, 20)),
+    "PCA without a column": lambda rng: cs.PCA("auto", missing="fit").fit(
+        rng.normal(size=(20, 4)) * [9, np.nan, 1, 1]
+    ),
+    "truncated SVD": lambda rng: cs.TruncatedSVD().fit(rng.random((9, 3))),
+    "scaled kernel": lambda rng: cs.KernelPCA(2, scale=True).fit(rng.random((9, 3))),
+    "regression": lambda rng: cs.lstsq(FRAME, [1, 2, 4]),
+    "ridge": lambda rng: cs.lstsq(
+        rng.random((9, 3)), rng.random((9, 2)), ridge=[1, 2], intercept=True
+    ),
+    "regressions": lambda rng: cs.lstsq(rng.random((4, 9, 3)), rng.random((4, 9))),
     "polynomial": lambda rng: cs.KernelPCA(2, "poly").fit(
         csr_array(rng.random((9, 3)))
     ),
@@ -81,6 +96,8 @@ def _attributes(model):
         for name in object.__dir__(model)
         if name.endswith("_") and not name.startswith("_")
     ]
+    if getattr(getattr(model, "principal_", None), "used", None) is not None:
+        names = set(names) - {"mean_", "scale_"}  # NaN for a column without values
     return [getattr(model, name) for name in names if name != "n_features_in_"]
 
 
@@ -117,13 +134,32 @@ def _mixture(model, rng):
 
 
 def _pca(model, rng):
-    X = model.mean_ + rng.normal(size=(5, model.n_features_in_))
-    yield model.inverse_transform(model.transform(X)), model.get_feature_names_out()
-    yield model.score(X), model.get_covariance(), model.get_precision()
+    has_values = ~np.isnan(model.mean_)
+    X = np.nan_to_num(model.mean_) + rng.normal(size=(5, model.n_features_in_))
+    rebuilt = model.inverse_transform(model.transform(X))
+    yield rebuilt[:, has_values], model.get_feature_names_out(), model.score(X)
+    for matrix in (model.get_covariance(), model.get_precision()):
+        yield matrix[has_values][:, has_values]
+    with suppress(cs.InputError):  # too few rows for limits
+        yield model.monitor(X).facts()
     try:
         yield model.partial_fit(X).transform(X)
     except cs.InputError:  # as when it has kept only the leading axes
         return
+
+
+def _truncated_svd(model, rng):
+    scores = model.transform(rng.random((5, model.n_features_in_)))
+    return [model.inverse_transform(scores), model.get_feature_names_out()]
+
+
+def _regression(fit, rng):
+    rows = np.eye(2, fit.n_columns)
+    yield fit.predict(rows)
+    # Statistics are refused for some fits, and are NaN without degrees of freedom.
+    with suppress(cs.InputError):
+        yield fit.standard_errors.shape, fit.r_squared.shape
+        yield fit.table().shape, fit.prediction_intervals(rows).shape
 
 
 def _kernel_pca(model, rng):
@@ -199,6 +235,8 @@ USES = {
     "BasisMixture": _mixture,
     "PCA": _pca,
     "KernelPCA": _kernel_pca,
+    "TruncatedSVD": _truncated_svd,
+    "LeastSquares": _regression,
     "LSA": _lsa,
     "ImageSearch": lambda index, rng: _index(index, rng.random((2, 7, 9))),
     "Imputer": _imputer,

@@ -33,6 +33,7 @@ PICTURE = RNG.integers(256, size=(64, 64), dtype=np.uint8)
 
 TRANSFORMERS = {
     "PCA": (cs.PCA(2), TABLE),
+    "TruncatedSVD": (cs.TruncatedSVD(2), TABLE),
     "KernelPCA": (cs.KernelPCA(2), TABLE),
     "CommonSVD": (cs.CommonSVD(2), STACK),
     "BasisMixture": (cs.BasisMixture(2), STACK),

@@ -51,6 +51,7 @@ from .estimators.pca import PCA as PCA
 from .estimators.search import LSA as LSA
 from .estimators.search import ImageSearch as ImageSearch
 from .estimators.source_separation import SourceSeparation as SourceSeparation
+from .estimators.truncated_svd import TruncatedSVD as TruncatedSVD
 from .io.arrays import read as read
 from .io.sets import MatrixSet as MatrixSet
 from .io.sets import open_set as open_set
@@ -58,6 +59,7 @@ from .io.stored.models import load as load
 from .io.stored.models import save as save
 from .io.tabular.tables import read_table as read_table
 from .linalg.lstsq.least_squares import pinv as pinv
+from .linalg.pca.tables.monitoring import Monitoring as Monitoring
 from .linalg.regression.fit import LeastSquares as LeastSquares
 from .linalg.regression.fitting import lstsq as lstsq
 from .linalg.svd.decomposition import low_rank as low_rank

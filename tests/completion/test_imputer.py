@@ -206,3 +206,16 @@ def test_bad_numbers_of_clusters_are_refused():
         cs.complete(FLAT_GAPS, n_clusters=301)
     with pytest.raises(cs.InputError, match="at most 128 columns"):
         cs.complete(FLAT_GAPS.T, n_clusters=2)
+
+
+def test_a_saved_model_fills_one_new_row_by_name(cli, rng):
+    true = rng.normal(size=(80, 2)) @ rng.normal(size=(2, 6))
+    table = pd.DataFrame(true, columns=list("abcdef"))
+    table[1:].mask(rng.random((79, 6)) < 0.1).to_csv("old.csv", index=False)
+    table[:1].assign(b=np.nan).iloc[:, ::-1].to_csv("new.csv", index=False)
+    cli.json("complete", "old.csv", "--model", "model.npz")
+    report = cli.json("apply", "model.npz", "new.csv", "-o", "filled.csv")
+    assert report["gaps_filled"] == 1
+    filled = pd.read_csv("filled.csv")
+    assert list(filled) == list("fedcba")
+    assert_allclose(filled[list("abcdef")], true[:1], atol=0.01)

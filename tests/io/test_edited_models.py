@@ -77,13 +77,16 @@ def array_edits(array):
     }.items()
     yield from {
         "transposed": array.T,
-        "reversed": array[::-1],
+        "reversed": np.flip(array, range(array.ndim)[:1]),
         "by columns": np.asfortranarray(array),
     }.items()
     if array.dtype.kind == "M":
         yield "a date is missing", with_entry(array, 0, np.datetime64("NaT", "s"))
         return
     if array.dtype.kind == "U":
+        return
+    if array.dtype == bool:
+        yield from {"negated": ~array, "numbers": array * 1.0}.items()
         return
     yield from {"zero": np.zeros_like(array), "negated": -array}.items()
     for dtype in (

@@ -143,8 +143,8 @@ def test_files_of_the_first_format():
 
 def test_messages_name_what_the_command_takes(cli, table):
     assert "give auto, a count (5) or a share" in cli.error("svd", "t.csv", "-k", "2,2")
-    assert "--components is 'auto': give a count (5) or a share" in cli.error(
-        "pca", "t.csv", "-k", "auto"
+    assert "--components is 'all': give auto, a count (5) or a share" in cli.error(
+        "pca", "t.csv", "-k", "all"
     )
     assert "give --target numbers" in cli.error("lstsq", "t.csv", "--target", "absent")
     np.save("complex.npy", table * 1j)
@@ -185,9 +185,9 @@ def test_a_saved_model_projects_new_rows_by_name(cli, table, method):
         )
     new.drop(columns="a").to_csv("new.csv", index=False)
     assert "lacks 'a'" in cli.error("apply", "m.npz", "new.csv", "-o", "p.csv")
-    assert "--standardize" in cli.error(
-        *method, "t.csv", "--standardize", "--model", "m.npz"
-    )
+    cli.json(*method, "t.csv", "--standardize", "-o", "s.csv", "--model", "m.npz")
+    cli.json("apply", "m.npz", "t.csv", "-o", "p.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("p.csv"), pd.read_csv("s.csv"))
     assert "--output and --model" in cli.error(
         *method, "t.csv", "-o", "m.npz", "--model", "m.npz"
     )

@@ -24,6 +24,9 @@ from commonsvd.errors import InputError
 
 app = group()
 
+# The models that turn rows into scores, and back.
+_PROJECTIONS = ("PCA", "KernelPCA", "TruncatedSVD")
+
 Data = Annotated[
     list[Path],
     Argument(help="Sets in .npy, .npz, .mat, HDF5 or Zarr files, images, or folders."),
@@ -139,12 +142,16 @@ def apply(
     blocks: Blocks = None,
     axis: Axis = None,
     by_position: ByPosition = False,
+    intervals: Annotated[
+        float | None,
+        Option(metavar="LEVEL", help="Add intervals (0.95) to a regression's values."),
+    ] = None,
     plot: Plot = None,
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> Report:
-    """Write the coefficients of a set in a fitted basis, or the scores of rows under a
-    saved PCA or kernel PCA.
+    """Write the coefficients of a set in a fitted basis. With the model of a table,
+    write the scores of new rows, their predictions, or the rows with their gaps filled.
 
     A set's output to .npy, .h5 or .nc is streamed; .csv has a row for each matrix.
     """
@@ -156,17 +163,31 @@ def apply(
 
     fitted = cs.load(model)
     # By name, since the classes themselves would import scikit-learn for a basis too.
-    if type(fitted).__name__ in ("PCA", "KernelPCA"):
-        from commonsvd.cli.linalg.saved_models import project
-
+    kind = type(fitted).__name__
+    if intervals is not None and kind != "LeastSquares":
+        raise InputError(f"--intervals needs a regression, and {model} holds a {kind}")
+    if kind in (*_PROJECTIONS, "LeastSquares", "Imputer"):
         if len(data) > 1 or blocks or plot or axis is not None:
             raise InputError(
-                f"{model} projects the rows of one file or folder, without --blocks, "
+                f"{model} takes the rows of one file or folder, without --blocks, "
                 "--axis or --plot"
             )
+        if inverse and kind not in _PROJECTIONS:
+            raise InputError(f"{model} holds a {kind}, which has no --inverse")
+    if kind in _PROJECTIONS:
+        from commonsvd.cli.linalg.saved_models import project
+
         return project(
             fitted, data[0], output, reading, inverse, by_position, scheduler
         )
+    if kind == "LeastSquares":
+        from commonsvd.cli.linalg.regressions import predict
+
+        return predict(fitted, data[0], output, reading, by_position, intervals)
+    if kind == "Imputer":
+        from commonsvd.cli.filling import apply_imputer
+
+        return apply_imputer(fitted, data[0], output, reading, by_position)
     basis = _basis_of(fitted)
     if basis is None:
         raise InputError(
@@ -215,6 +236,9 @@ def info(model: Model, plot: Plot = None) -> Report:
         raise InputError(
             f"{model} holds a {kind}, and --plot draws only bases: leave it out"
         )
+    if kind == "LeastSquares":
+        terms = list(loaded.terms) if loaded.terms else None
+        return {"class": kind, "terms": terms, "x": loaded.x, "ridge": loaded.ridge}
     parameters = parameters_of(loaded) if hasattr(loaded, "fit") else {}
     return {"class": kind, **parameters}
 

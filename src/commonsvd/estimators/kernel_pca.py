@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from commonsvd.engine.checks import check_positive
+from commonsvd.engine.checks import check_flag, check_positive
 from commonsvd.engine.sources.source import Source
 from commonsvd.errors import InputError
 from commonsvd.estimators.tables import TableTransformer
@@ -16,8 +16,14 @@ from commonsvd.kernels.arrays import Array, like, to_numpy
 from commonsvd.kernels.gradient_mode import without_gradient
 from commonsvd.linalg.kernel_pca.edits import with_edits
 from commonsvd.linalg.kernel_pca.fitted_components import KernelComponents
-from commonsvd.linalg.kernel_pca.fitting import check_gamma, fit_components, suited_rows
+from commonsvd.linalg.kernel_pca.fitting import (
+    check_gamma,
+    fit_components,
+    kernel_scaling,
+    suited_rows,
+)
 from commonsvd.linalg.kernel_pca.preimages import Preimage, fit_preimage
+from commonsvd.linalg.pca.tables.standardizing import Standardizing
 from commonsvd.types import Data, FloatArray, RandomState, TensorT
 
 KernelChoice: TypeAlias = Literal[
@@ -54,6 +60,8 @@ class KernelPCA(TableTransformer):
         By default 1 / columns.
     degree, coef0 : float, default 3 and 1
         See `gamma`.
+    scale : bool, default False
+        Standardise each column first. Sparse rows are scaled but not centred.
     kernel_params : dict, optional
         Keyword arguments for a function.
     fit_inverse_transform : bool, default False
@@ -100,7 +108,9 @@ class KernelPCA(TableTransformer):
     array([1.589, 0.398])
     """
 
-    _stored = ("result_", "preimage_", "_example", "axis_labels_")
+    standardizing_: Standardizing | None = None
+
+    _stored = ("result_", "preimage_", "_example", "axis_labels_", "standardizing_")
     _fit_only = ("random_state",)
 
     def __init__(
@@ -111,6 +121,7 @@ class KernelPCA(TableTransformer):
         *,
         degree: float = 3,
         coef0: float = 1,
+        scale: bool = False,
         kernel_params: dict[str, Any] | None = None,
         fit_inverse_transform: bool = False,
         alpha: float = 0.1,
@@ -129,6 +140,7 @@ class KernelPCA(TableTransformer):
         self.gamma = gamma
         self.degree = degree
         self.coef0 = coef0
+        self.scale = scale
         self.kernel_params = kernel_params
         self.fit_inverse_transform = fit_inverse_transform
         self.alpha = alpha
@@ -265,7 +277,8 @@ class KernelPCA(TableTransformer):
         """
         preimage = self.preimage_
         if preimage is not None:
-            return preimage(self._scores(X))
+            rows = preimage(self._scores(X))
+            return self.standardizing_.undone(rows) if self.standardizing_ else rows
         if vars(self)["preimage_"] is None:
             raise NotFittedError(
                 "pre-images were not learned: fit with fit_inverse_transform=True"
@@ -276,7 +289,15 @@ class KernelPCA(TableTransformer):
         )
 
     def _prepared(self, X: Any, reset: bool) -> Any:
-        return suited_rows(self._rows(X, reset=reset), self.kernel)
+        rows = self._rows(X, reset=reset)
+        if reset:
+            check_flag(self.scale, "scale")
+            self.standardizing_ = (
+                kernel_scaling(rows, self.kernel) if self.scale else None
+            )
+        if self.standardizing_:
+            rows = self.standardizing_.applied(rows)
+        return suited_rows(rows, self.kernel)
 
     def _typed(self, values: np.ndarray) -> Array:
         """The values with the dtype and device of the fitted rows."""

@@ -8,20 +8,24 @@ from typing import TYPE_CHECKING, Any, Literal, Self, overload
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from commonsvd.engine.checks import check_choice, check_flag
+from commonsvd.engine.checks import check_choice, check_flag, check_weights
 from commonsvd.engine.labels.axis import Labels
 from commonsvd.engine.labels.frames import as_frame
+from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.engine.sources.source import Source
-from commonsvd.engine.sources.sparse import sparse_source
-from commonsvd.errors import AccuracyWarning, InputError
+from commonsvd.errors import AccuracyWarning
 from commonsvd.estimators.fitted_labels import fitted_labels
 from commonsvd.estimators.pca_edits import with_edits
+from commonsvd.estimators.pca_monitoring import MonitoringMixin
 from commonsvd.estimators.tables import FULL_PRECISION, TableTransformer
 from commonsvd.kernels.arrays import Array, like, numpy_dtype
 from commonsvd.linalg.pca import gaussian
 from commonsvd.linalg.pca.moments import Spread, source_spread
 from commonsvd.linalg.pca.principal import Principal
-from commonsvd.linalg.pca.routes import as_spread, of_spread, pca
+from commonsvd.linalg.pca.tables.analysis import analyse, as_row_source, completed
+from commonsvd.linalg.pca.tables.complete import as_batches, of_batches
+from commonsvd.linalg.pca.tables.options import Options, suggesting
+from commonsvd.linalg.pca.tables.weighting import Weighting, reweighted
 from commonsvd.linalg.svd.truncated import check_rank
 from commonsvd.types import Data, FloatArray, RandomState, TensorT
 
@@ -32,16 +36,23 @@ _EXACT_SOLVERS = ("full", "covariance_eigh", "arpack")
 _SOLVERS = ("auto", *_EXACT_SOLVERS, "randomized")
 
 
-class PCA(TableTransformer):
+class PCA(MonitoringMixin, TableTransformer):
     """Principal component analysis of dense, sparse, streamed or distributed rows.
 
     Results and fitted attributes are tensors if the input is one.
 
     Parameters
     ----------
-    n_components : int, float or "mle", optional
-        A count, a share of the variance between 0 and 1, "mle" for Minka's estimate,
-        or None for all.
+    n_components : int, float, "auto" or "mle", optional
+        A count, a share of the variance between 0 and 1, "auto" for those that stand
+        above white noise, "mle" for Minka's estimate, or None for all.
+    scale : bool, default False
+        Divide each column by its standard deviation. The axes and variances are then
+        those of the correlation matrix.
+    missing : {"error", "fit"}
+        With "fit", NaN is a gap, in `fit` and in the methods that take rows.
+    rotation : {"varimax"}, optional
+        Rotate the components so that each has few large loadings.
     whiten : bool, default False
         Scale scores to variance one. A component without variance gets scores of zero,
         and a warning.
@@ -61,12 +72,19 @@ class PCA(TableTransformer):
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
-        The principal axes. Changes to this, `mean_`, `explained_variance_` and
-        `noise_variance_` are used and saved.
+        The principal axes. Changes to this, `mean_`, `scale_`, `explained_variance_`
+        and `noise_variance_` are used and saved.
     explained_variance_, explained_variance_ratio_, singular_values_ : ndarray
         As in scikit-learn, with shape (n_components,).
     mean_ : ndarray of shape (n_features,)
-        The mean row.
+        The mean row. It is NaN for a column without values.
+    scale_ : ndarray of shape (n_features,) or None
+        With `scale`, what each column is divided by.
+    loadings_ : ndarray of shape (n_features, n_components)
+        Each axis times its standard deviation. With `scale`, these are the columns'
+        correlations with the scores.
+    rotation_ : ndarray of shape (n_components, n_components) or None
+        The orthogonal matrix that the principal loadings were multiplied by.
     noise_variance_, n_components_, n_samples_, n_features_in_, feature_names_in_
         As in scikit-learn.
     axis_labels_ : tuple
@@ -89,16 +107,21 @@ class PCA(TableTransformer):
     array([[10.]])
     """
 
-    # After `partial_fit`: the batches so far, and an empty array of their kind.
-    _batches: tuple[Spread, Array]
+    # After `partial_fit`: the batches so far, their weights, and an empty array of
+    # their kind.
+    _batches: tuple[Spread, Weighting, Array]
 
     _stored = ("principal_", "axis_labels_")
     _fit_only = ("random_state",)
+    _takes_sparse_runs = True
 
     def __init__(
         self,
-        n_components: int | float | Literal["mle"] | None = None,
+        n_components: int | float | Literal["auto", "mle"] | None = None,
         *,
+        scale: bool = False,
+        missing: Literal["error", "fit"] = "error",
+        rotation: Literal["varimax"] | None = None,
         whiten: bool = False,
         tol: float = 1e-6,
         max_iter: int | None = None,
@@ -112,6 +135,9 @@ class PCA(TableTransformer):
         power_iteration_normalizer: Literal["auto", "QR", "LU", "none"] = "auto",
     ) -> None:
         self.n_components = n_components
+        self.scale = scale
+        self.missing = missing
+        self.rotation = rotation
         self.whiten = whiten
         self.tol = tol
         self.max_iter = max_iter
@@ -122,7 +148,7 @@ class PCA(TableTransformer):
         self.n_oversamples = n_oversamples
         self.power_iteration_normalizer = power_iteration_normalizer
 
-    def fit(self, X: Data, y: object = None) -> Self:
+    def fit(self, X: Data, y: object = None, sample_weight: Data | None = None) -> Self:
         """Find the principal axes of the rows, forgetting earlier batches.
 
         Parameters
@@ -130,6 +156,9 @@ class PCA(TableTransformer):
         X : array_like of shape (n_samples, n_features)
             Also a sparse matrix, a frame, a tensor, a Dask array or `Chunks`.
         y : ignored
+        sample_weight : array_like of shape (n_samples,), optional
+            Whole numbers count each row so many times. Of any other weights, only the
+            ratios matter.
 
         Returns
         -------
@@ -140,53 +169,63 @@ class PCA(TableTransformer):
         InputError
             If X is not a table of finite numbers, or a parameter cannot be used.
         """
-        return self._fit(self._rows(X, reset=True))
+        self._fit(X, sample_weight)
+        return self
 
     @overload
-    def fit_transform(self, X: TensorT, y: object = ...) -> TensorT: ...
+    def fit_transform(
+        self, X: TensorT, y: object = ..., sample_weight: Data | None = ...
+    ) -> TensorT: ...
     @overload
-    def fit_transform(self, X: Data, y: object = ...) -> FloatArray: ...
-    def fit_transform(self, X: Any, y: object = None) -> Array:
+    def fit_transform(
+        self, X: Data, y: object = ..., sample_weight: Data | None = ...
+    ) -> FloatArray: ...
+    def fit_transform(
+        self, X: Any, y: object = None, sample_weight: Any = None
+    ) -> Array:
         """`fit`, then `transform`.
 
         Parameters
         ----------
-        X, y
+        X, y, sample_weight
             As for `fit`. X is read twice, so it cannot be an iterator.
 
         Returns
         -------
         ndarray of shape (n_samples, n_components)
         """
-        rows = self._rows(X, reset=True)
-        if isinstance(rows, Source):
-            rows.require_repeatable("fit_transform")
-        return self._fit(rows).principal_.scores(rows, self.whiten)
+        rows = self._fit(X, sample_weight, again="fit_transform")
+        found = self.principal_
+        return found.scores(completed(found, rows, self.missing), self.whiten)
 
-    def _fit(self, rows: Any) -> Self:
-        stopping = self._stopping()
-        solver = check_choice(self.svd_solver, "svd_solver", _SOLVERS)
-        tol = FULL_PRECISION if solver in _EXACT_SOLVERS else stopping.tol
-        self.__dict__.pop("_batches", None)
-        self._forget()
-        found = pca(
-            rows,
-            self._wanted(),
-            tol=tol,
-            max_iter=stopping.max_iter,
-            random_state=self.random_state,
-        )
-        self.principal_ = self._reviewed(found)
-        return self
+    def _fit(self, X: Any, sample_weight: Any, again: str | None = None) -> Any:
+        """Returns the opened rows, which the method `again` will read once more."""
+        options = self._options()
+        with suggesting("pass missing='fit'"):
+            rows = self._rows(X, reset=True)
+            if again and isinstance(rows, Source):
+                rows.require_repeatable(again)
+            self.__dict__.pop("_batches", None)
+            self._forget()
+            weighted, weights = _weighted(rows, X, sample_weight)
+            if self.svd_solver in _EXACT_SOLVERS:
+                options.stopping = replace(options.stopping, tol=FULL_PRECISION)
+            options.spares_last = self.svd_solver == "arpack"
+            self.principal_ = self._reviewed(analyse(weighted, options, weights))
+        return rows
 
-    def partial_fit(self, X: Data, y: object = None) -> Self:
+    def partial_fit(
+        self, X: Data, y: object = None, sample_weight: Data | None = None
+    ) -> Self:
         """Add a batch of any size. The result is that of `fit` on all batches together.
 
         Parameters
         ----------
         X : array_like of shape (n_samples, n_features)
-            In any form that `fit` takes.
+            In any form that `fit` takes, but without gaps.
         y : ignored
+        sample_weight : array_like of shape (n_samples,), optional
+            As for `fit`.
 
         Returns
         -------
@@ -199,31 +238,30 @@ class PCA(TableTransformer):
             of a wide table to go on from.
         """
         fitted = self.__sklearn_is_fitted__()
-        source = _as_row_source(self._rows(X, reset=not fitted, adding=True))
-        wanted = self._wanted()
+        wanted = self._options().wanted
+        rows = self._rows(X, reset=not fitted, adding=True)
         if wanted is not None:
             check_rank(wanted, self.n_features_in_, "n_components")
-        spread = source_spread(source)
+        rows, weights = _weighted(rows, X, sample_weight)
+        source = reweighted(as_row_source(rows), weights)
+        with suggesting("give fit all the batches as Chunks, with missing='fit'"):
+            spread = source_spread(source)
+        weighting = Weighting.of(weights, spread.count)
         example = source.result(np.empty(0))
         if fitted:
-            earlier, example = self._earlier_batches()
+            earlier, earlier_weighting, example = self._earlier_batches()
             spread = earlier.merged(spread)
-        self._batches = spread, example
+            weighting = earlier_weighting.merged(weighting)
+        self._batches = spread, weighting, example
         self._forget()
         return self
 
-    def _earlier_batches(self) -> tuple[Spread, Array]:
+    def _earlier_batches(self) -> tuple[Spread, Weighting, Array]:
         """`_batches`, or the same for the rows that `fit` saw."""
         if "_batches" in vars(self):
             return self._batches
         found = self._found()
-        spread = as_spread(found)
-        if spread is None:
-            raise InputError(
-                "fit kept only the leading axes of this wide table: "
-                "give all rows to partial_fit"
-            )
-        return spread, found.axes[:0, 0]
+        return *as_batches(found), found.axes[:0, 0]
 
     def _forget(self) -> None:
         """Drop the result, and the attributes that were copied from it."""
@@ -238,11 +276,10 @@ class PCA(TableTransformer):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError("this PCA is not fitted: call fit first")
         if "principal_" not in vars(self):
-            spread, example = self._batches
-            dtype = numpy_dtype(example)
-            stopping = self._stopping()
-            found = of_spread(spread, self._wanted(), dtype, stopping, whole=True)
-            found = replace(found, axes=like(found.axes, example))
+            spread, weighting, example = self._batches
+            options = self._options()
+            found = of_batches(spread, weighting, numpy_dtype(example), options)
+            found = options.rotated(replace(found, axes=like(found.axes, example)))
             self.principal_ = self._reviewed(found)
         return vars(self)["principal_"]
 
@@ -255,17 +292,15 @@ class PCA(TableTransformer):
     def principal_(self, found: Principal) -> None:
         self.__dict__["principal_"] = found
 
-    def _wanted(self) -> int | float | None:
-        """The count or share of components to find; None for all, as "mle" needs."""
+    def _options(self) -> Options:
         check_flag(self.whiten, "whiten")
-        if self.n_components is None or self.n_components == "mle":
-            return None
-        return check_rank(self.n_components, None, "n_components")
+        check_choice(self.svd_solver, "svd_solver", _SOLVERS)
+        return Options(
+            self.n_components, self.scale, self.missing, self.rotation, self._stopping()
+        )
 
     def _reviewed(self, found: Principal) -> Principal:
-        """Apply "mle", and warn of components that cannot be whitened."""
-        if self.n_components == "mle":
-            found = found.leading(gaussian.likeliest_rank(found))
+        """Warn of components that cannot be whitened."""
         count = len(found.axes)
         null = count - np.count_nonzero(found.singular_values)
         if self.whiten and null:
@@ -297,7 +332,14 @@ class PCA(TableTransformer):
         InputError
             If the columns are not the fitted ones, or a value is not finite.
         """
-        return self.principal_.scores(self._rows(X, reset=False), self.whiten)
+        return self.principal_.scores(self._complete_rows(X), self.whiten)
+
+    def _complete_rows(self, X: Any) -> Source | Any:
+        found = self.principal_
+        return completed(found, self._rows(X, reset=False), self.missing)
+
+    def _complete_source(self, X: Any) -> Source:
+        return as_row_source(self._complete_rows(X))
 
     @overload
     def inverse_transform(self, X: TensorT) -> TensorT: ...
@@ -332,7 +374,7 @@ class PCA(TableTransformer):
         Parameters
         ----------
         X : array_like of shape (n_samples, n_features)
-            As for `transform`.
+            As for `transform`. A row with gaps gets the density of its known cells.
 
         Returns
         -------
@@ -340,7 +382,7 @@ class PCA(TableTransformer):
         """
         found = self.principal_
         rows = self._rows(X, reset=False)
-        return gaussian.log_densities(found, _as_row_source(rows))
+        return gaussian.log_densities(found, as_row_source(rows), self._takes_gaps)
 
     def score(self, X: Data, y: object = None) -> float:
         """The mean of `score_samples`.
@@ -364,7 +406,7 @@ class PCA(TableTransformer):
         -------
         pandas.DataFrame of shape (n_components, n_features)
         """
-        axes = self.principal_.axes
+        axes = self.principal_.shown.axes
         names = Labels(self.get_feature_names_out())
         return as_frame(axes, names, *fitted_labels(self))
 
@@ -394,27 +436,41 @@ class PCA(TableTransformer):
 
     @cached_property
     def components_(self) -> FloatArray:
-        return self._found().axes * 1  # a copy of an array and of a tensor alike
+        return self._found().shown.axes * 1  # a copy of an array and of a tensor alike
 
     @cached_property
     def mean_(self) -> FloatArray:
-        found = self._found()
+        found = self._found().shown
         return found.typed(found.mean)
 
     @cached_property
     def singular_values_(self) -> FloatArray:
-        found = self._found()
+        found = self._found().shown
         return found.typed(found.singular_values)
 
     @cached_property
     def explained_variance_(self) -> FloatArray:
-        found = self._found()
+        found = self._found().shown
         return found.typed(found.variances)
 
     @cached_property
     def explained_variance_ratio_(self) -> FloatArray:
-        found = self._found()
+        found = self._found().shown
         return found.typed(found.shares)
+
+    @cached_property
+    def scale_(self) -> FloatArray | None:
+        found = self._found().shown
+        return None if found.scale is None else found.typed(found.scale)
+
+    @property
+    def loadings_(self) -> FloatArray:
+        return self.principal_.loadings
+
+    @property
+    def rotation_(self) -> FloatArray | None:
+        found = self.principal_
+        return None if found.rotation is None else found.typed(found.rotation)
 
     @cached_property
     def noise_variance_(self) -> float:
@@ -453,6 +509,10 @@ class PCA(TableTransformer):
         return self._found().ties
 
     @property
+    def _takes_gaps(self) -> bool:  # type: ignore[override]
+        return isinstance(self.missing, str) and self.missing == "fit"
+
+    @property
     def _n_features_out(self) -> int:
         return len(self.principal_.axes)
 
@@ -462,5 +522,10 @@ _CACHED_ATTRIBUTES = [
 ]
 
 
-def _as_row_source(rows: Source | Any) -> Source:
-    return rows if isinstance(rows, Source) else sparse_source(rows, "X")
+def _weighted(rows: Any, X: Any, sample_weight: Any) -> tuple[Any, np.ndarray | None]:
+    """The rows, and their checked weights in their order."""
+    if isinstance(rows, Source):
+        rows = rows.weighted(sample_weight, "sample_weight")
+        return rows, rows.weights
+    in_order = aligned(sample_weight, "sample_weight", first_axis(X), "X")
+    return rows, check_weights(in_order, rows.shape[0], "sample_weight")

@@ -13,7 +13,7 @@ from sklearn.base import (
 )
 from sklearn.utils import Tags
 
-from commonsvd.engine.checks import is_sparse, require_finite
+from commonsvd.engine.checks import is_masked_array, is_sparse, require_finite
 from commonsvd.engine.labels.axis import Axes
 from commonsvd.engine.labels.containers import labels_of, unwrapped
 from commonsvd.engine.labels.matching import NOTHING, Expected, matched
@@ -21,6 +21,12 @@ from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.resident import in_memory
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.sources.sparse import as_csr
+from commonsvd.engine.sources.sparse_inputs import (
+    backed_runs,
+    chunked_runs,
+    filled_in,
+    gapped_source,
+)
 from commonsvd.engine.sources.streams import Chunks
 from commonsvd.errors import InputError
 from commonsvd.estimators.fitted_labels import (
@@ -48,6 +54,9 @@ class TableTransformer(
     max_iter: int | None
     random_state: RandomState
 
+    _takes_sparse_runs = False  # sparse rows on disk or in batches, as they are
+    _takes_gaps = False
+
     def _rows(self, X: Any, *, reset: bool, adding: bool = False) -> Source | Any:
         """A source or a checked CSR matrix.
 
@@ -55,7 +64,7 @@ class TableTransformer(
         """
         expected = NOTHING if reset else Expected(fitted_labels(self), FITTED)
         X = matched(X, "X", expected)
-        rows, labels = _read_table(X, expected)
+        rows, labels = self._opened(X, expected)
         width = rows.item_shape[0] if isinstance(rows, Source) else rows.shape[1]
 
         is_unnamed = not labels and not isinstance(X, Source)
@@ -74,9 +83,27 @@ class TableTransformer(
             self._refuse_width(rows, width)
         return rows
 
+    def _opened(self, X: Any, expected: Expected) -> tuple[Source | Any, Axes]:
+        if self._takes_gaps:
+            X = _with_gaps_as_nan(X)
+        if not self._takes_sparse_runs:
+            return _read_table(X, expected)
+        backed = backed_runs(X, "X")
+        if backed is not None:
+            backed.labels = labels_of(X)
+            return backed, backed.labels
+        try:
+            return _read_table(filled_in(X) if isinstance(X, Iterator) else X, expected)
+        except InputError:
+            # Looking at the first chunk beforehand would cost dense ones a pass.
+            chunked = chunked_runs(X, "X")
+            if chunked is None:
+                raise
+            return chunked, ()
+
     def _refuse_width(self, rows: Source | Any, width: int) -> None:
         values = in_memory(rows) if isinstance(rows, Source) else None
-        if values is not None:
+        if values is not None and not self._takes_gaps:
             require_finite(values, "X")  # scikit-learn reports this fault first
         raise InputError(
             f"X has {width} features, but {type(self).__name__} is expecting "
@@ -103,6 +130,7 @@ class TableTransformer(
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self._takes_gaps
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -114,6 +142,20 @@ def require_columns(shape: tuple[int, ...]) -> None:
             f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required: "
             "add a column"
         )
+
+
+def _with_gaps_as_nan(X: Any) -> Any:
+    """Masked cells become NaN, and a sparse matrix with NaN a source that allows it."""
+    if is_masked_array(X):
+        return np.where(np.ma.getmaskarray(X), np.nan, X.data)
+    if backed_runs(X, "X") is not None:
+        return X
+    values = unwrapped(X, "X")
+    source = gapped_source(values, "X") if is_sparse(values) else None
+    if source is None:
+        return X
+    source.labels = labels_of(X)
+    return source
 
 
 def _read_table(X: Any, expected: Expected) -> tuple[Source | Any, Axes]:

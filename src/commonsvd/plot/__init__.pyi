@@ -2,11 +2,14 @@ from .bases import basis as basis
 from .bases import matrices as matrices
 from .bases import overview as overview
 from .bases import spectra as spectra
+from .biplots import biplot as biplot
+from .biplots import control_chart as control_chart
 from .codecs import rate_distortion as rate_distortion
 from .components import loadings as loadings
 from .components import scores as scores
 from .components import scree as scree
 from .images import contact_sheet as contact_sheet
 from .images import eigenimages as eigenimages
+from .regressions import regression as regression
 from .separated import sources as sources
 from .signals import lags as lags

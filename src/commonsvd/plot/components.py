@@ -35,7 +35,7 @@ _AREA_LIMITS = (2, 24)
 _BAR_GROUP = 0.8  # of the distance between two columns, which leaves a gap
 
 
-def _attribute(model: Any, *names: str) -> Any:
+def fitted_attribute(model: Any, *names: str) -> Any:
     """The first of these attributes that a fitted model or a result has, or None."""
     if hasattr(model, "fit"):
         from sklearn.utils.validation import check_is_fitted
@@ -78,11 +78,11 @@ def scree(
     'singular value'
     """
     figure, panel = one_panel(ax)
-    shares = _attribute(model, "explained_variance_ratio_", "shares")
+    shares = fitted_attribute(model, "explained_variance_ratio_", "shares")
     if shares is not None:
         _draw_shares(panel, as_array(shares, "model", 1))
     else:
-        given = _attribute(model, "eigenvalues_", "eigenvalues", "S")
+        given = fitted_attribute(model, "eigenvalues_", "eigenvalues", "S")
         _draw_values(panel, as_array(model if given is None else given, "model", 1))
         is_singular = given is None or hasattr(model, "S")
         panel.set_ylabel("singular value" if is_singular else "eigenvalue")
@@ -114,6 +114,7 @@ def scores(
     labels: ArrayLike | Sequence[Any] | None = None,
     *,
     components: Sequence[int] = (0, 1),
+    shares: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw the rows as points in the plane of two components.
@@ -130,6 +131,8 @@ def scores(
         names.
     components : pair of int, default (0, 1)
         Which two columns, counted from 0.
+    shares : array_like of shape (n_components,), optional
+        `explained_variance_ratio_`, to name on the axes.
     ax : Axes, optional
         Axes to draw on.
 
@@ -156,16 +159,20 @@ def scores(
             f"there are {len(names)} labels for {len(table)} rows: pass one for each"
         )
     figure, panel = one_panel(ax)
+    titles = [f"component {k + 1}" for k in range(table.shape[1])]
+    if shares is not None:
+        for k, share in enumerate(as_array(shares, "shares", 1)[: len(titles)]):
+            titles[k] += f" ({share:.1%})"
     if table.shape[1] == 1:
         points = np.c_[np.arange(1, len(table) + 1), table]
-        panel.set(xlabel="row", ylabel="component 1")
+        panel.set(xlabel="row", ylabel=titles[0])
     else:
         last = table.shape[1] - 1
         first, second = (
             check_count(k, "components", least=0, most=last) for k in components
         )
         points = table[:, [first, second]]
-        panel.set(xlabel=f"component {first + 1}", ylabel=f"component {second + 1}")
+        panel.set(xlabel=titles[first], ylabel=titles[second])
     shown = np.sort(np.random.default_rng(0).permutation(len(points))[:_MOST_POINTS])
     if names is not None:
         names = np.asarray(names, object)[shown].astype(str)
@@ -245,11 +252,11 @@ def loadings(
     >>> import commonsvd as cs
     >>> figure = cs.plot.loadings([[0.6, 0.8], [0.8, -0.6]], ["height", "weight"])
     """
-    given = _attribute(model, "components_", "axes", "Vh")
+    given = fitted_attribute(model, "components_", "axes", "Vh")
     weights = as_array(model if given is None else given, "model", 2)
     weights = weights[: check_count(count, "count")]
     width = weights.shape[1]
-    labels = _column_labels(model, names)
+    labels = column_labels(model, names)
     if labels is not None and len(labels) != width:
         raise InputError(
             f"there are {len(labels)} names for {width} columns: pass one for each"
@@ -265,7 +272,7 @@ def loadings(
     return figure
 
 
-def _column_labels(model: Any, names: Any) -> Labels | None:
+def column_labels(model: Any, names: Any) -> Labels | None:
     """The given names, or else those that the model or the matrix carries."""
     if isinstance(names, Labels):
         return names

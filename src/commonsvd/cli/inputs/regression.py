@@ -1,15 +1,17 @@
 """Reading A and b for `commonsvd lstsq`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from commonsvd.cli.inputs.row_weights import read_row_weights
 from commonsvd.cli.reading import Reading
 from commonsvd.engine.checks import as_array, is_sparse
-from commonsvd.engine.labels.containers import unwrapped
-from commonsvd.engine.labels.matching import aligned, first_axis
+from commonsvd.engine.labels.axis import labels_from_file
+from commonsvd.engine.labels.containers import Labelled, unwrapped
+from commonsvd.engine.labels.matching import Expected, aligned, first_axis, matched
 from commonsvd.engine.sources.sparse import as_csr
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import array_shapes, open_array, open_beside
@@ -21,6 +23,57 @@ from commonsvd.io.formats import select
 _FORMAT_OPTIONS = ("separator", "decimal", "encoding", "missing")
 
 
+@dataclass
+class Problem:
+    """A and b, with their rows in one order: two matrices, or two stacks."""
+
+    matrix: Loaded
+    targets: Loaded
+    weights: np.ndarray | None
+    intercept: bool
+    files: list[Path]
+
+    @property
+    def is_stack(self) -> bool:
+        return self.matrix.values.ndim == 3
+
+    @property
+    def has_names(self) -> bool:
+        return bool(self.matrix.column_names)
+
+    @property
+    def A(self) -> Labelled:
+        return _with_column_names(self.matrix)
+
+    @property
+    def b(self) -> Any:
+        if self.is_stack:
+            return self.targets.values
+        return _with_column_names(self.targets)
+
+    @property
+    def terms(self) -> list[Any]:
+        """Unnamed columns are numbered as in the file, which has no intercept."""
+        numbers = range(1, self.matrix.values.shape[-1] + 1)
+        names = self.matrix.column_names or [f"column {k}" for k in numbers]
+        return ["intercept"] * self.intercept + list(names)
+
+    @property
+    def target_names(self) -> list[Any]:
+        numbers = range(1, self.targets.values.shape[-1] + 1)
+        return list(self.targets.column_names or numbers)
+
+    @property
+    def notes(self) -> list[str]:
+        return self.matrix.notes + self.targets.notes
+
+
+def _with_column_names(loaded: Loaded) -> Labelled:
+    columns = labels_from_file(loaded.column_names, loaded.column_title)
+    others = (None,) * (loaded.values.ndim - 1)
+    return Labelled(loaded.values, (*others, columns) if columns else ())
+
+
 def read_problem(
     data: Path,
     rhs: Path | None,
@@ -28,8 +81,9 @@ def read_problem(
     intercept: bool,
     by_position: bool,
     reading: Reading,
-) -> tuple[Loaded, Loaded]:
-    """A and b, both as matrices."""
+    weights: Path | None,
+    weight_column: str | None,
+) -> Problem:
     if (rhs is None) == (target is None):
         raise InputError(
             "say what b is, in one way: a second file, or columns or a variable of "
@@ -39,6 +93,9 @@ def read_problem(
         matrix, targets = _from_two_files(data, rhs, reading)
     else:
         matrix, targets = _from_one_file(data, str(target), intercept, reading)
+    files = [path for path in (data, rhs, weights) if path]
+    if matrix.values.ndim == 3:
+        return _stacked(matrix, targets, intercept, files, weights, weight_column)
 
     rows = matrix.values.shape[0]
     targets = _as_dense_columns(targets, rows)
@@ -53,9 +110,36 @@ def read_problem(
             f"{data} has {rows} rows but {rhs or target} has {len(targets.values)}: "
             "give one value of b for each row"
         )
-    if intercept:
-        _add_intercept(matrix)
-    return matrix, targets
+    row_weights = read_row_weights(weights, weight_column, matrix, data, by_position)
+    if intercept and not matrix.values.shape[1]:  # the mean alone
+        matrix.values = np.ones((rows, 1), matrix.values.dtype)
+        matrix.column_names = ["intercept"]
+        intercept = False
+    return Problem(matrix, targets, row_weights, intercept, files)
+
+
+def _stacked(
+    matrix: Loaded,
+    targets: Loaded,
+    intercept: bool,
+    files: list[Path],
+    weights: Path | None,
+    weight_column: str | None,
+) -> Problem:
+    """b and the weights have a row for each matrix, or are one vector for all."""
+    if weight_column:
+        raise InputError("a stack takes its weights from a file: give --weights")
+
+    def for_stack(loaded: Loaded, name: str) -> np.ndarray:
+        values = loaded.values
+        if values.shape == (matrix.values.shape[1], 1):
+            return values[:, 0]
+        expected = Expected(labelled(matrix).axis_labels[:2], str(files[0]))
+        return unwrapped(matched(labelled(loaded), name, expected), name)
+
+    targets.values = for_stack(targets, "b")
+    row_weights = for_stack(_read(weights, {}), str(weights)) if weights else None
+    return Problem(matrix, targets, row_weights, intercept, files)
 
 
 def _as_dense_columns(targets: Loaded, rows: int) -> Loaded:
@@ -72,22 +156,12 @@ def _as_dense_columns(targets: Loaded, rows: int) -> Loaded:
     return targets
 
 
-def _add_intercept(matrix: Loaded) -> None:
-    ones = np.ones((matrix.values.shape[0], 1), matrix.values.dtype)
-    if is_sparse(matrix.values):
-        import scipy.sparse
-
-        matrix.values = scipy.sparse.hstack([ones, matrix.values])
-    else:
-        matrix.values = np.hstack([ones, matrix.values])
-    if matrix.column_names:
-        matrix.column_names = ["intercept", *matrix.column_names]
-
-
 def _from_two_files(data: Path, rhs: Path, reading: Reading) -> tuple[Loaded, Loaded]:
     matrix = _read(data, reading)
     rows = matrix.values.shape[0]
     shared = {key: reading[key] for key in _FORMAT_OPTIONS}
+    if matrix.values.ndim == 3:
+        return matrix, _read(rhs, shared)
     targets = open_beside(rhs, rows, **shared)
     # What names the rows of one file names those of the other, even where it looks
     # like any column of numbers.
@@ -122,6 +196,7 @@ def _from_variables(
     fitting = [
         name for name in others if shapes[name][:1] == (rows,) and len(shapes[name]) < 3
     ]
+    fitting = fitting or [name for name in others if len(shapes[name]) == 3]
     candidates = fitting or others
     key = reading["key"]
     if not key and len(candidates) == 1:
@@ -134,6 +209,8 @@ def _from_variables(
 
 def _from_columns(data: Path, target: Any, reading: Reading) -> tuple[Loaded, Loaded]:
     matrix = _read(data, reading)
+    if matrix.values.ndim == 3:
+        raise InputError(f"{data} is a stack: give b as a second file, or a variable")
     try:
         if target in (matrix.column_names or ()):  # which spares a second reading
             targets = select(replace(matrix), data, {"columns": target})
@@ -167,13 +244,13 @@ def _other_columns(matrix: Loaded, targets: Loaded) -> list[int]:
 
 
 def _read(path: Path, reading: Reading) -> Loaded:
-    return _as_matrix(open_array(path, ndim=(1, 2), gaps=False, **reading), path)
+    return _as_matrix(open_array(path, ndim=(1, 2, 3), gaps=False, **reading), path)
 
 
 def _as_matrix(loaded: Loaded, path: Path) -> Loaded:
     if is_sparse(loaded.values):
         loaded.values = as_csr(loaded.values, str(path), allow_complex=True)
     else:
-        values = as_array(loaded.values, str(path), (1, 2), allow_complex=True)
-        loaded.values = values.reshape(len(values), -1)
+        values = as_array(loaded.values, str(path), (1, 2, 3), allow_complex=True)
+        loaded.values = values[:, None] if values.ndim == 1 else values
     return loaded

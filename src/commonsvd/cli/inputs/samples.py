@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from commonsvd.cli.inputs.sources import source_of
+from commonsvd.cli.inputs.sparse_rows import open_sparse_rows
 from commonsvd.cli.reading import Reading
 from commonsvd.engine.checks import is_sparse, working_dtype
 from commonsvd.engine.labels.axis import Labels, Refusal, labels_from_file, order_of
 from commonsvd.engine.sources.sparse import as_csr
+from commonsvd.engine.sources.sparse_inputs import gapped_source
+from commonsvd.engine.sources.sparse_runs import SparseRuns
 from commonsvd.errors import InputError
 from commonsvd.io.arrays import open_array
 from commonsvd.io.files.loaded import Loaded, listing
@@ -23,16 +26,29 @@ from commonsvd.io.pictures.images import (
     read_image,
 )
 from commonsvd.io.sets import open_set, refuse_for_images
-from commonsvd.linalg.lstsq.standardize import standardized
 
 
 def open_matrix(
-    data: Path, output: Path | None, reading: Reading, ndim: Any = 2, titles: Any = ()
+    data: Path,
+    output: Path | None,
+    reading: Reading,
+    ndim: Any = 2,
+    titles: Any = (),
+    gaps: bool = False,
+    sparse_runs: bool = False,
 ) -> Loaded:
     """Open a matrix lazily, after refusing an `output` that could not be written."""
     if output:
         check_output(output)
-    return open_array(data, ndim=ndim, lazy=True, gaps=False, titles=titles, **reading)
+    on_disk = open_sparse_rows(data, reading) if sparse_runs else None
+    return on_disk or open_array(
+        data,
+        ndim=ndim,
+        lazy=True,
+        gaps=gaps,
+        titles=titles,
+        **reading,
+    )
 
 
 def read_picture(path: Path, reading: Reading) -> tuple[np.ndarray, Loaded]:
@@ -48,6 +64,8 @@ def as_rows(values: Any, data: Path, scheduler: str | None) -> Any:
         return values  # only svd takes it
     if is_sparse(values):
         return as_csr(values, str(data))
+    if isinstance(values, SparseRuns):
+        return values
     return source_of(values, str(data), scheduler)
 
 
@@ -57,10 +75,14 @@ def open_samples(
     reading: Reading,
     width: int | None = None,
     titles: Any = (),
+    **ways: bool,
 ) -> Loaded:
-    """A matrix, or a row for each image. `width` is what a saved model expects."""
+    """A matrix, or a row for each image. `width` is what a saved model expects.
+
+    `ways` are the last options of `open_matrix`.
+    """
     if not _images_are_rows(data, reading["key"], width):
-        return open_matrix(data, output, reading, titles=titles)
+        return open_matrix(data, output, reading, titles=titles, **ways)
     if output:
         check_output(output)
     refuse_for_images(reading, data)
@@ -80,20 +102,27 @@ def _images_are_rows(data: Path, key: str | None, width: int | None) -> bool:
     return len(pages) > 1 or math.prod(pages[0]) == width
 
 
-def read_samples(
-    data: Path,
-    output: Path | None,
-    reading: Reading,
-    standardize: bool,
-    scheduler: str | None,
-) -> tuple[Loaded, Any]:
-    """The file, and its rows as `pca` and `kpca` take them."""
-    loaded = open_samples(data, output, reading)
-    values = loaded.values
+def real_rows(
+    values: Any, data: Path, scheduler: str | None, gaps: bool = False
+) -> Any:
+    """The rows as `pca` and `kpca` take them. With `gaps`, they may hold NaN."""
     working_dtype(values.dtype, str(data))  # refuses complex numbers
-    if standardize:
-        values = standardized(values, str(data))
-    return loaded, as_rows(values, data, scheduler)
+    gapped = gapped_source(values, str(data)) if gaps and is_sparse(values) else None
+    return gapped or as_rows(values, data, scheduler)
+
+
+def with_columns(values: Any, order: np.ndarray) -> Any:
+    if isinstance(values, SparseRuns):
+        return values.with_columns(order)
+    return (values.tocsr() if is_sparse(values) else values[:])[:, order]
+
+
+def check_width(loaded: Loaded, width: int, data: Path) -> None:
+    given = loaded.values.shape[-1]
+    if given != width:
+        raise InputError(
+            f"{data} has {given} columns and the model takes {width}: give --columns"
+        )
 
 
 def choose_fitted_columns(
@@ -114,8 +143,7 @@ def choose_fitted_columns(
         raise
     if not given or order is None:
         return
-    values = loaded.values.tocsr() if is_sparse(loaded.values) else loaded.values[:]
-    loaded.values = values[:, order]
+    loaded.values = with_columns(loaded.values, order)
     if loaded.column_names:
         loaded.column_names = [loaded.column_names[place] for place in order]
     unused = [repr(given[place]) for place in np.setdiff1d(range(len(given)), order)]

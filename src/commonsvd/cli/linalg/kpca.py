@@ -58,14 +58,23 @@ def kpca(
     scheduler: Scheduler = None,
 ) -> Report:
     """Find kernel principal components, and write the scores."""
-    from commonsvd.cli.inputs.samples import read_samples
-    from commonsvd.cli.linalg.saved_models import check_savable, save_kernel_pca
+    from commonsvd.cli.inputs.samples import open_samples, real_rows
+    from commonsvd.cli.linalg.saved_models import save_kernel_pca
     from commonsvd.cli.linalg.scores import draw_components, write_scores
-    from commonsvd.linalg.kernel_pca.fitting import fit_components, suited_rows
+    from commonsvd.cli.options import check_model_path
+    from commonsvd.linalg.kernel_pca.fitting import (
+        fit_components,
+        kernel_scaling,
+        suited_rows,
+    )
     from commonsvd.linalg.svd.subspaces import Stopping
 
-    check_savable(saved_model, standardize)
-    loaded, rows = read_samples(data, output, reading, standardize, scheduler)
+    check_model_path(saved_model)
+    loaded = open_samples(data, output, reading)
+    rows = real_rows(loaded.values, data, scheduler)
+    scaling = kernel_scaling(rows, kernel) if standardize else None
+    if scaling:
+        rows = scaling.applied(rows)
     options: dict[str, Any] = {
         "kernel": kernel,
         "gamma": gamma,
@@ -82,7 +91,7 @@ def kpca(
         write_scores(output, scores, {"eigenvalues": eigenvalues}, loaded)
     if saved_model:
         options |= {"n_components": components, "tol": tol, "random_state": seed}
-        save_kernel_pca(saved_model, found, loaded, rows.dtype, **options)
+        save_kernel_pca(saved_model, found, scaling, loaded, rows.dtype, **options)
     if plot:
         draw_components(plot, found, scores, loaded)
 

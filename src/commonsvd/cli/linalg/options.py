@@ -1,4 +1,4 @@
-"""Options that `svd`, `pca` and `kpca` share."""
+"""Options that `svd`, `pca`, `kpca` and `lstsq` share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +16,10 @@ Samples = Annotated[
 ]
 Standardize = Annotated[
     bool, Option("--standardize", help="Scale each column to variance one first.")
+]
+WeightsFile = Annotated[Path | None, Option(help="A file with a weight for each row.")]
+WeightColumn = Annotated[
+    str | None, Option(metavar="COLUMN", help="The column that holds the weights.")
 ]
 Tolerance = Annotated[
     float, Option(help="Relative error allowed in each value that is iterated for.")

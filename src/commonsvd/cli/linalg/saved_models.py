@@ -1,6 +1,6 @@
-"""The models that `pca` and `kpca` save, and with which `apply` projects more rows.
+"""The models that `svd`, `pca` and `kpca` save, with which `apply` projects rows.
 
-Both commands fit with the plain functions of `linalg`. Only --model puts the result
+The commands fit with the plain functions of `linalg`. Only --model puts the result
 into an estimator, since that imports scikit-learn.
 """
 
@@ -10,11 +10,17 @@ from typing import Any
 import numpy as np
 
 import commonsvd as cs
-from commonsvd.cli.inputs.samples import as_rows, choose_fitted_columns, open_samples
+from commonsvd.cli.inputs.samples import (
+    as_rows,
+    check_width,
+    choose_fitted_columns,
+    open_samples,
+    real_rows,
+)
 from commonsvd.cli.linalg.scores import score_names, write_scores
-from commonsvd.cli.options import check_model_path
 from commonsvd.cli.reading import Reading
 from commonsvd.cli.report import Report
+from commonsvd.engine.checks import working_dtype
 from commonsvd.engine.labels.axis import Labels
 from commonsvd.engine.labels.containers import labels_of
 from commonsvd.errors import InputError
@@ -23,26 +29,29 @@ from commonsvd.io.files.names import labelled, loaded_naming
 from commonsvd.io.output.writing import write_array
 
 
-def check_savable(path: Path | None, standardize: bool) -> None:
-    check_model_path(path)
-    if path and standardize:
-        raise InputError(
-            "a model cannot keep the scales of --standardize: leave out one of it and "
-            "--model"
-        )
-
-
 def save_pca(path: Path, found: Any, loaded: Loaded, **parameters: Any) -> None:
     """Save the file that `PCA(**parameters)` would give after finding `found`."""
     save_fitted(path, cs.PCA(**parameters), {"principal_": found}, loaded)
 
 
+def save_truncated_svd(
+    path: Path, factors: Any, rows: Any, loaded: Loaded, **parameters: Any
+) -> None:
+    """Likewise for `TruncatedSVD`."""
+    from commonsvd.linalg.pca.tables.uncentred import fitted_attributes
+
+    working_dtype(rows.dtype, "the matrix of a model")  # refuses complex numbers
+    model = cs.TruncatedSVD(len(factors.S), **parameters)
+    save_fitted(path, model, fitted_attributes(rows, factors), loaded)
+
+
 def save_kernel_pca(
-    path: Path, found: Any, loaded: Loaded, dtype: Any, **parameters: Any
+    path: Path, found: Any, scaling: Any, loaded: Loaded, dtype: Any, **parameters: Any
 ) -> None:
     """Likewise for `KernelPCA`. Its attributes will have this `dtype`."""
     fields = {"result_": found, "preimage_": None, "_example": np.empty(0, dtype)}
-    save_fitted(path, cs.KernelPCA(**parameters), fields, loaded)
+    fields["standardizing_"] = scaling
+    save_fitted(path, cs.KernelPCA(scale=bool(scaling), **parameters), fields, loaded)
 
 
 def save_fitted(path: Path, model: Any, fields: dict[str, Any], loaded: Loaded) -> None:
@@ -64,26 +73,49 @@ def project(
     scheduler: str | None,
 ) -> Report:
     """Write the scores of new rows, or with `inverse` the rows with these scores."""
+    if inverse:
+        fitted = _detached_labels(model)
+        loaded = _read_scores(model, data, output, reading)
+        result = model.inverse_transform(as_rows(loaded.values, data, scheduler))
+        write_rows(output, result, fitted, loaded)
+    else:
+        loaded, rows, _ = open_fitted_rows(
+            model, data, output, reading, by_position, scheduler
+        )
+        result = model.transform(rows)
+        write_scores(output, result, {}, loaded)
+    return {"output": output, "shape": result.shape, "notes": loaded.notes or None}
+
+
+def open_fitted_rows(
+    model: Any,
+    data: Path,
+    output: Path | None,
+    reading: Reading,
+    by_position: bool,
+    scheduler: str | None,
+) -> tuple[Loaded, Any, Labels | None]:
+    """The file, its rows over the model's columns, and the labels of those."""
+    fitted = _detached_labels(model)
+    titles = [fitted.title] if fitted and not by_position else []
+    gaps = model._takes_gaps
+    width = model.n_features_in_
+    ways = {"gaps": gaps, "sparse_runs": model._takes_sparse_runs}
+    loaded = open_samples(data, output, reading, width, titles, **ways)
+    if not by_position:
+        listed = reading["columns"] is not None
+        choose_fitted_columns(loaded, fitted, data, listed=listed)
+    check_width(loaded, width, data)
+    return loaded, real_rows(loaded.values, data, scheduler, gaps), fitted
+
+
+def _detached_labels(model: Any) -> Labels | None:
+    """The columns are matched here, where further ones can be set aside."""
     from commonsvd.estimators.fitted_labels import fitted_labels, remember_labels
 
     (fitted,) = fitted_labels(model) or (None,)
-    # The columns are matched here, where further ones can be set aside.
     remember_labels(model, (), reset=True)
-
-    if inverse:
-        loaded = _read_scores(model, data, output, reading)
-        result = model.inverse_transform(as_rows(loaded.values, data, scheduler))
-        _write_rows(output, result, fitted, loaded)
-    else:
-        titles = [fitted.title] if fitted and not by_position else []
-        loaded = open_samples(data, output, reading, model.n_features_in_, titles)
-        if not by_position:
-            listed = reading["columns"] is not None
-            choose_fitted_columns(loaded, fitted, data, listed=listed)
-        _check_width(loaded, model.n_features_in_, data)
-        result = model.transform(as_rows(loaded.values, data, scheduler))
-        write_scores(output, result, {}, loaded)
-    return {"output": output, "shape": result.shape, "notes": loaded.notes or None}
+    return fitted
 
 
 def _read_scores(model: Any, data: Path, output: Path, reading: Reading) -> Loaded:
@@ -99,19 +131,11 @@ def _read_scores(model: Any, data: Path, output: Path, reading: Reading) -> Load
     if set(names).intersection(loaded.column_names or ()):
         expected = Labels(names)
     choose_fitted_columns(loaded, expected, data, listed=False)
-    _check_width(loaded, model.n_components_, data)
+    check_width(loaded, model.n_components_, data)
     return loaded
 
 
-def _check_width(loaded: Loaded, width: int, data: Path) -> None:
-    given = loaded.values.shape[1]
-    if given != width:
-        raise InputError(
-            f"{data} has {given} columns and the model takes {width}: give --columns"
-        )
-
-
-def _write_rows(output: Path, rows: Any, fitted: Labels | None, scores: Loaded) -> None:
+def write_rows(output: Path, rows: Any, fitted: Labels | None, scores: Loaded) -> None:
     """Columns are named as in the fitted data, and rows as in the file of scores."""
     names = None
     if fitted and fitted.counted_from is None:

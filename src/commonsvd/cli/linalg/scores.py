@@ -31,8 +31,12 @@ def write_scores(
     namings = {
         "scores": naming,
         "components": loaded_naming(loaded, "column"),
-        "mean": {"row_names": loaded.column_names, "row_title": loaded.column_title},
     }
+    by_column = {"row_names": loaded.column_names, "row_title": loaded.column_title}
+    for name in ("mean", "scale", "loadings"):
+        namings[name] = by_column
+    for name in ("t2", "q"):
+        namings[name] = loaded_naming(loaded, "row")
     write_arrays(output, {"scores": scores, **others}, **by_field(namings))
 
 
@@ -45,8 +49,18 @@ def draw_components(path: Path, found: Any, scores: Any, loaded: Loaded) -> None
     count = 3 if has_axes else 2
     figure, (panels,) = canvas(None, 1, count, (_PANEL_WIDTH * count, _PANEL_HEIGHT))
     cs.plot.scree(found, ax=panels[0])
-    cs.plot.scores(scores[:, :2], loaded.row_names, ax=panels[1])
+    shares = getattr(found, "shares", None)
+    cs.plot.scores(scores[:, :2], loaded.row_names, shares=shares, ax=panels[1])
     if has_axes:
         names = labels_from_file(loaded.column_names, loaded.column_title)
         cs.plot.loadings(found, names, ax=panels[2])
+    write_figure(path, figure)
+
+
+def draw_biplot(path: Path, found: Any, scores: Any, loaded: Loaded) -> None:
+    from commonsvd.io.output.figures import write_figure
+    from commonsvd.plot import biplots
+
+    names = labels_from_file(loaded.column_names, loaded.column_title)
+    figure = biplots.draw_biplot(found, scores[:, :2], loaded.row_names, names)
     write_figure(path, figure)

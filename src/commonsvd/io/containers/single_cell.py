@@ -12,6 +12,7 @@ import numpy as np
 
 from commonsvd.errors import InputError
 from commonsvd.io.containers.market import read_market
+from commonsvd.io.containers.stored_rows import runs_opener
 from commonsvd.io.containers.variables import (
     Axis,
     Role,
@@ -35,6 +36,7 @@ _INDEXES = {
     "varm": ("var", None),
     "varp": ("var", "var"),
 }
+_PARTS = ("data", "indices", "indptr")  # of a sparse matrix
 _TENX_FILES = (("matrix.mtx",), ("features.tsv", "genes.tsv"), ("barcodes.tsv",))
 
 
@@ -110,9 +112,11 @@ def _sparse_element(
         _require_entries(title, values)
         return checked_sparse(read(name), title)
 
-    return Variable(
-        tuple(map(int, group.attrs["shape"])), values.dtype, load, sparse=True
-    )
+    shape = tuple(map(int, group.attrs["shape"]))
+    runs = None
+    if as_text(group.attrs.get("encoding-type", "")) == "csr_matrix":
+        runs = runs_opener(title, shape, [arrays[f"{name}/{part}"] for part in _PARTS])
+    return Variable(shape, values.dtype, load, sparse=True, runs=runs)
 
 
 def _require_entries(title: str, values: Variable) -> None:
@@ -131,7 +135,7 @@ def tenx_variable(title: str, parts: dict[str, Variable]) -> Variable:
         from scipy.sparse import csr_array
 
         _require_entries(title, parts["data"])
-        stored = tuple(parts[name].load() for name in ("data", "indices", "indptr"))
+        stored = tuple(parts[name].load() for name in _PARTS)
         return checked_sparse(csr_array(stored, (cells, genes)), title)
 
     def texts(*names: str) -> list[str]:
@@ -141,8 +145,9 @@ def tenx_variable(title: str, parts: dict[str, Variable]) -> Variable:
                 return as_names(parts[name].load())
         return []
 
+    runs = runs_opener(title, (cells, genes), [parts[name] for name in _PARTS])
     return _named(
-        Variable((cells, genes), parts["data"].dtype, load, sparse=True),
+        Variable((cells, genes), parts["data"].dtype, load, sparse=True, runs=runs),
         title,
         barcodes=texts("barcodes"),
         identifiers=texts("features/id", "genes"),

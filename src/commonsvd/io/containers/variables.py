@@ -54,6 +54,7 @@ class Variable:
     read: Callable[[tuple[slice, ...]], np.ndarray] | None = None
     chunks: tuple[int, ...] | None = None
     sparse: bool = False
+    runs: Callable[[], Any] | None = None  # opens sparse rows that can stay on disk
     set_axis: int | None = 0  # None where the format has no custom
     axes: tuple[Axis, ...] = ()  # one for each, or none
     # The axes from outermost to innermost, if the format says what they mean.

@@ -51,6 +51,10 @@ CLASSES = {
     "Kernel": "linalg.kernel_pca.functions",
     "Preimage": "linalg.kernel_pca.preimages",
     "Principal": "linalg.pca.principal",
+    "Standardizing": "linalg.pca.tables.standardizing",
+    "TruncatedSVD": "estimators.truncated_svd",
+    "LeastSquares": "linalg.regression.fit",
+    "Uncertainty": "linalg.regression.uncertainty",
 }
 
 # The plain classes beneath the applications' estimators, as (module, class). A file

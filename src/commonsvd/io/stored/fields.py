@@ -118,6 +118,7 @@ LEFT_OUT = Plain(lambda value: isinstance(value, str) and value.startswith("<"))
 PAIR = Row(COUNT, COUNT) | Values(2, low=1, dtypes=(np.integer,))
 LOGARITHM = number(-math.inf)
 SINGLE = (np.float32,)
+DOUBLE = (np.float64,)
 INDICES = (np.intc, np.long, np.longlong)  # NumPy has two types for one of the widths
 
 # Bounds on what has no units. They lie so far above any fitted value that only
@@ -129,6 +130,7 @@ _POLYNOMIAL_LIMIT = 1e100  # two of them times _LARGE are within float64
 _UNIT = 1.01  # an entry of a unit vector, with room for rounding in float32
 _SUMMABLE = LARGEST / 16  # leaves four bits for sums
 _SQUARABLE = 1e150  # the product of two, and sums of those, are within float64
+_LEAST_SHAPE = 1e-12  # one over the number of columns, at least
 _WEIGHT_ROUNDING = 1e-3  # an entropy weight of zero can round to below zero
 
 
@@ -281,13 +283,40 @@ _COMPONENTS: dict[str, dict[str, Form]] = {
         "following": ABSENT | NONE | number(0, math.inf),
         "rest": ABSENT | NONE | number(0, math.inf),
         "route": ABSENT | TEXT,
+        "scale": ABSENT | NONE | Values("columns", low=TINIEST),
+        "used": ABSENT | NONE | Values("width", low=0, dtypes=(np.bool_,)),
+        "rotation": ABSENT
+        | NONE
+        | _unit("components", "components", dtypes=DOUBLE, may_be_empty=True),
+        "left_out": ABSENT | NONE | Values(None, low=0, may_be_empty=True),
+        "rest_shape": ABSENT
+        | NONE
+        | Row(number(_LEAST_SHAPE, 1), number(_LEAST_SHAPE**2, 1)),
+        "weighting": ABSENT | NONE | Row(POSITIVE, POSITIVE, FLAG),
+    },
+    "TruncatedSVD": {
+        "components_": _moderate("components", "columns"),
+        "singular_values_": Values("components", low=0, high=math.inf),
+        "explained_variance_": Values("components", low=0, high=math.inf),
+        "explained_variance_ratio_": _moderate("components", low=0),
+        "residual_": number(0, math.inf),
+        "n_iter_": Whole(),
+        "route_": TEXT,
+        **_columns("columns"),
+    },
+    "Standardizing": {
+        "mean": Values("columns"),
+        "scale": Values("columns", low=TINIEST),
     },
     "PCA": {
-        "n_components": NONE | COUNT | number(TINIEST, 1) | choice("mle"),
+        "n_components": NONE | Whole() | number(TINIEST, 1) | choice("mle", "auto"),
+        "scale": ABSENT | FLAG,
+        "missing": ABSENT | choice("error", "fit"),
+        "rotation": ABSENT | NONE | choice("varimax"),
         "whiten": FLAG,
         "tol": number(0),
         "max_iter": NONE | COUNT,
-        "principal_": NestedModel("Principal", columns="columns"),
+        "principal_": NestedModel("Principal", width="columns"),
         **_columns("columns"),
     },
     "Kernel": _KERNEL,
@@ -322,6 +351,10 @@ _COMPONENTS: dict[str, dict[str, Form]] = {
     "KernelPCA": {
         "kernel": choice(*_KERNELS, "polynomial"),
         "gamma": NONE | POSITIVE,
+        "scale": ABSENT | FLAG,
+        "standardizing_": ABSENT
+        | NONE
+        | NestedModel("Standardizing", columns="columns"),
         "result_": NestedModel(
             "KernelComponents", columns="columns", components="components"
         ),
@@ -538,5 +571,34 @@ _MULTIWAY: dict[str, dict[str, Form]] = {
     },
 }
 
+# A fit of a stack has further axes, so `relations.py` compares these shapes.
+_NUMBERS = Plain(
+    lambda value: isinstance(value, np.ndarray) and value.dtype.char in "fdFDil"
+)
+_REGRESSION: dict[str, dict[str, Form]] = {
+    "Uncertainty": {
+        "variation": _NUMBERS,
+        "total_freedom": _NUMBERS,
+        "freedom": _NUMBERS,
+        "unit_errors": NONE | _NUMBERS,
+        "root": NONE | Values(None, None, may_be_empty=True),
+    },
+    "LeastSquares": {
+        "x": _NUMBERS,
+        "residual": _NUMBERS | number(0, math.inf),
+        "rank": NONE | Whole() | _NUMBERS,
+        "left_out": Items(LABEL, containers=(tuple,)),
+        "route": TEXT,
+        "condition": _NUMBERS | Plain(lambda value: isinstance(value, float)),
+        "terms": _labels("terms"),
+        "targets": _labels("targets"),
+        "intercept": FLAG,
+        "ridge": number(0),
+        "penalties": NONE | Values("penalties", low=0),
+        "validation_errors": NONE | Values("penalties", low=0, high=math.inf),
+        "_uncertainty": NONE | NestedModel("Uncertainty"),
+    },
+}
+
 FIELDS = _BASES | _COMPONENTS | _SEARCH | _TABLES | _RATINGS | _LAGS | _CODEC
-FIELDS |= _SEPARATION | _MULTIWAY
+FIELDS |= _REGRESSION | _SEPARATION | _MULTIWAY

@@ -64,6 +64,8 @@ def _encode_model(model: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
     name = stored_name(type(model))
     if not is_storable(type(model)):
         raise InputError(f"a {name} cannot be saved: only commonsvd's own models can")
+    if name == "Labels":  # a result may hold a frame's own index
+        model = model.frozen()
     fields = {}
     columns = [field for field in _COLUMNS if field in vars(model)]
     for field in field_names(type(model)) + columns:

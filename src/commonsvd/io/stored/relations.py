@@ -98,8 +98,83 @@ def _mixture(mixture: Any, sizes: Sizes) -> None:
         _require_orthonormal(vectors, "a basis")
 
 
+def _principal_options(found: Any, sizes: Sizes) -> None:
+    """Also notes the "width": that of the table, with its columns without values."""
+    if found.used is not None:
+        bind(sizes, "columns", int(found.used.sum()), "the columns with values")
+    sizes.setdefault("width", sizes["columns"])
+    if found.rotation is not None:
+        _require_orthonormal(found.rotation, "the rotation")
+    if found.scale is not None:
+        _require_usable_scale(found.scale, found.mean, found.axes.dtype)
+        require(
+            np.isfinite(found.scale * found.norm).all(), "a column's norm overflows"
+        )
+    if found.weighting is not None:
+        total, norm, _ = found.weighting
+        require(
+            norm / _SLACK <= total <= _SLACK * norm * math.sqrt(found.count),
+            "the weights' sum does not suit their norm",
+        )
+
+
+def _require_usable_scale(scale: np.ndarray, mean: np.ndarray, dtype: Any) -> None:
+    limits = np.finfo(dtype)
+    require(
+        (scale >= limits.tiny).all()
+        and np.isfinite((mean / scale).astype(dtype)).all(),
+        "a column's scale is too small for its mean",
+    )
+
+
+def _standardizing(scaling: Any, sizes: Sizes) -> None:
+    _require_usable_scale(scaling.scale, scaling.mean, np.float64)
+
+
+def _least_squares(fit: Any, sizes: Sizes) -> None:
+    x = fit.x
+    stacked = np.shape(fit.rank)
+    require(bool(stacked) == (fit.route == "stack"), "the route is of another fit")
+    require(x.dtype.kind in "fc" and x.size and np.isfinite(x).all(), "x is not finite")
+    require(
+        x.shape[: len(stacked)] == stacked and x.ndim - len(stacked) in (1, 2),
+        "x does not suit the ranks",
+    )
+    terms, *sides = x.shape[len(stacked) :]
+    require(terms > fit.intercept, "the fit has no columns")
+    bind(sizes, "terms", terms, "x")
+    bind(sizes, "targets", math.prod(sides), "x")
+    _require_sizes(fit.residual, (*stacked, *sides), "the residual")
+    require(
+        (fit.penalties is None) == (fit.validation_errors is None),
+        "the penalties lack their errors",
+    )
+    known = fit._uncertainty
+    if known is None:
+        return
+    require(x.dtype.kind == "f", "a complex fit has no statistics")
+    _require_sizes(known.variation, (*stacked, sizes["targets"]), "the variation")
+    _require_sizes(known.freedom, stacked, "the degrees of freedom")
+    _require_sizes(known.total_freedom, stacked, "the total degrees of freedom")
+    if known.unit_errors is not None:
+        _require_sizes(known.unit_errors, (*stacked, terms), "the standard errors")
+    require(
+        known.root is None or len(known.root) == terms,
+        "the covariance is of other terms",
+    )
+
+
+def _require_sizes(values: Any, shape: tuple[int, ...], name: str) -> None:
+    require(
+        np.shape(values) == shape and np.isrealobj(values) and np.all(values >= 0),
+        f"{name} must be zero or more, and of shape {shape}",
+    )
+
+
 def _principal(found: Any, sizes: Sizes) -> None:
-    require(found.freedom <= found.count, "the degrees of freedom outnumber the rows")
+    _principal_options(found, sizes)
+    rows = max(found.count, found.weighting[0] if found.weighting else 0)
+    require(found.freedom <= rows, "the degrees of freedom outnumber the rows")
     require(
         np.isfinite(found.mean.astype(found.axes.dtype)).all(),
         "the mean is beyond the range of the axes' dtype",
@@ -110,6 +185,8 @@ def _principal(found: Any, sizes: Sizes) -> None:
     )
     remainder = 0 if found.remainder is None else _largest(found.remainder)
     values = np.append(found.singular_values, [remainder, found.rest or 0])
+    if found.left_out is not None:
+        values = np.append(values, found.left_out)
     largest = values.max()
     require(largest / _SLACK <= found.norm, "a singular value exceeds the norm")
     if math.isinf(found.norm):
@@ -369,6 +446,8 @@ RELATIONS: dict[str, Callable[[Any, Sizes], None]] = {
     "CommonSVD": _common_svd,
     "BasisMixture": _mixture,
     "Principal": _principal,
+    "Standardizing": _standardizing,
+    "LeastSquares": _least_squares,
     "Expansion": _expansion,
     "Preimage": _preimage,
     "Documents": _documents,

@@ -18,6 +18,7 @@ from commonsvd.linalg.kernel_pca.functions import NAMES, Kernel, blockwise, tabl
 from commonsvd.linalg.kernel_pca.gaussians import gaussian_for
 from commonsvd.linalg.kernel_pca.routes import kernel_pca
 from commonsvd.linalg.kernel_pca.sampling import take_rows
+from commonsvd.linalg.pca.tables.standardizing import Standardizing
 from commonsvd.linalg.svd.subspaces import Stopping
 
 
@@ -29,6 +30,12 @@ def suited_rows(rows: Source | Any, kernel: Any) -> Source | Any:
     if takes_sparse and rows.shape[1] > FILLED_KERNEL_WIDTH:
         return rows
     return sparse_source(rows, "X")
+
+
+def kernel_scaling(rows: Source | Any, kernel: Any) -> Standardizing:
+    if kernel == "precomputed":
+        raise InputError("a precomputed kernel has no columns to scale: leave that out")
+    return Standardizing.of(rows)
 
 
 def check_gamma(gamma: float | None, width: int) -> float:

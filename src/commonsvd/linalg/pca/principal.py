@@ -1,4 +1,4 @@
-"""Principal axes, and the coordinates of rows along them."""
+"""The result of a PCA."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from commonsvd.engine.sources.source import Chunk, Source
+from commonsvd.engine.sources.source import Source
 from commonsvd.kernels.arrays import (
     Array,
     double,
@@ -15,10 +15,9 @@ from commonsvd.kernels.arrays import (
     numpy_dtype,
     to_numpy,
 )
+from commonsvd.linalg.pca.projection import Projection, rebuilt
 from commonsvd.linalg.pca.rounding import equal_runs
 from commonsvd.linalg.products.dense import epsilon, length
-from commonsvd.linalg.products.sparse_operator import has_long_sums, split_shift
-from commonsvd.linalg.products.streamed_operator import flat_rows
 
 # Values further apart are told apart, whatever their cautious bound. It is twice the
 # default tolerance.
@@ -26,16 +25,6 @@ _WIDEST_TIE = 2e-6
 
 # Taking off a mean of up to this many deviations after projecting costs under a digit.
 _NEAR_MEAN = 8
-
-# Rows are projected in chunks that stay in the cache, but wide ones get enough rows for
-# BLAS, up to a limit on memory.
-_SCORE_BYTES = 2 << 20
-_SCORE_ROWS = 128
-_WIDE_SCORE_BYTES = 32 << 20
-
-# The same for rows that are rebuilt from their scores.
-_REBUILT_BYTES = 4 << 20
-_REBUILT_COLUMN_BYTES = 512
 
 
 @dataclass(eq=False)
@@ -74,6 +63,19 @@ class Principal:
         Which route ran: "lapack", "gram", "qr" or "lanczos", followed by ", deflated"
         and ", redone in float64" where they apply. It is "unknown" in a model that was
         stored without it.
+    scale : ndarray of shape (columns,) or None
+        What the centred columns are divided by. All but `mean` is in these units.
+    used : ndarray of bool, or None
+        Which of the table's columns the other fields describe, if some had no values.
+    rotation : ndarray of shape (components, components) or None
+        The orthogonal matrix that turns the whitened scores into those that are shown.
+    left_out : ndarray of shape (others,) or None
+        The other singular values, if they were found but `remainder` is not kept.
+    rest_shape : (float, float) or None
+        If neither is known: the sums of the squares and of the cubes of the other
+        variances' shares in their total, as estimated from a sample of the rows.
+    weighting : (float, float, bool) or None
+        Of any sample weights: their sum, their norm, and whether all were whole.
     """
 
     mean: np.ndarray
@@ -88,6 +90,67 @@ class Principal:
     following: float | None = None
     rest: float | None = None
     route: str = "unknown"
+    scale: np.ndarray | None = None
+    used: np.ndarray | None = None
+    rotation: np.ndarray | None = None
+    left_out: np.ndarray | None = None
+    rest_shape: tuple[float, float] | None = None
+    weighting: tuple[float, float, bool] | None = None
+
+    @property
+    def spectrum(self) -> np.ndarray | None:
+        """All the singular values, if they are known."""
+        others = self.left_out
+        if self.remainder is not None:
+            others = np.hypot.reduce(self.remainder, axis=1)
+        return None if others is None else np.append(self.singular_values, others)
+
+    @property
+    def units(self) -> np.ndarray:
+        """`scale`, or ones."""
+        return np.ones(len(self.mean)) if self.scale is None else self.scale
+
+    @property
+    def shown(self) -> "Principal":
+        """The components as the user sees them: rotated, and over all the columns.
+
+        Rotated axes have length one, but are not orthogonal. A column without values
+        has a mean and a scale of NaN, and no weight in any axis.
+        """
+        shown = self
+        if self.rotation is not None:
+            values, mixes = self._rotated()
+            axes = like(mixes, self.axes) @ self.axes
+            shown = replace(self, axes=axes, singular_values=values, rotation=None)
+        if self.used is None:
+            return shown
+        mean = self.over_all_columns(self.mean, np.nan)
+        axes = self.over_all_columns(shown.axes, 0)
+        shown = replace(shown, mean=mean, axes=axes, used=None)
+        if self.scale is not None:
+            shown.scale = self.over_all_columns(self.scale, np.nan)
+        return shown
+
+    def over_all_columns(self, values: Array, fill: float) -> Array:
+        """Values for the used columns, with `fill` for the others."""
+        if self.used is None:
+            return values
+        padding = like(np.full((*values.shape[:-1], 1), fill), values)
+        places = np.where(self.used, self.used.cumsum() - 1, len(self.mean))
+        padded = namespace(values).concat([values, padding], axis=-1)
+        return padded[..., like(places, values, np.int64)]
+
+    @property
+    def loadings(self) -> Array:
+        """The shown axes as columns, each times its deviation."""
+        shown = self.shown
+        return shown.axes.mT * shown.typed(shown.deviations)
+
+    @property
+    def whitening(self) -> np.ndarray:
+        """The factor that gives each score unit variance, or zero if it has none."""
+        factors = np.zeros(len(self.axes))
+        return np.divide(1, self.deviations, out=factors, where=self.deviations > 0)
 
     @property
     def deviations(self) -> np.ndarray:
@@ -119,33 +182,20 @@ class Principal:
         return equal_runs(values, max(of_rounding, of_iteration) * values[:-1])
 
     def scores(self, rows: Source | Any, whiten: bool = False) -> Array:
-        """The coordinates of a source's flattened items, or of checked CSR rows."""
-        factors = self._whitening() if whiten else None
-        if isinstance(rows, Source):
-            return self._source_scores(rows, factors)
-        return self._sparse_scores(rows, factors)
+        """The coordinates of a source's flattened items, or of checked CSR rows.
+
+        They must have only the used columns.
+        """
+        return self._projection(whiten).scores(rows)
 
     def rows(self, scores: Source, whiten: bool = False) -> Array:
         """The rows that have these coordinates."""
-
-        def expand(chunk: Chunk) -> Array:
-            values = chunk.values
-            if whiten:
-                deviations = like(self.deviations, values, np.float64)
-                values = like(double(values) * deviations, values)
-            # With the mean as one more axis, the rows are written once.
-            xp = namespace(values)
-            axes = like(self.axes, values)
-            left = xp.concat([values, xp.ones_like(values[:, :1])], axis=1)
-            right = xp.concat([axes, like(self.mean[None], axes)])
-            if chunk.out is None:
-                return left @ right
-            return np.matmul(left, right, out=chunk.out)
-
-        # A chunk is measured in scores, but it is the rows that must fit.
-        column_bytes = max(_REBUILT_BYTES // len(self.mean), _REBUILT_COLUMN_BYTES)
-        chunk_bytes = column_bytes * len(self.axes)
-        return scores.map(expand, (len(self.mean),), chunk_bytes=chunk_bytes)
+        shown = self.shown
+        patterns = shown.axes
+        if shown.scale is not None:
+            patterns = patterns * like(shown.scale, patterns)
+        factors = shown.deviations if whiten else None
+        return rebuilt(scores, factors, patterns, shown.mean)
 
     def leading(self, count: int) -> "Principal":
         """The first `count` components."""
@@ -156,64 +206,64 @@ class Principal:
         if self.remainder is not None:
             dropped_rows = dropped[:, None] * to_numpy(self.axes[count:])
             kept.remainder = np.concatenate([dropped_rows, self.remainder])
+        if self.left_out is not None:
+            kept.left_out = np.concatenate([dropped, self.left_out])
         if len(dropped):
             kept.following = float(dropped[0])
             if self.rest is not None:
                 kept.rest = math.hypot(self.rest, length(dropped))
         return kept
 
+    def without_remainder(self) -> "Principal":
+        """With only the sizes of the components left out, and not their axes."""
+        spectrum = self.spectrum
+        if spectrum is None:
+            return self
+        left_out = spectrum[len(self.axes) :]
+        rest = length(np.append(left_out, 0))
+        return replace(self, remainder=None, left_out=left_out, rest=rest)
+
+    def times(self, factor: float) -> "Principal":
+        """With the centred rows so many times as large."""
+        names = (
+            "singular_values",
+            "norm",
+            "remainder",
+            "following",
+            "rest",
+            "left_out",
+        )
+        known = {name: getattr(self, name) for name in names}
+        sizes = {name: v * factor for name, v in known.items() if v is not None}
+        return replace(self, **sizes)
+
     def typed(self, values: Any) -> Array:
         """Numbers in the dtype and on the device of the axes."""
         with np.errstate(over="ignore"):
             return like(np.asarray(values).astype(numpy_dtype(self.axes)), self.axes)
 
-    def _whitening(self) -> np.ndarray:
-        """The factor that gives each score unit variance, or zero if it has none."""
-        factors = np.zeros(len(self.axes))
-        return np.divide(1, self.deviations, out=factors, where=self.deviations > 0)
+    def _rotated(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rotated components' norms, and their axes as mixes of the principal."""
+        assert self.rotation is not None
+        mixes = self.rotation.T * self.singular_values
+        norms = np.hypot.reduce(mixes, axis=1)
+        unmoved = self.rotation.T.copy()  # for components without variance
+        has_variance = norms[:, None] > 0
+        return norms, np.divide(mixes, norms[:, None], out=unmoved, where=has_variance)
 
-    def _sparse_scores(self, rows: Any, factors: np.ndarray | None) -> np.ndarray:
-        rows, shift = split_shift(rows, self.mean)
-        dtype = np.float64 if has_long_sums(rows) else None
-        scores = rows @ like(self.axes.mT, rows.data, dtype)
-        scores -= like(shift @ to_numpy(self.axes.mT), scores)
-        if factors is not None:
-            scores = scores * factors
-        return like(scores, rows.data)
-
-    def _source_scores(self, rows: Source, factors: np.ndarray | None) -> Array:
+    def _projection(self, whiten: bool) -> Projection:
         weights = self.axes.mT
-        shift, offset = self._split_mean(rows.dtype)
+        offsets = self.mean
+        if self.scale is not None:
+            weights = double(weights) / like(self.scale[:, None], weights, np.float64)
+            offsets = offsets / self.scale
+        least = self.deviations[-1:]
+        is_far = bool((np.abs(offsets).max() / _NEAR_MEAN > least).any())
+        if not whiten and self.rotation is None:
+            return Projection(self.mean, weights, is_far)
 
-        def project(chunk: Chunk) -> Array:
-            values = flat_rows(chunk)
-            with np.errstate(invalid="ignore", over="ignore"):
-                if shift is not None:
-                    values = values - like(shift, values)
-                scores = values @ like(weights, values)
-                # Every entry of a row enters its first score.
-                if not namespace(scores).isfinite(scores[:, 0].sum()):
-                    chunk.require_finite()
-            scores -= like(offset, scores)
-            if factors is None:
-                return scores
-            return scores * like(factors, scores, np.float64)
-
-        row_bytes = len(self.mean) * rows.dtype.itemsize
-        chunk_bytes = max(_SCORE_BYTES, min(_SCORE_ROWS * row_bytes, _WIDE_SCORE_BYTES))
-        return rows.in_any_layout().map(
-            project, (len(self.axes),), chunk_bytes=chunk_bytes, check=False
-        )
-
-    def _split_mean(self, dtype: np.dtype) -> tuple[np.ndarray | None, np.ndarray]:
-        """What to take off the rows, if anything, and what then off their scores.
-
-        Only rows far from zero are shifted first, since that costs a copy.
-        """
-        far = float(np.abs(self.mean).max()) > _NEAR_MEAN * float(self.deviations[-1])
-        if not far:
-            return None, self.mean @ to_numpy(self.axes.mT)
-        shift = self.mean.astype(dtype)
-        if dtype != np.float32:
-            return shift, np.zeros(1)
-        return shift, (self.mean - shift) @ to_numpy(self.axes.mT)
+        mixing = self.rotation
+        if mixing is not None and not whiten:
+            norms, _ = self._rotated()
+            mixing = mixing * (norms / math.sqrt(self.freedom or 1))
+        return Projection(self.mean, weights, is_far, self.whitening, mixing)

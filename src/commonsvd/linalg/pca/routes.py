@@ -2,13 +2,14 @@
 
 | Rows | Route |
 |---|---|
-| Sparse | An operator that centres them without filling them in |
+| Sparse, also on disk | An operator that centres them without filling them in |
 | Readable only once | Their spread, from one pass |
 | Many and narrow | The scatter matrix; the spread if squaring loses too much |
 | Few, or in memory | A centred copy |
 | Any others | An operator that makes a pass for each product |
 
-float32 rows are first tried in their own precision. The routes are in `solvers.py`.
+float32 rows are first tried in their own precision. The routes are in `solvers.py`,
+`scatter.py` and `sparse.py`.
 """
 
 import math
@@ -23,49 +24,46 @@ from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.resident import gathered, in_memory, is_worth_loading
 from commonsvd.engine.sources.source import Source
-from commonsvd.engine.sources.sparse import as_csr, sparse_source
+from commonsvd.engine.sources.sparse import as_csr
+from commonsvd.engine.sources.sparse_runs import SparseRuns
 from commonsvd.engine.thresholds import (
     COPIED_BYTES,
     DENSE_GRAM_SIDE,
-    PCA_FILLED_CELLS,
     SIDE_PER_VECTOR,
     SMALL_PCA_VALUES,
     SMALL_SPARSE_PCA_CELLS,
     TALL_PCA_GRAM_SIDE,
 )
-from commonsvd.kernels.arrays import double, like, namespace, numpy_dtype
+from commonsvd.kernels.arrays import double, numpy_dtype
+from commonsvd.linalg.pca.columns import (
+    columns_of,
+    in_units,
+    standard_source,
+    standard_spread,
+    unit_scales,
+)
 from commonsvd.linalg.pca.moments import (
-    RowMean,
-    Spread,
     source_mean,
     source_spread,
     spread_of,
-    usual_size,
 )
 from commonsvd.linalg.pca.principal import Principal
+from commonsvd.linalg.pca.scatter import of_scatter
 from commonsvd.linalg.pca.solvers import (
     Wanted,
     check_wanted,
+    noting_double,
     of_operator,
-    of_scatter,
     of_spread,
     with_rest,
 )
+from commonsvd.linalg.pca.sparse import of_sparse, of_sparse_runs
 from commonsvd.linalg.products.dense import epsilon, length
 from commonsvd.linalg.products.operators import DenseOperator
-from commonsvd.linalg.products.sparse_operator import (
-    column_means,
-    has_long_sums,
-    sparse_operator,
-)
 from commonsvd.linalg.products.streamed_operator import SourceOperator
-from commonsvd.linalg.svd.factors import IN_DOUBLE
 from commonsvd.linalg.svd.stopping import MAX_ITER, Stopping
 from commonsvd.linalg.svd.truncated import SINGLE_TOL, are_most_wanted
 from commonsvd.types import RandomState
-
-# Entries from which the usual size of a sparse matrix's entries is judged.
-_ENTRY_SAMPLE = 64
 
 # The components that a share of the variance is guessed to need, to choose a route.
 _COUNT_FOR_SHARE = 100
@@ -76,6 +74,8 @@ def pca(
     n_components: Wanted = None,
     *,
     weights: Any = None,
+    relative: bool = True,
+    scale: bool = False,
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
     random_state: RandomState = 0,
@@ -90,7 +90,13 @@ def pca(
     n_components : int, float or None
         A count, a share of the variance, or None for as many as the shape allows.
     weights : array_like of shape (rows,), optional
-        Only their ratios matter.
+        The weight of each row.
+    relative : bool
+        Whether only the weights' ratios matter. Otherwise a row counts as many times
+        as its weight says, and sums of squares are divided by their total less one.
+    scale : bool
+        Whether to divide each column by its standard deviation. Any weights must then
+        not be relative.
     tol : float
         The relative error allowed in each singular value, where they are iterated for.
         Below 1e-6, float32 rows are worked on in float64.
@@ -114,35 +120,30 @@ def pca(
     array([[0.6, 0.8]])
     """
     stopping = Stopping(tol, max_iter, random_state)
+    normalised = _relative if relative else _as_given
     if is_sparse(X):
         if math.prod(X.shape) > SMALL_SPARSE_PCA_CELLS:
-            weights = _relative(check_weights(weights, X.shape[0]))
-            found = _of_sparse(as_csr(X, "X"), n_components, weights, stopping)
-            return _with_freedom(found, weights)
+            weights = normalised(check_weights(weights, X.shape[0]))
+            found = of_sparse(as_csr(X, "X"), n_components, weights, stopping, scale)
+            return _with_freedom(found, weights) if relative else found
         X = as_csr(X, "X").toarray()
 
     source = as_source(X, "X", 2)
     if weights is None:
-        weights = _relative(source.weights)
+        weights = normalised(source.weights)
     else:
-        weights = _relative(check_weights(weights, source.length))
-    if weights is not None:
+        weights = normalised(check_weights(weights, source.length))
+    if weights is not source.weights:
         source = source.weighted(weights)
     wanted = check_wanted(n_components, source.length, math.prod(source.item_shape))
     with exact_products(source):
-        found = _of_source(source, wanted, stopping)
+        found = _of_source(source, wanted, stopping, scale)
     found = replace(found, axes=source.result(found.axes))
-    return _with_freedom(found, weights)
+    return _with_freedom(found, weights) if relative else found
 
 
-def as_spread(found: Principal) -> Spread | None:
-    """The summary from which to go on with more rows, if the remainder is known."""
-    if found.remainder is None:
-        return None
-    values = like(found.singular_values[:, None], found.axes, np.float64)
-    kept = double(found.axes) * values
-    rows = namespace(kept).concat([kept, like(found.remainder, kept)])
-    return Spread(found.count, found.count, found.mean, [rows])
+def _as_given(weights: np.ndarray | None) -> np.ndarray | None:
+    return weights
 
 
 def _relative(weights: np.ndarray | None) -> np.ndarray | None:
@@ -161,68 +162,46 @@ def _with_freedom(found: Principal, weights: np.ndarray | None) -> Principal:
     return replace(found, freedom=max(0.0, count - float(weights @ weights) / count))
 
 
-def _noting_double(found: Principal | None, dtype: np.dtype) -> Principal:
-    """The result of work in double precision, which always gives one."""
-    assert found is not None
-    if dtype != np.float32:
-        return found
-    return replace(found, route=found.route + IN_DOUBLE)
-
-
-def _of_sparse(
-    rows: Any, wanted: Wanted, weights: np.ndarray | None, stopping: Stopping
+def _of_source(
+    source: Source, wanted: Wanted, stopping: Stopping, scale: bool
 ) -> Principal:
-    count, width = rows.shape
-    wanted = check_wanted(wanted, count, width)
-    sample = np.abs(rows.data[:: rows.nnz // _ENTRY_SAMPLE + 1])
-    mean = column_means(rows, weights)
-    summary = RowMean(count, count, mean, usual_size=usual_size(sample))
-
-    def attempt(matrix: Any) -> Principal | None:
-        centred = sparse_operator(matrix, mean, weights)
-        return of_operator(centred, summary, wanted, rows.dtype, stopping)
-
-    found = None
-    tol = stopping.tol
-    if tol >= SINGLE_TOL and not has_long_sums(rows, tol, both_ways=True):
-        found = attempt(rows)
-    if found is None:
-        found = _noting_double(attempt(rows.astype(np.float64, copy=False)), rows.dtype)
-
-    if count * width <= PCA_FILLED_CELLS:
-        filled = sparse_source(rows, "X").weighted(weights)
-        found = with_rest(found, filled, found.mean)
-    return replace(found, axes=found.axes.astype(rows.dtype, copy=False))
-
-
-def _of_source(source: Source, wanted: Wanted, stopping: Stopping) -> Principal:
     dtype = source.dtype
     if not source.repeatable:
         spread = source_spread(source)
         wanted = check_wanted(wanted, spread.count, len(spread.mean))
-        return of_spread(spread, wanted, dtype, stopping)
+        return of_spread(spread, wanted, dtype, stopping, scale=scale)
+    is_sparse_on_disk = isinstance(source, SparseRuns) and wanted is not None
+    if is_sparse_on_disk and not _suits_scatter(source, True, wanted):
+        return of_sparse_runs(source, wanted, stopping, scale)
 
     resident = in_memory(source) is not None
     found = None
     if stopping.tol >= SINGLE_TOL:
-        found = _attempt(source, resident, wanted, dtype, stopping)
+        found = _attempt(source, resident, wanted, dtype, stopping, scale)
     if found is None:
-        in_double = _attempt(source.widened(), resident, wanted, dtype, stopping)
-        found = _noting_double(in_double, dtype)
+        in_double = _attempt(source.widened(), resident, wanted, dtype, stopping, scale)
+        found = noting_double(in_double, dtype)
     return with_rest(found, source, found.mean)
 
 
 def _attempt(
-    source: Source, resident: bool, wanted: Wanted, dtype: np.dtype, stopping: Stopping
+    source: Source,
+    resident: bool,
+    wanted: Wanted,
+    dtype: np.dtype,
+    stopping: Stopping,
+    scale: bool,
 ) -> Principal | None:
     """The PCA in the source's precision, or None if that is single and too little.
 
     The user's rows have this `dtype`, and `resident` says that they are in memory.
     """
     if _suits_scatter(source, resident, wanted):
-        return _by_sums(source, wanted, dtype, stopping)
+        return _by_sums(source, wanted, dtype, stopping, scale)
     if _suits_copy(source, resident, wanted):
-        return _by_centred_copy(source, wanted, dtype, stopping)
+        return _by_centred_copy(source, wanted, dtype, stopping, scale)
+    if scale:
+        return _by_scaled_passes(source, wanted, dtype, stopping)
     return _by_passes(source, wanted, dtype, stopping)
 
 
@@ -253,7 +232,7 @@ def _suits_copy(source: Source, resident: bool, wanted: Wanted) -> bool:
 
 
 def _by_sums(
-    source: Source, wanted: Wanted, dtype: np.dtype, stopping: Stopping
+    source: Source, wanted: Wanted, dtype: np.dtype, stopping: Stopping, scale: bool
 ) -> Principal:
     """From the scatter matrix, or else by a second pass that squares nothing."""
     width = math.prod(source.item_shape)
@@ -262,15 +241,15 @@ def _by_sums(
         f"The covariance of {width} columns",
         "ask for fewer components",
     )
-    found = of_scatter(source, wanted, dtype)
+    found = of_scatter(source, wanted, dtype, scale)
     if found is not None:
         return found
-    found = of_spread(source_spread(source), wanted, dtype, stopping)
-    return _noting_double(found, source.dtype)
+    found = of_spread(source_spread(source), wanted, dtype, stopping, scale=scale)
+    return noting_double(found, source.dtype)
 
 
 def _by_centred_copy(
-    source: Source, wanted: Wanted, dtype: np.dtype, stopping: Stopping
+    source: Source, wanted: Wanted, dtype: np.dtype, stopping: Stopping, scale: bool
 ) -> Principal | None:
     size = source.size * source.dtype.itemsize
     require_memory(2 * size, "The centred rows", "ask for fewer components")
@@ -283,11 +262,14 @@ def _by_centred_copy(
         rows = double(rows)
     spread = spread_of(rows, source.weights)
     if numpy_dtype(rows) == np.float64:
-        return of_spread(spread, wanted, dtype, stopping)
+        return of_spread(spread, wanted, dtype, stopping, scale=scale)
 
-    found = of_operator(DenseOperator(spread.rows()), spread, wanted, dtype, stopping)
+    standard, units = standard_spread(spread, dtype) if scale else (spread, None)
+    centred = DenseOperator(standard.rows())
+    found = of_operator(centred, standard, wanted, dtype, stopping)
     if found is None:
         return None
+    found = replace(found, mean=spread.mean, scale=units)
     # The products cannot see the rounding of rows that were centred in float32.
     values = found.singular_values[found.singular_values > 0]
     if values.size:
@@ -312,3 +294,14 @@ def _by_passes(
     if lacking * math.sqrt(summary.weight) <= allowed:
         return found
     return None
+
+
+def _by_scaled_passes(
+    source: Source, wanted: Wanted, dtype: np.dtype, stopping: Stopping
+) -> Principal | None:
+    columns = columns_of(source)
+    wanted = check_wanted(wanted, columns.count, len(columns.mean))
+    units = unit_scales(columns, columns.norms, dtype)
+    standard = SourceOperator(standard_source(source, columns.mean, units))
+    found = of_operator(standard, in_units(columns, units), wanted, dtype, stopping)
+    return found and replace(found, mean=columns.mean, scale=units)

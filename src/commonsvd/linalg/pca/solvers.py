@@ -1,4 +1,4 @@
-"""The three ways to principal axes: from a scatter matrix, a spread or an operator.
+"""Principal axes from a spread or an operator. `scatter.py` has the third way.
 
 `routes.py` chooses among them. One that returns None could not resolve every component
 asked for. Throughout, `dtype` is that in which the user gave the rows.
@@ -10,13 +10,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.thresholds import PCA_REMAINDER_SIDE, SMALL_PCA_VALUES
 from commonsvd.kernels.arrays import Array, double, like, to_numpy
 from commonsvd.kernels.memory_layout import with_contiguous_rows
-from commonsvd.linalg.pca.moments import RowMean, Spread, source_scatter
+from commonsvd.linalg.pca.columns import standard_spread
+from commonsvd.linalg.pca.moments import RowMean, Spread
 from commonsvd.linalg.pca.principal import Principal
 from commonsvd.linalg.pca.rounding import centring_error, null_components
 from commonsvd.linalg.products.dense import (
@@ -25,13 +25,11 @@ from commonsvd.linalg.products.dense import (
     extend_orthonormal,
     length,
     padded,
-    rank_cutoff,
     row_signs,
 )
 from commonsvd.linalg.products.operators import DenseOperator, Operator
 from commonsvd.linalg.products.streamed_operator import flat_rows
-from commonsvd.linalg.svd.eigenpairs import Eigenpairs
-from commonsvd.linalg.svd.lanczos import matrix_eigenpairs
+from commonsvd.linalg.svd.factors import IN_DOUBLE
 from commonsvd.linalg.svd.shares import count_for_share
 from commonsvd.linalg.svd.stopping import Stopping
 from commonsvd.linalg.svd.thin import rounding_errors, thin_svd
@@ -39,20 +37,6 @@ from commonsvd.linalg.svd.truncated import check_rank, leading_triplets
 
 # A count of components, a share of the variance, or None for all.
 Wanted: TypeAlias = int | float | None
-
-# The smallest share of the largest variance that a scatter matrix gives to about nine
-# digits.
-_RESOLVED_VARIANCE = 1e-7
-
-# How far below its columns' variance a component may be, for five digits in float32.
-_SINGLE_CANCELLATION = 32
-
-# The roundings to which long runs of equal products add up in a scatter matrix, at
-# worst.
-_SUM_ROUNDINGS = 128
-
-# A larger sum of squares might overflow in the sums and products that follow.
-_MOST_SQUARES = 1e290
 
 # A smaller share of the variance would lose half its digits if found by subtraction.
 _LEAST_REST_IN_DOUBLE = 1e-8
@@ -66,94 +50,22 @@ def check_wanted(wanted: Wanted, count: int | None, width: int) -> Wanted:
     return check_rank(wanted, min(count or width, width), "n_components")
 
 
-def of_scatter(source: Source, wanted: Wanted, dtype: np.dtype) -> Principal | None:
-    """From the eigenpairs of the scatter matrix, which takes one pass.
-
-    None if the smallest variance wanted is too near the rounding of the sums, or if
-    squares are out of range.
-    """
-    sums = source_scatter(source)
-    width = len(sums.mean)
-    wanted = check_wanted(wanted, sums.count, width)
-    scatter = to_numpy(sums.scatter)
-    if not _is_in_range(scatter, source.dtype):
-        return None
-
-    count = width
-    if width > PCA_REMAINDER_SIDE and isinstance(wanted, int):
-        count = wanted
-    with quiet_blas(width):
-        pairs = matrix_eigenpairs(sums.scatter, count)
-    squares = scatter.diagonal()
-    varying = int(np.count_nonzero(squares))
-    values = np.sqrt(np.maximum(pairs.values, 0))
-    values[varying:] = 0  # one for each constant column
-    norm = math.sqrt(squares.sum())
-
-    kept = _kept_count(wanted, values, norm, min(sums.count, width))
-    needed = pairs.leading(min(kept, varying))
-    error = _scatter_error(needed, squares, source.dtype)
-    if error is None:
-        return None
-
-    axes = pairs.vectors.mT
-    remainder = None
-    if width <= PCA_REMAINDER_SIDE or kept == width:
-        remainder = values[kept:, None] * to_numpy(axes[kept:])
-    found = _finished(sums, axes[:kept], values[:kept], norm, dtype, remainder)
-    return replace(
-        found,
-        residual=found.residual + error,
-        following=math.sqrt(max(needed.following, 0)),
-        route="gram",
-    )
-
-
-def _is_in_range(scatter: np.ndarray, dtype: np.dtype) -> bool:
-    """Whether no square has overflowed, or underflowed where it counts."""
-    squares = scatter.diagonal()
-    limits = np.finfo(dtype)
-    if not np.isfinite(squares).all():
-        return False
-    if not limits.tiny / limits.eps**4 < squares.max() < _MOST_SQUARES:
-        return False
-    # A column without squares, but with other products, is tiny and not constant.
-    return not scatter[squares == 0].any()
-
-
-def _scatter_error(
-    pairs: Eigenpairs, squares: np.ndarray, dtype: np.dtype
-) -> float | None:
-    """The relative error of these variances, or None if it is too large.
-
-    `squares` is the diagonal of the scatter matrix, and `dtype` that of its sums.
-    """
-    if pairs.values[-1] < _RESOLVED_VARIANCE * pairs.values[0]:
-        return None
-    # The sums err with the variance of the columns that an axis is made of.
-    of_columns = squares @ to_numpy(pairs.vectors) ** 2
-    cancellation = float((of_columns / pairs.values).max())
-    if dtype == np.float32 and cancellation > _SINGLE_CANCELLATION:
-        return None
-    of_sums = _SUM_ROUNDINGS * epsilon(dtype) * max(cancellation, 1)
-
-    width = len(squares)
-    rounding = rank_cutoff((width, width), np.float64) * pairs.values[0]
-    of_solving = float(((pairs.errors + rounding) / pairs.values).max())
-    return of_sums + of_solving
-
-
 def of_spread(
     spread: Spread,
     wanted: Wanted,
     dtype: np.dtype,
     stopping: Stopping,
     whole: bool = False,
+    scale: bool = False,
 ) -> Principal:
     """The PCA of summarised rows, with axes in double precision.
 
     With `whole`, the remainder is kept however large it is.
     """
+    if scale:
+        standard, units = standard_spread(spread, dtype)
+        found = of_spread(standard, wanted, dtype, stopping, whole)
+        return replace(found, mean=spread.mean, scale=units)
     rows = double(spread.rows())
     width = len(spread.mean)
     if whole or width <= PCA_REMAINDER_SIDE or len(rows) * width <= SMALL_PCA_VALUES:
@@ -178,10 +90,10 @@ def _by_whole_svd(
     values = np.where(values > rounding, values, 0)
     norm = length(values)
 
-    kept = _kept_count(wanted, values, norm, min(summary.count, width))
+    kept = kept_count(wanted, values, norm, min(summary.count, width))
     remainder = values[kept:, None] * to_numpy(axes[kept:])
     axes = extend_orthonormal(padded(axes[:kept], kept), len(axes))
-    found = _finished(summary, axes, values[:kept], norm, dtype, remainder)
+    found = finished(summary, axes, values[:kept], norm, dtype, remainder)
 
     reported = np.isin(values, found.singular_values) & (values > 0)
     error = float(np.max(rounding[reported] / values[reported], initial=0.0))
@@ -220,7 +132,7 @@ def of_operator(
     values = np.where(triplets.values > triplets.rounding, triplets.values, 0)
     remainder = np.empty((0, matrix.shape[1])) if len(axes) == most else None
     norm = matrix.norm() / matrix.scale
-    found = _finished(summary, axes, values, norm, dtype, remainder)
+    found = finished(summary, axes, values, norm, dtype, remainder)
 
     reported = np.isin(triplets.values, found.singular_values)
     # Like a whole SVD, the set of all components may end in rounding without a warning.
@@ -250,6 +162,8 @@ def with_rest(found: Principal, rows: Source, shift: np.ndarray) -> Principal:
 
     def left_out(chunk: Chunk) -> float:
         rest = flat_rows(chunk) - like(shift, chunk.values)
+        if found.scale is not None:
+            rest = rest / like(found.scale, rest)
         along = like(axes, rest)
         for _ in range(2):  # once leaves the rounding of the axes
             rest = rest - (rest @ along.mT) @ along
@@ -260,7 +174,15 @@ def with_rest(found: Principal, rows: Source, shift: np.ndarray) -> Principal:
     return replace(found, rest=rows.widened().reduce(left_out, math.hypot, check=False))
 
 
-def _kept_count(wanted: Wanted, values: np.ndarray, norm: float, most: int) -> int:
+def noting_double(found: Principal | None, dtype: np.dtype) -> Principal:
+    """The result of work in double precision, which always gives one."""
+    assert found is not None
+    if dtype != np.float32:
+        return found
+    return replace(found, route=found.route + IN_DOUBLE)
+
+
+def kept_count(wanted: Wanted, values: np.ndarray, norm: float, most: int) -> int:
     if wanted is None:
         return most
     if isinstance(wanted, float):
@@ -268,7 +190,7 @@ def _kept_count(wanted: Wanted, values: np.ndarray, norm: float, most: int) -> i
     return wanted
 
 
-def _finished(
+def finished(
     summary: RowMean,
     axes: Array,
     values: np.ndarray,
@@ -294,7 +216,7 @@ def _finished(
         singular_values=values,
         norm=norm,
         count=summary.count,
-        freedom=summary.count - 1,
+        freedom=max(summary.weight - 1, 0),
         residual=epsilon(dtype) + centring_error(summary, axes, values),
         remainder=remainder,
     )

@@ -103,6 +103,11 @@ class LeastSquares(Generic[ArrayT]):
     _uncertainty: _Deferred[Uncertainty | None] = _Deferred()
 
     @property
+    def n_columns(self) -> int:
+        """How many columns `predict` takes: the terms, less the intercept."""
+        return self._columns.shape[-2] - self.intercept
+
+    @property
     def standard_errors(self) -> ArrayT:
         """The standard error of each entry of x.
 
@@ -400,10 +405,9 @@ class LeastSquares(Generic[ArrayT]):
         return matched(A, "A", Expected((column_labels(self),), "the fit"))
 
     def _check_width(self, width: int) -> None:
-        expected = self._columns.shape[-2] - self.intercept
-        if width != expected:
+        if width != self.n_columns:
             raise InputError(
-                f"A has {width} columns and the fit takes {expected}: "
+                f"A has {width} columns and the fit takes {self.n_columns}: "
                 "pass those that it was fitted on"
             )
 
@@ -454,6 +458,12 @@ def term_columns(fit: LeastSquares, level: float) -> dict[str, Any]:
     unnamed = ["intercept"] * fit.intercept + list(range(count - fit.intercept))
     names["term"] = list(fit.terms or unnamed) * sides
 
+    numbers = term_numbers(fit, level)
+    return names | {key: to_numpy(value).T.ravel() for key, value in numbers.items()}
+
+
+def term_numbers(fit: LeastSquares, level: float) -> dict[str, Any]:
+    """x, and those of its statistics that the fit has, each in the shape of x."""
     numbers: dict[str, Any] = {"x": fit.x}
     if fit._uncertainty is not None and fit._uncertainty.unit_errors is not None:
         numbers["standard_error"] = fit.standard_errors
@@ -461,4 +471,4 @@ def term_columns(fit: LeastSquares, level: float) -> dict[str, Any]:
         ends = fit.intervals(level)
         numbers |= {"t": fit.t_values, "p": fit.p_values}
         numbers |= {"lower": ends[..., 0], "upper": ends[..., 1]}
-    return names | {key: to_numpy(value).T.ravel() for key, value in numbers.items()}
+    return numbers

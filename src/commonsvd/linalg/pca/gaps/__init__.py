@@ -1,0 +1,1 @@
+"""PCA of rows with gaps, by expectation-maximisation."""
