@@ -18,6 +18,16 @@ FRAME = pd.DataFrame(
     [("a", 1), pd.Period("2024-05")],
 )
 
+
+def clicks(rng, users, items):
+    """Events with repeats. Each user stays near one place on a ring of items."""
+    who = np.repeat(np.arange(users), 15)
+    offsets = rng.normal(0, 5, len(who)).astype(int)
+    return np.column_stack(
+        [who, (rng.integers(items, size=users)[who] + offsets) % items]
+    )
+
+
 # What the files of earlier releases do not hold.
 FITS = {
     "batches": lambda rng: cs.CommonSVD((2, 2), center=True, shape=(4, 3)).partial_fit(
@@ -81,6 +91,7 @@ FITS = {
     "text ids": lambda rng: cs.MatrixCompletion(2, method="svd").fit(
         PAIRS, rng.random(len(PAIRS))
     ),
+    "events": lambda rng: cs.MatrixCompletion(4).fit(clicks(rng, 150, 260)),
     "resonance": lambda rng: cs.LagAnalysis(degree=2).fit(
         np.convolve(rng.normal(size=400), np.sin(np.arange(20)))
     ),
@@ -194,6 +205,7 @@ def _ratings(model, rng):
         model.predict(pairs, return_std=True),
         model.recommend(user, return_ratings=True),
         model.recommend("new"),
+        model.similar_items(item, return_similarity=True),
     )
     yield (
         model.fold_in(pairs, [model.scaling_.low] * 3).predict(pairs, return_std=True),

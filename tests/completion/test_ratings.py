@@ -224,7 +224,6 @@ def test_the_last_of_repeated_ratings_counts():
         ([(1, 1, 4)], [4], {}, r"must be \(N, 2\)"),
         ([(1, 1)], [4, 5], {}, "2 entries for 1 pairs"),
         ([], [], {}, "empty"),
-        ([(1, 1)], None, {}, "ratings is missing"),
         ([(1, 1), (2, 2)], [4, 5], {"rank": 3}, "largest allowed here is 2"),
         ([(1, 1)], [4], {"method": "als"}, "choose one of"),
         ([(1, 1)], [4], {"max_iter": 0}, "max_iter"),

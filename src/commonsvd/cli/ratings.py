@@ -1,4 +1,4 @@
-"""`commonsvd ratings`: fit, predict and recommend."""
+"""`commonsvd ratings`: fit, predict, recommend, and list similar items."""
 
 import warnings
 from functools import partial
@@ -11,11 +11,15 @@ from commonsvd.cli.command import command, group
 from commonsvd.cli.options import OptionalOutput, Output, Seed, check_model_path
 from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report, table_rows
-from commonsvd.errors import InputError
+from commonsvd.errors import AccuracyWarning, InputError
 
 app = group("Predict ratings and recommend items.")
 
 Model = Annotated[Path, Argument(help="A model from `ratings fit`.")]
+Top = Annotated[int, Option("--top", "-k", help="The length of a list.")]
+Titles = Annotated[Path | None, Option(help="A table of item ids and titles.")]
+
+_SCORED_LENGTH = 10  # of the lists in which held-out pairs are looked for
 
 
 def _load(path: Path) -> Any:
@@ -54,13 +58,9 @@ def _notes_on(model: Any) -> list[str]:
     ]
 
 
-def _values(ratings: Any, event: float) -> Any:
-    """The ratings, or the value `event` for each row of a table that has none."""
-    import numpy as np
-
-    if ratings.values is None:
-        return np.full(len(ratings.pairs), event)
-    return ratings.values
+def _quietly() -> Any:
+    """The report says when a user is unseen or the model is of events."""
+    return warnings.catch_warnings(action="ignore", category=AccuracyWarning)
 
 
 def _fold_in(model: Any, path: Path, reading: Reading) -> Report:
@@ -73,7 +73,10 @@ def _fold_in(model: Any, path: Path, reading: Reading) -> Report:
             f"{path} has no ratings, and the model was fitted to ratings: add a column "
             "of them"
         )
-    model.fold_in(_in_order(ratings.pairs), _values(ratings, model.scaling_.low))
+    values = ratings.values
+    if values is None and not model.events_:
+        values = [model.scaling_.low] * len(ratings.pairs)
+    model.fold_in(_in_order(ratings.pairs), values)
     return {
         "fold_in_columns": ratings.columns,
         "dropped_as_missing": None if reading["missing"] is None else ratings.dropped,
@@ -95,6 +98,10 @@ def fit(
     method: Annotated[
         str, Option(help="bayes, svd (fill and truncate) or gradient.")
     ] = "bayes",
+    counts: Annotated[
+        bool,
+        Option("--counts", help="The third column counts events, such as purchases."),
+    ] = False,
     rank: Annotated[
         int | None,
         Option(
@@ -107,7 +114,7 @@ def fit(
     ] = None,
     validate: Annotated[
         bool,
-        Option(help="Measure the error on a held-out tenth, which takes a second fit."),
+        Option(help="Judge the model on a held-out tenth, which takes a second fit."),
     ] = True,
     seed: Seed = 0,
 ) -> Report:
@@ -126,35 +133,38 @@ def fit(
     dropped = ratings.dropped
     notes = list(ratings.pairs.attrs["notes"])
     pairs = ratings.pairs if ratings.pairs.attrs["header"] else _in_order(ratings.pairs)
-    events = ratings.values is None
+    if ratings.values is None:
+        notes.append(
+            "no column holds ratings, so the rows are fitted as events, for "
+            "`ratings recommend`"
+        )
     choice: Any = method  # any text so far; fitting checks it
-    model = RatingModel(rank, method=choice, max_iter=max_iter, random_state=seed)
-    with warnings.catch_warnings():
-        if events:
-            notes.append(
-                "no column holds ratings, so the rows are fitted as events, for "
-                "`ratings recommend`"
-            )
-            # Events do repeat, and the report counts them.
-            warnings.filterwarnings("ignore", ".* repeat a pair")
-        model.fit(pairs, _values(ratings, 1.0))
+    model = RatingModel(
+        rank, method=choice, counts=counts, max_iter=max_iter, random_state=seed
+    )
+    model.fit(pairs, ratings.values)
     del pairs, ratings  # frees the table before the second fit
-    errors = {}
-    if validate and not events and model.history_.nnz > 1:
-        errors = model.held_out_errors()
+    scores = {}
+    if validate and model.history_.nnz > 1:
+        scores = model._held_out(_SCORED_LENGTH)
     save(model, output)
     return {
         "columns": columns,
         "ratings": model.history_.nnz,
+        "events": model.history_.data.sum() if model.events_ else None,
         "dropped_as_missing": None if reading["missing"] is None else dropped,
         "repeats": model.n_repeats_,
         "users": len(model.users_),
         "items": len(model.items_),
         "range": [model.scaling_.low, model.scaling_.high],
-        "method": method,
+        "method": None if model.events_ else method,
         "rank": model.rank_,
-        "held_out_rmse": errors.get("model"),
-        "biases_only_rmse": errors.get("biases"),
+        "held_out_rmse": scores.get("model"),
+        "biases_only_rmse": scores.get("biases"),
+        "held_out_recall_at_10": scores.get("recall"),
+        "popularity_recall_at_10": scores.get("popular_recall"),
+        "held_out_ndcg_at_10": scores.get("ndcg"),
+        "popularity_ndcg_at_10": scores.get("popular_ndcg"),
         "output": output,
         "notes": notes or None,
     }
@@ -198,7 +208,8 @@ def predict(
         asked = read_pairs(pairs, partial(_knows, fitted), _names(fitted), **reading)
         columns = dict(zip(("user", "item"), asked.columns, strict=True))
     ids = asked.set_axis(["user", "item"], axis=1)
-    predictions = fitted.predict_table(_in_order(asked))
+    with _quietly():
+        predictions = fitted.predict_table(_in_order(asked))
     table = pd.concat([ids, predictions], axis=1)
     if output:
         write_table(output, table)
@@ -217,52 +228,114 @@ def predict(
 @reading_options("header", "separator", "decimal", "encoding", "missing")
 def recommend(
     model: Model,
-    user: Annotated[
-        str, Argument(help="The user's id. An unseen user gets the most rated items.")
-    ],
     reading: Reading,
-    top: Annotated[int, Option("--top", "-k", help="The length of the list.")] = 10,
-    titles: Annotated[
-        Path | None, Option(help="A table of item ids and titles.")
+    users: Annotated[
+        list[str] | None,
+        Argument(help="The users' ids. An unseen user gets the most rated items."),
     ] = None,
+    everyone: Annotated[
+        bool, Option("--all", help="Write the lists of all users to --output.")
+    ] = False,
+    top: Top = 10,
+    titles: Titles = None,
     fold_in: Annotated[
         Path | None, Option(help="A table of further ratings, such as a new user's.")
     ] = None,
     output: OptionalOutput = None,
 ) -> Report:
-    """List the items that a user is most likely to want, without those already
-    rated.
+    """List the items that users are most likely to want, without those that they have
+    already chosen.
     """
-    # The readers and the writer import pandas, which takes longer than all the rest.
-    # So each is imported only where it is needed.
-    from commonsvd.applications.completion.ratings.observations import id_key
-    from commonsvd.errors import AccuracyWarning
-
+    if bool(users) == everyone:
+        raise InputError("give either the ids of users, or --all")
+    if everyone and not output:
+        raise InputError("--all writes a file: name it with --output")
+    _check_table(output)
     fitted = _load(model)
     folded: Report = {"fold_in_columns": None, "dropped_as_missing": None}
     if fold_in:
         folded = _fold_in(fitted, fold_in, reading)
-    # The report says when the user is unseen, so no warning is needed.
-    with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
-        items, predicted, std = fitted.recommend(user, top, return_ratings=True)
-    table = {"item": items}
-    if titles:
-        from commonsvd.cli.inputs.ratings import read_titles
+    if users and len(users) == 1:
+        table, facts = _list_of_one(fitted, users[0], top)
+    else:
+        table, facts = _lists_of_many(fitted, users or fitted.users_, top)
+    table = _with_titles(table, titles, fitted, reading)
+    _write(output, table)
+    is_listed = "user" in facts or not output
+    return {
+        **facts,
+        **folded,
+        "output": output,
+        "notes": None if fitted.events_ else _notes_on(fitted) or None,
+        "items": table_rows(table) if is_listed else None,
+    }
 
-        names = read_titles(titles, fitted.knows_item, _names(fitted), **reading)
-        table["title"] = [names.get(id_key(item), "") for item in items]
-    table["prediction"] = predicted.tolist()
-    table["std"] = std.tolist()
+
+def _list_of_one(model: Any, user: str, top: int) -> tuple[dict[str, Any], Report]:
+    """Without pandas, whose import takes longer than all the rest."""
+    with _quietly():
+        items, predicted, std = model.recommend(user, top, return_ratings=True)
+    table = {"item": items}
+    if not model.events_:
+        table |= {"prediction": predicted.tolist(), "std": std.tolist()}
+    is_known = model.knows_user(user)
+    basis = "taste" if is_known else "popularity, because the user is unseen"
+    return table, {"user": user, "ranked_by": basis}
+
+
+def _lists_of_many(model: Any, users: Any, top: int) -> tuple[dict[str, Any], Report]:
+    with _quietly():
+        frame = model.recommend_table(users, top)
+    unseen = sum(not model.knows_user(user) for user in users)
+    facts = {"users": len(users), "unseen_users": unseen, "recommendations": len(frame)}
+    return {name: frame[name].to_numpy() for name in frame}, facts
+
+
+@command(app)
+@reading_options("header", "separator", "encoding")
+def similar(
+    model: Model,
+    item: Annotated[str, Argument(help="The item's id.")],
+    reading: Reading,
+    top: Top = 10,
+    titles: Titles = None,
+    output: OptionalOutput = None,
+) -> Report:
+    """List the items that the same users choose."""
+    _check_table(output)
+    fitted = _load(model)
+    items, similarities = fitted.similar_items(item, top, return_similarity=True)
+    table = {"item": items, "similarity": similarities.tolist()}
+    table = _with_titles(table, titles, fitted, reading)
+    _write(output, table)
+    return {"item": item, "output": output, "items": table_rows(table)}
+
+
+def _with_titles(
+    table: dict[str, Any], path: Path | None, model: Any, reading: Reading
+) -> dict[str, Any]:
+    """With a column of titles after that of the items."""
+    if not path:
+        return table
+    from commonsvd.applications.completion.ratings.observations import id_key
+    from commonsvd.cli.inputs.ratings import read_titles
+
+    names = read_titles(path, model.knows_item, _names(model), **reading)
+    titles = [names.get(id_key(item), "") for item in table["item"]]
+    columns = list(table.items())
+    columns.insert(list(table).index("item") + 1, ("title", titles))
+    return dict(columns)
+
+
+def _check_table(output: Path | None) -> None:
+    if output:
+        from commonsvd.io.output.writing import check_output
+
+        check_output(output, "table")
+
+
+def _write(output: Path | None, table: dict[str, Any]) -> None:
     if output:
         from commonsvd.io.output.writing import write_table
 
         write_table(output, table)
-    is_known = fitted.knows_user(user)
-    return {
-        "user": user,
-        **folded,
-        "ranked_by": "taste" if is_known else "popularity, because the user is unseen",
-        "output": output,
-        "notes": _notes_on(fitted) or None,
-        "items": table_rows(table),
-    }

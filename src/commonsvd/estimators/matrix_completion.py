@@ -17,6 +17,8 @@ from commonsvd.types import Data
 class MatrixCompletion(RatingModel, RegressorMixin, ApplicationEstimator):
     """Predicts ratings and recommends items, from ratings with any ids, on any scale.
 
+    It also recommends from events without ratings, such as clicks and purchases.
+
     The model keeps every user's ratings, because `recommend` needs them. So does a
     file that it is saved to.
 
@@ -25,10 +27,13 @@ class MatrixCompletion(RatingModel, RegressorMixin, ApplicationEstimator):
     rank : int, optional
         Factors for each user and item. By default "bayes" takes 14, or 30 on rich
         data, and shrinks those that it does not need; the other methods choose on
-        held-out ratings.
+        held-out ratings. For events it is the most directions of the ranking (128).
     method : {"bayes", "svd", "gradient"}, default "bayes"
         "bayes" for Gibbs sampling, "svd" to fill and truncate, or "gradient" for
         gradient descent.
+    counts : bool, default False
+        The values given to `fit`, or those of a sparse matrix, are numbers of events
+        and not ratings.
     max_iter : int, optional
         The number of sweeps of "bayes" (64, or 40 above three million ratings), or the
         most passes of the other methods (200).
@@ -43,12 +48,14 @@ class MatrixCompletion(RatingModel, RegressorMixin, ApplicationEstimator):
         The names of the two columns, if `fit` was given a frame. Later frames are read
         by them.
     history_ : csr_array of shape (n_users, n_items)
-        The ratings, as a sparse matrix.
+        The ratings, or the numbers of events, as a sparse matrix.
+    events_ : bool
+        Whether the model was fitted to events. It then predicts no ratings.
     rank_, n_iter_ : int
         The rank, and the number of sweeps or passes.
     n_repeats_ : int
         How many ratings the last `fit` or `fold_in` dropped for a later one of the
-        same pair.
+        same pair, or how many events it added to an earlier one.
 
     Examples
     --------

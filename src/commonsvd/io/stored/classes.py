@@ -11,6 +11,7 @@ CLASSES = {
     "CodecModel": "applications.codec.model",
     "Side": "applications.completion.ratings.factors",
     "Ranking": "applications.completion.ratings.ranking",
+    "Reranker": "applications.completion.ratings.reranking",
     "MatrixCompletion": "estimators.matrix_completion",
     "Scaling": "applications.completion.scaling",
     "Imputer": "estimators.imputer",

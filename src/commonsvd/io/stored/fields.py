@@ -465,7 +465,19 @@ _RATINGS: dict[str, dict[str, Form]] = {
         "noise": Values("ids+1", low=1 / _LARGE, high=_LARGE, dtypes=SINGLE),
         "doubt": Values("ids+1", low=0, high=_LARGE, dtypes=SINGLE),
     },
-    "Ranking": {"levels": Values(None), "vectors": _unit("ranked items", None)},
+    "Ranking": {
+        "levels": NONE | Values(None),
+        "vectors": _unit("ranked items", "directions"),
+        "reranker": ABSENT
+        | NONE
+        | NestedModel("Reranker", items="ranked items", directions="directions"),
+    },
+    "Reranker": {
+        "filters": _moderate("filters", "directions", low=0),
+        "traits": _moderate("items", 2),
+        "activity": number(0, _MODERATE),
+        "weights": _moderate("features"),
+    },
     "MatrixCompletion": {
         "method": choice("bayes", "svd", "gradient"),
         "max_iter": NONE | COUNT,
@@ -478,6 +490,8 @@ _RATINGS: dict[str, dict[str, Form]] = {
         "ranking_": NestedModel("Ranking"),
         "n_iter_": Whole(),
         "n_repeats_": Whole(),
+        "counts": ABSENT | FLAG,
+        "events_": ABSENT | FLAG,
         "feature_names_in_": Items(TEXT, 2, (np.ndarray,)) | ABSENT,
     },
 }

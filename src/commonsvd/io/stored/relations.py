@@ -361,11 +361,23 @@ def _ratings(model: Any, sizes: Sizes) -> None:
         len(model.ranking_.vectors) <= sizes["items"],
         "the ranking has more items than the model",
     )
-    require(_is_rising(model.ranking_.levels), "the ranking's levels are out of order")
+    levels = model.ranking_.levels
+    require((levels is None) == model.events_, "the ranking is of other data")
+    require(
+        levels is None or _is_rising(levels), "the ranking's levels are out of order"
+    )
     for ids, fitted in zip(model._ids, (model.users_, model.items_), strict=True):
         require(len(ids.rows) == len(fitted), "an id is repeated")
     ratings = model.history_.data
     model._require_on_scale(np.array([ratings.min(), ratings.max()]))
+    require(not model.events_ or ratings.min() > 0, "a count of events is not positive")
+
+
+def _reranker(reranker: Any, sizes: Sizes) -> None:
+    from commonsvd.applications.completion.ratings.reranking import FEATURES, FILTERS
+
+    bind(sizes, "features", FEATURES, "the list of features")
+    bind(sizes, "filters", len(FILTERS), "the list of filters")
 
 
 def _codec(model: Any, sizes: Sizes) -> None:
@@ -459,6 +471,7 @@ RELATIONS: dict[str, Callable[[Any, Sizes], None]] = {
     "GaussianMixture": _gaussian_mixture,
     "TableModel": _table_model,
     "Imputer": _imputer,
+    "Reranker": _reranker,
     "MatrixCompletion": _ratings,
     "CodecModel": _codec,
     "Separation": _separation,

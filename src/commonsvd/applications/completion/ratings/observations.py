@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from commonsvd.applications.completion.frames import as_pandas
+from commonsvd.applications.search.index import as_list
 from commonsvd.engine.checks import as_array, is_sparse
 from commonsvd.engine.labels.containers import is_pandas_frame
 from commonsvd.engine.labels.matching import aligned, first_axis
@@ -19,6 +20,7 @@ from commonsvd.kernels.arrays import to_numpy
 
 _EXACT_IN_FLOAT32 = 2**24  # below this, a float32 holds every whole number
 _INT64_LIMIT = 2**63
+MOST_COUNT = 1e18  # of events; more are a mistake, and their sums could overflow
 
 
 def _plain_id(value: Any) -> int | str:
@@ -182,17 +184,37 @@ def _fits_int64(value: int | str) -> bool:
     return isinstance(value, int) and abs(value) < _INT64_LIMIT
 
 
-def check_ratings(
-    pairs: Any, ratings: Any, names: Any = None
-) -> tuple[tuple[Any, Any], np.ndarray]:
-    """The id columns and the finite ratings.
+def are_many(ids: Any) -> bool:
+    """Whether this is a collection of ids, and not one."""
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        return False
+    return getattr(ids, "shape", None) != ()
 
-    A sparse matrix stands for both, with its positions as ids.
+
+def flat_ids(ids: Any) -> list[Any]:
+    """The ids in a list, an array or a column of any library."""
+    if len(getattr(ids, "shape", (0,))) != 1:
+        raise InputError(f"the ids have shape {tuple(ids.shape)}: pass a flat list")
+    return ids.tolist() if hasattr(ids, "tolist") else as_list(ids)
+
+
+def check_ratings(
+    pairs: Any, ratings: Any, names: Any = None, events: bool = False
+) -> tuple[tuple[Any, Any], np.ndarray]:
+    """The id columns and the finite ratings, or with `events` the counts.
+
+    A sparse matrix stands for both, with its positions as ids. A pair without a count
+    is one event, and one with a count of zero is none.
     """
     if is_sparse(pairs) and ratings is None:
         entries = pairs.tocoo()
         pairs = np.column_stack(entries.coords)
         ratings = entries.data
+    if ratings is None and events:
+        columns = id_columns(pairs, names)
+        if not len(columns[0]):
+            raise InputError("pairs is empty: pass a (user, item) for each event")
+        return columns, np.ones(len(columns[0]))
     if ratings is None:
         raise InputError(
             "ratings is missing: pass one for each row of pairs, "
@@ -206,7 +228,31 @@ def check_ratings(
             f"ratings has {len(values)} entries for {len(columns[0])} pairs: "
             "pass one for each"
         )
-    return columns, values
+    return _counted(columns, values) if events else (columns, values)
+
+
+def _counted(
+    columns: tuple[Any, Any], counts: np.ndarray
+) -> tuple[tuple[Any, Any], np.ndarray]:
+    """The rows that have any events."""
+    faulty = np.flatnonzero((counts < 0) | (counts > MOST_COUNT))
+    if len(faulty):
+        raise InputError(
+            f"the count at position {faulty[0]} is {counts[faulty[0]]:g}: counts must "
+            f"be from 0 to {MOST_COUNT:g}, so remove or correct it"
+        )
+    some = counts > 0
+    if not some.any():
+        raise InputError("every count is zero: pass at least one event")
+    users, items = columns
+    return (users[some], items[some]), counts[some].astype(np.float64)
+
+
+def summed_counts(
+    rows: np.ndarray, columns: np.ndarray, counts: np.ndarray, shape: tuple[int, int]
+) -> csr_array:
+    """The matrix of events, in which those of a repeated cell add up."""
+    return csr_array((counts, (rows, columns)), shape=shape)
 
 
 def last_ratings(

@@ -1,15 +1,16 @@
 """A model for ranking: a filtered SVD of who liked what.
 
-A rating counts by its quantile among all ratings, plus a little, and a gap as zero,
-which gives a user's row q. The scores are q·V·diag(gains)·Vᵀ. The gains are those that
-best find ratings which were hidden.
+A rating counts by its quantile among all ratings, plus a little, events by the
+logarithm of their number, and a gap as zero, which gives a user's row q. The scores are
+q·V·diag(gains)·Vᵀ. The gains are those that best find choices which were hidden.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from commonsvd.applications.completion.ratings import reranking
 from commonsvd.applications.completion.ratings.factors import rough_svd
 from commonsvd.applications.completion.ratings.observations import select_entries
 from commonsvd.engine.threads import parallel_map
@@ -53,39 +54,44 @@ class Ranking:
 
     Attributes
     ----------
-    levels : ndarray
-        Evenly spaced quantiles of the ratings.
+    levels : ndarray or None
+        Evenly spaced quantiles of the ratings. None for events.
     vectors : ndarray of shape (items, directions)
         V·√gains.
+    reranker : Reranker or None
+        None where it did not find hidden choices better.
     """
 
-    levels: np.ndarray
+    levels: np.ndarray | None
     vectors: np.ndarray
+    reranker: reranking.Reranker | None = None
 
-    def scores(self, items: np.ndarray, ratings: np.ndarray, count: int) -> np.ndarray:
-        """A score for each of `count` items, given one user's ratings.
-
-        Items newer than the model score zero.
-        """
-        known = items < len(self.vectors)
-        taste = _liking(self.levels, ratings[known]) @ self.vectors[items[known]]
-        scores = np.einsum("ij,j->i", self.vectors, taste)
-        return np.pad(scores, (0, count - len(self.vectors)))
+    def liking(self, values: np.ndarray) -> np.ndarray:
+        return _liking(self.levels, values)
 
 
-def _liking(levels: np.ndarray, ratings: np.ndarray) -> np.ndarray:
-    """Each rating's quantile, in the middle of its ties, plus `_INTEREST`."""
+def _liking(levels: np.ndarray | None, ratings: np.ndarray) -> np.ndarray:
+    """Each rating's quantile, in the middle of its ties, plus `_INTEREST`.
+
+    Without `levels` they are counts of events, of which each further one says less.
+    """
+    if levels is None:
+        return np.log2(1 + ratings).astype(np.float32)
     first = np.searchsorted(levels, ratings, "left")
     last = np.searchsorted(levels, ratings, "right")
     return (first + last).astype(np.float32) / (2 * len(levels)) + _INTEREST
 
 
-def _directions(liking: csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """The singular values, relative to the largest, and the right vectors."""
+def damped(liking: csr_array) -> csr_array:
+    """With less weight on the most active users."""
     counts = np.diff(liking.indptr)
     user_weights = np.maximum(counts, 1).astype(np.float32) ** -_ACTIVITY_POWER
-    weighted = liking.data * np.repeat(user_weights, counts)
-    _, S, Vh = rough_svd(with_values(liking, weighted), _RANK)
+    return with_values(liking, liking.data * np.repeat(user_weights, counts))
+
+
+def _directions(liking: csr_array, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """The singular values, relative to the largest, and the right vectors."""
+    _, S, Vh = rough_svd(damped(liking), rank)
     return S / S[0], Vh.T
 
 
@@ -126,22 +132,41 @@ def _best_filter(
     return _FILTERS[int(np.argmax(lead.mean(axis=1) - margin))]
 
 
-def fit_ranking(history: csr_array, rng: np.random.Generator) -> Ranking:
-    """Choose the filter on hidden ratings, and apply it to the directions of all."""
-    midpoints = (2 * np.arange(_LEVELS) + 1) * history.nnz // (2 * _LEVELS)
-    levels = np.sort(history.data)[midpoints]
+def _filtered(
+    liking: csr_array, values: np.ndarray, V: np.ndarray, best: tuple[int, int]
+) -> reranking.Features:
+    """V·√gains, with a reranker that has yet to get its weights."""
+    gains = _gains(values, *best)
+    kept = gains > _LEAST_GAIN
+    vectors = np.ascontiguousarray(V[:, kept] * np.sqrt(gains[kept]))
+    others = np.array([_gains(values, *other) for other in reranking.FILTERS])
+    reranker = reranking.unweighted(liking, others[:, kept] / gains[kept])
+    return reranking.Features(reranker, vectors)
+
+
+def fit_ranking(
+    history: csr_array, rng: np.random.Generator, events: bool, rank: int | None = None
+) -> Ranking:
+    """Choose the filter and the reranker on hidden choices, and apply them to all."""
+    levels = None
+    if not events:
+        midpoints = (2 * np.arange(_LEVELS) + 1) * history.nnz // (2 * _LEVELS)
+        levels = np.sort(history.data)[midpoints]
     liking = with_values(history, _liking(levels, history.data))
 
     probed = rng.permutation(history.shape[0]) < _PROBED_USERS
     drawn = rng.random(history.nnz, np.float32) < _HIDDEN_SHARE
-    hidden = probed[entry_rows(history)] & drawn
-    hidden[0] = False  # something must be left
-    shown = select_entries(liking, ~hidden)
-    values, V = _directions(shown)
-    best = _best_filter(values, V, shown, select_entries(liking, hidden))
+    is_hidden = probed[entry_rows(history)] & drawn
+    is_hidden[0] = False  # something must be left
+    shown = select_entries(liking, ~is_hidden)
+    hidden = select_entries(liking, is_hidden)
+    values, V = _directions(shown, rank or _RANK)
+    best = _best_filter(values, V, shown, hidden)
+    weights = reranking.learn_weights(_filtered(shown, values, V, best), shown, hidden)
 
-    if hidden.mean() > _NEGLIGIBLE_SHARE:
-        values, V = _directions(liking)
-    gains = _gains(values, *best)
-    kept = gains > _LEAST_GAIN
-    return Ranking(levels, np.ascontiguousarray(V[:, kept] * np.sqrt(gains[kept])))
+    if is_hidden.mean() > _NEGLIGIBLE_SHARE:
+        values, V = _directions(liking, rank or _RANK)
+    final = _filtered(liking, values, V, best)
+    if weights is None:
+        return Ranking(levels, final.vectors)
+    return Ranking(levels, final.vectors, replace(final.reranker, weights=weights))
