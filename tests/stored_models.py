@@ -45,6 +45,12 @@ FITS = {
     "whitened basis": lambda rng: cs.csvd(
         rng.normal(size=(9, 4, 3)), whiten=(np.eye(4), 2 * np.eye(3)), center=True
     ),
+    "one side": lambda rng: cs.CommonSVD(2, side="right").fit(
+        [rng.normal(size=(height, 3)) for height in (4, 5)]
+    ),
+    "complex": lambda rng: cs.CommonSVD(2, center=True).fit(
+        rng.normal(size=(9, 4, 6)).view(complex)
+    ),
     "labelled basis": lambda rng: cs.CommonSVD().fit([FRAME]),
     "labelled PCA": lambda rng: cs.PCA(1).fit(FRAME),
     "whitened PCA": lambda rng: cs.PCA(2, whiten=True).fit(
@@ -112,8 +118,14 @@ def _attributes(model):
     return [getattr(model, name) for name in names if name != "n_features_in_"]
 
 
+def _shape(basis):
+    if basis.mean is not None:
+        return basis.mean.shape
+    return [length or 2 for length in basis.shape]
+
+
 def _basis(basis, rng):
-    A = rng.normal(size=(3, *basis.shape))
+    A = rng.normal(size=(3, *_shape(basis)))
     return [
         basis.inverse_transform(basis.transform(A)),
         *basis.stream(A),
@@ -122,11 +134,11 @@ def _basis(basis, rng):
 
 
 def _common_svd(model, rng):
-    A = rng.normal(size=(6, *model.basis_.shape))
+    A = rng.normal(size=(6, *_shape(model.basis_)))
     X = A if not hasattr(model, "n_features_in_") else A.reshape(6, -1)
     yield (
         model.inverse_transform(model.transform(X)),
-        model.get_feature_names_out(),
+        model.basis_.side != "both" or model.get_feature_names_out(),
         model.basis_.describe(),
     )
     try:

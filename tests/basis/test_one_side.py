@@ -167,6 +167,26 @@ def test_a_gap_is_named(rng):
         cs.csvd(groups, side="right")
 
 
+@pytest.mark.parametrize("options", [{"rank": 2, "side": "right"}, {"rank": (None, 2)}])
+def test_the_estimator_and_its_file(rng, tmp_path, options):
+    groups = groups_of(rng)
+    expected = cs.csvd(groups, **options)
+    cs.save(cs.CommonSVD(**options).fit(groups[:4]), tmp_path / "model.npz")
+    model = cs.load(tmp_path / "model.npz")
+    model.partial_fit(groups[4:5]).partial_fit(groups[5:])
+    np.testing.assert_allclose(model.V_, expected.V)
+    back = model.inverse_transform(model.transform(groups))
+    np.testing.assert_allclose(back[1], groups[1] @ expected.V @ expected.V.T)
+
+
+def test_equal_shapes_make_a_table(rng):
+    A = rng.normal(size=(5, 4, 3))
+    model = cs.CommonSVD(2, side="left").fit(A)
+    rows = model.transform(A)
+    assert rows.shape == (5, 6) and len(model.get_feature_names_out()) == 6
+    np.testing.assert_allclose(model.inverse_transform(rows), model.U_ @ model.U_.T @ A)
+
+
 def test_stem_cells_by_study(data):
     with np.load(data / "stemcells" / "stemcells.npz") as file:
         genes, study = file["gene"], file["study"]

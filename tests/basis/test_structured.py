@@ -221,6 +221,20 @@ def test_other_forms(rng):
     assert named[3:].names == [3, 4, 5]
 
 
+@KINDS
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_the_estimator_and_its_file(rng, never_formed, tmp_path, kind, dtype):
+    data, dense = kind(rng, dtype=dtype)
+    cs.save(cs.CommonSVD(3).fit(data[:4]), tmp_path / "model.npz")
+    model = cs.load(tmp_path / "model.npz").partial_fit(data[4:])
+    expected = cs.csvd(dense, rank=3)
+    coefficients = expected.transform(dense)
+    rows = model.transform(data)
+    np.testing.assert_allclose(rows, coefficients.reshape(6, 9), atol=1e-10)
+    back = expected.inverse_transform(coefficients)
+    np.testing.assert_allclose(model.inverse_transform(rows), back, atol=1e-10)
+
+
 def test_tensors(rng, torch):
     B, A = torch.randn(4, 8, 2).bfloat16(), torch.randn(4, 2, 6).bfloat16()
     dense = B.float() @ A.float()

@@ -1,5 +1,6 @@
 """The common SVD as a scikit-learn transformer."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, overload
@@ -17,19 +18,24 @@ from commonsvd.basis.model.options import (
     PowerOption,
     RankOption,
     Recipe,
+    Side,
     WhitenOption,
 )
 from commonsvd.basis.model.passes import accumulate
 from commonsvd.basis.model.preparation import Preparation, prepare
+from commonsvd.basis.model.reading import SIDE_NAMES, read_set
 from commonsvd.basis.model.scatter import Scatter
 from commonsvd.basis.model.whitening import given_roots, matched_covariances
 from commonsvd.basis.refine.fitting import fit_and_refine
-from commonsvd.engine.checks import as_array, as_numbers
+from commonsvd.engine.checks import as_array, as_native_array, as_numbers
+from commonsvd.engine.labels.matching import Expected
+from commonsvd.engine.sources.matrix_sets import matrix_source
+from commonsvd.engine.sources.source import Source
 from commonsvd.errors import InputError
 from commonsvd.estimators.fingerprints import are_different, fingerprint
 from commonsvd.estimators.fitted_labels import fitted_labels, in_output_order
-from commonsvd.estimators.sets import SetTransformer, as_set
-from commonsvd.kernels.arrays import Array
+from commonsvd.estimators.sets import SetTransformer, as_set, is_table
+from commonsvd.kernels.arrays import Array, double, is_complex
 from commonsvd.types import Data, FloatArray, TensorT
 
 if TYPE_CHECKING:
@@ -47,7 +53,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     Parameters
     ----------
-    rank, p, q, normalize, center, whiten, symmetric, robust
+    rank, p, q, normalize, center, whiten, symmetric, side, robust
         As for `csvd`.
     refine : str or Objective, optional
         An objective of `refine`, such as "l4", to optimise directly after the common
@@ -55,7 +61,8 @@ class CommonSVD(SetTransformer, BaseEstimator):
     shape : (int, int), optional
         (n, m), if the input is a table with one flattened matrix in each row.
     flatten : bool, default True
-        Give coefficients as rows, as a pipeline needs. False gives matrices.
+        Give coefficients as rows, as a pipeline needs. False gives matrices. Those of
+        unequal shapes always come as a list.
 
     Attributes
     ----------
@@ -72,6 +79,8 @@ class CommonSVD(SetTransformer, BaseEstimator):
         they had any.
     n_samples_seen_ : int
         The number of matrices so far.
+    free_length_ : int or None
+        With one side, the length of the other, if all fitted matrices agreed in it.
 
     Examples
     --------
@@ -85,7 +94,16 @@ class CommonSVD(SetTransformer, BaseEstimator):
     sums_: Scatter | None  # None after a fit to which no batch can be added
     summed_with_: dict[str, Any]
 
-    _stored = ("basis_", "n_samples_seen_", "sums_", "summed_with_", "axis_labels_")
+    free_length_: int | None = None
+
+    _stored = (
+        "basis_",
+        "n_samples_seen_",
+        "sums_",
+        "summed_with_",
+        "axis_labels_",
+        "free_length_",
+    )
     _fit_only = ("p", "normalize", "whiten", "refine")
 
     def __init__(
@@ -98,6 +116,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
         center: bool = False,
         whiten: WhitenOption = False,
         symmetric: bool = False,
+        side: Side = "both",
         robust: bool = False,
         refine: "ObjectiveOption | None" = None,
         shape: tuple[int, int] | None = None,
@@ -110,6 +129,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
         self.center = center
         self.whiten = whiten
         self.symmetric = symmetric
+        self.side = side
         self.robust = robust
         self.refine = refine
         self.shape = shape
@@ -139,7 +159,9 @@ class CommonSVD(SetTransformer, BaseEstimator):
         """
         source = self._read(X, self.shape, reset=True)
         source = source.weighted(sample_weight, "sample_weight")
-        self.basis_, self.sums_ = fit_and_refine(source, self._recipe(), self.refine)
+        recipe = self._recipe(_shared_side(source))
+        self.basis_, self.sums_ = fit_and_refine(source, recipe, self.refine)
+        self.free_length_ = _free_length(source, recipe)
         self.summed_with_ = self._summing_options()
         self.n_samples_seen_ = source.length or 0
         return self
@@ -172,16 +194,16 @@ class CommonSVD(SetTransformer, BaseEstimator):
         """
         is_first = not hasattr(self, "sums_")
         source = self._read(X, self.shape, reset=is_first, adding=True)
-        recipe = self._recipe()
+        earlier = None if is_first else self.sums_
+        side = _shared_side(source)
+        if earlier and side is None and self._leaves_a_side:
+            side = earlier.only_side
+        recipe = self._recipe(side)
         source = source.weighted(sample_weight, "sample_weight")
         recipe.check(source.item_shape)
         self._require_one_pass(recipe)
-        earlier = None if is_first else self.sums_
-        if earlier and _matrix_shape(earlier) != source.item_shape:
-            raise InputError(
-                f"this batch holds matrices of shape {source.item_shape}, "
-                f"and earlier ones had {_matrix_shape(earlier)}"
-            )
+        if earlier:
+            _require_same_shape(earlier, source, recipe)
         self._require_same_options()
         if earlier:
             energy_sums(earlier, recipe)  # refuses now, while the model is still whole
@@ -194,6 +216,11 @@ class CommonSVD(SetTransformer, BaseEstimator):
         # After the work, because a function may keep a count or a cache.
         self.summed_with_ = self._summing_options()
         self.n_samples_seen_ = seen + (source.length or 0)
+        free_length = _free_length(source, recipe)
+        agrees = is_first or free_length == self.free_length_
+        self.free_length_ = free_length if agrees else None
+        if self.sums_.dtype.kind == "c":  # if only from an earlier batch
+            source = source.promoted(np.complex64)
         self._example = source.result([])
         self.__dict__.pop("basis_", None)
         return self
@@ -218,8 +245,9 @@ class CommonSVD(SetTransformer, BaseEstimator):
         sums = getattr(self, "sums_", None)
         if sums is None:
             raise NotFittedError("this CommonSVD is not fitted: call fit first")
-        recipe = self._recipe()
-        roots = given_roots(recipe.whiten, _matrix_shape(sums))
+        recipe = self._recipe(sums.only_side)
+        shape: Any = tuple(length or self.free_length_ for length in sums.shape)
+        roots = given_roots(recipe.whiten, shape, sums.dtype.kind == "c")
         preparation = replace(Preparation.whitening_by(roots), widen=True)
         basis = solve_sums(sums, recipe, preparation, self._example)
         return basis.with_labels(fitted_labels(self))
@@ -269,8 +297,13 @@ class CommonSVD(SetTransformer, BaseEstimator):
         coefficients: Any
         if 0 in basis.rank:
             coefficients = as_numbers(X, "X").reshape(np.shape(X)[0], *basis.rank)
-        else:
+        elif not is_table(X):
+            coefficients = X
+        elif basis.side == "both" and not is_complex(basis.U):
             coefficients = as_set(in_output_order(X, self), basis.rank)
+        else:
+            rows = as_native_array(in_output_order(X, self), "X")
+            coefficients = _unflattened(rows, basis.rank)
         return self._as_input(basis.inverse_transform(coefficients))
 
     def residuals(self, X: Data) -> "Residuals":
@@ -335,13 +368,34 @@ class CommonSVD(SetTransformer, BaseEstimator):
 
     @property
     def _coefficient_shape(self) -> tuple[int, int]:
-        return self.basis_.rank
+        rows, columns = (
+            self.free_length_ if rank is None else rank for rank in self.basis_.rank
+        )
+        if rows is None or columns is None:
+            raise InputError(
+                "the matrices differ in shape, so their coefficients make no table"
+            )
+        return rows, columns
 
     @property
-    def _is_square(self) -> bool:
-        return self.symmetric is True or self.whiten is True
+    def _leaves_a_side(self) -> bool:
+        """Whether the rank lets the set decide if there is one side or two."""
+        has_none = isinstance(self.rank, tuple | list) and None in self.rank
+        return has_none and self.side == "both"
 
-    def _recipe(self) -> Recipe:
+    def _set_source(self, X: Any, expected: Expected, fitting: bool) -> Source:
+        if fitting:
+            recipe = replace(self._recipe(), whiten=self.whiten)
+            source, _ = read_set(X, recipe, "X", expected)
+            return source
+        recipe = replace(self._recipe(), side=self.basis_.side)
+        square = self.symmetric is True or self.whiten is True
+        return matrix_source(
+            X, "X", expected=expected, square=square, side=recipe.shared_side
+        )
+
+    def _recipe(self, side: int | None = None) -> Recipe:
+        """`side` is the one that the set or the earlier batches have decided on."""
         return Recipe(
             p=self.p,
             q=self.q,
@@ -350,6 +404,7 @@ class CommonSVD(SetTransformer, BaseEstimator):
             center=self.center,
             whiten=matched_covariances(self.whiten, fitted_labels(self)),
             symmetric=self.symmetric,
+            side=self.side if side is None else SIDE_NAMES[side],
             robust=self.robust,
         )
 
@@ -383,9 +438,40 @@ class CommonSVD(SetTransformer, BaseEstimator):
                 )
 
 
-def _matrix_shape(sums: Scatter) -> tuple[int, int]:
-    return len(sums.left), len(sums.right)
+def _shared_side(source: Source) -> int | None:
+    return None if source.free_axis is None else 1 - source.free_axis
+
+
+def _free_length(source: Source, recipe: Recipe) -> int | None:
+    if recipe.only_side is None or source.free_axis is not None:
+        return None
+    return source.item_shape[1 - recipe.only_side]
+
+
+def _require_same_shape(earlier: Scatter, source: Source, recipe: Recipe) -> None:
+    if earlier.only_side != recipe.only_side:
+        raise InputError(
+            "side has changed since the earlier batches: call fit to start again"
+        )
+    sides = zip(earlier.shape, source.item_shape, strict=True)
+    if any(before not in (None, now) for before, now in sides):
+        raise InputError(
+            f"this batch holds matrices of shape {source.item_shape}, "
+            f"and earlier ones had {earlier.shape}"
+        )
+
+
+def _unflattened(rows: Array, rank: tuple[Any, Any]) -> Array:
+    """Each row as a matrix of coefficients. A side without vectors takes the rest."""
+    known = math.prod(length or 1 for length in rank)
+    width = rows.shape[1]
+    if width % known or (None not in rank and width != known):
+        raise InputError(
+            f"X has {width} features, which do not make a matrix of shape {rank}"
+        )
+    return rows.reshape(len(rows), *(length or width // known for length in rank))
 
 
 def _checksum(covariance: Any) -> int:
-    return crc32(as_array(covariance, "whiten", 2).astype(float).tobytes())
+    matrix = as_array(covariance, "whiten", 2, allow_complex=True)
+    return crc32(double(matrix).tobytes())

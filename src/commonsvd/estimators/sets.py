@@ -4,7 +4,8 @@ scikit-learn passes tables, and these estimators work on matrices.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -26,21 +27,22 @@ from commonsvd.estimators.fitted_labels import (
     remember_labels,
 )
 from commonsvd.estimators.tables import require_columns
-from commonsvd.kernels.arrays import Array
+from commonsvd.kernels.arrays import Array, is_complex
 from commonsvd.types import Data, FloatArray, TensorT
+
+
+def _plain_set(X: Any) -> Source:
+    return as_source(X, "X")
 
 
 def as_set(
     X: Any,
     shape: tuple[int, int] | None,
-    expected: Expected = NOTHING,
-    square: bool = False,
+    read: Callable[[Any], Source] = _plain_set,
 ) -> Source:
     """A set (K, n, m) as it is, or a table with a flattened matrix in each row."""
     if not is_table(X):
-        if len(expected.axes) != 2:  # the labels of a table say nothing about a set
-            expected = NOTHING
-        return as_source(X, "X", expected=expected, square=square)
+        return read(X)
     row_labels = first_axis(X)
     table = as_native_array(unwrapped(X, "X"), "X")
     if shape is None:
@@ -54,7 +56,11 @@ def as_set(
         raise InputError(
             f"X has {width} features, which do not make a matrix of shape {shape}"
         )
-    source = as_source(table.reshape(count, *shape), "X")
+    if is_complex(table):  # scikit-learn's rule for tables
+        raise InputError(
+            "Complex data not supported in a table: pass X as a set (K, n, m)"
+        )
+    source = read(table.reshape(count, *shape))
     source.labels = (row_labels, None, None)
     return source
 
@@ -88,11 +94,6 @@ class SetTransformer(TransformerMixin):
     def _feature_prefix(self) -> str:
         return type(self).__name__.lower()
 
-    @property
-    def _is_square(self) -> bool:
-        """Whether the matrices' rows and columns are the same things."""
-        return False
-
     @overload
     def fit_transform(self, X: TensorT, y: object = ..., **options: Any) -> TensorT: ...
     @overload
@@ -118,7 +119,7 @@ class SetTransformer(TransformerMixin):
             If X is an iterator, which cannot be read twice.
         """
         if isinstance(X, Iterator):
-            as_source(X, "X").require_repeatable("fit_transform")
+            self._set_source(X, NOTHING, True).require_repeatable("fit_transform")
         return self.fit(X, y, **options).transform(X)
 
     def get_feature_names_out(
@@ -157,7 +158,10 @@ class SetTransformer(TransformerMixin):
             X = matched(X, "X", expected)
         if table and not reset:
             self._check_width(X)
-        source = as_set(X, shape, expected, self._is_square)
+        if len(expected.axes) != 2:  # the labels of a table say nothing about a set
+            expected = NOTHING
+        read = partial(self._set_source, expected=expected, fitting=reset or adding)
+        source = as_set(X, shape, read)
         if reset or adding:
             labels = labels_of(X) if table else source.labels
             remember_labels(self, labels[1:], reset=reset)
@@ -166,6 +170,9 @@ class SetTransformer(TransformerMixin):
         if reset and table:
             self.n_features_in_ = math.prod(source.item_shape)
         return source
+
+    def _set_source(self, X: Any, expected: Expected, fitting: bool) -> Source:
+        return as_source(X, "X", expected=expected)
 
     def _check_width(self, table: Any) -> None:
         """Refuse, in scikit-learn's words, a table of another width than the fitted."""
@@ -178,12 +185,14 @@ class SetTransformer(TransformerMixin):
             )
 
     def _as_output(self, coefficients: Array) -> Array:
-        if self.flatten:
+        if self.flatten and not isinstance(coefficients, list):
             return coefficients.reshape(len(coefficients), -1)
         return coefficients
 
     def _as_input(self, matrices: Array) -> Array:
-        return matrices if self.shape is None else matrices.reshape(len(matrices), -1)
+        if self.shape is None or isinstance(matrices, list):
+            return matrices
+        return matrices.reshape(len(matrices), -1)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -41,6 +41,10 @@ class Scatter:
         return _trace(self.left, self.right)
 
     @property
+    def dtype(self) -> np.dtype:
+        return (self.right if self.left is None else self.left).dtype
+
+    @property
     def only_side(self) -> int | None:
         if self.left is None:
             return 1

@@ -72,7 +72,8 @@ class NestedModel(Form):
     def check_contents(self, value: Any, where: str, sizes: Sizes) -> None:
         own = check_model(value, where)
         for name, axis in self.axes.items():
-            bind(sizes, axis, own[name], where)
+            if name in own:  # else it takes any length there
+                bind(sizes, axis, own[name], where)
 
 
 class _Absent:
@@ -119,6 +120,7 @@ PAIR = Row(COUNT, COUNT) | Values(2, low=1, dtypes=(np.integer,))
 LOGARITHM = number(-math.inf)
 SINGLE = (np.float32,)
 DOUBLE = (np.float64,)
+INEXACT = (np.float32, np.float64, np.complex64, np.complex128)
 INDICES = (np.intc, np.long, np.longlong)  # NumPy has two types for one of the widths
 
 # Bounds on what has no units. They lie so far above any fitted value that only
@@ -143,9 +145,9 @@ def _moderate(*axes: Axis, low: float = -_MODERATE, **options: Any) -> Form:
     return Values(*axes, low=low, high=_MODERATE, **options)
 
 
-def _summable(*axes: Axis) -> Form:
+def _summable(*axes: Axis, **options: Any) -> Form:
     """Values of any units that leave room for a sum of their products."""
-    return Values(*axes, low=-_SUMMABLE, high=_SUMMABLE)
+    return Values(*axes, low=-_SUMMABLE, high=_SUMMABLE, **options)
 
 
 def _labels(axis: Axis) -> Form:
@@ -162,13 +164,19 @@ def _columns(axis: Axis, optional: bool = False) -> dict[str, Form]:
     }
 
 
+_RANK_PAIR = Row(NONE | COUNT, NONE | COUNT) | PAIR
+_MATRIX = Values("n", "m", dtypes=INEXACT)
+_EIGENVALUES = Values(None, low=-math.inf, high=math.inf)
+
+# A side without vectors has None for all that belongs to it.
 _BASIS: dict[str, Form] = {
-    "U": _unit("n", "left rank", may_be_empty=True),
-    "V": _unit("m", "right rank", may_be_empty=True),
-    "left_values": Values(None, low=-math.inf, high=math.inf),
-    "right_values": Values(None, low=-math.inf, high=math.inf),
-    "mean": NONE | Values("n", "m"),
-    "whitening": NONE | Row(_summable("n", "n"), _summable("m", "m")),
+    "U": NONE | _unit("n", "left rank", may_be_empty=True, dtypes=INEXACT),
+    "V": NONE | _unit("m", "right rank", may_be_empty=True, dtypes=INEXACT),
+    "left_values": NONE | _EIGENVALUES,
+    "right_values": NONE | _EIGENVALUES,
+    "mean": NONE | _MATRIX,
+    "whitening": NONE
+    | Row(_summable("n", "n", dtypes=INEXACT), _summable("m", "m", dtypes=INEXACT)),
     "diagnosis": NONE | NestedModel("Diagnosis"),
     "energy_kept": NONE | SHARE | ABSENT,
     "least_energy_kept": NONE | SHARE | ABSENT,
@@ -208,8 +216,8 @@ _BASES: dict[str, dict[str, Form]] = {
     "Diagnosis": {
         "count": Whole(),
         "p": NONE | POSITIVE,
-        "left": NestedModel("SideDiagnosis"),
-        "right": NestedModel("SideDiagnosis"),
+        "left": NONE | NestedModel("SideDiagnosis"),
+        "right": NONE | NestedModel("SideDiagnosis"),
         "dominant": Lookup(Whole(), SHARE),
     },
     "SideDiagnosis": {
@@ -219,27 +227,29 @@ _BASES: dict[str, dict[str, Form]] = {
         "open_ties": _RANGES,
         "unresolved": Whole(),
     },
-    "Mean": {"value": Values("n", "m"), "log_weight": LOGARITHM},
+    "Mean": {"value": _MATRIX, "log_weight": LOGARITHM},
     "Scatter": {
-        "left": Values("n", "n"),
-        "right": Values("m", "m"),
+        "left": NONE | Values("n", "n", dtypes=INEXACT),
+        "right": NONE | Values("m", "m", dtypes=INEXACT),
         "exponent": LOGARITHM,
         "count": Whole(),
         "heavy": Lookup(Whole(), number(0)),
-        "single": NONE | Values("n", "m"),
+        "single": NONE | _MATRIX,
         "pivot": NONE | NestedModel("Mean", n="n", m="m"),
         "mean": NONE | NestedModel("Mean", n="n", m="m"),
         "plain": NONE | NestedModel("Scatter", n="n", m="m") | ABSENT,
     },
     "CommonSVD": {
-        "rank": NONE | COUNT | number(TINIEST, 1) | PAIR | choice("auto"),
+        "rank": NONE | COUNT | number(TINIEST, 1) | _RANK_PAIR | choice("auto"),
         "p": POSITIVE | choice("auto") | LEFT_OUT,
         "q": POSITIVE,
         "normalize": NONE | TEXT,
         "center": FLAG,
         "whiten": NONE | FLAG | LEFT_OUT | Row(ANYTHING, ANYTHING),
         "symmetric": FLAG,
+        "side": choice("both", "left", "right") | ABSENT,
         "robust": FLAG | ABSENT,
+        "free_length_": NONE | Whole(1, "free") | ABSENT,
         "refine": SWITCH,
         "flatten": SWITCH,
         "basis_": NestedModel("Basis", "RefinedBasis", n="n", m="m"),

@@ -156,6 +156,8 @@ class Values(Form):
         require(flat.size or self.may_be_empty, f"{where} is empty")
         for axis, length in zip(self.axes, shape, strict=True):
             bind(sizes, axis, length, where)
+        if flat.dtype.kind == "c":
+            flat = flat.view(flat.real.dtype)  # the bounds hold for both parts
         for start in range(0, len(flat), _BLOCK):
             block = flat[start : start + _BLOCK]
             for extreme in (float(block.min()), float(block.max())):

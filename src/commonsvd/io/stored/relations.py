@@ -42,10 +42,21 @@ def _require_orthonormal(vectors: np.ndarray, name: str) -> None:
 
 
 def _basis(basis: Any, sizes: Sizes) -> None:
+    ranks = [rank for rank in basis.rank if rank is not None]
+    require(ranks and all(ranks) == any(ranks), "a side has lost its vectors")
+    if basis.diagnosis:
+        require(
+            (basis.diagnosis.left is None, basis.diagnosis.right is None)
+            == (basis.U is None, basis.V is None),
+            "the diagnosis is of other sides than the vectors",
+        )
     for name, vectors, values in (
         ("U", basis.U, basis.left_values),
         ("V", basis.V, basis.right_values),
     ):
+        require((vectors is None) == (values is None), f"{name} lacks a part")
+        if vectors is None:
+            continue
         side, rank = vectors.shape
         require(
             rank <= len(values) <= side,
@@ -66,13 +77,17 @@ def _side_diagnosis(side: Any, sizes: Sizes) -> None:
 
 
 def _scatter(sums: Any, sizes: Sizes) -> None:
-    for part in (sums.left, sums.right):
-        diagonal = part.diagonal()
+    parts = [part for part in (sums.left, sums.right) if part is not None]
+    require(parts, "the sums are missing")
+    if sums.plain:
+        require(sums.plain.only_side == sums.only_side, "the plain sums lack a side")
+    for part in parts:
+        diagonal = part.diagonal().real
         require(
             np.abs(part).max() <= _SLACK * diagonal.max(),
             "the sums are not sums of squares",
         )
-    traces = sums.left.trace(), sums.right.trace()
+    traces = parts[0].trace().real, parts[-1].trace().real
     require(
         math.isclose(*traces, rel_tol=_TOLERANCE) and math.isfinite(sum(traces)),
         "the two sums differ in their traces",
@@ -83,7 +98,14 @@ def _scatter(sums: Any, sizes: Sizes) -> None:
 
 
 def _common_svd(estimator: Any, sizes: Sizes) -> None:
-    shape = sizes["n"], sizes["m"]
+    sums = estimator.sums_
+    if sums:
+        require(
+            (sums.left is None, sums.right is None)
+            == (estimator.basis_.U is None, estimator.basis_.V is None),
+            "the sums are of other sides than the basis",
+        )
+    shape: Any = sizes.get("n", sizes.get("free")), sizes.get("m", sizes.get("free"))
     if "columns" in sizes:  # after a fit to a set, `shape` is not read
         require(
             np.array_equal(estimator.shape, shape),
