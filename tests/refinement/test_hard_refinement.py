@@ -10,7 +10,7 @@ from hard_sets import FAMILIES, hard_set, kept_share, through
 from objective_formulas import FORMULAS, ROUTES, options, value
 
 import commonsvd as cs
-from commonsvd.basis.refine import refinement
+from commonsvd.basis.refine import search
 from commonsvd.basis.refine.solvers import polar
 from commonsvd.engine import kernel_choices
 
@@ -62,7 +62,7 @@ def test_an_offset_in_float32_on_each_back_end(
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_polar_steps_on_a_float32_copy(rng, monkeypatch, family):
-    monkeypatch.setattr(refinement, "JACOBI_CACHED_VALUES", 0)
+    monkeypatch.setattr(search, "JACOBI_CACHED_VALUES", 0)
     monkeypatch.setattr(polar, "SINGLE_COPY_LEAST_WORK", 0)
     A = hard_set(rng, family, np.float64, 60, 4, 12)
     basis = cs.refine(A, "identity")

@@ -292,7 +292,6 @@ def test_bad_sets(planted, start):
     for bad, message in [
         (gap, r"A\[7, 1, 2\] is infinity"),
         (np.ma.masked_invalid(gap), r"A\[7, 1, 2\] is masked"),
-        (A * 1j, "Complex"),
         (A * 0, "all zero"),
         (iter([A]), "second pass"),
     ]:

@@ -161,6 +161,10 @@ FILLED_MATRIX_VALUES = 1 << 22
 # Factors up to this size are laid out once, and not in each pass.
 HELD_FACTOR_BYTES = 256 << 20
 
+# With more values in its factors, a set's common SVD takes several times as long as the
+# first ten steps of `refine` under "energy", which then does without it.
+LARGE_FACTOR_VALUES = 1 << 20
+
 # A set up to this size is read and prepared once, and not in each step of a refinement.
 REFINED_IN_MEMORY_BYTES = 256 << 20
 

@@ -1,6 +1,8 @@
 """The geometry of direct optimisation.
 
 A point is a pair of orthogonal matrices. It moves by an angle for each pair of columns.
+Unitary matrices have two for each pair, the parts of one complex angle. The phases of
+single columns are left alone, since no built-in objective depends on them.
 """
 
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ import numpy as np
 
 from commonsvd.kernels.dense_factors import safe_svd
 
-Point: TypeAlias = tuple[np.ndarray, np.ndarray]  # U and V, in float64
+Point: TypeAlias = tuple[np.ndarray, np.ndarray]  # U and V, in double precision
 
 # The signs of det U and of det V in successive random starts: all four pairs, with the
 # unchanged one last.
@@ -35,9 +37,9 @@ def _turned(vectors: np.ndarray, angles: np.ndarray) -> np.ndarray:
     """Cayley's map, which agrees with the exponential to second order."""
     side = len(vectors)
     upper, lower = _pairs(side)
-    matrix = np.eye(side).ravel()
+    matrix = np.eye(side, dtype=angles.dtype).ravel()
     matrix[upper] = -angles / 2
-    matrix[lower] = angles / 2
+    matrix[lower] = angles.conj() / 2
     return 2 * vectors @ np.linalg.inv(matrix.reshape(side, side)) - vectors
 
 
@@ -47,14 +49,15 @@ class Rotations:
 
     shape: tuple[int, ...]
     symmetric: bool = False
+    unitary: bool = False
 
     def per_angle(self, left: np.ndarray, right: np.ndarray, sign: int) -> np.ndarray:
-        """Entry (a, b) plus `sign` times entry (b, a), of a matrix for each side."""
+        """Entry (a, b) of M + sign·Mᴴ, for a matrix M of each side."""
         parts = []
         for matrix in self._sides(left, right):
             upper, _ = _pairs(len(matrix))
-            parts.append((matrix + sign * matrix.T).take(upper))
-        return np.concatenate(parts)
+            parts.append((matrix + sign * matrix.T.conj()).take(upper))
+        return self._for_each_angle(np.concatenate(parts))
 
     def pair_sums(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Entry a plus entry b, of a vector for each side."""
@@ -62,7 +65,13 @@ class Rotations:
         for vector in self._sides(left, right):
             upper, _ = _pairs(len(vector))
             parts.append(np.add.outer(vector, vector).take(upper))
-        return np.concatenate(parts)
+        return self._for_each_angle(np.concatenate(parts))
+
+    def _for_each_angle(self, pairs: np.ndarray) -> np.ndarray:
+        """A complex slope has a part for each angle, and a curvature serves both."""
+        if not self.unitary:
+            return pairs
+        return pairs.view(np.float64) if pairs.dtype.kind == "c" else pairs.repeat(2)
 
     def _sides(self, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
         """With U = V one angle turns both sides, so their terms add."""
@@ -70,6 +79,8 @@ class Rotations:
 
     def move(self, point: Point, angles: np.ndarray) -> Point:
         """U(I + G) and V(I + H) to first order; the skew G and H hold the angles."""
+        if self.unitary:
+            angles = np.ascontiguousarray(angles).view(np.complex128)
         split = self.shape[0] * (self.shape[0] - 1) // 2
         U = _turned(point[0], angles[:split])
         if self.symmetric:
@@ -87,7 +98,10 @@ class Rotations:
         sides = self.shape[:1] if self.symmetric else self.shape
         stacks = []
         for index, side in enumerate(sides):
-            Q, R = np.linalg.qr(rng.standard_normal((count, side, side)))
+            normal = rng.standard_normal((count, side, side))
+            if self.unitary:
+                normal = normal + 1j * rng.standard_normal(normal.shape)
+            Q, R = np.linalg.qr(normal)
             # QR alone favours certain signs.
             Q *= np.sign(R.diagonal(axis1=1, axis2=2))[:, None]
             wanted = np.resize(_DETERMINANTS[index], count)

@@ -27,7 +27,7 @@ from commonsvd.basis.refine.problem import Problem
 from commonsvd.basis.refine.reduction import HeldSet
 from commonsvd.basis.refine.refined_basis import RefinedBasis
 from commonsvd.engine.sources.source import Source
-from commonsvd.kernels.arrays import to_numpy
+from commonsvd.kernels.arrays import double, real_dtype, to_numpy
 from commonsvd.kernels.scaling import in_data_units
 
 # The energy off the diagonal, as a share of all, below which a shortened set or rounded
@@ -63,7 +63,8 @@ def finish(
         turns = _largest_first(problem, scatter)
     diagnosis = None
     ties: Ties = ()
-    if isinstance(penalty, OffDiagonal) and problem.rotations.symmetric:
+    is_joint = isinstance(penalty, OffDiagonal) and problem.rotations.symmetric
+    if is_joint and not problem.rotations.unitary:
         eps = _data_rounding(source, first)
         turns, ties, diagnosis = _with_ties(outcome, turns[0], scatter[0], eps)
 
@@ -78,8 +79,8 @@ def finish(
     with np.errstate(over="ignore"):
         left = in_data_units(energy_along(turns[0], scatter[0]), energy_exponent)
         right = in_data_units(energy_along(turns[1], scatter[1]), energy_exponent)
-        left_values = source.result(left)
-        right_values = source.result(right)
+        left_values = source.result(left, real_dtype(source.dtype))
+        right_values = source.result(right, real_dtype(source.dtype))
     history = _checked_history(outcome, (to_numpy(U), to_numpy(V)), spans)
     if penalty.degree is not None:
         history = in_data_units(history, penalty.degree * problem.exponent + log_weight)
@@ -122,10 +123,10 @@ def _times(first: Point | None, second: Point) -> Point:
 def _scatter_at(problem: Problem, point: Point) -> Point:
     """L and R of the coefficients in the bases `point`."""
     U, V = point
-    left = U.T @ problem.side_scatter[0] @ U
-    right = V.T @ problem.side_scatter[1] @ V
+    left = U.conj().T @ problem.side_scatter[0] @ U
+    right = V.conj().T @ problem.side_scatter[1] @ V
     dtype = problem.source.dtype
-    if all(trusted_count(S.diagonal(), dtype) == len(S) for S in (left, right)):
+    if all(trusted_count(S.diagonal().real, dtype) == len(S) for S in (left, right)):
         return left, right
 
     # Some vectors are faint. Sum again in these bases, where no large term rounds them.
@@ -160,7 +161,7 @@ def _largest_first(problem: Problem, scatter: Point) -> Point:
 
 
 def _falling(energies: np.ndarray) -> np.ndarray:
-    return np.argsort(-energies, kind="stable")
+    return np.argsort(-energies.real, kind="stable")
 
 
 def _principal(span: np.ndarray, scatter: np.ndarray) -> np.ndarray:
@@ -214,9 +215,9 @@ def _checked_history(
     if not (is_faint or is_bound):
         return history
 
-    point = vectors[0].astype(np.float64), vectors[1].astype(np.float64)
+    point = double(vectors[0]), double(vectors[1])
     if spans is not None:
-        point = spans[0].T @ point[0], spans[1].T @ point[1]
+        point = spans[0].conj().T @ point[0], spans[1].conj().T @ point[1]
     precise = replace(problem, source=problem.source.widened())
     history[-1] = precise.evaluate(point).exact
     return np.maximum(history, history[-1])

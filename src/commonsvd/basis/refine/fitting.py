@@ -21,9 +21,19 @@ def fit_and_refine(
     # Imported here, so that a plain fit does not load the solvers.
     from commonsvd.basis.refine.objectives import check_objective
     from commonsvd.basis.refine.refinement import refine
+    from commonsvd.basis.refine.structured import is_large
 
     check_objective(objective)
     source.require_repeatable("Refinement")
+    is_plain = not recipe.whitens and recipe == Recipe(rank=recipe.rank)
+    if (
+        objective == "energy"
+        and is_large(source)
+        and is_plain
+        and not recipe.chooses_rank
+    ):
+        rank: Any = recipe.rank
+        return refine(source, objective=objective, rank=rank), None
     start, _ = fit_basis(source, recipe)
     if 0 in start.rank:
         return start, None

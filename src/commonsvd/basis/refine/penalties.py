@@ -9,12 +9,23 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from commonsvd.engine.thresholds import FUSED_PENALTY_SIDE
-from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
-from commonsvd.kernels.products import two_sided
+from commonsvd.kernels.arrays import (
+    Array,
+    double,
+    is_complex,
+    like,
+    namespace,
+    to_numpy,
+)
+from commonsvd.kernels.products import squared_sizes, two_sided
 
 
 class Terms(NamedTuple):
-    """A value for each matrix of a stack, and derivatives for each coefficient."""
+    """A value for each matrix of a stack, and derivatives for each coefficient.
+
+    For complex coefficients, `first` is ∂f/∂Re + i·∂f/∂Im, and `second` is the mean of
+    the second derivatives along all directions.
+    """
 
     values: Array
     first: Array
@@ -25,8 +36,8 @@ class Terms(NamedTuple):
 class Sums(NamedTuple):
     """The objective over some matrices, and what gives its derivatives.
 
-    `left` stacks Σ w C f′(C)ᵀ and, if it was asked for, Σ w C² f″(C)ᵀ. `right` is the
-    same over columns.
+    `left` stacks Σ w C f′(C)ᴴ and, if it was asked for, Σ w abs(C)² f″(C)ᵀ. `right` is
+    the same over columns.
     """
 
     value: float
@@ -48,14 +59,21 @@ ChunkSums = Callable[[Array, np.ndarray | None], tuple]
 
 
 def cross_sums(C: Array, D: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Σ C Dᵀ and Σ Cᵀ D, as float64 on the host."""
+    """Σ C Dᴴ and Σ Cᴴ D, in double precision on the host."""
+    if is_complex(D):
+        left, right = _transposed_sums(C, D.conj())
+        return left, right.conj()
+    return _transposed_sums(C, D)
+
+
+def _transposed_sums(C: Array, D: Array) -> tuple[np.ndarray, np.ndarray]:
     count, n, m = C.shape
     if n <= 2 * m:
         left = (C @ D.mT).sum(0)
     else:  # for tall matrices, a product for each would be far larger than the chunk
         left = C.mT.reshape(count * m, n).T @ D.mT.reshape(count * m, n)
     right = C.reshape(-1, m).T @ D.reshape(-1, m)
-    return to_numpy(left).astype(np.float64), to_numpy(right).astype(np.float64)
+    return double(to_numpy(left)), double(to_numpy(right))
 
 
 def matrix_totals(values: Array) -> Array:
@@ -105,11 +123,19 @@ class Penalty(ABC):
             weighted = C * like(weights, C)[:, None, None]
         products = [cross_sums(weighted, terms.first)]
         if terms.second is not None:
-            products.append(cross_sums(weighted * C, terms.second))
+            squares = _real_products(weighted, C)
+            products.append(cross_sums(squares, terms.second))
         value = _total(terms.values, weights)
         exact = value if terms.exact is None else _total(terms.exact, weights)
         lefts, rights = zip(*products, strict=True)
         return Sums(value, exact, np.array(lefts), np.array(rights))
+
+
+def _real_products(C: Array, D: Array) -> Array:
+    """The real part of c·d̄ for each entry."""
+    if is_complex(C):
+        return C.real * D.real + C.imag * D.imag
+    return C * D
 
 
 def _total(values: Array, weights: np.ndarray | None) -> float:
@@ -150,11 +176,12 @@ class Quartic(_Fused):
     degree = 4
 
     def terms(self, C: Array, curvature: bool) -> Terms:
-        squares = C * C
+        squares = squared_sizes(C)
         values = -matrix_totals(squares * squares)
         first = -4 * squares * C
-        second = -12 * squares if curvature else None
-        return Terms(values, first, second)
+        if not curvature:
+            return Terms(values, first)
+        return Terms(values, first, (-8 if is_complex(C) else -12) * squares)
 
 
 @dataclass
@@ -168,6 +195,8 @@ class Absolute(_Fused):
     tol = 1e-5  # every further digit costs another stage of sharpening
 
     def terms(self, C: Array, curvature: bool) -> Terms:
+        if is_complex(C):
+            return self._complex_terms(C, curvature)
         factors = like(self.factors, C)
         scaled = C * factors
         size = abs(scaled)
@@ -178,6 +207,19 @@ class Absolute(_Fused):
             second = (size < self.corner) * (factors**2 / self.corner)
         return Terms(values, slope * factors, second, matrix_totals(size))
 
+    def _complex_terms(self, C: Array, curvature: bool) -> Terms:
+        """The corner is the tip of a cone, whose wall curves around it."""
+        factors = like(self.factors, C.real)
+        size = abs(C) * factors
+        radius = size.clip(self.corner, None)
+        slope = size / radius
+        values = matrix_totals(slope * (size - self.corner / 2 * slope))
+        bend = factors**2 / radius
+        second = None
+        if curvature:
+            second = bend / 2 + (size < self.corner) * bend / 2
+        return Terms(values, C * bend, second, matrix_totals(size))
+
 
 @dataclass
 class _MaskedEnergy(Penalty):
@@ -187,10 +229,10 @@ class _MaskedEnergy(Penalty):
     degree = 2
 
     def terms(self, C: Array, curvature: bool) -> Terms:
-        twice = like(2 * self.mask, C)
+        twice = like(2 * self.mask, C.real)
         first = C * twice
         second = namespace(C).broadcast_to(twice, C.shape) if curvature else None
-        return Terms(matrix_totals(first * C) / 2, first, second)
+        return Terms(matrix_totals(_real_products(first, C)) / 2, first, second)
 
 
 class OffDiagonal(_MaskedEnergy):

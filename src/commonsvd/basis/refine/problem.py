@@ -121,7 +121,7 @@ class Problem:
     @property
     def compiled(self) -> bool:
         """Whether the passes take the CPU's kernels."""
-        return refinement_compiled(self.source)
+        return not self.rotations.unitary and refinement_compiled(self.source)
 
     @property
     def eps(self) -> float:
@@ -210,10 +210,10 @@ class Problem:
         return self.rotations.per_angle(left, right, 1)
 
     def _side_curvatures(self, point: Point, sums: np.ndarray, side: int) -> np.ndarray:
-        diagonal = sums[0].diagonal()
+        diagonal = sums[0].diagonal().real
         has_second_derivatives = len(sums) > 1
         if has_second_derivatives:
-            return sums[1] - diagonal
+            return sums[1].real - diagonal
         energy = self.energies(point, side)
         energy = np.maximum(energy, _FLAT * energy.max())
         return (energy + energy[:, None]) * (np.abs(diagonal) / energy)

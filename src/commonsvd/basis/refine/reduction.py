@@ -49,6 +49,8 @@ def _reduces(problem: Problem) -> bool:
 
 def can_hold(problem: Problem) -> bool:
     """Whether sweeps exist for this objective, and its reduced set is small enough."""
+    if problem.rotations.unitary:
+        return False
     if not isinstance(problem.penalty, OffDiagonal | Quartic):
         return False
     if isinstance(problem.penalty, Quartic) and problem.rotations.symmetric:

@@ -12,7 +12,10 @@ from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.options import Rank, Recipe, check_ranks
 from commonsvd.basis.model.passes import accumulate
 from commonsvd.basis.model.preparation import Preparation
+from commonsvd.basis.model.reading import read_set
 from commonsvd.basis.model.rotations import Point, Rotations, nearest_orthogonal
+from commonsvd.basis.model.structured import stays_structured
+from commonsvd.basis.model.transform import Transform
 from commonsvd.basis.refine.objectives import Objective, OwnPenalty, named_penalty
 from commonsvd.basis.refine.penalties import Penalty, Quartic
 from commonsvd.basis.refine.problem import Problem
@@ -20,13 +23,16 @@ from commonsvd.engine.checks import as_array
 from commonsvd.engine.kernel_choices import first_pass_compiled
 from commonsvd.engine.labels.matching import NOTHING, aligned
 from commonsvd.engine.memory import require_memory
+from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.inputs import as_source, is_one_item
 from commonsvd.engine.sources.resident import is_lazy, is_resident, mapped_into_memory
 from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.structured.base import StructuredSource
 from commonsvd.engine.thresholds import (
     REFINED_IN_MEMORY_BYTES,
 )
 from commonsvd.errors import InputError
+from commonsvd.kernels.arrays import is_complex
 from commonsvd.types import Shaped
 
 # Vectors this near orthonormal, such as ones printed to a few digits, are repaired.
@@ -60,8 +66,26 @@ def source_for(A: Any, start: Any, symmetric: bool) -> Source:
     return as_source(A, expected=expected, square=symmetric is True)
 
 
+def read_for(A: Any, start: Any, recipe: Recipe) -> tuple[Source, Recipe]:
+    """As `source_for`, for a set of any kind. A start's one side is the recipe's."""
+    basis = getattr(start, "basis_", start)
+    if not isinstance(basis, Basis):
+        return read_set(A, recipe)
+    if basis.side != "both":
+        if recipe.side not in ("both", basis.side):
+            raise InputError(
+                f"side is {recipe.side!r}, and the start has only {basis.side} "
+                "vectors: leave it out"
+            )
+        recipe = replace(recipe, side=basis.side)
+    source, recipe = read_set(A, recipe, expected=basis.expected)
+    if is_complex(basis.V if basis.U is None else basis.U):
+        source = source.promoted(np.complex64)
+    return source, recipe
+
+
 def first_basis(source: Source, start: Any, rank: Rank, symmetric: bool) -> Basis:
-    """The start: checked, cut to the rank, and orthonormal in float64."""
+    """The start: checked, cut to the rank, and orthonormal in double precision."""
     recipe = Recipe(rank=rank, symmetric=symmetric)
     recipe.check(source.item_shape)
     if start is None:
@@ -70,8 +94,8 @@ def first_basis(source: Source, start: Any, rank: Rank, symmetric: bool) -> Basi
     else:
         basis = _as_basis(start, source)
 
-    U = _orthonormal(basis.U, "U", source.item_shape[0])
-    V = _orthonormal(basis.V, "V", source.item_shape[1])
+    U = orthonormal_start(basis.U, "U", source)
+    V = orthonormal_start(basis.V, "V", source)
     rows, columns = check_ranks(rank, (U.shape[1], V.shape[1]), symmetric)
     if isinstance(rows, float):
         raise InputError(
@@ -98,6 +122,10 @@ def _as_basis(start: Any, source: Source) -> Basis:
         start = np.eye(n), np.eye(m)
     start = getattr(start, "basis_", start)
     if isinstance(start, Basis):
+        if start.side != "both" or 0 in start.rank:
+            raise InputError(
+                f"the start has the rank {start.rank}: pass vectors for both sides"
+            )
         return start
 
     has_two_items = isinstance(start, tuple | list) and len(start) == 2
@@ -111,15 +139,19 @@ def _as_basis(start: Any, source: Source) -> Basis:
     return Basis(U=U, V=V, left_values=None, right_values=None)
 
 
-def _orthonormal(vectors: Any, name: str, side: int) -> np.ndarray:
-    vectors = as_array(vectors, f"the start's {name}", 2).astype(np.float64)
+def orthonormal_start(vectors: Any, name: str, source: Source) -> np.ndarray:
+    """The start's "U" or "V", complex if the set is."""
+    dtype = source.widened().dtype
+    given = as_array(vectors, f"the start's {name}", 2, allow_complex=dtype.kind == "c")
+    vectors = given.astype(dtype)
+    side = source.item_shape["UV".index(name)]
     if len(vectors) != side:
         raise InputError(
             f"the start's {name} has {len(vectors)} rows, "
             f"and these matrices need {side}"
         )
     with np.errstate(over="ignore", invalid="ignore"):
-        error = np.abs(vectors.T @ vectors - np.eye(vectors.shape[1])).max()
+        error = np.abs(vectors.conj().T @ vectors - np.eye(vectors.shape[1])).max()
     if error < _ORTHONORMAL:
         return vectors
     if error < _NEARLY_ORTHONORMAL:
@@ -132,7 +164,7 @@ def _orthonormal(vectors: Any, name: str, side: int) -> np.ndarray:
 
 def _require_equal_up_to_sign(U: np.ndarray, V: np.ndarray) -> None:
     if U.shape == V.shape:
-        cosines = np.abs((U * V).sum(axis=0))
+        cosines = np.abs((U.conj() * V).sum(axis=0))
         if cosines.min() >= 1 - _NEARLY_ORTHONORMAL:
             return
     raise InputError(
@@ -149,13 +181,21 @@ def pose(
     The spans are None unless the search is confined to those of a truncated start.
     """
     point, spans = _first_point(first, objective)
-    rotations = Rotations((len(point[0]), len(point[1])), symmetric)
+    unitary = source.dtype.kind == "c"
+    rotations = Rotations((len(point[0]), len(point[1])), symmetric, unitary)
     entries = sum(side * side for side in rotations.shape)
-    require_memory(_SOLVER_BYTES * entries, "Refinement", "pass a smaller rank")
+    n_bytes = _SOLVER_BYTES * entries * (1 + unitary)
+    require_memory(n_bytes, "Refinement", "pass a smaller rank")
 
     preparation = Preparation(first.mean, _whiten_and_project(first.whitening, spans))
     whole_set = isinstance(objective, Objective) and objective.over == "set"
-    working, preparation = _read_once(source, preparation, rotations.shape, whole_set)
+    if spans is not None and stays_structured(source, first):
+        working, preparation = _held_coefficients(source, spans), Preparation()
+    else:
+        if isinstance(source, StructuredSource):
+            source.require_formable("Refinement of full bases", "pass a rank")
+        shape = rotations.shape
+        working, preparation = _read_once(source, preparation, shape, whole_set)
     # The user's penalty needs the units, so any penalty stands in until they are known.
     problem = _in_working_units(Problem(working, Quartic(), rotations, preparation))
 
@@ -163,7 +203,7 @@ def pose(
     if isinstance(objective, Objective):
         example = working.result(np.empty(0))
         penalty = OwnPenalty(objective, 2.0**problem.exponent, example)
-    elif working.dtype == np.float32 and _is_too_coarse(problem):
+    elif working.is_single and _is_too_coarse(problem):
         return pose(source.widened(), first, objective, symmetric)
     else:
         penalty = named_penalty(objective, rotations.shape, first.rank)
@@ -178,19 +218,22 @@ def _first_point(
     A truncated start is turned within its span, except under "energy", whose whole
     purpose is to move the span.
     """
-    truncated = first.rank != first.shape
     if objective == "energy":
-        if not truncated:
-            raise InputError(
-                "objective='energy' needs a rank below the matrices' size: "
-                "pass rank, or a truncated start"
-            )
+        require_truncated(first)
         return (_completed(first.U), _completed(first.V)), None
     vectors = first.U, first.V
-    if not truncated:
+    if first.rank == first.shape:
         return vectors, None
-    identity = np.eye(first.rank[0]), np.eye(first.rank[1])
-    return identity, vectors
+    left, right = (np.eye(rank, dtype=first.U.dtype) for rank in first.rank)
+    return (left, right), vectors
+
+
+def require_truncated(first: Basis) -> None:
+    if first.rank == first.shape:
+        raise InputError(
+            "objective='energy' needs a rank below the matrices' size: "
+            "pass rank, or a truncated start"
+        )
 
 
 def _completed(vectors: np.ndarray) -> np.ndarray:
@@ -216,6 +259,14 @@ def _is_too_coarse(problem: Problem) -> bool:
         if trusted_count(values, problem.source.dtype) < min(len(values), most_nonzero):
             return True
     return False
+
+
+def _held_coefficients(source: StructuredSource, spans: Point) -> Source:
+    """Those of a sparse or factored set, which are small and dense."""
+    coefficients = Transform(*spans, None, None, NOTHING)(source)
+    held = ArraySource(coefficients, source.name, source.dtype)
+    held.weights = source.weights
+    return held
 
 
 def _read_once(
@@ -257,7 +308,7 @@ def _in_working_units(problem: Problem) -> Problem:
         total_weight = float((source.weights / top_weight).sum())
 
     # The trace of L is the energy, which is to become one for each weighted value.
-    factor = total_weight * math.prod(problem.rotations.shape) / scatter.left.trace()
+    factor = total_weight * math.prod(problem.rotations.shape) / scatter.trace
     exponent = (scatter.exponent - math.log2(top_weight) - math.log2(factor)) / 2
     return replace(
         problem,

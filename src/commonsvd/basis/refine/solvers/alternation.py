@@ -24,13 +24,15 @@ _EIGENVALUE_ROUNDING = 1e-14  # some dozens of float64's eps, as a share of thei
 def _projected_scatter(
     other: np.ndarray, side: int, A: Array, weights: Any
 ) -> np.ndarray:
-    """L of the matrices A V for side 0, or R of the matrices Uᵀ A for side 1."""
+    """L of the matrices A V for side 0, or R of the matrices Uᴴ A for side 1."""
     if side == 0:
-        A = A.mT
+        A = A.mT  # the conjugate of the adjoint, which spares a copy of the chunk
+    else:
+        other = other.conj()
     rows = like(other.T, A) @ A
     if weights is not None:
         rows = rows * like(np.sqrt(weights), A)[:, None, None]
-    return gram(rows)
+    return gram(rows) if side else gram(rows).conj()
 
 
 def alternating_eigenvectors(problem: Problem, start: Point) -> Steps:
@@ -46,7 +48,7 @@ def alternating_eigenvectors(problem: Problem, start: Point) -> Steps:
         other = bases[1 - side][:, : rank[1 - side]] * 2.0**-problem.exponent
         scatter = problem.reduce(partial(_projected_scatter, other, side), operator.add)
         vectors = bases[side][:, : rank[side]]
-        kept_before = float(np.vdot(vectors, scatter @ vectors))
+        kept_before = float(np.vdot(vectors, scatter @ vectors).real)
         if step == 0:
             yield Step(start, problem.energy - kept_before)
 

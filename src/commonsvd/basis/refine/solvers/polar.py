@@ -30,6 +30,7 @@ _SLOW_RATE = 0.25
 
 _SMALL_ANGLE = 0.1  # below it, the polar factor's first order serves and needs no SVD
 _GAUSSIAN_MOMENT = 12  # the derivative's 4 times a Gaussian's fourth moment, 3
+_COMPLEX_GAUSSIAN_MOMENT = 8  # that moment is 2 in the plane
 _MOST_SHIFT = 0.85  # of a diagonal entry, which must stay positive
 _LEAST_CURVATURE = 1e-9  # of the objective, so that a flat pair is no division by zero
 _NO_SLOPE = 1e-13  # of the objective: a slope that is only rounding
@@ -66,8 +67,9 @@ def _shifted_sum(problem: Problem, at: Evaluation, side: int) -> np.ndarray:
     sums = at.sums.right if side else at.sums.left
     energy = problem.energies(at.point, side)
     terms = problem.total_weight * problem.rotations.shape[1 - side]
-    gaussian = energy * (_GAUSSIAN_MOMENT * energy.min() / terms)
-    shift = np.minimum(gaussian, -_MOST_SHIFT * sums[0].diagonal())
+    moment = _COMPLEX_GAUSSIAN_MOMENT if problem.rotations.unitary else _GAUSSIAN_MOMENT
+    gaussian = energy * (moment * energy.min() / terms)
+    shift = np.minimum(gaussian, -_MOST_SHIFT * sums[0].diagonal().real)
     return -sums[0] - np.diag(shift)
 
 
@@ -78,7 +80,7 @@ def _propose(problem: Problem, at: Evaluation) -> tuple[Point, float]:
     left = _shifted_sum(problem, at, 0)
     right = _shifted_sum(problem, at, 1)
 
-    curvatures = rotations.pair_sums(left.diagonal(), right.diagonal())
+    curvatures = rotations.pair_sums(left.diagonal().real, right.diagonal().real)
     angles = -at.gradient / (curvatures + _LEAST_CURVATURE * size)
     gain = -float(at.gradient @ angles) / 2 / size
     if np.abs(angles).max(initial=0) < _SMALL_ANGLE:

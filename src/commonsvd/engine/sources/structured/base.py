@@ -122,6 +122,13 @@ class StructuredSource(Source, ABC):
     def adjoint_image(self, side: int, values: np.ndarray) -> np.ndarray:
         """The adjoint of `image`."""
 
+    @abstractmethod
+    def sum_along(self, side: int, image: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        """Wᴴ L W or Wᴴ R W at p = 1, for the vectors W that have this image.
+
+        Each matrix is multiplied by its root.
+        """
+
     @property
     def rank_bound(self) -> float:
         return self.runs[-1].rows.stop

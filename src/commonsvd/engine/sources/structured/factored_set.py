@@ -17,7 +17,7 @@ from commonsvd.engine.thresholds import HELD_FACTOR_BYTES
 from commonsvd.kernels.arrays import double, is_tensor, real_dtype, to_numpy
 from commonsvd.kernels.factors import lapack_svd
 from commonsvd.kernels.power_sums import Power, without_rounding
-from commonsvd.kernels.products import squared_norms
+from commonsvd.kernels.products import gram, squared_norms
 from commonsvd.kernels.scaling import balance
 
 _NAMES = ("B", "A")
@@ -118,6 +118,13 @@ class FactoredSet(StructuredSource):
             lambda run: adjoint[:, run.rows] @ self.rows(side, run), self.runs
         )
         return functools.reduce(operator.iadd, parts).T.conj()
+
+    def sum_along(self, side: int, image: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        parts = []
+        for run, pair in zip(self.runs, self.roots, strict=True):
+            mixing = pair[1 - side] * roots[run.places, None, None]
+            parts.append(gram(mixing @ run.stacked(image[run.rows])))
+        return np.sum(parts, axis=0)
 
     def narrowed(self) -> Self:
         if self.needs_double() or not self.holds_rows:

@@ -14,7 +14,7 @@ from commonsvd.engine.sources.structured.base import Run, StructuredSource, runs
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import double
 from commonsvd.kernels.power_sums import Power
-from commonsvd.kernels.products import squared_sizes
+from commonsvd.kernels.products import gram, squared_sizes
 from commonsvd.kernels.scaling import balance
 
 MOST_POWER = 8  # its terms stay far within float64's range
@@ -100,6 +100,10 @@ class SparseSet(StructuredSource):
 
     def adjoint_image(self, side: int, values: np.ndarray) -> np.ndarray:
         return (self.sides[side].T @ values.conj()).conj()
+
+    def sum_along(self, side: int, image: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        image = image * roots[self.owners, None]
+        return gram(image if side else self.diagonal[0].T.conj() @ image)
 
     @cached_property
     def diagonal(self) -> tuple[Any, np.ndarray]:
