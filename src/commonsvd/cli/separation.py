@@ -184,7 +184,7 @@ def _parse_sources(text: str | None, count: int) -> list[int] | None:
 
 def _fitted(rows: Any, options: Any) -> Any:
     from commonsvd.applications.separation import separating
-    from commonsvd.basis.refine.refinement import Search
+    from commonsvd.basis.refine.search import Search
 
     if rows.item_shape[0] < 2:
         raise InputError(

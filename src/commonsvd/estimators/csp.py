@@ -18,7 +18,7 @@ from commonsvd.applications.separation.spatial_patterns import (
     output_variances,
     spatial_patterns,
 )
-from commonsvd.basis.refine.refinement import Search
+from commonsvd.basis.refine.search import Search
 from commonsvd.engine.checks import check_count, check_flag, check_positive
 from commonsvd.engine.labels.axis import Labels
 from commonsvd.engine.labels.containers import unwrapped

@@ -17,7 +17,7 @@ from commonsvd.applications.separation.separating import (
     tie_message,
 )
 from commonsvd.basis.refine.joint_ties import Ties
-from commonsvd.basis.refine.refinement import Search
+from commonsvd.basis.refine.search import Search
 from commonsvd.engine.checks import check_positive, require_dense
 from commonsvd.engine.sources.source import Source
 from commonsvd.errors import AccuracyWarning
@@ -147,7 +147,9 @@ class SourceSeparation(TableTransformer):
         tol = check_positive(self.tol, "tol")
         max_iter = MAX_ITER if self.max_iter is None else self.max_iter
         search = Search("auto", self.n_starts, tol, max_iter, self.random_state)
-        self.__dict__.pop("result_", None)  # a fit that fails leaves no older one behind
+        self.__dict__.pop(
+            "result_", None
+        )  # a fit that fails leaves no older one behind
         signal = self._signal(X, reset=True)
         self.result_ = separate(signal, options, search, "pass X.T")
         self._example = signal.result(np.empty(0))

@@ -14,7 +14,7 @@ from commonsvd.applications.separation.cues import Cue, Estimate
 from commonsvd.basis.model.rotations import nearest_orthogonal
 from commonsvd.basis.refine.driver import Run
 from commonsvd.basis.refine.joint_ties import Ties
-from commonsvd.basis.refine.refinement import Search
+from commonsvd.basis.refine.search import Search
 from commonsvd.engine.thresholds import JADE_UNASKED_SOURCES
 
 _MIXED = (1e-1, 1e-2, 1e-3, 1e-4)  # crosstalk that joins a group, the worst first

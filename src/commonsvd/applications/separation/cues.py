@@ -18,7 +18,7 @@ from commonsvd.applications.separation.cumulants import (
 )
 from commonsvd.applications.separation.statistics import Blocks, Recording
 from commonsvd.basis.refine.driver import Run
-from commonsvd.basis.refine.refinement import Search
+from commonsvd.basis.refine.search import Search
 from commonsvd.basis.refine.unmixing.losses import Loss, OffDiagonalByDifference, Pham
 from commonsvd.basis.refine.unmixing.surface import FilterSurface
 from commonsvd.basis.refine.unmixing.working_set import WorkingSet, with_shares

@@ -20,7 +20,7 @@ from commonsvd.applications.separation.separated import UNSEPARATED, Separation
 from commonsvd.applications.separation.statistics import Recording
 from commonsvd.basis.model.whitening import inverse_root
 from commonsvd.basis.refine.joint_ties import describe_ties
-from commonsvd.basis.refine.refinement import Search
+from commonsvd.basis.refine.search import Search
 from commonsvd.basis.refine.unmixing.frames import Frame, principal_frame
 from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.checks import check_choice, check_count

@@ -7,7 +7,7 @@ import numpy as np
 
 from commonsvd.applications.separation.cues import minimised
 from commonsvd.basis.model.whitening import inverse_root
-from commonsvd.basis.refine.refinement import Search
+from commonsvd.basis.refine.search import Search
 from commonsvd.basis.refine.symmetry import check_symmetric_chunk
 from commonsvd.basis.refine.unmixing.frames import Frame
 from commonsvd.engine.blas import quiet_blas

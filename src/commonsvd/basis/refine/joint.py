@@ -12,7 +12,7 @@ import numpy as np
 from commonsvd.basis.model.options import CountOption
 from commonsvd.basis.model.spectrum import nearest_axes
 from commonsvd.basis.refine.refined_basis import RefinedBasis
-from commonsvd.basis.refine.refinement import Search
+from commonsvd.basis.refine.search import Search
 from commonsvd.basis.refine.starts import first_basis
 from commonsvd.basis.refine.symmetry import require_symmetric
 from commonsvd.basis.refine.unmixing.frames import Frame, chosen_frame

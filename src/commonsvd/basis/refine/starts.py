@@ -88,6 +88,9 @@ def first_basis(source: Source, start: Any, rank: Rank, symmetric: bool) -> Basi
     """The start: checked, cut to the rank, and orthonormal in double precision."""
     recipe = Recipe(rank=rank, symmetric=symmetric)
     recipe.check(source.item_shape)
+    is_whole = rank is None and (start is None or isinstance(start, str))
+    if is_whole and isinstance(source, StructuredSource):
+        source.require_formable("Refinement of full bases", "pass a rank")
     if start is None:
         basis, _ = fit_basis(source, recipe)
         rank = None  # it is cut already
@@ -192,8 +195,6 @@ def pose(
     if spans is not None and stays_structured(source, first):
         working, preparation = _held_coefficients(source, spans), Preparation()
     else:
-        if isinstance(source, StructuredSource):
-            source.require_formable("Refinement of full bases", "pass a rank")
         shape = rotations.shape
         working, preparation = _read_once(source, preparation, shape, whole_set)
     # The user's penalty needs the units, so any penalty stands in until they are known.

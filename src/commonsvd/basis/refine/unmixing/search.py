@@ -12,7 +12,7 @@ from commonsvd.basis.model.spectrum import nearest_axes
 from commonsvd.basis.refine.driver import Run
 from commonsvd.basis.refine.joint_ties import tie_diagnosis, tied_groups
 from commonsvd.basis.refine.refined_basis import RefinedBasis
-from commonsvd.basis.refine.refinement import Search
+from commonsvd.basis.refine.search import Search
 from commonsvd.basis.refine.unmixing.definiteness import first_indefinite, pham_loss
 from commonsvd.basis.refine.unmixing.frames import (
     Frame,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from commonsvd.basis.refine.driver import Run, Steps, best_run
-from commonsvd.basis.refine.refinement import Search
+from commonsvd.basis.refine.search import Search
 from commonsvd.basis.refine.solvers.quasi_newton import Axes, lbfgs
 from commonsvd.basis.refine.unmixing.geometry import Invertible, Unitary
 from commonsvd.basis.refine.unmixing.losses import Derivatives, Loss
