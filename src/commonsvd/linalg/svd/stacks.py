@@ -5,6 +5,7 @@ that does not hold, and all others, go to LAPACK or to the device's solver.
 """
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ from commonsvd.linalg.svd.factors import SVD
 _DEVICE_BATCH = 1 << 15
 
 # A chunk and its factors stay in the cache.
-_CHUNK_BYTES = 1 << 19
+_CHUNK_BYTES = 1 << 20
 
 # Jacobi gets one side's vectors by dividing by the values, so it is trusted only while
 # the smallest is this many roundings (for each row) and this share of the largest.
@@ -159,8 +160,10 @@ def _rotated(matrices: np.ndarray, least: float) -> tuple[Any, np.ndarray, np.nd
     least = max(least, rounding, _JACOBI_LEAST_SHARE)
     with np.errstate(all="ignore"):
         factors = jacobi.factorise(matrices, squares)
-        # Rounding may have put equal values out of order.
-        values = np.minimum.accumulate(factors.values).T
+        # Rounding may have put equal values out of order. `accumulate` is far slower.
+        for larger, smaller in pairwise(factors.values):
+            np.minimum(larger, smaller, out=smaller)
+        values = factors.values.T
         in_range = (squares > limits.tiny / limits.eps**2) & (squares < limits.max)
         regular = values[:, -1] > least * values[:, 0]
     return factors, values, in_range & regular

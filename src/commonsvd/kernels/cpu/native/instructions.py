@@ -346,14 +346,15 @@ def total(typing: Any, vector: Any) -> Any:
     """The sum of the lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        parts = [
-            builder.extract_element(values[0], _I32(lane))
-            for lane in range(vector.width)
-        ]
-        while len(parts) > 1:
-            half = len(parts) // 2
-            parts = list(map(builder.fadd, parts[:half], parts[half:]))
-        return parts[0]
+        sums = values[0]
+        half = vector.width // 2
+        while half:
+            mask = ir.VectorType(_I32, half)
+            low = builder.shuffle_vector(sums, sums, mask(list(range(half))))
+            high = builder.shuffle_vector(sums, sums, mask(list(range(half, 2 * half))))
+            sums = builder.fadd(low, high)
+            half //= 2
+        return builder.extract_element(sums, _I32(0))
 
     return vector.dtype(vector), emit
 

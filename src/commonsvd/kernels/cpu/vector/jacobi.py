@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from commonsvd.kernels.cpu.jit import kernel
+from commonsvd.kernels.cpu.native.processor import VECTOR_BYTES
 from commonsvd.kernels.cpu.vector.lane_products import outer_sum
 from commonsvd.kernels.cpu.vector.lanes import (
     OVERWRITE,
@@ -45,9 +46,9 @@ _TRIDIAGONAL_RANK = 12  # from here on, QR steps before the sweeps save time
 # Rows of the cyclic order that advance together. More would leave the first cache.
 _BAND = 4
 # Tiny matrices have too few pairs to hide the latencies, so several groups are rotated
-# together: at most this many, and at most this many vectors (20 kB, for that cache).
+# together: at most this many, and as many as fit that cache beside their copies.
 _BATCH_GROUPS = 8
-_BATCH_VECTORS = 640
+_BATCH_VECTORS = (16 << 10) // VECTOR_BYTES
 # Matrices are scaled to this norm, lest fourth powers of rounding errors underflow.
 _NORM = 2.0**16
 _TINY = 1e-15  # far below the length of rounding noise
@@ -68,7 +69,7 @@ def _schedule(rank: int, groups: int) -> tuple[np.ndarray, np.ndarray]:
             for first in range(0, groups * rank, rank):
                 pairs += [(first + i, first + j) for i, j in stage]
             ends.append(len(pairs))
-    return np.array(pairs, np.intp).reshape(-1, 2), np.unique(ends)
+    return np.array(pairs, np.intp).reshape(-1, 2), np.array(sorted(set(ends)), np.intp)
 
 
 @kernel

@@ -4,9 +4,12 @@ BLAS would spend most of its time repacking A. Here three rows of A meet four co
 B at a time: their twelve sums fill the registers.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 
 from commonsvd.kernels.cpu.jit import kernel
+from commonsvd.kernels.cpu.native.processor import VECTOR_BYTES
 from commonsvd.kernels.cpu.vector.lanes import (
     Pointer,
     allocate,
@@ -28,12 +31,23 @@ from commonsvd.kernels.cpu.vector.simd import (
 
 # Rows, and vectors of each, that share one load of B into the first-level cache.
 _BAND = 12
-_TILE = 128
+_TILE = 1024 // VECTOR_BYTES
+
+
+# Where the next band is being fetched from, and the numbers between two fetches.
+Ahead: TypeAlias = tuple[Pointer, int]
+
+
+@kernel(forceinline=True)
+def _fetch(ahead: Ahead, step: int) -> None:
+    start, stride = ahead
+    prefetch(shift(start, 2 * step * stride))
+    prefetch(shift(start, (2 * step + 1) * stride))
 
 
 @kernel(forceinline=True)
 def _forward_tile(
-    rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer
+    rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer, ahead: Ahead
 ) -> None:
     """Add to `sums` the products of rows p, q, r with B's columns x, y, z, w."""
     p, q, r = rows
@@ -43,6 +57,7 @@ def _forward_tile(
     p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = splat(x, 0)
     for step in range(length // width(x)):
         i = opaque(step * width(x))
+        _fetch(ahead, step)
         a = load(shift(p, i))
         b = load(shift(q, i))
         c = load(shift(r, i))
@@ -68,7 +83,7 @@ def _forward_tile(
 
 @kernel(forceinline=True)
 def _adjoint_tile(
-    rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer, ahead: Pointer
+    rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer, ahead: Ahead
 ) -> None:
     """Add to the columns x, y, z, w the rows p, q, r, weighted by `sums`."""
     p, q, r = rows
@@ -89,8 +104,7 @@ def _adjoint_tile(
     r3 = splat(x, sums[11])
     for step in range(length // width(x)):
         i = opaque(step * width(x))
-        prefetch(shift(ahead, 3 * i))
-        prefetch(shift(ahead, 3 * i + 2 * width(x)))
+        _fetch(ahead, step)
         a = load(shift(p, i))
         b = load(shift(q, i))
         c = load(shift(r, i))
@@ -109,8 +123,9 @@ def _band(
     With `back` it is the reverse: the rows, weighted by `sums`, into `block`.
     """
     pitch = block.shape[1]
-    # The next band loads while this one is in the cache.
-    ahead = shift(rows, _BAND * length)
+    # The next band loads at an even pace while this one is used, half of it each way.
+    coming = shift(rows, (_BAND + back * _BAND // 2) * length)
+    stride = -(-3 * width(block) // len(block))
     for start in range(0, length, _TILE * width(block)):
         size = min(_TILE * width(block), length - start)
         for left in range(0, len(block), 4):
@@ -121,10 +136,10 @@ def _band(
                 own = shift(sums, left * _BAND + 4 * top)
                 three = p, shift(p, min(1, last) * length), shift(p, last * length)
                 if back:
-                    coming = shift(ahead, start * _BAND + top * size)
-                    _adjoint_tile(three, x, pitch, size, own, coming)
+                    _adjoint_tile(three, x, pitch, size, own, (coming, stride))
                 else:
-                    _forward_tile(three, x, pitch, size, own)
+                    _forward_tile(three, x, pitch, size, own, (coming, stride))
+                coming = shift(coming, 2 * stride * (size // width(block)))
 
 
 @kernel
