@@ -7,9 +7,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import rbf_kernel
 
 import commonsvd as cs
-from commonsvd.kernels.cpu.elementary import decay
+from commonsvd.kernels.pairwise import exponential
 from commonsvd.linalg.kernel_pca import landmarks
 from commonsvd.linalg.kernel_pca import routes as components
+from commonsvd.linalg.kernel_pca.functions import Kernel
+from commonsvd.linalg.kernel_pca.tiles import KernelMatrix
 
 
 def assert_agrees(model, rows, new, rtol, atol, **options):
@@ -219,8 +221,20 @@ def test_too_little_memory_gives_a_true_bound(rng, request):
 def test_compiled_exponential(dtype):
     values = -np.r_[0, np.geomspace(1e-12, 1e4, 5000), np.inf].astype(dtype)
     expected = np.exp(values.astype(float))
-    decay(values)
+    exponential(values, compiled=True)
     assert_allclose(values, expected, rtol=0, atol=2 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("width, route_is_fused", [(3, True), (60, False)])
+@pytest.mark.parametrize("count", [1, 7, 19])
+def test_compiled_passes_give_the_kernel_matrix(width, route_is_fused, count, rng):
+    rows = rng.normal(size=(2311, width))
+    block = rng.normal(size=(len(rows), count))
+    matrix = KernelMatrix(Kernel("rbf", 1 / width), rows, memory=4e6, single=True)
+    assert matrix.compiled and matrix.is_fused == route_is_fused
+    expected = rbf_kernel(rows) @ block
+    for _ in range(2):  # the second pass reads the strips that were kept
+        assert_allclose(matrix.times(block), expected, atol=1e-6 * len(rows) ** 0.5)
 
 
 def test_the_model_does_not_share_the_rows(X):

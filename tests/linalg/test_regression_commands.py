@@ -144,5 +144,6 @@ def test_a_saved_svd_projects_new_rows(cli, houses):
     cli.json("svd", "houses.csv", "-k", 2, "-o", "f.npz", "--model", "model.npz")
     houses.iloc[:, ::-1].to_csv("new.csv")
     cli.json("apply", "model.npz", "new.csv", "-o", "scores.npy")
-    factors = np.load("f.npz")
+    with np.load("f.npz") as stored:
+        factors = dict(stored)
     assert_allclose(np.load("scores.npy"), factors["U"] * factors["S"], atol=1e-12)

@@ -141,6 +141,10 @@ FALLBACK_ROWS = 1_000_000
 # Narrower sparse rows are faster filled in.
 FILLED_KERNEL_WIDTH = 256
 
+# Up to this many columns, a Gaussian kernel's entries are computed in each pass as
+# quickly as they could be stored and read back.
+FUSED_KERNEL_WIDTH = 42
+
 
 # ---- Sets of matrices
 
@@ -230,7 +234,7 @@ CALL_SECONDS = 0.001
 # Seconds that each kernel saves over NumPy, for each unit of its work, through a whole
 # call. `python -m benchmarks costs` measures them.
 SCATTER_SAVING = 1e-9  # a value of the rows
-EXPONENTIAL_SAVING = 1e-9  # an entry of a kernel matrix
+EXPONENTIAL_SAVING = 2e-9  # an entry of a kernel matrix
 RESIDUAL_SAVING = 1e-8  # a value of A
 SPARSE_PRODUCT_SAVING = 4e-7  # an entry, over an iteration
 DENSE_PRODUCT_SAVING = 1e-8  # a value, over an iteration

@@ -45,8 +45,9 @@ def exponential(exponents: Array, compiled: bool) -> Array:
     if is_tensor(exponents):
         return exponents.exp_()
     if compiled and exponents.flags.c_contiguous:
-        from commonsvd.kernels.cpu.elementary import decay
+        from commonsvd.kernels.cpu.elementary import decay, single_decay
 
-        decay(exponents.reshape(-1))
+        function = single_decay if exponents.dtype == np.float32 else decay
+        function(exponents.reshape(-1))
         return exponents
     return np.exp(exponents, out=exponents)

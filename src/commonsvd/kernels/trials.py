@@ -31,5 +31,10 @@ def thin_products(dtype: np.dtype) -> None:
 
 
 def exponential() -> None:
+    from commonsvd.kernels.cpu.vector import gaussian_products
+
     for dtype in (np.float32, np.float64):
         pairwise.exponential(np.zeros((2, 2), dtype), compiled=True)
+    rows = np.zeros((2, 2), np.float32)
+    columns = gaussian_products.by_columns(rows)
+    gaussian_products.strip_products(rows, columns, columns, 0)

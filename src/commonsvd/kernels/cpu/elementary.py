@@ -32,6 +32,19 @@ _ROUNDER = 1.5 * 2.0**52  # adding it leaves a number's nearest integer in the l
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _HALF_ROOT_BITS = int(np.float64(0.5**0.5).view(np.int64))
 
+# The same for float32, with Taylor's series of e^x for |x| ≤ ½ ln 2.
+_SINGLE_TERMS = 8
+_SINGLE_EXPONENTIAL = np.array(
+    [1 / math.factorial(k) for k in reversed(range(_SINGLE_TERMS))], np.float32
+)
+_SINGLE_FRACTION_BITS = 23
+_SINGLE_BIAS = 127
+_SINGLE_LEAST = np.float32(-86)  # e^x is still normal
+_SINGLE_ROUNDER = np.float32(1.5 * 2.0**23)
+# ln 2 in two parts, of which the first is so short that its multiples are exact.
+_LN2_HIGH = np.float32(355 / 512)
+_LN2_LOW = np.float32(math.log(2) - 355 / 512)
+
 
 @kernel(forceinline=True, fastmath={"contract"})
 def exp2(x: float) -> float:
@@ -70,6 +83,22 @@ def raise_to(values: np.ndarray, power: float) -> None:
     for index in range(len(values)):
         x = np.float64(values[index])
         values[index] = exp2(power * log2(x)) * (x > _LEAST_NORMAL)
+
+
+@kernel(fastmath={"contract"})
+def single_decay(exponents: np.ndarray) -> None:
+    """`decay` in float32 throughout, which has twice the lanes and half the terms."""
+    for index in range(len(exponents)):
+        x = exponents[index]
+        shifted = x * np.float32(_LOG2_E) + _SINGLE_ROUNDER
+        whole = shifted - _SINGLE_ROUNDER
+        rest = x - whole * _LN2_HIGH - whole * _LN2_LOW
+        series = np.float32(0)
+        for k in range(_SINGLE_TERMS):
+            series = series * rest + _SINGLE_EXPONENTIAL[k]
+        biased = np.float32(shifted).view(np.int32) + _SINGLE_BIAS
+        scale = np.int32(biased << _SINGLE_FRACTION_BITS).view(np.float32)
+        exponents[index] = np.float32(0) if x < _SINGLE_LEAST else series * scale
 
 
 @kernel

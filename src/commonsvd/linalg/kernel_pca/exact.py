@@ -10,7 +10,6 @@ from commonsvd.engine.checks import is_sparse
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.thresholds import WHOLE_ROWS
 from commonsvd.kernels.arrays import Array, double, like, numpy_dtype, to_numpy
-from commonsvd.kernels.pairwise import TILE
 from commonsvd.linalg.kernel_pca.fitted_components import (
     KernelComponents,
     KernelRoute,
@@ -110,8 +109,7 @@ def _whole(rows: Any, kernel: Kernel, count: int) -> _KernelEigenpairs:
         f"So many components of {size} rows",
         "ask for fewer with n_components",
     )
-    # There is room for the first tile, which is needed twice.
-    matrix = KernelMatrix(kernel, rows, memory=8 * TILE**2)
+    matrix = KernelMatrix(kernel, rows)
     centred = matrix.whole()
     means = centred.mean(0)
     centred -= means

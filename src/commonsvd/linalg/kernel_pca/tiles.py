@@ -5,13 +5,14 @@ first strips are kept between passes as far as memory allows.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from commonsvd.engine.checks import is_sparse
 from commonsvd.engine.panels import both_ways
+from commonsvd.engine.thresholds import FUSED_KERNEL_WIDTH
 from commonsvd.engine.tile_passes import is_long_job, map_strips
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import (
@@ -68,10 +69,10 @@ class KernelMatrix:
         if self.precomputed is None:
             self._lift(rows, single)
             self.kept_strips = self._strips_within(memory)
-        self.diagonal_tiles: dict[int, Array] = {}
         self.strips: dict[int, Array] = {}
         self.compiled = is_long_job(self.size**2)
-        self.tile(0, 0)  # for a first idea of the entries' size
+        self.first_tile: Array = None
+        self.first_tile = self.tile(0, 0)  # for a first idea of the entries' size
 
     def _lift(self, rows: Any, single: bool) -> None:
         """Prepare both sides, and settle the precision."""
@@ -96,6 +97,13 @@ class KernelMatrix:
         return numpy_dtype(self.model) == np.float32
 
     @property
+    def is_fused(self) -> bool:
+        """Whether computing the entries in each pass is faster than keeping them."""
+        if not self.compiled or not self.is_single or is_tensor(self.model):
+            return False
+        return self.left.shape[1] <= FUSED_KERNEL_WIDTH
+
+    @property
     def entry_size(self) -> float:
         """The root mean square of the rows' scales. It is final after one pass."""
         if self.diagonal is None:
@@ -111,9 +119,9 @@ class KernelMatrix:
 
     def block_for(self, count: int) -> int:
         """The width of the Lanczos block for `count` components."""
-        all_kept = self.kept_strips == len(self.starts)
+        is_cheap = self.is_fused or self.kept_strips == len(self.starts)
         few = _FEW_IF_COMPUTED
-        if all_kept and self.compiled and not is_tensor(self.model):
+        if is_cheap and self.compiled and not is_tensor(self.model):
             few = _FEW_IF_KEPT
         return _SMALL_BLOCK if count <= few else _LARGE_BLOCK
 
@@ -129,8 +137,8 @@ class KernelMatrix:
 
     def tile(self, top: int, left: int) -> Array:
         """The tile with this first row and first column."""
-        if top == left and top in self.diagonal_tiles:
-            return self.diagonal_tiles[top]
+        if top == 0 and self.first_tile is not None:
+            return self.first_tile
         rows = self._span(top)
         columns = self._span(left)
         if self.precomputed is not None:
@@ -142,20 +150,23 @@ class KernelMatrix:
         if not self.checked and self.diagonal is None:
             self.tile_peaks[top, left] = largest(tile)
             self._check_symmetry(tile, top, left)
-        if top == left and self._is_kept(top):
-            self.diagonal_tiles[top] = tile
         return tile
 
-    def _left_of_diagonal(self, top: int) -> Iterable[tuple[int, Array]]:
+    def _strip(self, top: int) -> Iterable[tuple[int, Array]]:
         """A strip in pieces, each with its first column.
 
-        A kept strip is one piece, which takes one call a pass.
+        The tile on the diagonal is halved, since it is its own mirror image. A kept
+        strip is one piece, which takes one call a pass.
         """
-        tiles = ((left, self.tile(top, left)) for left in range(0, top, self.side))
-        if top == 0 or not self._is_kept(top):
+        tiles = (
+            (left, self.tile(top, left) / 2 if left == top else self.tile(top, left))
+            for left in range(0, top + 1, self.side)
+        )
+        if not self._is_kept(top):
             return tiles
         if top not in self.strips:
-            strip = self._empty((min(self.side, self.size - top), top))
+            end = min(top + self.side, self.size)
+            strip = self._empty((end - top, end))
             for left, tile in tiles:
                 strip[:, self._span(left)] = tile
             self.strips[top] = strip
@@ -196,22 +207,8 @@ class KernelMatrix:
 
     def times(self, block: Array) -> Array:
         """K @ block, in double precision."""
-        xp = namespace(self.model)
-        block = row_major(like(block, self.model))
-        compiled = self.compiled and block.shape[1] <= _THIN
-
-        def of_strip(top: int) -> Array:
-            """What one strip's tiles, and their mirror images, add to the product."""
-            part = xp.empty_like(block[: top + self.side])
-            own = block[self._span(top)]
-            part[top:] = self.tile(top, top) @ own
-            for left, piece in self._left_of_diagonal(top):
-                columns = slice(left, left + piece.shape[1])
-                image, mirrored = both_ways(piece, block[columns], own, compiled)
-                part[columns] = mirrored
-                part[top:] += image
-            return part
-
+        block = like(block, self.model)
+        of_strip = self._fused_with(block) if self.is_fused else self._tiled_with(block)
         # The last strip comes first: its part has every row.
         parts = map_strips(of_strip, reversed(self.starts), self.model)
         product = like(next(parts), self.model, np.float64)
@@ -219,6 +216,38 @@ class KernelMatrix:
             product[: len(part)] += part
         self.checked = True
         return product
+
+    def _tiled_with(self, block: Array) -> Callable[[int], Array]:
+        """What one strip's tiles, and their mirror images, add to the product."""
+        compiled = self.compiled and block.shape[1] <= _THIN and not is_tensor(block)
+        # The kernel reads and writes whole columns.
+        block = np.asfortranarray(block) if compiled else row_major(block)
+
+        def of_strip(top: int) -> Array:
+            part = namespace(block).empty_like(block[: top + self.side])
+            own = block[self._span(top)]
+            images: Array = 0
+            for left, piece in self._strip(top):
+                columns = slice(left, left + piece.shape[1])
+                image, part[columns] = both_ways(piece, block[columns], own, compiled)
+                images = images + image
+            part[top:] += images
+            return part
+
+        return of_strip
+
+    def _fused_with(self, block: np.ndarray) -> Callable[[int], Array]:
+        """The same by one kernel, which stores no tile."""
+        from commonsvd.kernels.cpu.vector import gaussian_products
+
+        right = gaussian_products.by_columns(self.right)
+        columns = gaussian_products.by_columns(block)
+
+        def of_strip(top: int) -> Array:
+            left = np.ascontiguousarray(self.left[self._span(top)])
+            return gaussian_products.strip_products(left, right, columns, top)
+
+        return of_strip
 
     def centred_times(self, block: Array) -> Array:
         """The doubly centred matrix times a block."""

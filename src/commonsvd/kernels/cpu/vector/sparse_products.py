@@ -6,7 +6,42 @@ Each row of the block is a cache line or half of one.
 import numpy as np
 
 from commonsvd.kernels.cpu.jit import kernel
-from commonsvd.kernels.cpu.vector.simd import fma, numbers, shift, splat, vectors
+from commonsvd.kernels.cpu.vector.lanes import Pointer
+from commonsvd.kernels.cpu.vector.simd import (
+    element,
+    fma,
+    numbers,
+    shift,
+    splat,
+    vectors,
+)
+
+
+@kernel(forceinline=True)
+def _single_rows(
+    starts: np.ndarray,
+    columns: Pointer,
+    values: Pointer,
+    block: Pointer,
+    out: Pointer,
+    back: bool,
+) -> None:
+    """For one vector in a row of the block. Two sums in turn hide the latency."""
+    for row in range(len(starts) - 1):
+        first = starts[row]
+        stop = starts[row + 1]
+        even = odd = splat(values, 0)
+        for k in range(first, stop - 1, 2):
+            even = fma(element(values, k), block[columns[k]], even)
+            odd = fma(element(values, k + 1), block[columns[k + 1]], odd)
+        if (stop - first) & 1:
+            even = fma(element(values, stop - 1), block[columns[stop - 1]], even)
+        image = even + odd
+        if not back:
+            out[row] = image
+            continue
+        for k in range(first, stop):
+            out[columns[k]] = fma(element(values, k), image, out[columns[k]])
 
 
 @kernel
@@ -26,7 +61,9 @@ def row_products(
     pitch = block.shape[1]
     columns = numbers(indices)
     values = numbers(entries)
-    second = min(1, pitch - 1)
+    if pitch == 1:
+        _single_rows(starts, columns, values, vectors(block), vectors(out), back)
+        return
     for row in range(len(starts) - 1):
         first = starts[row]
         stop = starts[row + 1]
@@ -38,13 +75,12 @@ def row_products(
                 value = splat(values, values[k])
                 at = shift(source, columns[k] * pitch)
                 low = fma(value, at[0], low)
-                high = fma(value, at[second], high)
+                high = fma(value, at[1], high)
             if not back:
                 target[row * pitch] = low
-                target[row * pitch + second] = high
+                target[row * pitch + 1] = high
                 continue
             for k in range(first, stop):
                 value = splat(values, values[k])
                 at = shift(target, columns[k] * pitch)
-                # Both are loaded before either is stored: they may be one vector.
-                at[0], at[second] = fma(value, low, at[0]), fma(value, high, at[second])
+                at[0], at[1] = fma(value, low, at[0]), fma(value, high, at[1])

@@ -4,8 +4,6 @@ BLAS would spend most of its time repacking A. Here three rows of A meet four co
 B at a time: their twelve sums fill the registers.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 
 from commonsvd.kernels.cpu.jit import kernel
@@ -33,21 +31,23 @@ from commonsvd.kernels.cpu.vector.simd import (
 _BAND = 12
 _TILE = 1024 // VECTOR_BYTES
 
-
-# Where the next band is being fetched from, and the numbers between two fetches.
-Ahead: TypeAlias = tuple[Pointer, int]
+# A band of longer rows is gone from the cache before the way back. It may as well be
+# higher then, so that B is read less often.
+_LONG_ROW_BYTES = 24 << 10
+_HIGH_BAND = 48
 
 
 @kernel(forceinline=True)
-def _fetch(ahead: Ahead, step: int) -> None:
-    start, stride = ahead
-    prefetch(shift(start, 2 * step * stride))
-    prefetch(shift(start, (2 * step + 1) * stride))
+def _fetch(rows: Pointer, index: int) -> None:
+    p, q, r = rows
+    prefetch(shift(p, index))
+    prefetch(shift(q, index))
+    prefetch(shift(r, index))
 
 
 @kernel(forceinline=True)
 def _forward_tile(
-    rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer, ahead: Ahead
+    rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer, lead: int
 ) -> None:
     """Add to `sums` the products of rows p, q, r with B's columns x, y, z, w."""
     p, q, r = rows
@@ -57,7 +57,7 @@ def _forward_tile(
     p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = splat(x, 0)
     for step in range(length // width(x)):
         i = opaque(step * width(x))
-        _fetch(ahead, step)
+        _fetch(rows, i + lead)
         a = load(shift(p, i))
         b = load(shift(q, i))
         c = load(shift(r, i))
@@ -83,7 +83,7 @@ def _forward_tile(
 
 @kernel(forceinline=True)
 def _adjoint_tile(
-    rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer, ahead: Ahead
+    rows: Pointer, x: Pointer, pitch: int, length: int, sums: Pointer, lead: int
 ) -> None:
     """Add to the columns x, y, z, w the rows p, q, r, weighted by `sums`."""
     p, q, r = rows
@@ -104,7 +104,7 @@ def _adjoint_tile(
     r3 = splat(x, sums[11])
     for step in range(length // width(x)):
         i = opaque(step * width(x))
-        _fetch(ahead, step)
+        _fetch(rows, i + lead)
         a = load(shift(p, i))
         b = load(shift(q, i))
         c = load(shift(r, i))
@@ -116,30 +116,34 @@ def _adjoint_tile(
 
 @kernel
 def _band(
-    rows: Pointer, count: int, length: int, block: np.ndarray, sums: Pointer, back: bool
+    rows: Pointer,
+    count: int,
+    length: int,
+    block: np.ndarray,
+    sums: np.ndarray,
+    back: bool,
 ) -> None:
     """The products of `count` rows with the block's rows, into `sums`.
 
     With `back` it is the reverse: the rows, weighted by `sums`, into `block`.
     """
     pitch = block.shape[1]
-    # The next band loads at an even pace while this one is used, half of it each way.
-    coming = shift(rows, (_BAND + back * _BAND // 2) * length)
-    stride = -(-3 * width(block) // len(block))
+    band = sums.shape[1]
+    # What loads meanwhile: the next band, or the next tile of long rows.
+    lead = band * length if band == _BAND else _TILE * width(block)
     for start in range(0, length, _TILE * width(block)):
         size = min(_TILE * width(block), length - start)
-        for left in range(0, len(block), 4):
-            x = shift(numbers(block), left * pitch + start)
-            for top in range(0, count, 3):
-                p = shift(rows, top * length + start)
-                last = min(3, count - top) - 1
-                own = shift(sums, left * _BAND + 4 * top)
-                three = p, shift(p, min(1, last) * length), shift(p, last * length)
+        for top in range(0, count, 3):
+            p = shift(rows, top * length + start)
+            last = min(3, count - top) - 1
+            three = p, shift(p, min(1, last) * length), shift(p, last * length)
+            for left in range(0, len(block), 4):
+                x = shift(numbers(block), left * pitch + start)
+                own = shift(numbers(sums), left * band + 4 * top)
                 if back:
-                    _adjoint_tile(three, x, pitch, size, own, (coming, stride))
+                    _adjoint_tile(three, x, pitch, size, own, lead)
                 else:
-                    _forward_tile(three, x, pitch, size, own, (coming, stride))
-                coming = shift(coming, 2 * stride * (size // width(block)))
+                    _forward_tile(three, x, pitch, size, own, lead)
 
 
 @kernel
@@ -153,11 +157,12 @@ def _normal_product(
 ) -> None:
     count, length = A.shape
     whole = length - length % width(A)
-    for top in range(0, count, _BAND):
+    band = sums.shape[1]
+    for top in range(0, count, band):
         rows = shift(numbers(A), top * length)
-        height = min(_BAND, count - top)
+        height = min(band, count - top)
         sums.fill(0)
-        _band(rows, height, length, columns, numbers(sums), np.bool_(False))
+        _band(rows, height, length, columns, sums, np.bool_(False))
         for column in range(len(columns)):
             own = sums[column >> 2, :, column & 3]
             for row in range(height):
@@ -168,9 +173,9 @@ def _normal_product(
                 for i in range(whole, length):
                     out[column, i] += A[top + row, i] * own[row]
             # Missing rows repeat the last, and must add nothing.
-            for row in range(height, _BAND):
+            for row in range(height, band):
                 own[row] = 0
-        _band(rows, height, length, out, numbers(sums), np.bool_(True))
+        _band(rows, height, length, out, sums, np.bool_(True))
 
 
 def normal_product(
@@ -191,6 +196,7 @@ def normal_product(
     if other is not None:
         returning = np.zeros_like(image)
         returning[:, :count] = other
-    sums = np.empty((tiles, _BAND, 4), A.dtype)
+    band = _HIGH_BAND if length * A.itemsize > _LONG_ROW_BYTES else _BAND
+    sums = np.empty((tiles, band, 4), A.dtype)
     _normal_product(read_only(A), columns, image, returning, out, sums)
     return image[:, :count], out[:count, :length].T
