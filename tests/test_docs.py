@@ -3,12 +3,14 @@ are current.
 """
 
 import doctest
+import os
 import re
 import shlex
 from importlib import import_module
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from typer.main import get_command
 
 import commonsvd
@@ -42,6 +44,18 @@ def test_the_examples_of_a_page_run(page, cli, optional):
         ):
             result = cli(*shlex.split(line, comments=True))
             assert result.exit_code == 0, f"{line}\n{result.output}"
+    if os.environ.get("COMMONSVD_DRAW"):
+        redraw(page)
+
+
+def redraw(page):
+    """A page's images/PAGE-NAME.png is the NAME.png that its examples have written."""
+    shown = re.findall(rf"\(images/{page.stem}-(.+?)\)", page.read_text("utf-8"))
+    for name in filter(os.path.exists, shown):
+        with Image.open(name) as picture:
+            picture.thumbnail((1100, 1100))
+            small = picture.convert("RGB").quantize(128)
+        small.save(page.parent / "images" / f"{page.stem}-{name}", optimize=True)
 
 
 @pytest.mark.parametrize(

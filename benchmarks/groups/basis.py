@@ -4,15 +4,12 @@ Errors are those of L rebuilt from U and its values, against a sum in long doubl
 """
 
 import os
-import subprocess
-import sys
-import tempfile
 from functools import cache, partial
 
 import numpy as np
 
 import commonsvd as cs
-from benchmarks.harness import Row, best_time, compare, data_folder, duration
+from benchmarks.harness import best_time, compare, data_folder
 from benchmarks.peers import common_basis as peer
 from commonsvd.engine.blas import single_blas
 from commonsvd.engine.threads import parallel_map
@@ -224,33 +221,3 @@ def transform_row(A, target=None):
 def bench_transform():
     yield transform_row(noise(196_608, 8, 8), 3)
     yield transform_row(noise(16_384, 32, 32), 2)
-
-
-def bench_start():
-    def python(*arguments, **environment):
-        command = [sys.executable, *arguments]
-        return subprocess.run(
-            command,
-            check=True,
-            capture_output=True,
-            text=True,
-            env=os.environ | environment,
-        ).stdout
-
-    peers = {"import scipy.linalg": lambda: python("-c", "import scipy.linalg")}
-    yield compare(
-        "commonsvd --help", lambda: python("-m", "commonsvd", "--help"), peers, target=1
-    )
-    program = (
-        "import time, numpy as np, commonsvd as cs; A = np.random.rand(20000, 8, "
-        "8); start = time.perf_counter(); "
-        "cs.csvd(A, p=0.5); print(time.perf_counter() - start)"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        first, later = (
-            float(python("-c", program, NUMBA_CACHE_DIR=folder)) for _ in range(2)
-        )
-    yield Row(
-        "First large call of an installation (compiles)", duration(first), target="10 s"
-    )
-    yield Row("First large call of a later process (loads)", duration(later))

@@ -3,8 +3,6 @@ script a user would write.
 """
 
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -14,9 +12,8 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from benchmarks.harness import Row, duration, times
+from benchmarks.processes import PRELUDE, best
 
-ROOT = str(Path(__file__).parents[2])
-PRELUDE = f"import pickle, sys, numpy as np; sys.path.append({ROOT!r}); "
 BASIS = (
     "from benchmarks.peers.common_basis import *; (_, U), (_, V) = eigenpairs({}); "
     "np.savez('{}.npz', U=U, V=V)"
@@ -297,33 +294,6 @@ def write_inputs(folder, scale):
         picture(rng, 72, 60).save(folder / "faces" / f"{index}.png")
     picture(rng, 500 * scale, 1000).save(folder / "picture.png")
     picture(rng, 250 * scale, 400).save(folder / "other.png")
-
-
-def process(arguments, folder):
-    """Seconds and peak megabytes.
-
-    A small parent starts it, because a child inherits its parent's peak.
-    """
-    launcher = (
-        "import resource as r, subprocess as s, sys, time; start = "
-        "time.perf_counter(); "
-        "s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
-        "print(time.perf_counter() - start, r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    command = [sys.executable, "-c", launcher, sys.executable, *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    seconds, peak = map(float, done.stdout.split())
-    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
-
-
-def best(arguments, folder):
-    """Of three runs, or fewer if they are long. The first may compile."""
-    runs = [process(arguments, folder)]
-    while len(runs) < 3 and sum(seconds for seconds, _ in runs) < 10:
-        runs.append(process(arguments, folder))
-    return min(runs)
 
 
 def bench_commands():

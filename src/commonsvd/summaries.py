@@ -3,7 +3,6 @@
 A class gives its facts by name, and calls these from `__repr__` and `_repr_html_`.
 """
 
-import html
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -54,7 +53,7 @@ def summary_html(
     turned into arrays first.
     """
     rows = [_row([_cell("th", key), _cell("td", fact)]) for key, fact in _shown(facts)]
-    parts = [f"<strong>{html.escape(brief(title))}</strong>", _table(rows)]
+    parts = [f"<strong>{_escaped(title)}</strong>", _table(rows)]
     if columns:
         parts.append(_column_table(columns))
     return f'<div class="{_NO_MATHEMATICS}">{"".join(parts)}</div>'
@@ -76,8 +75,14 @@ def _column_table(columns: Mapping[Any, Any]) -> str:
     return f"{_table(rows)}<p>{length:,} rows and {len(columns):,} columns in all</p>"
 
 
+def _escaped(value: Any) -> str:
+    import html  # its table of entities would slow every script's start
+
+    return html.escape(brief(value))
+
+
 def _cell(tag: str, value: Any) -> str:
-    return f'<{tag} style="text-align: left">{html.escape(brief(value))}</{tag}>'
+    return f'<{tag} style="text-align: left">{_escaped(value)}</{tag}>'
 
 
 def _row(cells: Iterable[str]) -> str:

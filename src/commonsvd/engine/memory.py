@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +17,8 @@ _CONTAINER_LIMITS = (
 
 def available_memory() -> int:
     """Bytes that this process can allocate, within its limits and its container's."""
+    from pathlib import Path
+
     import psutil
 
     process = psutil.Process()

@@ -9,7 +9,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -218,6 +217,8 @@ def _as_read(label: Any) -> Hashable:
 
     So 400.0 meets "400", and a date meets its text.
     """
+    from decimal import Decimal
+
     text = str(label)
     with suppress(ArithmeticError):
         number = Decimal(text)
