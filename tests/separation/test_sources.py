@@ -78,6 +78,15 @@ def test_auto_combines_methods(most_for_jade, monkeypatch):
             cs.SourceSeparation(method=method).fit(X)
 
 
+def test_beats_do_not_pass_for_loudness(rng):
+    time = np.arange(COUNT)
+    waves = [np.sin(time / 9), np.sign(np.sin(time / 4)), time / 81.7 % 1]
+    sources = np.column_stack([*waves, rng.laplace(size=COUNT)])
+    mixing = rng.normal(size=(4, 4))
+    X = sources / sources.std(axis=0) @ mixing.T
+    assert decibels(cs.SourceSeparation().fit(X), mixing).min() > 25
+
+
 def test_gaussian_sources_are_named():
     X, mixing, _ = planted(0.5, "laplace", 0.5)
     with pytest.warns(cs.AccuracyWarning, match="cannot be told apart.*Gaussian"):

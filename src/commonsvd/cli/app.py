@@ -21,12 +21,13 @@ from commonsvd.cli import (
 from commonsvd.cli.command import group
 from commonsvd.cli.encodings import print_any_character
 from commonsvd.cli.linalg import kpca, lstsq, monitor, pca, svd
+from commonsvd.cli.multiway import commands as multiway
 
 app = group(
     "One pair of orthogonal bases for a set of matrices, and the SVD's everyday work."
 )
 _OF_TABLES = (svd, pca, monitor, kpca, lstsq, completion)
-for module in (demo, bases, *_OF_TABLES, separation, lags, paper):
+for module in (demo, bases, *_OF_TABLES, separation, multiway, lags, paper):
     app.add_typer(module.app)
 app.add_typer(text.app, name="text")
 app.add_typer(images.app, name="images")

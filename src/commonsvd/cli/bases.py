@@ -25,6 +25,7 @@ from commonsvd.errors import InputError
 app = group()
 
 # The models that turn rows into scores, and back.
+_MULTIWAY = ("TuckerFit", "ParafacFit")
 _PROJECTIONS = ("PCA", "KernelPCA", "TruncatedSVD")
 
 Data = Annotated[
@@ -152,6 +153,7 @@ def apply(
 ) -> Report:
     """Write the coefficients of a set in a fitted basis. With the model of a table,
     write the scores of new rows, their predictions, or the rows with their gaps filled.
+    A Tucker model gives the core, and a PARAFAC model the scores.
 
     A set's output to .npy, .h5 or .nc is streamed; .csv has a row for each matrix.
     """
@@ -166,6 +168,14 @@ def apply(
     kind = type(fitted).__name__
     if intervals is not None and kind != "LeastSquares":
         raise InputError(f"--intervals needs a regression, and {model} holds a {kind}")
+    if kind in _MULTIWAY:
+        from commonsvd.cli.multiway.saved_models import apply_fit
+
+        if blocks or plot or axis is not None:
+            raise InputError(f"{model} takes no --blocks, --axis or --plot")
+        return apply_fit(fitted, data, output, reading, inverse, by_position)
+    if kind == "SourceSeparation":
+        raise InputError(f"{model} is for separate: give it there with --using")
     if kind in (*_PROJECTIONS, "LeastSquares", "Imputer"):
         if len(data) > 1 or blocks or plot or axis is not None:
             raise InputError(
@@ -174,20 +184,9 @@ def apply(
             )
         if inverse and kind not in _PROJECTIONS:
             raise InputError(f"{model} holds a {kind}, which has no --inverse")
-    if kind in _PROJECTIONS:
-        from commonsvd.cli.linalg.saved_models import project
-
-        return project(
-            fitted, data[0], output, reading, inverse, by_position, scheduler
+        return _apply_to_rows(
+            fitted, data[0], output, reading, inverse, by_position, intervals, scheduler
         )
-    if kind == "LeastSquares":
-        from commonsvd.cli.linalg.regressions import predict
-
-        return predict(fitted, data[0], output, reading, by_position, intervals)
-    if kind == "Imputer":
-        from commonsvd.cli.filling import apply_imputer
-
-        return apply_imputer(fitted, data[0], output, reading, by_position)
     basis = _basis_of(fitted)
     if basis is None:
         raise InputError(
@@ -219,6 +218,31 @@ def apply(
     return {"output": output, "shape": shape, "notes": matrices.notes or None}
 
 
+def _apply_to_rows(
+    fitted: Any,
+    data: Path,
+    output: Path,
+    reading: Reading,
+    inverse: bool,
+    by_position: bool,
+    intervals: float | None,
+    scheduler: str | None,
+) -> Report:
+    """`apply` with the model of a table."""
+    kind = type(fitted).__name__
+    if kind == "LeastSquares":
+        from commonsvd.cli.linalg.regressions import predict
+
+        return predict(fitted, data, output, reading, by_position, intervals)
+    if kind == "Imputer":
+        from commonsvd.cli.filling import apply_imputer
+
+        return apply_imputer(fitted, data, output, reading, by_position)
+    from commonsvd.cli.linalg.saved_models import project
+
+    return project(fitted, data, output, reading, inverse, by_position, scheduler)
+
+
 @command(app)
 def info(model: Model, plot: Plot = None) -> Report:
     """Describe a saved model."""
@@ -232,6 +256,10 @@ def info(model: Model, plot: Plot = None) -> Report:
     if basis is not None:
         _draw(plot, basis, None)
         return {"class": kind, **_facts(basis)}
+    if kind in _MULTIWAY:
+        from commonsvd.cli.multiway.saved_models import describe
+
+        return {"class": kind, **describe(loaded, plot)}
     if plot:
         raise InputError(
             f"{model} holds a {kind}, and --plot draws only bases: leave it out"

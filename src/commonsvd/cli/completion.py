@@ -1,14 +1,21 @@
 """`commonsvd complete`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from commonsvd.cli.command import command, group
-from commonsvd.cli.options import OptionalOutput, SavedModel, Seed, check_model_path
+from commonsvd.cli.options import (
+    OptionalOutput,
+    SavedModel,
+    Seed,
+    check_model_path,
+    parse_ranks,
+)
 from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report
+from commonsvd.errors import InputError
 
 app = group()
 
@@ -17,14 +24,17 @@ app = group()
 @reading_options(labels=True)
 def complete(
     data: Annotated[
-        Path, Argument(help="A table or a matrix with empty, NA or NaN cells.")
+        Path, Argument(help="A table or an array with empty, NA or NaN cells.")
     ],
     reading: Reading,
     output: OptionalOutput = None,
     rank: Annotated[
-        int | None,
+        str | None,
         Option(
-            "--rank", "-k", help="Factors besides the column means. Chosen by default."
+            "--rank",
+            "-k",
+            help="Factors besides the column means, or for each axis of a stack "
+            "(5,3,2). Chosen by default.",
         ),
     ] = None,
     clusters: Annotated[
@@ -43,16 +53,22 @@ def complete(
     Known cells, text and the columns left out by --columns stay as they are. A known
     cell that contradicts the rest, such as a typing slip, is named and left out of the
     fit. Errors are in standard deviations of the columns, and rank 0 stands for the
-    column means.
+    column means. An array of three axes or more is filled from a Tucker model.
     """
     from commonsvd.applications.completion.tables.filling import fill_quietly
     from commonsvd.applications.completion.tables.fitting import FillOptions
     from commonsvd.cli.filling import fit_imputer, write_filled
     from commonsvd.cli.inputs.gapped import read_gapped
+    from commonsvd.cli.multiway.filling import complete_stack, holds_stack
 
     check_model_path(saved_model)
+    ranks: Any = parse_ranks(rank)
+    options = FillOptions(ranks, clusters, max_iter=max_iter, random_state=seed)
+    if holds_stack(data, reading["key"]):
+        if saved_model:
+            raise InputError("--model is for tables: for a stack, use tucker --model")
+        return complete_stack(data, output, reading, options)
     table = read_gapped(data, output, **reading)
-    options = FillOptions(rank, clusters, max_iter=max_iter, random_state=seed)
     if saved_model:
         filled, report = fit_imputer(table, options, saved_model)
     else:

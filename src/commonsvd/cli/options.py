@@ -106,27 +106,43 @@ def check_model_path(path: Path | None) -> None:
         raise InputError(f"cannot save a model as {path}: end the name with .npz")
 
 
-def parse_rank(
-    text: str | None, name: str = "--rank"
-) -> int | float | tuple[int, int] | None:
-    """`5` is a count, `5,3` or `5x3` a pair, and `0.9` or `90%` a share of energy."""
+def parse_ranks(
+    text: str | None, name: str = "--rank", several: str = "one for each axis (5,3,2)"
+) -> int | float | tuple[int, ...] | None:
+    """`5` is a count, `5,3` or `5x3` several, and `0.9` or `90%` a share of energy."""
     if text is None:
         return None
     try:
         if text.endswith("%"):
             return float(text[:-1]) / 100
-        with_commas = text.lower().replace("x", ",").replace("×", ",")
-        left, comma, right = with_commas.partition(",")
-        if comma:
-            return int(left), int(right)
+        parts = re.split("[,xX×]", text)
+        if len(parts) > 1:
+            return tuple(map(int, parts))
         if text.strip().lstrip("-").isdigit():
             return int(text)
         return float(text)
     except ValueError:
-        raise InputError(
-            f"{name} is {text!r}: give a count (5), a pair (5,3) or a share of the "
-            "energy (0.9)"
-        ) from None
+        raise _not_a_rank(text, name, several) from None
+
+
+def parse_rank(
+    text: str | None, name: str = "--rank"
+) -> int | float | tuple[int, int] | None:
+    """`parse_ranks` for the two sides of a matrix."""
+    pair = "a pair (5,3)"
+    rank = parse_ranks(text, name, pair)
+    if not isinstance(rank, tuple):
+        return rank
+    if len(rank) != 2:
+        raise _not_a_rank(text, name, pair)
+    return rank
+
+
+def _not_a_rank(text: str | None, name: str, several: str) -> InputError:
+    return InputError(
+        f"{name} is {text!r}: give a count (5), {several} or a share of the "
+        "energy (0.9)"
+    )
 
 
 def parse_blocks(text: str | None) -> tuple[int, int] | None:

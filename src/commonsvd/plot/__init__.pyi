@@ -10,6 +10,8 @@ from .components import scores as scores
 from .components import scree as scree
 from .images import contact_sheet as contact_sheet
 from .images import eigenimages as eigenimages
+from .multiway import denoising as denoising
+from .multiway import factors as factors
 from .regressions import regression as regression
 from .separated import sources as sources
 from .signals import lags as lags

@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
+from commonsvd.basis.multiway.parafac.fit import ParafacFit
+from commonsvd.basis.multiway.tucker.fit import TuckerFit
 from commonsvd.engine.checks import as_array, check_count
 from commonsvd.engine.labels.axis import Labels
 from commonsvd.engine.labels.containers import labels_of
@@ -17,6 +19,7 @@ from commonsvd.engine.labels.matching import aligned, first_axis
 from commonsvd.errors import InputError
 from commonsvd.plot.canvas import one_panel
 from commonsvd.plot.labelled import mark_labels, places_of
+from commonsvd.plot.multiway import factors
 
 if TYPE_CHECKING:
     from commonsvd.estimators.kernel_pca import KernelPCA
@@ -213,10 +216,10 @@ def _draw_points(panel: Any, points: np.ndarray, labels: np.ndarray | None) -> N
 
 
 def loadings(
-    model: "PCA | SVD | ArrayLike",
+    model: "PCA | SVD | ParafacFit | TuckerFit | ArrayLike",
     names: ArrayLike | Sequence[Any] | Labels | None = None,
     *,
-    count: int = 3,
+    count: int | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw the weight of each column in the leading components.
@@ -226,12 +229,13 @@ def loadings(
     Parameters
     ----------
     model : PCA, SVD or array_like of shape (k, n_features)
-        A fitted `PCA`, a result of `svd`, or a matrix with an axis in each row.
+        A fitted `PCA`, a result of `svd`, or a matrix with an axis in each row. The
+        result of `parafac` or `tucker` is drawn by `factors`.
     names : array_like of shape (n_features,), optional
         The columns' names. By default, the labels of the data that the model was
         fitted on.
-    count : int, default 3
-        The most components to draw.
+    count : int, optional
+        The most components to draw; by default three.
     ax : Axes, optional
         Axes to draw on.
 
@@ -252,9 +256,13 @@ def loadings(
     >>> import commonsvd as cs
     >>> figure = cs.plot.loadings([[0.6, 0.8], [0.8, -0.6]], ["height", "weight"])
     """
+    if isinstance(model, ParafacFit | TuckerFit):
+        if names is not None:
+            raise InputError("names are for one axis: fit labelled data, as an xarray")
+        return factors(model, count=count, ax=None if ax is None else np.ravel([ax]))
     given = fitted_attribute(model, "components_", "axes", "Vh")
     weights = as_array(model if given is None else given, "model", 2)
-    weights = weights[: check_count(count, "count")]
+    weights = weights[: 3 if count is None else check_count(count, "count")]
     width = weights.shape[1]
     labels = column_labels(model, names)
     if labels is not None and len(labels) != width:

@@ -47,10 +47,6 @@ _CHANCE_GAIN = 12
 # Parzen's lag window of length L averages about this many times N/L samples in a band.
 _PARZEN_SAMPLES = 3.71
 
-# E y⁶ − (E y⁴)² is near 6·((E y⁴ − 1)/2) to this power for binary, uniform, Gaussian
-# and Laplace signals. That saves a pass for the sixth moments.
-_TAIL_POWER = 2.4
-
 _SINGLE_SIDE = 12  # from here on, a rotation is faster in single precision
 
 
@@ -96,6 +92,21 @@ def minimised(
 
 def _unit(filters: np.ndarray) -> np.ndarray:
     return filters / np.linalg.norm(filters, axis=1, keepdims=True)
+
+
+def _within_chance(scores: np.ndarray, extremes: float) -> np.ndarray:
+    """The pairs that tie, given their differences in standard errors.
+
+    Extremes are picked only among sources that tie, so the bound falls with those.
+    """
+    is_tied = np.ones(scores.shape, bool)
+    while True:
+        counts = is_tied.sum(axis=1)
+        bounds = _DEVIATIONS + extremes * np.sqrt(np.maximum.outer(counts, counts))
+        still = is_tied & ((scores <= bounds) | np.eye(len(scores), dtype=bool))
+        if np.array_equal(still, is_tied):
+            return is_tied
+        is_tied = still
 
 
 def _capped(crosstalk: np.ndarray, is_tied: np.ndarray) -> np.ndarray:
@@ -160,16 +171,28 @@ class Cells:
         """For each pair, how many samples are worth one independent sample."""
         return np.maximum(1, self.length * self.squared_correlations(D))
 
-    def crosstalk(self, D: np.ndarray) -> np.ndarray:
-        """From the curvature of the loss, less what chance adds to it."""
+    def loud_inflation(self, filters: np.ndarray) -> np.ndarray:
+        """The same with each cell weighed by its power, so that noise has no say."""
+        D = self.seen_by(filters)
         variances = np.linalg.diagonal(D)
-        sampling = self.inflation(D) / self.count
+        products = variances.T * self.weights @ variances
+        return self.length * np.tensordot(self.weights, D * D, 1) / products
+
+    def crosstalk(self, D: np.ndarray, inflation: np.ndarray | float = 1) -> np.ndarray:
+        """From the curvature of the loss, less what chance adds to it.
+
+        `inflation` is the least to reckon with.
+        """
+        variances = np.linalg.diagonal(D)
+        sampling = np.maximum(inflation, self.inflation(D)) / self.count
         logs = np.log(variances)
         logs -= self.weights @ logs
         overlaps = logs.T * self.weights @ logs
         gaps = np.add.outer(overlaps.diagonal(), overlaps.diagonal()) - 2 * overlaps
-        deviations = _DEVIATIONS + _PROFILE_EXTREMES * math.sqrt(len(overlaps))
-        is_tied = gaps <= 4 * sampling * (math.sqrt(self.independent) + deviations) ** 2
+        scores = np.sqrt(np.maximum(gaps, 0) / (4 * sampling))
+        is_tied = _within_chance(
+            scores - math.sqrt(self.independent), _PROFILE_EXTREMES
+        )
 
         ratios = (self.weights / variances.T) @ variances
         contrast = ratios * ratios.T - 1
@@ -186,17 +209,21 @@ class Variances:
     The loss heeds most the cells in which a source is silent. There noise is all that
     is left of it, and the filters would be bent to decorrelate the noise. `noise` is
     the covariance of white noise of one size in every channel.
+
+    A mixture of two rhythms beats, and so passes for a source that swells and fades.
+    The cells of a `witness`, which are bands, show that such outputs are dependent.
     """
 
     name: str
     cells: Cells
     noise: np.ndarray
+    witness: Cells | None = None
 
     def estimate(self, rows: np.ndarray, search: Search) -> Estimate:
         run = minimised(self.cells.seen_by(rows), self.cells.weights, search)
         filters = _unit(run.point @ rows)
         D = self.cells.seen_by(filters)
-        plain = Estimate(filters, self.cells.crosstalk(D), run)
+        plain = Estimate(filters, self._crosstalk(filters, D), run)
         if (plain.crosstalk == 1).all():
             return plain
 
@@ -223,8 +250,13 @@ class Variances:
             harmless = patterns * np.vecdot(start @ noise, start) @ patterns.T
 
         D = run.point @ (C + levels * (harmless - noise)) @ run.point.T
-        estimate = Estimate(_unit(run.point @ rows), self.cells.crosstalk(D), run)
-        return estimate, self._misfit(D)
+        filters = _unit(run.point @ rows)
+        return Estimate(filters, self._crosstalk(filters, D), run), self._misfit(D)
+
+    def _crosstalk(self, filters: np.ndarray, D: np.ndarray) -> np.ndarray:
+        if self.witness is None:
+            return self.cells.crosstalk(D)
+        return self.cells.crosstalk(D, self.witness.loud_inflation(filters))
 
     def _misfit(self, D: np.ndarray) -> float:
         return float(self.cells.squared_correlations(D).sum() - D.shape[1])
@@ -255,11 +287,15 @@ class Sobi:
 
 @dataclass(frozen=True)
 class Distribution:
-    """JADE. Without the `cumulants` of all channels, each estimate takes a pass."""
+    """JADE. Without the `cumulants` of all channels, each estimate takes a pass.
+
+    A `sample` of the whitened signal tells how heavy the sources' tails are.
+    """
 
     recording: Recording
     cumulants: np.ndarray | None
     blocks: Cells
+    sample: np.ndarray
     name: str = "distribution"
 
     def estimate(self, rows: np.ndarray, search: Search) -> Estimate:
@@ -268,7 +304,9 @@ class Distribution:
         filters = run.point @ rows
         inflation = self.blocks.inflation(self.blocks.seen_by(filters))
         sampling = inflation / self.recording.count
-        return Estimate(filters, _jade_crosstalk(kurtoses(C, run.point), sampling), run)
+        is_tied = _are_both_gaussian(kurtoses(C, run.point), sampling)
+        leaks = sampling * _jade_variances(filters @ self.sample.T)
+        return Estimate(filters, _capped(leaks, is_tied), run)
 
     def _cumulants_of(self, rows: np.ndarray) -> np.ndarray:
         if self.cumulants is None:
@@ -282,17 +320,22 @@ class Distribution:
         return turned_cumulants(self.cumulants, rows)
 
 
-def _jade_crosstalk(kurtosis: np.ndarray, sampling: np.ndarray) -> np.ndarray:
-    """JADE's asymptotic variance. A pair is tied if both its sources are Gaussian."""
+def _are_both_gaussian(kurtosis: np.ndarray, sampling: np.ndarray) -> np.ndarray:
     spread = np.maximum(1 + kurtosis / 2, np.finfo(float).eps)  # the variance of y²/√2
     # The logarithm has the kurtosis's standard error, and is far nearer to normal.
     scores = (2 * np.log(spread)) ** 2
-    deviations = _DEVIATIONS + _KURTOSIS_EXTREMES * math.sqrt(len(kurtosis))
-    is_tied = np.add.outer(scores, scores) <= 24 * sampling * deviations**2
+    pairs = np.sqrt(np.add.outer(scores, scores) / (24 * sampling))
+    return _within_chance(pairs, _KURTOSIS_EXTREMES)
 
-    squares = kurtosis**2
-    tails = 6 * squares * spread**_TAIL_POWER
+
+def _jade_variances(sources: np.ndarray) -> np.ndarray:
+    """JADE's asymptotic variance for each pair, from a sample of each source."""
+    squares = sources * sources
     with np.errstate(all="ignore"):
-        variance = np.add.outer(tails, tails + squares**2)
-        leaks = sampling * variance / np.add.outer(squares, squares) ** 2
-    return _capped(leaks, is_tied)
+        squares /= squares.mean(axis=1, keepdims=True)
+        fourth = np.vecdot(squares, squares) / squares.shape[1]
+        sixth = np.vecdot(squares * squares, squares) / squares.shape[1]
+        weights = (fourth - 3) ** 2
+        tails = weights * (sixth - fourth**2)
+        variances = np.add.outer(tails, tails + weights**2)
+        return variances / np.add.outer(weights, weights) ** 2

@@ -173,16 +173,18 @@ def _cues(recording: Recording, options: Options) -> list[Cue]:
     blocks = Cells.of_blocks(statistics.blocks)
     scaled = projection / np.abs(projection).max()
     noise = scaled.T @ scaled
-    cues: list[Cue] = [Variances("loudness", blocks, noise)]
+    cues: list[Cue] = []
+    bands = None
     if statistics.lagged is not None:
         bands = Cells.of_lags(statistics.lagged, recording.count)
         if method == "sobi":
             return [Sobi(statistics.lagged, bands)]
         cues.append(Variances("spectrum", bands, noise))
+    cues.append(Variances("loudness", blocks, noise, witness=bands))
     cumulants = None
     if statistics.moments is not None:
         cumulants = cumulant_matrices(statistics.moments)
-    cues.append(Distribution(recording, cumulants, blocks))
+    cues.append(Distribution(recording, cumulants, blocks, statistics.sample))
     return [cue for cue in cues if method in ("auto", cue.name)]
 
 
@@ -212,14 +214,15 @@ def _ordered(
 def tie_message(found: Separation, method: str, first: int = 0) -> str:
     """Which sources stay mixed, why, and the remedy. They are counted from `first`."""
     cause = {
-        "auto": "are Gaussian, of steady loudness and alike in spectrum",
-        "loudness": "rise and fall in loudness together, or not at all",
-        "spectrum": "are alike in spectrum",
-        "sobi": "are alike in spectrum",
-    }.get(method, "are Gaussian")
+        "auto": "from some other, as do steady Gaussian sources of one spectrum",
+        "loudness": "from some other in its loudness over time",
+        "spectrum": "from some other in its spectrum",
+        "sobi": "from some other in its spectrum",
+    }.get(method, "from Gaussian noise")
     message = (
         f"{describe_ties(found.ties, first)} cannot be told apart, and may still be "
-        f"mixed: as far as {found.count} samples show, they {cause}"
+        f"mixed: as far as {found.count} samples show, each differs too little "
+        f"{cause}"
     )
     side = len(found.filters)
     mixed = [source for group in found.ties for source in group]

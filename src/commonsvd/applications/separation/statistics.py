@@ -11,6 +11,8 @@ from commonsvd.applications.separation.cumulants import fourth_moments
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
 
+_SAMPLED_VALUES = 1 << 18
+
 
 class Blocks(NamedTuple):
     """The covariance of each block about its own mean, and its number of samples."""
@@ -64,6 +66,7 @@ def _block_sums(Y: Array, start: int, length: int) -> tuple[int, np.ndarray]:
 
 class _Sums(NamedTuple):
     blocks: list[tuple[int, np.ndarray]]
+    sample: list[np.ndarray]
     lagged: LagSums | None
     moments: np.ndarray | None
 
@@ -73,13 +76,16 @@ class _Sums(NamedTuple):
             lagged = self.lagged.followed_by(other.lagged)
         if self.moments is not None:
             moments = self.moments + other.moments
-        return _Sums(self.blocks + other.blocks, lagged, moments)
+        return _Sums(
+            self.blocks + other.blocks, self.sample + other.sample, lagged, moments
+        )
 
 
 class Statistics(NamedTuple):
     """Of the whitened signal. What was not asked for is None."""
 
     blocks: Blocks
+    sample: np.ndarray  # evenly spaced rows
     lagged: np.ndarray | None  # symmetric covariances, from lag 1 on
     moments: np.ndarray | None  # the means of `fourth_moments`
 
@@ -96,8 +102,11 @@ class Recording:
 
     def statistics(self, lags: int, with_moments: bool) -> Statistics:
         """One pass."""
+        # An odd step falls in with few rhythms.
+        step = self.count * self.projection.shape[1] // _SAMPLED_VALUES | 1
+        whitening = self.mean, self.projection
         work = partial(
-            _of_chunk, self.mean, self.projection, self.block_length, lags, with_moments
+            _of_chunk, *whitening, self.block_length, step, lags, with_moments
         )
         sums = self.source.widened().reduce(work, _Sums.followed_by, check=False)
         lagged = moments = None
@@ -105,7 +114,8 @@ class Recording:
             lagged = (sums.lagged.sums + sums.lagged.sums.mT) / (2 * self.count)
         if sums.moments is not None:
             moments = sums.moments / self.count
-        return Statistics(self._blocks(sums.blocks), lagged, moments)
+        sample = np.concatenate(sums.sample)
+        return Statistics(self._blocks(sums.blocks), sample, lagged, moments)
 
     def _blocks(self, parts: list[tuple[int, np.ndarray]]) -> Blocks:
         count = math.ceil(self.count / self.block_length)
@@ -126,6 +136,7 @@ def _of_chunk(
     mean: np.ndarray,
     projection: np.ndarray,
     block_length: int,
+    step: int,
     lags: int,
     with_moments: bool,
     chunk: Chunk,
@@ -134,6 +145,7 @@ def _of_chunk(
     Y = (X - like(mean, X)) @ like(projection, X)
     return _Sums(
         [_block_sums(Y, chunk.start, block_length)],
+        [to_numpy(Y[-chunk.start % step :: step]).copy()],
         LagSums.of(Y, lags) if lags else None,
         fourth_moments(Y) if with_moments else None,
     )

@@ -38,6 +38,13 @@ def check_missing(missing: Any) -> bool:
     return check_choice(missing, "missing", ("error", "fit")) == "fit"
 
 
+def check_part(part: Any) -> slice:
+    """A run of the first axis; by default all of it."""
+    if part is not None and not isinstance(part, slice):
+        raise InputError(f"part is {part!r}: pass a slice, such as slice(0, 10)")
+    return part or slice(None)
+
+
 def as_multiway(
     X: Any,
     name: str = "X",

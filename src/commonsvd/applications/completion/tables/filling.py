@@ -25,7 +25,7 @@ ShapedT = TypeVar("ShapedT", bound=Shaped)
 @overload
 def complete(
     M: NDArray[Any] | Sequence[Any],
-    rank: int | None = ...,
+    rank: int | Sequence[int] | None = ...,
     *,
     n_clusters: int | None = ...,
     tol: float = ...,
@@ -36,7 +36,7 @@ def complete(
 @overload
 def complete(
     M: NDArray[Any] | Sequence[Any],
-    rank: int | None = ...,
+    rank: int | Sequence[int] | None = ...,
     *,
     n_clusters: int | None = ...,
     tol: float = ...,
@@ -47,7 +47,7 @@ def complete(
 @overload
 def complete(
     M: ShapedT,
-    rank: int | None = ...,
+    rank: int | Sequence[int] | None = ...,
     *,
     n_clusters: int | None = ...,
     tol: float = ...,
@@ -58,7 +58,7 @@ def complete(
 @overload
 def complete(
     M: ShapedT,
-    rank: int | None = ...,
+    rank: int | Sequence[int] | None = ...,
     *,
     n_clusters: int | None = ...,
     tol: float = ...,
@@ -69,7 +69,7 @@ def complete(
 @overload
 def complete(
     M: Data,
-    rank: int | None = ...,
+    rank: int | Sequence[int] | None = ...,
     *,
     n_clusters: int | None = ...,
     tol: float = ...,
@@ -79,7 +79,7 @@ def complete(
 ) -> Any: ...
 def complete(
     M: Any,
-    rank: int | None = None,
+    rank: Any = None,
     *,
     n_clusters: int | None = None,
     tol: float = 1e-2,
@@ -87,19 +87,21 @@ def complete(
     random_state: RandomState = 0,
     return_report: bool = False,
 ) -> Any:
-    """Fill the gaps of a matrix from a low-rank model, in a copy.
+    """Fill the gaps of a matrix or a stack from a low-rank model, in a copy.
 
     A mixture of models, one for each cluster of rows, is used where it predicts
     held-out cells better. The known cells stay exactly as they are, and a column
     without a negative value gets none. `Imputer` keeps the model, for further rows.
 
+    An array of three axes or more is filled from a Tucker model, as `tucker` fits it.
+
     Parameters
     ----------
-    M : array_like, data frame or tensor of shape (m, n)
-        A matrix whose gaps are NaN, null or masked.
-    rank : int, optional
-        The number of factors besides the column means. By default it is chosen on
-        held-out cells.
+    M : array_like, data frame or tensor
+        Of two axes or more. Its gaps are NaN, null or masked.
+    rank : int or sequence of int, optional
+        The number of factors besides the column means; with more than two axes, the
+        rank of each or of all. By default it is chosen on held-out cells.
     n_clusters : int, optional
         The number of clusters of rows; 1 for no mixture. By default it is chosen on
         held-out cells, or is 1 if `rank` is given.
@@ -114,7 +116,7 @@ def complete(
 
     Returns
     -------
-    filled : ndarray, data frame or tensor of shape (m, n)
+    filled : ndarray, data frame or tensor of the shape of `M`
         A data frame of any library comes back as one, with its labels and its columns
         of text. A DataArray keeps its coordinates.
     report : CompletionReport
@@ -123,8 +125,8 @@ def complete(
     Raises
     ------
     InputError
-        If `M` is not a matrix of numbers, holds an infinity or has a column with no
-        known value, or if an option is out of range.
+        If `M` is not an array of numbers, holds an infinity or has a column or a slice
+        with no known value, or if an option is out of range.
 
     Warns
     -----
@@ -151,9 +153,20 @@ def complete(
 
 def fill_quietly(M: Any, options: FillOptions) -> tuple[Any, CompletionReport]:
     """`complete` without its warnings."""
+    if _axis_count(M) > 2:
+        from commonsvd.applications.completion.tables.stacks import fill_array
+
+        return fill_array(M, options)
     table = open_gapped(M, "M")
     if np.isnan(table.values).any():
         filled, report, _ = fit_and_fill(table, options)
         return table.restore(filled), report
     check_options(options, table.values.shape)
     return table.restore(table.values), CompletionReport(gaps=0, rank=0, errors={})
+
+
+def _axis_count(M: Any) -> int:
+    """Without converting it, which would fail for a frame with text."""
+    if isinstance(M, list | tuple) and M:
+        return 1 + _axis_count(M[0])
+    return len(getattr(M, "shape", ()))

@@ -46,11 +46,13 @@ class CompletionReport:
     ----------
     gaps : int
         The number of cells filled.
-    rank : int
-        The rank of the whole table's model, besides the column means.
-    errors : dict of int to float
+    rank : int or tuple of int
+        The rank of the whole table's model, besides the column means. An array of more
+        than two axes has one for each.
+    errors : dict of rank to float
         For each rank tried, the RMSE on held-out cells, in standard deviations of
-        their columns, without a mixture. Rank 0 is the column means alone.
+        their columns, without a mixture. Rank 0 is the column means alone. With more
+        than two axes, the deviation is that of all known values.
     n_iter : int
         Iterations of the final fit.
     converged : bool
@@ -67,8 +69,8 @@ class CompletionReport:
     """
 
     gaps: int
-    rank: int
-    errors: dict[int, float]
+    rank: Any
+    errors: dict[Any, float]
     n_iter: int = 0
     converged: bool = True
     error: float = 0.0
@@ -104,7 +106,8 @@ def warn_of_doubts(
         cause = "too few cells are known"
     else:
         limit = _LARGE_ERROR
-        cause = "the columns say little about each other"
+        parts = "slices" if isinstance(report.rank, tuple) else "columns"
+        cause = f"the {parts} say little about each other"
     if report.error > limit:
         message = (
             f"the fills have a held-out error of {report.error:.2f} standard "

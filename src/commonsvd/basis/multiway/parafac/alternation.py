@@ -13,9 +13,7 @@ import numpy as np
 from commonsvd.basis.multiway.parafac.gauss_newton import ROUNDING, Run, balanced
 from commonsvd.basis.multiway.parafac.products import contractions
 
-_RIDGE = (
-    1e-12  # of the curvature: it settles rows with fewer known values than the rank
-)
+_RIDGE = 1e-12  # of the curvature: it settles rows with too few known values
 _CALM_SWEEPS = 3  # in a row; momentum can make one look like the end
 _COLUMN_PASSES = 4  # for non-negative factors; they cost far less than a contraction
 _FLOOR = 1e-16  # in place of zero, from which a whole column could never return

@@ -36,7 +36,7 @@ from commonsvd.basis.multiway.parafac.search import (
     suits_gauss_newton,
 )
 from commonsvd.basis.multiway.projections import Held, Projection, projection_of
-from commonsvd.engine.checks import check_count, check_flag, check_positive, check_seed
+from commonsvd.engine.checks import check_flag
 from commonsvd.engine.chunk import Chunk
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.source import Source
@@ -44,6 +44,8 @@ from commonsvd.errors import AccuracyWarning, ConvergenceWarning, InputError
 from commonsvd.kernels.arrays import is_tensor
 from commonsvd.linalg.products.signs import stable_signs
 from commonsvd.types import Data, RandomState
+
+TOL = 1e-8
 
 _TRUSTED_LOSS = 1e-9  # a smaller difference of energies has too few digits
 _ZERO = 1e-12  # in a unit vector: the floor of a non-negative fit, which means zero
@@ -65,7 +67,7 @@ def parafac(
     nonnegative: bool = False,
     missing: Literal["error", "fit"] = "error",
     n_starts: int | None = None,
-    tol: float = 1e-8,
+    tol: float = TOL,
     max_iter: int = 2000,
     random_state: RandomState = 0,
 ) -> ParafacFit:
@@ -124,17 +126,20 @@ def parafac(
     (True, 100)
     """
     source = as_multiway(X)
-    shape = shape_of(source)
+    options = Options.checked(source, rank, n_starts, tol, max_iter, random_state)
     nonnegative = check_flag(nonnegative, "nonnegative")
-    options = Options(
-        rank=check_count(rank, "rank", most=math.prod(shape) // max(shape)),
-        n_starts=None if n_starts is None else check_count(n_starts, "n_starts"),
-        tol=check_positive(tol, "tol"),
-        max_iter=check_count(max_iter, "max_iter"),
-        rng=check_seed(random_state),
-    )
-    with_gaps = check_missing(missing) and has_gaps(source)
-    if with_gaps or nonnegative or not suits_gauss_newton(len(shape), rank):
+    fit = fit_quietly(source, options, nonnegative, check_missing(missing))
+    warn_of_doubts(fit)
+    return fit
+
+
+def fit_quietly(
+    source: Source, options: Options, nonnegative: bool, fits_gaps: bool
+) -> ParafacFit:
+    """`parafac` without its warnings."""
+    with_gaps = fits_gaps and has_gaps(source)
+    is_small = suits_gauss_newton(len(shape_of(source)), options.rank)
+    if with_gaps or nonnegative or not is_small:
         found = _in_memory(source, nonnegative, with_gaps, options)
     else:
         found = _where_it_lies(source.widened(), options)
@@ -144,7 +149,7 @@ def parafac(
     weights *= norm
     if weights[0] > np.finfo(source.dtype).max:
         raise InputError(f"the norm of X overflows {source.dtype}: scale it down")
-    fit = ParafacFit(
+    return ParafacFit(
         weights=source.result(weights),
         factors=[source.result(factor) for factor in factors],
         error=math.sqrt(run.loss),
@@ -156,8 +161,6 @@ def parafac(
         gaps=gaps,
         labels=kept_labels(source),
     )
-    _warn_of_doubts(fit)
-    return fit
 
 
 def _where_it_lies(source: Source, options: Options) -> _Found:
@@ -231,12 +234,14 @@ def _normalised(
     return weights[order], units
 
 
-def _warn_of_doubts(fit: ParafacFit) -> None:
+def warn_of_doubts(fit: ParafacFit, first: int = 0) -> None:
+    """Warn the caller's caller. Components are counted from `first`."""
     if fit.cancelling:
-        listed = ", ".join(map(str, fit.cancelling))
+        listed = ", ".join(str(first + place) for place in fit.cancelling)
         message = (
-            f"components {listed} (counted from 0) largely cancel, so their loadings "
-            "mean nothing alone: lower the rank, or ask for non-negative factors"
+            f"components {listed} (counted from {first}) largely cancel, so their "
+            "loadings mean nothing alone: lower the rank, or ask for non-negative "
+            "factors"
         )
         warnings.warn(message, AccuracyWarning, stacklevel=3)
     elif not fit.converged:

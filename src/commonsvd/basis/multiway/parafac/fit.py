@@ -11,6 +11,7 @@ import numpy as np
 from commonsvd.basis.multiway.inputs import (
     as_multiway,
     check_missing,
+    check_part,
     checked_norm,
     order_of_array,
 )
@@ -99,8 +100,13 @@ class ParafacFit:
         """How much of each component is in each item of the first axis."""
         return self.factors[0] * self.weights
 
-    def reconstruct(self) -> Any:
+    def reconstruct(self, part: slice | None = None) -> Any:
         """The array as the model has it, with any gaps filled.
+
+        Parameters
+        ----------
+        part : slice, optional
+            Only this run of the first axis.
 
         Returns
         -------
@@ -112,9 +118,11 @@ class ParafacFit:
         InputError
             If it would not fit in memory.
         """
-        needed = math.prod(self.shape) * numpy_dtype(self.weights).itemsize
-        require_memory(needed, "The reconstruction", "work on a part at a time")
-        return outer_sum([self.scores, *self.factors[1:]])
+        scores = self.scores[check_part(part)]
+        size = len(scores) * math.prod(self.shape[1:])
+        needed = size * numpy_dtype(self.weights).itemsize
+        require_memory(needed, "The reconstruction", "ask for a part at a time")
+        return outer_sum([scores, *self.factors[1:]])
 
     def transform(self, X: Data, *, missing: Literal["error", "fit"] = "error") -> Any:
         """The `scores` of new items, such as the concentrations in new samples.

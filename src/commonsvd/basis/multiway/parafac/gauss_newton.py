@@ -151,8 +151,8 @@ def _without_rescaling(point: _Point, direction: np.ndarray) -> np.ndarray:
     The loss is flat that way, so a step would magnify it.
     """
     inverses = 1 / (point.grams.diagonal(axis1=1, axis2=2) + ROUNDING)
-    overlaps = np.vecdot(point.factors, direction, axis=1)
-    common = np.vecdot(overlaps, inverses, axis=0) / inverses.sum(axis=0)
+    overlaps = np.vecdot(point.factors.mT, direction.mT)
+    common = np.vecdot(overlaps.T, inverses.T) / inverses.sum(axis=0)
     return direction - point.factors * ((overlaps - common) * inverses)[:, None, :]
 
 

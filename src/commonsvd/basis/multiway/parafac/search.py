@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from commonsvd.basis.multiway.axes import frobenius_norm
+from commonsvd.basis.multiway.inputs import shape_of
 from commonsvd.basis.multiway.parafac.alternation import Problem, alternate
 from commonsvd.basis.multiway.parafac.gauss_newton import Contract, Run, gauss_newton
 from commonsvd.basis.multiway.parafac.products import all_contractions
@@ -17,6 +18,8 @@ from commonsvd.basis.multiway.parafac.starts import starts
 from commonsvd.basis.multiway.projections import Factors, Projection
 from commonsvd.basis.multiway.tucker.gaps import Filling
 from commonsvd.basis.multiway.tucker.given_ranks import truncated, working_order
+from commonsvd.engine.checks import check_count, check_positive, check_seed
+from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import GAUSS_NEWTON_SIDE
 from commonsvd.kernels.arrays import to_numpy
 
@@ -40,6 +43,25 @@ class Options(NamedTuple):
     tol: float
     max_iter: int
     rng: "np.random.Generator"
+
+    @classmethod
+    def checked(
+        cls,
+        source: Source,
+        rank: Any,
+        n_starts: Any,
+        tol: Any,
+        max_iter: Any,
+        seed: Any,
+    ) -> "Options":
+        shape = shape_of(source)
+        return cls(
+            rank=check_count(rank, "rank", most=math.prod(shape) // max(shape)),
+            n_starts=None if n_starts is None else check_count(n_starts, "n_starts"),
+            tol=check_positive(tol, "tol"),
+            max_iter=check_count(max_iter, "max_iter"),
+            rng=check_seed(seed),
+        )
 
 
 def suits_gauss_newton(ndim: int, rank: int) -> bool:
@@ -130,7 +152,7 @@ def _made_positive(factors: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Each vector with the sign that keeps most of it, and the rest made small."""
     positive = []
     for factor in factors:
-        leaning = np.vecdot(factor, np.abs(factor), axis=0)
+        leaning = np.vecdot(factor.T, np.abs(factor.T))
         turned = np.where(leaning < 0, -factor, factor)
         positive.append(np.maximum(turned, np.abs(factor) / 100))
     return positive

@@ -9,7 +9,7 @@ import numpy as np
 from commonsvd.basis.multiway.axes import frobenius_norm
 from commonsvd.basis.multiway.inputs import empty_slices
 from commonsvd.basis.multiway.projections import Held
-from commonsvd.basis.multiway.tucker.gaps import Filling
+from commonsvd.basis.multiway.tucker.gaps import Filling, parameter_count
 from commonsvd.basis.multiway.tucker.given_error import block_losses
 from commonsvd.basis.multiway.tucker.given_ranks import truncated
 
@@ -131,10 +131,8 @@ def _best_within(
     most = np.minimum(shape, 2 * np.array(ranks) + 1).tolist()
     core, factors = truncated(Held(filling.values), dict(enumerate(most)))
     grid = np.ix_(*(np.arange(1, rank + 1) for rank in most))
-    in_bases = sum(rank * (side - rank) for rank, side in zip(grid, shape, strict=True))
-    parameters = math.prod(grid) + in_bases
     losses = block_losses((core.values / filling.norm) ** 2)
-    losses[parameters > budget] = math.inf
+    losses[parameter_count(shape, grid) > budget] = math.inf
     corner = np.unravel_index(losses.argmin(), losses.shape)
     ranks = tuple(int(place) + 1 for place in corner)
     return ranks, {axis: factors[axis][:, :rank] for axis, rank in enumerate(ranks)}

@@ -19,7 +19,7 @@ from commonsvd.basis.multiway.inputs import (
 )
 from commonsvd.basis.multiway.projections import Projection, projection_of
 from commonsvd.basis.multiway.tucker.fit import TuckerFit
-from commonsvd.basis.multiway.tucker.gaps import Filling
+from commonsvd.basis.multiway.tucker.gaps import Filling, parameter_count
 from commonsvd.basis.multiway.tucker.given_error import fit_error
 from commonsvd.basis.multiway.tucker.given_ranks import Model, fit_ranks
 from commonsvd.basis.multiway.tucker.options import (
@@ -222,10 +222,7 @@ def _with_gaps(source: Source, request: _Request) -> tuple[Model, int]:
         model = filling.fit_error(list(ranks), error, tol, max_iter)
     else:
         model = filling.fit_ranks(ranks, tol, max_iter)
-    parameters = model.core.size
-    for vectors in model.factors.values():
-        side, rank = vectors.shape
-        parameters += rank * (side - rank)
+    parameters = parameter_count(values.shape, model.core.shape)
     if parameters > filling.known:
         message = (
             f"the model has {parameters:,} parameters for {filling.known:,} known "

@@ -12,6 +12,7 @@ from commonsvd.basis.multiway.axes import adjoints, multiplied_along, resized
 from commonsvd.basis.multiway.inputs import (
     as_multiway,
     check_missing,
+    check_part,
     checked_norm,
     loaded_with_gaps,
     order_of_array,
@@ -94,8 +95,13 @@ class TuckerFit:
     def _by_axis(self) -> Factors:
         return dict(zip(self.modes, self.factors, strict=True))
 
-    def reconstruct(self) -> Any:
+    def reconstruct(self, part: slice | None = None) -> Any:
         """The array as the model has it, with any gaps filled.
+
+        Parameters
+        ----------
+        part : slice, optional
+            Only this run of the first axis.
 
         Returns
         -------
@@ -107,9 +113,16 @@ class TuckerFit:
         InputError
             If it would not fit in memory.
         """
-        needed = math.prod(self.shape) * numpy_dtype(self.core).itemsize
-        require_memory(needed, "The reconstruction", "work on a part at a time")
-        return multiplied_along(self.core, self._by_axis)
+        run = check_part(part)
+        core, factors = self.core, self._by_axis
+        if 0 in factors:
+            factors[0] = factors[0][run]
+        else:
+            core = core[run]
+        size = len(factors.get(0, core)) * math.prod(self.shape[1:])
+        needed = size * numpy_dtype(self.core).itemsize
+        require_memory(needed, "The reconstruction", "ask for a part at a time")
+        return multiplied_along(core, factors)
 
     def transform(self, X: Data, *, missing: Literal["error", "fit"] = "error") -> Any:
         """The core of new data in these bases.

@@ -1,7 +1,8 @@
 """A Tucker model of the known entries: the gaps and the model are updated in turn."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,14 @@ _CALM_STEPS = 2  # in a row; momentum can make one step look like the end
 _RAMP_TOL = 1e-2  # lower ranks only lead the way
 _RAMP_STEPS = 30
 _MOST_CG_STEPS = 1000  # only what the known entries hardly determine takes as many
+
+
+def parameter_count(shape: Sequence[int], ranks: Sequence[Any]) -> Any:
+    """The degrees of freedom of a Tucker model. Ranks may be arrays."""
+    in_bases = sum(
+        rank * (side - rank) for rank, side in zip(ranks, shape, strict=True)
+    )
+    return math.prod(ranks) + in_bases
 
 
 class Filling:

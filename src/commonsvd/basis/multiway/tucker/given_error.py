@@ -6,7 +6,6 @@ is then known exactly, and the smallest block that loses little enough is kept.
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 
@@ -113,7 +112,7 @@ def _smallest_block(
     # For all ranks of the other axes, the least rank of the last that will do.
     last_ranks = 1 + np.count_nonzero(losses > max(0.0, budget - lost), axis=-1)
     *sides, last_side = losses.shape
-    counts = reduce(np.multiply.outer, [np.arange(1, side + 1) for side in sides], 1)
+    counts = math.prod(np.ix_(*(np.arange(1, side + 1) for side in sides)))
     sizes = np.where(last_ranks <= last_side, counts * last_ranks, np.inf)
     best = np.unravel_index(sizes.argmin(), sizes.shape)
     corner = (*best, last_ranks[best] - 1)
