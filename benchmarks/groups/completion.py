@@ -7,7 +7,6 @@ import sys
 import time
 import warnings
 from contextlib import redirect_stderr
-from copy import deepcopy
 from io import StringIO
 
 import numpy as np
@@ -125,51 +124,6 @@ def bench_methods():
             duration(seconds),
             errors=f"RMSE {error:.4f}",
         )
-
-
-def bench_recall():
-    pairs, ratings = _movielens()
-    users, items = (np.unique(column, return_inverse=True)[1] for column in pairs.T)
-    test = np.random.default_rng(0).random(len(ratings)) < 0.2
-    shown, liked = np.zeros((2, users.max() + 1, items.max() + 1))
-    shown[users[~test], items[~test]], liked[users[test], items[test]] = (
-        ratings[~test],
-        ratings[test] >= 4,
-    )
-    asked = np.flatnonzero(liked.any(axis=1))
-
-    def recall(lists):
-        return np.mean(
-            [
-                liked[user, top].sum() / liked[user].sum()
-                for user, top in zip(asked, lists, strict=True)
-            ]
-        )
-
-    def recall_of(scores):
-        return recall(
-            np.argsort(np.where(shown > 0, np.inf, -scores)[asked], axis=1)[:, :10]
-        )
-
-    model = cs.MatrixCompletion().fit(
-        np.column_stack([users, items])[~test], ratings[~test]
-    )
-    first, _ = best_time(lambda: deepcopy(model).recommend(0))
-    model.recommend(0)
-    seconds, lists = best_time(lambda: [model.recommend(user, 10) for user in asked])
-    ours, popular, plain = (
-        recall(lists),
-        recall_of((shown > 0).sum(axis=0)),
-        recall_of(cs.low_rank(shown, 50)),
-    )
-    yield Row(
-        "Recall@10, 20% held out at random, ratings of 4 or more",
-        f"{ours:.3f}",
-        f"popularity: {popular:.3f}; SVD at rank 50: {plain:.3f}",
-        target="0.21" + ", missed" * bool(ours < 0.21),
-        note=f"the first list fits the ranking in {duration(first)}; then "
-        f"{duration(seconds / len(asked))} each",
-    )
 
 
 def _ten_million():

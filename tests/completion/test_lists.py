@@ -1,5 +1,8 @@
 """Events with their counts, the lists of many users, and similar items."""
 
+from importlib import import_module
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -132,3 +135,15 @@ def test_the_commands(cli, events):
     report = cli.json("ratings", "similar", "m.npz", 50, *options)
     assert [row["item"] for row in report["items"]] == model.similar_items(50, 3)
     assert "or --all" in cli.error("ratings", "recommend", "m.npz")
+
+
+def test_both_forms_of_the_benchmarks_peer_are_ease(rng, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    ease = import_module("benchmarks.peers.ease")
+    X = rng.random((6, 9))
+    others = X[:, 1:]
+    exact = others @ np.linalg.solve(
+        others.T @ others + 2 * np.eye(8), others.T @ X[:, 0]
+    )
+    assert_allclose(ease.by_items(X, 2)[:, 0], exact)
+    assert_allclose(ease.by_users(X, 2)[:, 0], exact)

@@ -20,7 +20,7 @@ from commonsvd.linalg.products.sparse_operator import with_values
 
 # An item's chance is multiplied by exp(_TILT × its standardised predicted rating),
 # which is clipped so that no wild prediction outweighs the chance itself.
-_TILT = 0.4
+_TILT = 0.8
 _LARGEST_TILTED_RATING = 5
 _NEGLIGIBLE_CHANCE = 1e-4  # beside the largest: the rounding of float32 sums
 _POPULARITY_WEIGHT = 1e-24  # so small that it orders only the items without a chance

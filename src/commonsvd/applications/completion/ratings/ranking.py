@@ -59,7 +59,7 @@ class Ranking:
     vectors : ndarray of shape (items, directions)
         V·√gains.
     reranker : Reranker or None
-        None where it did not find hidden choices better.
+        None where there were too few users to learn one, or it did worse.
     """
 
     levels: np.ndarray | None

@@ -25,7 +25,7 @@ _MEAN_PRIOR = 5  # choices' worth of pull of an item's mean liking towards that 
 _MOST_LEVERAGE = 0.99
 _TINY = 1e-20  # stands for a length or a mean of zero, and has a float32 reciprocal
 
-_PENALTY = 1.0  # on the weights, in users' worth
+_PENALTY = 5.0  # on the weights, in users' worth
 _NEWTON_STEPS = 6
 _LARGEST_STEP = 2.0  # of one weight; a full step can overshoot while the fit is poor
 _LEAST_USERS = 5 * FEATURES  # with a hidden choice among their candidates
@@ -116,7 +116,7 @@ class Features:
 def learn_weights(
     features: Features, shown: csr_array, hidden: csr_array
 ) -> np.ndarray | None:
-    """The weights that best find the hidden choices, if they beat the ranking."""
+    """The weights that best find the hidden choices, unless they do worse."""
     described = []
     wanted = []
     users = np.flatnonzero(np.diff(hidden.indptr) * np.diff(shown.indptr))
@@ -137,7 +137,7 @@ def learn_weights(
     design = np.array(described, np.float64)
     targets = np.array(wanted)
     weights = _conditional_logit(design, targets)
-    return weights if _beats_the_order(weights @ design, targets) else None
+    return None if _spoils_the_order(weights @ design, targets) else weights
 
 
 def _scores(vectors: np.ndarray, liking: csr_array) -> Iterator[np.ndarray]:
@@ -173,13 +173,13 @@ def _conditional_logit(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _beats_the_order(logits: np.ndarray, targets: np.ndarray) -> bool:
-    """Whether the discounted gain of the lists rises."""
+def _spoils_the_order(logits: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether the discounted gain of the lists falls by more than chance explains."""
     order = np.argsort(-logits, axis=1, kind="stable")
     gains = (np.take_along_axis(targets, order, axis=1) - targets) @ discounts(
         CANDIDATES
     )
-    return bool(gains.sum() > 0)
+    return bool(gains.mean() < -gains.std() / math.sqrt(len(gains)))
 
 
 def discounts(length: int) -> np.ndarray:
