@@ -78,6 +78,17 @@ def test_auto_combines_methods(most_for_jade, monkeypatch):
             cs.SourceSeparation(method=method).fit(X)
 
 
+def test_jade_is_the_last_resort_for_many_sources(monkeypatch):
+    X, mixing, _ = planted(*["uniform"] * 5)
+    for module in (choosing, separating):
+        monkeypatch.setattr(module, "JADE_UNASKED_SOURCES", 3)
+    assert decibels(cs.SourceSeparation().fit(X), mixing).min() > 22
+    for module in (choosing, separating):
+        monkeypatch.setattr(module, "JADE_LAST_RESORT_SOURCES", 4)
+    with pytest.warns(cs.AccuracyWarning, match="too many to try JADE"):
+        cs.SourceSeparation().fit(X)
+
+
 def test_beats_do_not_pass_for_loudness(rng):
     time = np.arange(COUNT)
     waves = [np.sin(time / 9), np.sign(np.sin(time / 4)), time / 81.7 % 1]

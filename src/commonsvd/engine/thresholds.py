@@ -205,6 +205,9 @@ THREADED_MIXTURE_VALUES = 100_000
 # it for the groups that the other methods leave mixed.
 JADE_UNASKED_SOURCES = 40
 
+# Up to this many, they are taken if nothing else separates. They then need about 1 GB.
+JADE_LAST_RESORT_SOURCES = 72
+
 
 # ---- Arrays of any order
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commonsvd.applications.separation.cues import Cue, Estimate
+from commonsvd.applications.separation.cues import HOPELESS, Cue, Estimate, mean_level
 from commonsvd.basis.model.rotations import nearest_orthogonal
 from commonsvd.basis.refine.driver import Run
 from commonsvd.basis.refine.joint_ties import Ties
 from commonsvd.basis.refine.search import Search
-from commonsvd.engine.thresholds import JADE_UNASKED_SOURCES
+from commonsvd.engine.thresholds import JADE_LAST_RESORT_SOURCES, JADE_UNASKED_SOURCES
 
 _MIXED = (1e-1, 1e-2, 1e-3, 1e-4)  # crosstalk that joins a group, the worst first
 _CLEARLY_LESS = math.log(2)  # 3 dB, which is more than the predictions are off
@@ -49,19 +49,13 @@ def linked_groups(links: np.ndarray) -> Ties:
     return tuple(sorted(group for group in groups if len(group) > 1))
 
 
-def _level(crosstalk: np.ndarray) -> float:
-    """The mean logarithm over the pairs."""
-    pairs = crosstalk[np.triu_indices(len(crosstalk), 1)]
-    return float(np.log(pairs).sum() / max(1, len(pairs)))
-
-
 def _best(
-    cues: Sequence[Cue], rows: np.ndarray, search: Search
+    cues: Sequence[Cue], rows: np.ndarray, search: Search, most_for_jade: int
 ) -> tuple[str, Estimate]:
-    if len(cues) > 1 and len(rows) > JADE_UNASKED_SOURCES:
+    if len(cues) > 1 and len(rows) > most_for_jade:
         cues = [cue for cue in cues if cue.name != "distribution"]
     found = [(cue.name, cue.estimate(rows, search)) for cue in cues]
-    return min(found, key=lambda named: _level(named[1].crosstalk))
+    return min(found, key=lambda named: mean_level(named[1].crosstalk))
 
 
 def _mixed_groups(choice: Choice) -> Iterator[list[int]]:
@@ -74,16 +68,25 @@ def _mixed_groups(choice: Choice) -> Iterator[list[int]]:
 
 
 def choose(cues: Sequence[Cue], side: int, search: Search) -> Choice:
-    name, first = _best(cues, np.eye(side), search)
+    name, first = _best(cues, np.eye(side), search, JADE_UNASKED_SOURCES)
     methods = np.full(side, name, object)
     choice = Choice(first.filters, first.crosstalk, methods, [first.run])
     if len(cues) == 1:
         return choice
+
+    def offer(group: list[int], others: list[Cue]) -> None:
+        present = mean_level(choice.crosstalk[np.ix_(group, group)])
+        most = JADE_LAST_RESORT_SOURCES if present > HOPELESS else JADE_UNASKED_SOURCES
+        name, other = _best(
+            others, nearest_orthogonal(choice.filters[group]), search, most
+        )
+        if mean_level(other.crosstalk) < present - _CLEARLY_LESS:
+            choice.adopt(group, name, other)
+
+    was_left_out = JADE_UNASKED_SOURCES < side <= JADE_LAST_RESORT_SOURCES
+    if was_left_out and mean_level(choice.crosstalk) > HOPELESS:
+        offer(list(range(side)), [cue for cue in cues if cue.name == "distribution"])
     for group in _mixed_groups(choice):
         used = set(choice.methods[group])
-        others = [cue for cue in cues if {cue.name} != used]
-        name, other = _best(others, nearest_orthogonal(choice.filters[group]), search)
-        present = _level(choice.crosstalk[np.ix_(group, group)])
-        if _level(other.crosstalk) < present - _CLEARLY_LESS:
-            choice.adopt(group, name, other)
+        offer(group, [cue for cue in cues if {cue.name} != used])
     return choice

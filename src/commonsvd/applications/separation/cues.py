@@ -24,6 +24,8 @@ from commonsvd.basis.refine.unmixing.surface import FilterSurface
 from commonsvd.basis.refine.unmixing.working_set import WorkingSet, with_shares
 from commonsvd.engine.sources.inputs import as_source
 
+HOPELESS = math.log(0.1)  # a `mean_level` at which most sources are still mixed
+
 # Added to each variance, so that an exact silence has no unbounded say.
 _FAINTEST = 1e-6
 
@@ -92,6 +94,12 @@ def minimised(
 
 def _unit(filters: np.ndarray) -> np.ndarray:
     return filters / np.linalg.norm(filters, axis=1, keepdims=True)
+
+
+def mean_level(crosstalk: np.ndarray) -> float:
+    """The mean logarithm over the pairs."""
+    pairs = crosstalk[np.triu_indices(len(crosstalk), 1)]
+    return float(np.log(pairs).sum() / max(1, len(pairs)))
 
 
 def _within_chance(scores: np.ndarray, extremes: float) -> np.ndarray:
@@ -224,7 +232,7 @@ class Variances:
         filters = _unit(run.point @ rows)
         D = self.cells.seen_by(filters)
         plain = Estimate(filters, self._crosstalk(filters, D), run)
-        if (plain.crosstalk == 1).all():
+        if mean_level(plain.crosstalk) > HOPELESS:
             return plain
 
         allowing, misfit = self._allowing_for_noise(rows, search)

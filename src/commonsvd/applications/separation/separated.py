@@ -40,7 +40,7 @@ class Separation:
     @property
     def method(self) -> str:
         """Those that were used, joined by "+"."""
-        return "+".join(sorted(set(self.methods)))
+        return "+".join(sorted(set(self.methods) - {UNSEPARATED})) or UNSEPARATED
 
     def sources(self, signal: Source) -> Array:
         unmix = partial(_mapped, self.mean, self.filters.T, 0 * self.shares)

@@ -27,7 +27,7 @@ from commonsvd.engine.checks import check_choice, check_count
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.settings import settings
 from commonsvd.engine.sources.source import Source
-from commonsvd.engine.thresholds import JADE_UNASKED_SOURCES
+from commonsvd.engine.thresholds import JADE_LAST_RESORT_SOURCES, JADE_UNASKED_SOURCES
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import to_numpy
 from commonsvd.linalg.pca.moments import RowScatter, source_scatter
@@ -226,6 +226,8 @@ def tie_message(found: Separation, method: str, first: int = 0) -> str:
     )
     side = len(found.filters)
     mixed = [source for group in found.ties for source in group]
+    if method == "auto" and max(map(len, found.ties)) > JADE_LAST_RESORT_SOURCES:
+        message += ". They are too many to try JADE unasked: choose the method 'jade'"
     if found.count < _AMPLE_SAMPLES * side**2:
         return (
             f"{message}. That is too few samples for {side} sources: "
