@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.linalg import svds
 
 import commonsvd as cs
+from commonsvd.basis.csvd import iterative
 from commonsvd.engine.labels.containers import Labelled
 from commonsvd.engine.sources.structured.base import StructuredSource
 
@@ -121,6 +122,32 @@ def test_long_sides_are_iterated(rng, never_formed, kind, dtype, options):
     np.testing.assert_allclose(basis.left_values[:4], values[:4], rtol=1e-11)
     np.testing.assert_allclose(L @ basis.U / values[:4], basis.U, atol=1e-8)
     assert basis.diagnosis.left.shares[0] == pytest.approx(values[0] / values.sum())
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("options", [{}, {"symmetric": True}, {"side": "left"}])
+def test_networks_with_hubs(rng, monkeypatch, dtype, options):
+    chances = np.arange(1, 601) ** -0.7
+    chances /= chances.sum()
+    layers = []
+    for _ in range(3):
+        places = rng.choice(600, 900, p=chances), rng.integers(500, size=900)
+        layers.append(
+            sparse.coo_array((values_of(rng, 900, dtype), places), (600, 600))
+        )
+    dense = np.array([layer.toarray() for layer in layers])
+    expected = cs.csvd(dense, [1, 2, 3], rank=5, **options)
+    monkeypatch.setattr(iterative, "_leading", None)  # the quick route must do
+    assert_same_basis(cs.csvd(layers, [1, 2, 3], rank=5, **options), expected)
+
+
+def test_equal_components_are_all_found():
+    values = np.concatenate([[9] * 7, np.linspace(3, 1, 593)])
+    layer = sparse.diags_array(values)
+    for rank in (4, 9):
+        basis = cs.csvd([layer, layer], rank=rank)
+        np.testing.assert_allclose(basis.left_values[:rank], 2 * values[:rank] ** 2)
+        assert basis.diagnosis.left.ties == [(0, 7)]
 
 
 def test_a_share_of_long_sides(rng, never_formed):

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from commonsvd.basis.csvd.filtered import filtered_spectrum
 from commonsvd.basis.csvd.precision import TooCoarse, is_trusted, trusted_count
 from commonsvd.basis.csvd.solution import Solver
 from commonsvd.basis.model.basis import Basis
@@ -18,6 +19,7 @@ from commonsvd.basis.model.spectrum import Spectrum
 from commonsvd.basis.model.structured import StructuredSums, sums_by_structure
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.source import Chunk, Source
+from commonsvd.engine.threads import parallel_map
 from commonsvd.engine.thresholds import (
     ITERATED_SIDE_FOR_POWERS,
     ITERATED_SIDE_FOR_PRODUCTS,
@@ -170,6 +172,23 @@ def _leading(
     return Spectrum(np.maximum(pairs.values, 0), pairs.vectors, trace)
 
 
+def _filtered(
+    sums: _ChunkedSums | StructuredSums,
+    groups: list[list[int]],
+    ranks: list[int],
+    scatter: Scatter,
+) -> list[Spectrum | None]:
+    """For each group of sides, its spectrum by the quick route of sparse sets."""
+    if not isinstance(sums, StructuredSums) or not sums.has_sparse_rows:
+        return [None] * len(groups)
+
+    def of_group(place: int) -> Spectrum | None:
+        rows = sums.sparse_rows(groups[place], scatter.exponent)
+        return filtered_spectrum(rows, ranks[place], scatter.trace)
+
+    return parallel_map(of_group, range(len(groups)))
+
+
 def _sharpen(
     spectrum: Spectrum, apply: Callable[[Array], np.ndarray], rank: int, tol: float
 ) -> None:
@@ -213,14 +232,17 @@ def iterate(source: Source, recipe: Recipe, preparation: Preparation) -> Basis:
     groups = recipe.sums_to_solve
     dtype = source.widened().dtype
     tol = max(_TIGHTEST_TOL, _TOL_ROUNDINGS * float(np.finfo(solver.sum_dtype).eps))
-    products = []
+    products = [
+        partial(sums.times, group, exponent=scatter.exponent) for group in groups
+    ]
     spectra = []
-    for group, rank in zip(groups, ranks, strict=False):
-        apply = partial(sums.times, group, exponent=scatter.exponent)
-        products.append(apply)
-        size = shape[group[0]]
+    for side, found in enumerate(_filtered(sums, groups, ranks, scatter)):
+        size = shape[groups[side][0]]
         spectra.append(
-            _leading(apply, size, rank, scatter.trace, tol, dtype, sums.block)
+            found
+            or _leading(
+                products[side], size, ranks[side], scatter.trace, tol, dtype, sums.block
+            )
         )
 
     nonzero = solver.nonzero_ranks(scatter, shape)

@@ -1,6 +1,7 @@
 """The sums and the energies of a sparse or factored set, from products alone."""
 
 import functools
+import math
 import operator
 from collections.abc import Iterator
 from functools import partial
@@ -109,6 +110,7 @@ class StructuredSums:
             source = source.widened()
         self.recipe = recipe
         self.block = source.block
+        self.has_sparse_rows = source.kind == "sparse" and recipe.p == 1
         self.logs = _log_weights(source, recipe.q)
         log_norms = _log2(np.where(source.norms > 0, source.norms, 1))
         if break_ties:
@@ -130,6 +132,14 @@ class StructuredSums:
         factor = 2.0 ** (self.exponent - exponent) / len(sides)
         total = functools.reduce(operator.iadd, products)
         return total if factor == 1 else total * factor
+
+    def sparse_rows(self, sides: list[int], exponent: float) -> Any:
+        """The F for which Fᴴ F is what `times` multiplies by."""
+        from scipy.sparse import vstack
+
+        blocks = [rows for side in sides for rows in self._side(side).row_blocks()]
+        rows = blocks[0] if len(blocks) == 1 else vstack(blocks, "csr")
+        return rows * math.sqrt(2.0 ** (self.exponent - exponent) / len(sides))
 
     def traces(self) -> Scatter:
         """A scatter whose 1×1 sums are the trace."""
