@@ -55,6 +55,12 @@ def bench_sets() -> Iterator[list[str]]:
     yield _row("MIXTURE_SAVING", "`BasisMixture(4)`", mixture, 4 * few.size)
 
 
+def bench_separation() -> Iterator[list[str]]:
+    signal = _graded(30_000, 24) ** 3
+    jade = partial(cs.SourceSeparation(method="jade").fit, signal)
+    yield _row("FOURTH_MOMENT_SAVING", "JADE", jade, len(signal) * math.comb(27, 4))
+
+
 def bench_matrices() -> Iterator[list[str]]:
     from scipy.sparse import random_array
 

@@ -12,7 +12,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import commonsvd as cs
 from commonsvd.applications.separation import choosing, separating
 from commonsvd.applications.separation.cumulants import (
-    cumulant_matrices,
+    cumulant_table,
+    fourth_moments,
     turned_cumulants,
 )
 from commonsvd.applications.separation.statistics import Recording
@@ -171,17 +172,36 @@ def test_the_statistics_are_those_of_their_definitions(cuts):
     assert_allclose(found.blocks.covariances, expected, atol=1e-12)
     lagged = np.array([Y[:-lag].T @ Y[lag:] for lag in range(1, 6)]) / 103
     assert_allclose(found.lagged, (lagged + lagged.mT) / 2, atol=1e-12)
-
-    def cumulants(Z):
-        moments = np.einsum("ti,tj,tk,tl->ijkl", Z, Z, Z, Z) / len(Z)
-        for pairing in ("ij,kl", "ik,jl", "il,jk"):
-            moments -= np.einsum(f"{pairing}->ijkl", *[np.eye(Z.shape[1])] * 2)
-        return moments[np.triu_indices(Z.shape[1])]
-
-    matrices = cumulant_matrices(found.moments)
-    assert_allclose(matrices, cumulants(Y), rtol=1e-5, atol=1e-4)
+    assert_allclose(found.cumulants, cumulants(Y), rtol=1e-5, atol=1e-4)
     rows = np.linalg.qr(Y[:6, :3]).Q.T
-    assert_allclose(turned_cumulants(matrices, rows), cumulants(Y @ rows.T), atol=1e-4)
+    turned = turned_cumulants(found.cumulants, rows)
+    assert_allclose(turned, cumulants(Y @ rows.T), atol=1e-4)
+
+
+def cumulants(Y):
+    moments = np.einsum("ti,tj,tk,tl->ijkl", Y, Y, Y, Y, optimize=True) / len(Y)
+    for pairing in ("ij,kl", "ik,jl", "il,jk"):
+        moments -= np.einsum(f"{pairing}->ijkl", *[np.eye(Y.shape[1])] * 2)
+    first, second = np.triu_indices(Y.shape[1])
+    return moments[first, second][:, first, second]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 2), (1100, 7), (97, 16), (30, 19)])
+def test_fourth_moments(shape, compiled, rng):
+    Y = rng.normal(size=shape)
+    table = cumulant_table(fourth_moments(Y, compiled) / len(Y), shape[1])
+    assert_allclose(table, cumulants(Y), atol=1e-4)
+
+
+def test_jade_is_the_joint_diagonalisation_of_the_cumulants():
+    X, _, _ = planted(*["laplace", "uniform"] * 7)
+    sources = cs.SourceSeparation(method="jade").fit_transform(X)
+    first, second = np.triu_indices(14)
+    C = np.empty((len(first), 14, 14))
+    C[:, first, second] = C[:, second, first] = cumulants(sources)
+    turn = cs.joint_diagonalize(C, 2 - (first == second)).U
+    assert abs(turn).max(axis=0).min() > 1 - 1e-5
 
 
 def test_every_back_end_gives_the_same_sources():

@@ -251,3 +251,4 @@ SET_PRODUCT_SAVING = 2e-9  # a value of the set
 SET_POWER_SAVING = 8e-8  # a value of the set
 MIXTURE_SAVING = 2e-6  # bases × values of the sample
 REFINEMENT_SAVING = 2e-7  # a value of the set, over all steps
+FOURTH_MOMENT_SAVING = 2e-11  # samples × the distinct moments

@@ -11,9 +11,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from commonsvd.applications.separation.cumulants import (
-    cumulant_matrices,
+    CumulantSet,
     kurtoses,
-    pair_weights,
     turned_cumulants,
 )
 from commonsvd.applications.separation.statistics import Blocks, Recording
@@ -49,8 +48,6 @@ _CHANCE_GAIN = 12
 # Parzen's lag window of length L averages about this many times N/L samples in a band.
 _PARZEN_SAMPLES = 3.71
 
-_SINGLE_SIDE = 12  # from here on, a rotation is faster in single precision
-
 
 class Estimate(NamedTuple):
     """Filters of length one, and for each pair the power that is expected to leak.
@@ -79,8 +76,6 @@ def minimised(
     start: np.ndarray | None = None,
 ) -> Run:
     """For a whitened set: Pham's loss, or the off-diagonal energy if `orthogonal`."""
-    if orthogonal and C.shape[1] >= _SINGLE_SIDE:
-        C = C.astype(np.float32)
     source, _ = with_shares(as_source(C).weighted(weights), len(C))
     matrices = WorkingSet(source)
     loss: Loss
@@ -307,12 +302,14 @@ class Distribution:
     name: str = "distribution"
 
     def estimate(self, rows: np.ndarray, search: Search) -> Estimate:
-        C = self._cumulants_of(rows)
-        run = minimised(C, pair_weights(len(rows)), search, orthogonal=True)
+        table = self._cumulants_of(rows)
+        matrices = CumulantSet(table, len(rows))
+        assert search.tol is not None
+        run = FilterSurface(matrices, matrices.loss(), True).search(search, search.tol)
         filters = run.point @ rows
         inflation = self.blocks.inflation(self.blocks.seen_by(filters))
         sampling = inflation / self.recording.count
-        is_tied = _are_both_gaussian(kurtoses(C, run.point), sampling)
+        is_tied = _are_both_gaussian(kurtoses(table, run.point), sampling)
         leaks = sampling * _jade_variances(filters @ self.sample.T)
         return Estimate(filters, _capped(leaks, is_tied), run)
 
@@ -320,9 +317,9 @@ class Distribution:
         if self.cumulants is None:
             projection = self.recording.projection @ rows.T
             part = replace(self.recording, projection=projection)
-            moments = part.statistics(0, with_moments=True).moments
-            assert moments is not None
-            return cumulant_matrices(moments)
+            table = part.statistics(0, with_moments=True).cumulants
+            assert table is not None
+            return table
         if np.array_equal(rows, np.eye(rows.shape[1])):
             return self.cumulants
         return turned_cumulants(self.cumulants, rows)

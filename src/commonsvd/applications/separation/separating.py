@@ -15,7 +15,6 @@ from commonsvd.applications.separation.cues import (
     Sobi,
     Variances,
 )
-from commonsvd.applications.separation.cumulants import cumulant_matrices
 from commonsvd.applications.separation.separated import UNSEPARATED, Separation
 from commonsvd.applications.separation.statistics import Recording
 from commonsvd.basis.model.whitening import inverse_root
@@ -47,7 +46,7 @@ _DOUBLE_RANK_SHARE = (
     1e-12  # of a variance: less rounding is not taken for a source anyway
 )
 _RANGE = 1e100
-_JADE_BYTES = 32  # for each fourth moment: the sums of a few chunks, and the matrices
+_JADE_BYTES = 16  # times the sources to the fourth: a few chunks' sums, and the table
 
 
 @dataclass(frozen=True)
@@ -181,10 +180,9 @@ def _cues(recording: Recording, options: Options) -> list[Cue]:
             return [Sobi(statistics.lagged, bands)]
         cues.append(Variances("spectrum", bands, noise))
     cues.append(Variances("loudness", blocks, noise, witness=bands))
-    cumulants = None
-    if statistics.moments is not None:
-        cumulants = cumulant_matrices(statistics.moments)
-    cues.append(Distribution(recording, cumulants, blocks, statistics.sample))
+    cues.append(
+        Distribution(recording, statistics.cumulants, blocks, statistics.sample)
+    )
     return [cue for cue in cues if method in ("auto", cue.name)]
 
 

@@ -1,14 +1,21 @@
 """What is summed over a recording. The sums do not depend on how it is chunked."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from commonsvd.applications.separation.cumulants import fourth_moments
+from commonsvd.applications.separation.cumulants import (
+    compile_moments,
+    cumulant_table,
+    fourth_moments,
+)
+from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.sources.source import Chunk, Source
+from commonsvd.engine.thresholds import FOURTH_MOMENT_SAVING
 from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
 
 _SAMPLED_VALUES = 1 << 18
@@ -87,7 +94,7 @@ class Statistics(NamedTuple):
     blocks: Blocks
     sample: np.ndarray  # evenly spaced rows
     lagged: np.ndarray | None  # symmetric covariances, from lag 1 on
-    moments: np.ndarray | None  # the means of `fourth_moments`
+    cumulants: np.ndarray | None  # a `cumulant_table`
 
 
 @dataclass(frozen=True)
@@ -102,20 +109,25 @@ class Recording:
 
     def statistics(self, lags: int, with_moments: bool) -> Statistics:
         """One pass."""
-        # An odd step falls in with few rhythms.
-        step = self.count * self.projection.shape[1] // _SAMPLED_VALUES | 1
+        side = self.projection.shape[1]
+        step = self.count * side // _SAMPLED_VALUES | 1  # odd, to miss most rhythms
+        moments = None
+        if with_moments:
+            saving = FOURTH_MOMENT_SAVING * self.count * math.comb(side + 3, 4)
+            is_here = not self.source.on_device
+            compiled = is_here and worth_compiling(saving, (compile_moments,))
+            moments = partial(fourth_moments, compiled=compiled)
         whitening = self.mean, self.projection
-        work = partial(
-            _of_chunk, *whitening, self.block_length, step, lags, with_moments
-        )
+        work = partial(_of_chunk, *whitening, self.block_length, step, lags, moments)
         sums = self.source.widened().reduce(work, _Sums.followed_by, check=False)
-        lagged = moments = None
+
+        lagged = cumulants = None
         if sums.lagged is not None:
             lagged = (sums.lagged.sums + sums.lagged.sums.mT) / (2 * self.count)
         if sums.moments is not None:
-            moments = sums.moments / self.count
+            cumulants = cumulant_table(sums.moments / self.count, side)
         sample = np.concatenate(sums.sample)
-        return Statistics(self._blocks(sums.blocks), sample, lagged, moments)
+        return Statistics(self._blocks(sums.blocks), sample, lagged, cumulants)
 
     def _blocks(self, parts: list[tuple[int, np.ndarray]]) -> Blocks:
         count = math.ceil(self.count / self.block_length)
@@ -138,7 +150,7 @@ def _of_chunk(
     block_length: int,
     step: int,
     lags: int,
-    with_moments: bool,
+    moments: Callable[[Array], np.ndarray] | None,
     chunk: Chunk,
 ) -> _Sums:
     X = chunk.values
@@ -147,5 +159,5 @@ def _of_chunk(
         [_block_sums(Y, chunk.start, block_length)],
         [to_numpy(Y[-chunk.start % step :: step]).copy()],
         LagSums.of(Y, lags) if lags else None,
-        fourth_moments(Y) if with_moments else None,
+        moments(Y) if moments else None,
     )

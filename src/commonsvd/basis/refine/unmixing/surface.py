@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from commonsvd.basis.refine.driver import Run, Steps, best_run
 from commonsvd.basis.refine.search import Search
 from commonsvd.basis.refine.solvers.quasi_newton import Axes, lbfgs
 from commonsvd.basis.refine.unmixing.geometry import Invertible, Unitary
-from commonsvd.basis.refine.unmixing.losses import Derivatives, Loss
-from commonsvd.basis.refine.unmixing.working_set import WorkingSet
+from commonsvd.basis.refine.unmixing.losses import Derivatives, Loss, Sums
+from commonsvd.basis.refine.unmixing.working_set import ChunkSums
 from commonsvd.engine.checks import check_seed
 
 # The line search lets no step rise beyond rounding, so a later point is to be trusted.
@@ -24,6 +24,17 @@ _LEAST_SIZE = 1e6
 
 _VALUE_ROUNDING = 8  # times its noise: a smaller loss counts as zero
 _PATIENCE = 20  # passes in a row that gain nothing, after which only rounding is left
+
+
+class Summable(Protocol):
+    """A set of matrices, as a `WorkingSet` offers it."""
+
+    side: int
+    dtype: np.dtype
+
+    def summed(self, function: ChunkSums) -> Sums: ...
+
+    def common_vectors(self) -> np.ndarray: ...
 
 
 class Evaluation(NamedTuple):
@@ -39,7 +50,7 @@ class FilterSurface:
 
     most_steps_unmeasured = 1  # the curvatures come with the gradient
 
-    def __init__(self, matrices: WorkingSet, loss: Loss, orthogonal: bool) -> None:
+    def __init__(self, matrices: Summable, loss: Loss, orthogonal: bool) -> None:
         self.matrices = matrices
         self.loss = loss
         kind = Unitary if orthogonal else Invertible

@@ -21,7 +21,7 @@ _ROWS = 64  # of a panel: it stays in the cache, and spreads the stores of a til
 
 
 @kernel
-def _tile(
+def add_tile(
     lefts: Pointer,
     rights: Pointer,
     count: int,
@@ -93,7 +93,7 @@ def _accumulate(
                 target = shift(vectors(out), i * pitch + j)
                 lefts = shift(numbers(flat), i)
                 rights = shift(vectors(panel), j)
-                _tile(lefts, rights, count, pitch, target, ahead)
+                add_tile(lefts, rights, count, pitch, target, ahead)
                 ahead = shift(ahead, _ROWS * lanes // 2)
 
 
