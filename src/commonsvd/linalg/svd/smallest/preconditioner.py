@@ -51,8 +51,10 @@ class Preconditioner:
         """`values` are the eigenvalues that the rows are to improve."""
         if self.solve is not None:
             return self.solve(rows.T).T
-        # With the value added, a zero column does not drown the others.
-        return rows / (self.diagonal + np.maximum(values, 0)[:, None])
+        # Half of Davidson's shift. The floor keeps the divisor positive, and a zero
+        # column from drowning the others.
+        halves = np.maximum(values, 0)[:, None] / 2
+        return rows / np.maximum(self.diagonal - halves, halves)
 
     def start(self) -> None:
         """Factorise at once where that costs no more than the first steps would."""
