@@ -13,6 +13,7 @@ import numpy as np
 from commonsvd.kernels.arrays import (
     Array,
     double,
+    is_complex,
     is_tensor,
     like,
     namespace,
@@ -38,6 +39,8 @@ _FAINT = 1e-4
 _FAINT_PART = 0.002
 # Beyond this ratio of the sides, QR costs less than the sum that is not wanted.
 _LONG_SIDE_RATIO = 4
+# Up to this side, Jacobi on the real form of twice the size beats LAPACK.
+_EMBEDDED_SIDE = 16
 
 
 class PowerSums(NamedTuple):
@@ -68,12 +71,34 @@ def power_sums(
         stored = stored or numpy_dtype(A)
         sums = power_sums(_shortened(A, side), log_weights, p, compiled, stored)
         return sums._replace(left=None) if side else sums._replace(right=None)
+    is_small = max(A.shape[1:]) <= _EMBEDDED_SIDE
+    if compiled and is_small and is_complex(A) and not callable(p):
+        return _through_real_form(A, log_weights, p, stored)
     if p == 0.5 and fused.prefers_polar(A):
         return _through_polar(A, log_weights)
     factors, roots, exponent = weighted_factors(A, log_weights, p, compiled, stored)
     left, right = factors.sums(roots)
     traces = namespace(roots).einsum("ij,ij->j", roots, roots)
     return PowerSums(left, right, traces, exponent)
+
+
+def _through_real_form(
+    A: np.ndarray, log_weights: Array | None, p: float, stored: Any
+) -> PowerSums:
+    """By the kernels for real matrices: [[X, −Y], [Y, X]] multiplies as X + iY does."""
+    count, n, m = A.shape
+    real = np.empty((count, 2 * n, 2 * m), A.real.dtype)
+    real[:, :n, :m] = real[:, n:, m:] = A.real
+    real[:, n:, :m] = A.imag
+    np.negative(A.imag, out=real[:, :n, m:])
+    sums = power_sums(real, log_weights, p, True, stored and real_dtype(stored))
+    left, right = _complex_form(sums.left), _complex_form(sums.right)
+    return PowerSums(left, right, sums.traces / 2, sums.exponent)
+
+
+def _complex_form(real: np.ndarray) -> np.ndarray:
+    n = len(real) // 2
+    return (real[:n, :n] + real[n:, n:] + 1j * (real[n:, :n] - real[:n, n:])) / 2
 
 
 def _shortened(A: Array, side: int) -> Array:

@@ -92,7 +92,11 @@ def product_sums(
     count, n, m = A.shape
     if is_tensor(A):
         return _batched_sums(A, roots, count)
-    if compiled and max(n, m) <= ROW_SUM_SIDE and not is_complex(A):
+    if compiled and max(n, m) <= ROW_SUM_SIDE and is_complex(A):
+        from commonsvd.kernels.cpu.vector import complex_products
+
+        return complex_products.product_sums(A, roots)
+    if compiled and max(n, m) <= ROW_SUM_SIDE:
         from commonsvd.kernels.cpu.vector import lane_products, row_products
 
         if max(n, m) <= _LANE_SIDE:
@@ -168,7 +172,9 @@ def two_sided(
     if out is None:
         out = np.empty((count, left.shape[1], right.shape[1]), A.dtype)
     is_small = max(n, m, *out.shape[1:]) <= _ROW_PRODUCT_SIDE
-    if compiled and is_small and not is_complex(A):
+    if compiled and is_small and is_complex(A):
+        return _through_parts(left, A, right, out, check)
+    if compiled and is_small:
         from commonsvd.kernels.cpu.vector import row_products
 
         if not row_products.two_sided(left, A, right, out):
@@ -183,6 +189,33 @@ def two_sided(
         np.matmul(
             rows, half.reshape(-1, n, right.shape[1]), out=out[start : start + step]
         )
+    return out
+
+
+def _through_parts(
+    left: np.ndarray,
+    A: np.ndarray,
+    right: np.ndarray,
+    out: np.ndarray,
+    check: Callable[[], None],
+) -> np.ndarray:
+    """leftᵀ·A·right of complex matrices, by the kernel for real ones."""
+    from commonsvd.kernels.cpu.vector import row_products
+
+    count, r, s = out.shape
+    # A row's parts meet each row of `right` and that row times i, in turn.
+    real_right = _parts(np.stack([right, 1j * right], axis=1)).reshape(-1, 2 * s)
+    real_left = np.hstack([left.real, left.imag])
+    step = max(1, _CACHE_BYTES // 2 // out[0].nbytes)
+    halves = np.empty((min(step, count), 2 * r, s), A.dtype)
+    for start in range(0, count, step):
+        own = out[start : start + step]
+        both = halves[: len(own)]
+        parts = _parts(A[start : start + step])
+        if not row_products.two_sided(real_left, parts, real_right, _parts(both)):
+            check()
+        np.multiply(both[:, r:], 1j, out=own)
+        own += both[:, :r]
     return out
 
 

@@ -67,10 +67,9 @@ def sums_compiled(source: Source, recipe: Recipe) -> bool:
 
 
 def _has_kernels(source: Source, shape: tuple[int, ...]) -> bool:
-    is_real = source.dtype.kind == "f"
     if source.on_device or isinstance(source, StructuredSource):
         return False
-    return is_real and max(shape) <= ROW_SUM_SIDE
+    return max(shape) <= ROW_SUM_SIDE
 
 
 def _probe(source: Source) -> np.ndarray:

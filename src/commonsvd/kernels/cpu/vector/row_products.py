@@ -74,7 +74,7 @@ def _copy_rows(
 
 
 @kernel
-def _drain(sums: Pointer, size: int, pitch: int, out: Pointer) -> None:
+def drain_lower(sums: Pointer, size: int, pitch: int, out: Pointer) -> None:
     """Add a lower triangle of sums to float64 numbers, and clear it."""
     for i in range(size):
         for j in range(i + 1):
@@ -124,8 +124,8 @@ def _product_sums(
         y = (columns, 1, n_pitch)
         multiply(x, y, left_sums, down, n, down, length * m, ADD_LOWER)
         if (index + 1) % (SUM_LENGTH // _BATCH_ROWS) == 0 or first + batch >= count:
-            _drain(as_numbers(left_sums), n, down * lanes, numbers(left))
-            _drain(as_numbers(right_sums), m, across * lanes, numbers(right))
+            drain_lower(as_numbers(left_sums), n, down * lanes, numbers(left))
+            drain_lower(as_numbers(right_sums), m, across * lanes, numbers(right))
 
 
 def product_sums(
