@@ -59,6 +59,11 @@ def bench_separation() -> Iterator[list[str]]:
     signal = _graded(30_000, 24) ** 3
     jade = partial(cs.SourceSeparation(method="jade").fit, signal)
     yield _row("FOURTH_MOMENT_SAVING", "JADE", jade, len(signal) * math.comb(27, 4))
+    blocks = _graded(300, 24, 96)
+    C = blocks @ blocks.mT * np.exp(_graded(300, 1, 1))
+    C += 100 * np.eye(24) * np.exp(_graded(300, 24, 1))
+    unmix = partial(cs.joint_diagonalize, C, orthogonal=False)
+    yield _row("UNMIXING_SAVING", "Pham's loss", unmix, C.size)
 
 
 def bench_matrices() -> Iterator[list[str]]:

@@ -12,7 +12,7 @@ import commonsvd as cs
 from benchmarks.harness import best_time, compare, data_folder, times
 
 _WITHIN = 1e-6  # of our loss
-_PHAM_SECONDS = 4  # after which pyRiemann is stopped, and the ratio is a lower bound
+_PHAM_SECONDS = 7  # after which pyRiemann is stopped, and the ratio is a lower bound
 
 
 def pham_loss(C, filters):
@@ -109,8 +109,8 @@ def bench_eeg():
 
 
 def bench_planted():
-    for side in (8, 32, 128):
-        yield from against_peers("planted", planted(100, side))
+    for count, side in ((100, 8), (1000, 8), (100, 32), (100, 128)):
+        yield from against_peers("planted", planted(count, side))
 
 
 def bench_complex():

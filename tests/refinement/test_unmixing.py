@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 import commonsvd as cs
@@ -233,3 +234,18 @@ def test_labels_are_kept_and_a_saved_result_opens(tmp_path):
     loaded = cs.load(tmp_path / "found.npz")
     assert loaded.ties == ((0, 1, 2),)
     np.testing.assert_array_equal(loaded.filters, tied.filters)
+
+
+@pytest.mark.parametrize("unit", [1, 1j])
+@pytest.mark.parametrize(("count", "side"), [(1, 1), (3, 2), (5, 9), (2, 24)])
+def test_the_kernel_gives_phams_sums(count, side, unit, rng):
+    from commonsvd.kernels.cpu.vector.filter_sums import pham_sums
+
+    real, other = rng.normal(size=(2, count + 1, side, side))
+    B, *roots = real + unit * other
+    C = np.array([root @ root.conj().T for root in roots])
+    weights = rng.random(count)
+    diagonals, sums = pham_sums(B, C, weights)
+    expected = np.einsum("ia,kab,ib->ik", B, C, B.conj()).real
+    assert_allclose(diagonals, expected)
+    assert_allclose(sums, np.einsum("ik,kab,ib->ia", weights / expected, C, B.conj()))

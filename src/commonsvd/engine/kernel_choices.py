@@ -7,8 +7,10 @@ from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import (
     COMPILED_FIRST_PASS_VALUES,
     COMPILED_SCATTER_WIDTH,
+    COMPILED_UNMIXING_SIDE,
     REFINEMENT_SAVING,
     SCATTER_SAVING,
+    UNMIXING_SAVING,
 )
 from commonsvd.kernels import trials
 
@@ -31,6 +33,14 @@ def refinement_compiled(source: Source) -> bool:
     """Whether the passes of a refinement's solvers take the kernels."""
     saving = _OVERHEAD_SECONDS + REFINEMENT_SAVING * source.size
     return not source.on_device and worth_compiling(saving, None, source.choices)
+
+
+def unmixing_compiled(source: Source) -> bool:
+    """Whether the passes of a search for filters take the kernels."""
+    if source.on_device or source.item_shape[0] > COMPILED_UNMIXING_SIDE:
+        return False
+    saving = UNMIXING_SAVING * source.size
+    return worth_compiling(saving, (trials.filter_sums,), source.choices)
 
 
 def first_pass_compiled(source: Source) -> bool:

@@ -208,6 +208,10 @@ JADE_UNASKED_SOURCES = 40
 # Up to this many, they are taken if nothing else separates. They then need about 1 GB.
 JADE_LAST_RESORT_SOURCES = 72
 
+# The kernel of Pham's loss reads all filters for every few rows of a matrix. Beyond
+# this side they leave the second-level cache, and BLAS is faster.
+COMPILED_UNMIXING_SIDE = 200
+
 
 # ---- Arrays of any order
 
@@ -251,4 +255,5 @@ SET_PRODUCT_SAVING = 2e-9  # a value of the set
 SET_POWER_SAVING = 8e-8  # a value of the set
 MIXTURE_SAVING = 2e-6  # bases × values of the sample
 REFINEMENT_SAVING = 2e-7  # a value of the set, over all steps
-FOURTH_MOMENT_SAVING = 2e-11  # samples × the distinct moments
+FOURTH_MOMENT_SAVING = 4e-11  # samples × the distinct moments
+UNMIXING_SAVING = 2e-8  # a value of the set, over all steps

@@ -20,6 +20,14 @@ def set_products(shape: tuple[int, int], dtype: np.dtype) -> None:
     products.kept_norms(left, _one_matrix(shape, dtype), right, compiled=True)
 
 
+def filter_sums() -> None:
+    from commonsvd.kernels.cpu.vector.filter_sums import pham_sums
+
+    matrices = _one_matrix((2, 2), np.dtype(float))
+    pham_sums(np.eye(2), matrices, np.ones(1))
+    products.two_sided(np.eye(2), matrices, np.eye(2), compiled=True)
+
+
 def row_scatter(dtype: np.dtype) -> None:
     row_sums.shifted_sums(np.eye(2, dtype=dtype), np.zeros(2, dtype), compiled=True)
 

@@ -78,8 +78,10 @@ def factors(
         _draw_columns(panel, to_numpy(vectors[axis])[:, :most], labels)
     panels[0].set_ylabel("score" if isinstance(fit, ParafacFit) else "loading")
     fullest = max(panels, key=lambda panel: len(panel.lines))
-    owner, place = (figure, "outside right upper") if ax is None else (fullest, "best")
-    owner.legend(handles=fullest.lines, loc=place, fontsize=8, frameon=False)
+    if ax is None:
+        figure.legend(handles=fullest.lines, loc="outside right upper", fontsize=8)
+    else:
+        fullest.legend(fontsize=8)
     return figure
 
 

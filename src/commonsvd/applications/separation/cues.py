@@ -82,7 +82,9 @@ def minimised(
     if orthogonal:
         loss = OffDiagonalByDifference(float(matrices.squares().trace()))
     else:
-        loss = Pham(float(matrices.weights @ np.linalg.slogdet(C).logabsdet))
+        loss = Pham(
+            float(matrices.weights @ np.linalg.slogdet(C).logabsdet), matrices.compiled
+        )
     assert search.tol is not None
     return FilterSurface(matrices, loss, orthogonal).search(search, search.tol, start)
 

@@ -1,5 +1,6 @@
 """Common spatial patterns: the filters whose output's variance tells classes apart."""
 
+import operator
 from functools import partial
 from typing import NamedTuple
 
@@ -65,7 +66,7 @@ def spatial_patterns(
     """All components, the most telling first. `classes` numbers each trial's from 0."""
     shares = weights / weights.sum()
     priors = np.bincount(classes, shares)
-    sums = source.reduce(partial(_class_sums, shares, classes), np.add)
+    sums = source.reduce(partial(_class_sums, shares, classes), operator.add)
     means = (sums + sums.mT) / (2 * priors[:, None, None])
     side = means.shape[1]
     if shrinkage:

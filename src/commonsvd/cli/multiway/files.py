@@ -10,7 +10,6 @@ from commonsvd.basis.multiway.parafac.fit import ParafacFit
 from commonsvd.basis.multiway.tucker.fit import TuckerFit
 from commonsvd.cli.inputs.sources import source_of
 from commonsvd.cli.reading import Reading
-from commonsvd.engine.sources.source import Source
 from commonsvd.errors import InputError
 from commonsvd.io.described import Described, open_described
 from commonsvd.io.files.loaded import dimensions
@@ -27,7 +26,7 @@ def open_stack(
     like_it: Path | None = None,
     scheduler: str | None = None,
     allow_complex: bool = False,
-) -> tuple[Described, Source]:
+) -> tuple[Described, Any]:
     """The array, also as a source. The output `like_it` must be able to hold it."""
     if like_it:
         check_described_output(like_it)

@@ -18,7 +18,7 @@ _LEAST_PIVOT_IN_EPS = 8
 def pham_loss(matrices: WorkingSet, eps: float) -> Pham | None:
     """The loss; or None if a matrix is not positive definite beyond rounding `eps`."""
     (log_det,) = matrices.summed(partial(_weighted_log_dets, eps))
-    return Pham(float(log_det)) if np.isfinite(log_det) else None
+    return Pham(float(log_det), matrices.compiled) if np.isfinite(log_det) else None
 
 
 def first_indefinite(matrices: WorkingSet, eps: float) -> int:

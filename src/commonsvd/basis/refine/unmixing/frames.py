@@ -18,6 +18,7 @@ from commonsvd.engine.checks import as_array
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import double, like, namespace, to_numpy
+from commonsvd.kernels.dense_factors import triangular_factor
 
 # Balancing ends when the directions' energies are within this factor of each other.
 _BALANCED = 1.05
@@ -122,7 +123,9 @@ def unit_factor(source: Source, projection: np.ndarray) -> float:
 
 
 def _largest_entries(source: Source) -> np.ndarray:
-    largest = source.reduce(_largest_of_chunk, np.maximum)
+    largest = source.reduce(
+        _largest_of_chunk, lambda one, other: np.maximum(one, other)
+    )
     if not largest.any():
         raise InputError("the matrices of positive weight are all zero")
     return largest.astype(np.float64)
@@ -183,8 +186,8 @@ def _triangle(scaling: np.ndarray, chunk: Chunk) -> np.ndarray:
     assert chunk.weights is not None
     C = to_numpy(projected(scaling, False, chunk))
     stacked = C * np.sqrt(chunk.weights)[:, None, None]
-    return np.linalg.qr(stacked.reshape(-1, len(scaling)), "r")
+    return triangular_factor(stacked.reshape(-1, len(scaling)))
 
 
 def _joined_triangles(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.linalg.qr(np.vstack([first, second]), "r")
+    return triangular_factor(np.vstack([first, second]))

@@ -63,17 +63,22 @@ class Pham:
     """½ Σ w (log det diag D − log det D), where `log_det` is Σ w log det C."""
 
     log_det: float
+    compiled: bool = False
 
     def scaled(self, filters: np.ndarray) -> np.ndarray:
         return filters  # their lengths do not matter
 
     def sums(self, filters: np.ndarray, C: Array, weights: np.ndarray) -> Sums:
-        diagonals, products = diagonals_and_products(filters, C)
-        shares = like(weights, diagonals)
-        slopes = shares / diagonals
-        logs = namespace(C).log(diagonals) @ shares
-        ratios = slopes @ diagonals.mT
-        return _on_host(logs), _weighted_products(slopes, products), _on_host(ratios)
+        if self.compiled:
+            from commonsvd.kernels.cpu.vector.filter_sums import pham_sums
+
+            diagonals, summed = pham_sums(filters, C, weights)
+        else:
+            diagonals, products = diagonals_and_products(filters, C)
+            summed = _weighted_products(like(weights, diagonals) / diagonals, products)
+            diagonals = _on_host(diagonals)
+        ratios = (weights / diagonals) @ diagonals.T
+        return np.log(diagonals) @ weights, summed, ratios
 
     def derivatives(self, filters: np.ndarray, sums: Sums) -> Derivatives:
         logs, products, ratios = sums

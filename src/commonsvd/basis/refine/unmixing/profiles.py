@@ -32,11 +32,11 @@ class Profiles(NamedTuple):
 
 
 def _profile_sums(
-    columns: np.ndarray, relative: bool, C: Array, weights: np.ndarray
+    columns: np.ndarray, relative: bool, compiled: bool, C: Array, weights: np.ndarray
 ) -> Sums:
     """With `relative`, the sums are those of log d, and of the correlations."""
     xp = namespace(C)
-    D = two_sided(columns, C, columns)
+    D = two_sided(columns, C, columns, compiled=compiled)
     diagonals = to_numpy(xp.linalg.diagonal(D).real).copy()
     squares = D.real**2 + D.imag**2 if is_complex(D) else D * D
     shares = np.broadcast_to(weights[:, None], diagonals.shape)
@@ -64,7 +64,7 @@ def profiles_at(
     eps: float,
 ) -> Profiles:
     """`relative` is for Pham's loss, which weighs each entry against its diagonal."""
-    summing = partial(_profile_sums, filters.conj().T, relative)
+    summing = partial(_profile_sums, filters.conj().T, relative, matrices.compiled)
     means, products, centres, overlaps, squares = matrices.summed(summing)
     squares = (squares + squares.T) / 2
     if matrices.dtype.kind == "c":

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from commonsvd.basis.refine.unmixing.losses import Sums
+from commonsvd.engine.kernel_choices import unmixing_compiled
 from commonsvd.engine.sources.resident import host_array, is_lazy, mapped_into_memory
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.thresholds import REFINED_IN_MEMORY_BYTES
@@ -18,6 +19,7 @@ ChunkSums = Callable[[Array, np.ndarray], Sums]
 
 _CHUNK_BYTES = 512 << 10  # a chunk and its product stay in the second-level cache
 _LEAST_MATRICES = 8  # in a chunk, so that its products outweigh merging their sums
+_COMPILED_GROWTH = 3  # of a chunk, since the kernel keeps only one matrix's product
 
 # The weight, in the start, of a term that no symmetry of the set cancels. It decides
 # only where the common SVD has a tie, which would be a saddle of the loss.
@@ -34,13 +36,15 @@ def with_shares(source: Source, count: int) -> tuple[Source, float]:
     return source, top * total
 
 
-def projected(projection: np.ndarray, symmetrise: bool, chunk: Chunk) -> Array:
+def projected(
+    projection: np.ndarray, symmetrise: bool, chunk: Chunk, compiled: bool = False
+) -> Array:
     """Pᴴ C P for each matrix."""
     C = chunk.values
     if symmetrise:
         C = C / 2 + C.mT.conj() / 2
     if chunk.weights is None or chunk.weights.all():
-        return two_sided(projection, C, projection, chunk.out)
+        return two_sided(projection, C, projection, chunk.out, compiled)
     # What has no weight must have no say, even if it is singular or overflows.
     has_weight = like(chunk.weights > 0, C, bool)[:, None, None]
     with np.errstate(all="ignore"):
@@ -81,16 +85,21 @@ class WorkingSet:
     ) -> None:
         assert source.weights is not None
         self.weights = source.weights
+        self.compiled = unmixing_compiled(source)
         self.prepare = None
         self.side = source.item_shape[0]
         if projection is not None:
             source = source.widened()
-            self.prepare = partial(projected, projection, symmetrise)
+            self.prepare = partial(
+                projected, projection, symmetrise, compiled=self.compiled
+            )
             self.side = projection.shape[1]
         self.dtype = source.dtype
         matrix_bytes = self.side**2 * self.dtype.itemsize
         set_bytes = len(self.weights) * matrix_bytes
         self.chunk_bytes = max(_CHUNK_BYTES, _LEAST_MATRICES * matrix_bytes)
+        if self.compiled:
+            self.chunk_bytes *= _COMPILED_GROWTH
 
         fits = set_bytes <= REFINED_IN_MEMORY_BYTES and not is_lazy(source)
         if self.prepare is not None and fits:
