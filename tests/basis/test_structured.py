@@ -9,6 +9,7 @@ from scipy.sparse.linalg import svds
 
 import commonsvd as cs
 from commonsvd.basis.csvd import iterative
+from commonsvd.basis.model import structured
 from commonsvd.engine.labels.containers import Labelled
 from commonsvd.engine.sources.structured.base import StructuredSource
 
@@ -137,8 +138,17 @@ def test_networks_with_hubs(rng, monkeypatch, dtype, options):
         )
     dense = np.array([layer.toarray() for layer in layers])
     expected = cs.csvd(dense, [1, 2, 3], rank=5, **options)
-    monkeypatch.setattr(iterative, "_leading", None)  # the quick route must do
+    monkeypatch.setattr(iterative, "_leading", lambda *_, **__: pytest.fail("slow"))
     assert_same_basis(cs.csvd(layers, [1, 2, 3], rank=5, **options), expected)
+
+
+def test_large_factors_are_spared_the_pairs_beyond_the_rank(rng, monkeypatch):
+    monkeypatch.setattr(structured, "LARGE_FACTOR_VALUES", 0)
+    data, dense = factored_set(rng, (600, 550))
+    assert_same_basis(cs.csvd(data, rank=4), cs.csvd(dense, rank=4))
+    axes = np.eye(600)[:, :12] * np.repeat([3, 2, 1], [2, 4, 6])
+    tied = cs.csvd(cs.Factored([axes] * 2, [axes.T] * 2), rank=3)
+    assert tied.diagnosis.left.ties == [(0, 2), (2, 6)]
 
 
 def test_equal_components_are_all_found():

@@ -5,7 +5,7 @@ import pytest
 from scipy.linalg import expm
 
 import commonsvd as cs
-from commonsvd.basis.refine import structured
+from commonsvd.basis.model import structured
 from commonsvd.engine.sources.structured.base import StructuredSource
 from tests.basis.test_structured import KINDS, factored_set, values_of
 

@@ -16,7 +16,11 @@ from commonsvd.basis.model.passes import Pass, plan
 from commonsvd.basis.model.preparation import Preparation
 from commonsvd.basis.model.scatter import Scatter, as_scatter
 from commonsvd.basis.model.spectrum import Spectrum
-from commonsvd.basis.model.structured import StructuredSums, sums_by_structure
+from commonsvd.basis.model.structured import (
+    StructuredSums,
+    has_large_factors,
+    sums_by_structure,
+)
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.threads import parallel_map
@@ -37,6 +41,7 @@ from commonsvd.kernels.products import squared_norms
 from commonsvd.kernels.scaling import balance
 
 _EXTRA = 4  # vectors beyond the rank, which show the gap or a tie there
+_CLEAR_GAP = 1e-4  # of the last value kept: a tie would have converged beyond that
 _BLOCK = 32  # each product is a pass over the set, so it should serve many vectors
 _SIDE_PER_VECTOR = 10  # on a shorter side, the Krylov space would soon be all of it
 _COPIES_OF_SUM = 6  # the identity, the sum, its eigenvectors and LAPACK's workspace
@@ -149,8 +154,13 @@ def _leading(
     dtype: np.dtype,
     block: int,
     noise: float = 0.0,
+    sparing: bool = False,
 ) -> Spectrum:
-    """The leading eigenpairs of the operator `apply`; all of them if it is small."""
+    """The leading eigenpairs of the operator `apply`; all of them if it is small.
+
+    With `sparing`, pairs beyond the rank are found only if there is a tie. They often
+    lie in a flat bulk, where they take ten times as many products as the others.
+    """
     from commonsvd.linalg.svd.lanczos import top_eigenpairs
 
     if size <= _SIDE_PER_VECTOR * (rank + _BLOCK):
@@ -160,15 +170,11 @@ def _leading(
             "pass a smaller rank for this side, or find the other alone with side=",
         )
         return Spectrum.of(double(apply(np.eye(size))))
-    pairs = top_eigenpairs(
-        apply,
-        size,
-        rank + _EXTRA,
-        model=np.empty(0, dtype),
-        tol=tol,
-        block=block,
-        noise=noise,
-    )
+    model = np.empty(0, dtype)
+    find = partial(top_eigenpairs, model=model, tol=tol, block=block, noise=noise)
+    pairs = find(apply, size, rank) if sparing else None
+    if pairs is None or pairs.following >= (1 - _CLEAR_GAP) * pairs.values[-1]:
+        pairs = find(apply, size, rank + _EXTRA)
     return Spectrum(np.maximum(pairs.values, 0), pairs.vectors, trace)
 
 
@@ -235,15 +241,14 @@ def iterate(source: Source, recipe: Recipe, preparation: Preparation) -> Basis:
     products = [
         partial(sums.times, group, exponent=scatter.exponent) for group in groups
     ]
+    leading = partial(_leading, trace=scatter.trace, tol=tol, dtype=dtype)
+    sparing = has_large_factors(source)
     spectra = []
     for side, found in enumerate(_filtered(sums, groups, ranks, scatter)):
-        size = shape[groups[side][0]]
-        spectra.append(
-            found
-            or _leading(
-                products[side], size, ranks[side], scatter.trace, tol, dtype, sums.block
-            )
-        )
+        if found is None:
+            wanted = products[side], shape[groups[side][0]], ranks[side]
+            found = leading(*wanted, block=sums.block, sparing=sparing)
+        spectra.append(found)
 
     nonzero = solver.nonzero_ranks(scatter, shape)
     if not is_trusted(spectra, nonzero, solver.sum_dtype):

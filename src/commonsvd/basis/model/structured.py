@@ -16,6 +16,7 @@ from commonsvd.engine.checks import is_sparse
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.sources.structured.base import SideSum, StructuredSource
 from commonsvd.engine.threads import ordered_map
+from commonsvd.engine.thresholds import LARGE_FACTOR_VALUES
 from commonsvd.kernels.arrays import double, like
 from commonsvd.kernels.power_sums import PowerSums, relative_roots
 from commonsvd.kernels.products import gram, squared_sizes
@@ -27,6 +28,13 @@ def stays_structured(source: Source, prepared: Any) -> TypeGuard[StructuredSourc
     """Whether the set is sparse or factored, also for a basis or a preparation."""
     is_plain = prepared.mean is None and prepared.whitening is None
     return is_plain and isinstance(source, StructuredSource)
+
+
+def has_large_factors(source: Source) -> bool:
+    """Whether this is a factored set, each of whose products is worth sparing."""
+    if not isinstance(source, StructuredSource) or source.kind != "factored":
+        return False
+    return source.rank_bound * sum(source.item_shape) > LARGE_FACTOR_VALUES
 
 
 def sums_by_structure(

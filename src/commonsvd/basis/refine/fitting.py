@@ -8,6 +8,7 @@ from commonsvd.basis.csvd.robust import without
 from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.options import Recipe
 from commonsvd.basis.model.scatter import Scatter
+from commonsvd.basis.model.structured import has_large_factors
 from commonsvd.engine.sources.source import Source
 
 
@@ -21,19 +22,14 @@ def fit_and_refine(
     # Imported here, so that a plain fit does not load the solvers.
     from commonsvd.basis.refine.objectives import check_objective
     from commonsvd.basis.refine.refinement import refine
-    from commonsvd.basis.refine.structured import is_large
 
     check_objective(objective)
     source.require_repeatable("Refinement")
-    is_plain = not recipe.whitens and recipe == Recipe(rank=recipe.rank)
-    if (
-        objective == "energy"
-        and is_large(source)
-        and is_plain
-        and not recipe.chooses_rank
-    ):
+    if objective == "energy" and has_large_factors(source) and _is_plain(recipe):
         rank: Any = recipe.rank
-        return refine(source, objective=objective, rank=rank), None
+        return refine(
+            source, objective=objective, rank=rank
+        ), None  # its start is quicker
     start, _ = fit_basis(source, recipe)
     if 0 in start.rank:
         return start, None
@@ -42,3 +38,10 @@ def fit_and_refine(
         source, start, objective=objective, symmetric=recipe.symmetric, n_starts="auto"
     )
     return replace(refined, record=start.record), None
+
+
+def _is_plain(recipe: Recipe) -> bool:
+    """Whether it asks for nothing but a given rank."""
+    if recipe.whitens or recipe.chooses_rank:
+        return False
+    return replace(recipe, rank=None) == Recipe()

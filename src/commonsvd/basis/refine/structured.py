@@ -9,7 +9,11 @@ from commonsvd.basis.model.options import Rank, Recipe
 from commonsvd.basis.model.preparation import Preparation
 from commonsvd.basis.model.rotations import Point
 from commonsvd.basis.model.spectrum import Spectrum, with_stable_signs
-from commonsvd.basis.model.structured import StructuredSums, energy_roots
+from commonsvd.basis.model.structured import (
+    StructuredSums,
+    energy_roots,
+    has_large_factors,
+)
 from commonsvd.basis.refine.driver import Run, Status, best_run
 from commonsvd.basis.refine.refined_basis import RefinedBasis
 from commonsvd.basis.refine.search import Search
@@ -20,9 +24,7 @@ from commonsvd.basis.refine.solvers.subspaces import (
 )
 from commonsvd.basis.refine.starts import first_basis, require_truncated
 from commonsvd.engine.checks import check_seed
-from commonsvd.engine.sources.source import Source
 from commonsvd.engine.sources.structured.base import StructuredSource
-from commonsvd.engine.thresholds import LARGE_FACTOR_VALUES
 from commonsvd.kernels.arrays import double, real_dtype
 from commonsvd.kernels.scaling import in_data_units
 
@@ -36,13 +38,6 @@ _STRICT_STEPS = 10
 _LOOSE_TOL = 3e-3
 
 
-def is_large(source: Source) -> bool:
-    """Whether these are factors whose common SVD costs more than its refinement."""
-    if not isinstance(source, StructuredSource) or source.kind != "factored":
-        return False
-    return source.rank_bound * sum(source.item_shape) > LARGE_FACTOR_VALUES
-
-
 def refine_energy(
     source: StructuredSource, start: Any, rank: Rank, symmetric: bool, search: Search
 ) -> RefinedBasis:
@@ -51,11 +46,11 @@ def refine_energy(
     recipe = Recipe(rank=rank, symmetric=symmetric)
     recipe.check(source.item_shape)
     ranks = recipe.ranks(source.item_shape)
-    narrows = is_large(source) and not symmetric
+    narrows = has_large_factors(source) and not symmetric
     working = source.narrowed() if narrows else source.widened()
 
     has_counts = all(isinstance(count, int) for count in ranks)
-    is_rough = start is None and has_counts and is_large(source)
+    is_rough = start is None and has_counts and has_large_factors(source)
     if is_rough and _has_energy(source):
         first = _rough_basis(working, ranks, symmetric, rng)
     else:
@@ -71,7 +66,7 @@ def refine_energy(
     )
 
     tol = _TOL if search.tol is None else search.tol
-    if search.tol is None and is_large(source):
+    if search.tol is None and has_large_factors(source):
         run = best_run(solvers, tol, min(search.max_iter, _STRICT_STEPS), _VALUE_NOISE)
         tol = _LOOSE_TOL
         run.advance(tol, search.max_iter, _VALUE_NOISE)
