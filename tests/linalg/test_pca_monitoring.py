@@ -148,3 +148,16 @@ def test_the_monitor_command(cli, plant):
     assert_allclose(written[["t2", "q", "alarm"]], expected.astype(float))
     cli.json("monitor", "model.npz", "new.csv", "--contributions", "q", "-o", "q.csv")
     assert_allclose(pd.read_csv("q.csv", index_col=0), model.contributions(plant).q)
+
+
+def test_a_gap_is_never_named_as_the_cause(cli, rng):
+    """The filled column is the closest to the axis, and has the largest part."""
+    X = rng.normal(size=(200, 1)) + rng.normal(size=(200, 3)) * [0.01, 0.5, 0.5]
+    np.save("normal.npy", X)
+    np.save("new.npy", [[np.nan, 9, 9]])
+    cli.json(
+        "pca", "normal.npy", "-k", 1, "--standardize", "--fit-gaps", "--model", "m.npz"
+    )
+    assert cs.load("m.npz").contributions(np.load("new.npy")).t2.argmax() == 0
+    (row,) = cli.json("monitor", "m.npz", "new.npy")["worst_rows"]
+    assert {row["t2_column"], row["q_column"]} <= {"2", "3", ""}

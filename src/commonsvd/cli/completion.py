@@ -87,7 +87,6 @@ def complete(
         "expected_error": report.error if report.errors else None,
         "outliers": outliers,
         "output": output or "none: give -o FILE to write the filled table",
-        "model": saved_model,
         "notes": table.notes or None,
         "held_out": held_out or None,
     }

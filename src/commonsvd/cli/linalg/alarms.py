@@ -7,7 +7,6 @@ import numpy as np
 
 import commonsvd as cs
 from commonsvd.cli.report import Report, table_rows
-from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.source import Source
 from commonsvd.io.files.loaded import Loaded
 from commonsvd.io.output.writing import write_table
@@ -30,15 +29,14 @@ def alarm_report(
         return result.facts()
 
     ascending = np.sort(worst)
-    chief = chief_columns(found, as_source(rows.take(ascending), rows.name, 2))
+    chief = chief_columns(found, rows, ascending)
     chief = chief[np.searchsorted(ascending, worst)]
+    names_of_rows = {}
+    if loaded.row_names:
+        names_of_rows["name"] = [loaded.row_names[row] for row in worst]
     columns = {
         "row": worst + 1,
-        **(
-            {"name": np.array(loaded.row_names, object)[worst]}
-            if loaded.row_names
-            else {}
-        ),
+        **names_of_rows,
         "t2": t2[worst],
         "q": q[worst],
         **_causes(result, worst, chief, names),

@@ -1,6 +1,7 @@
 """Hotelling's T², a row's distance along the axes, and Q, its distance from them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from commonsvd.engine.labels.axis import Labels
 from commonsvd.engine.labels.frames import as_frame
+from commonsvd.engine.sources.converted import ConvertedSource
+from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.kernels.arrays import Array, double, like, namespace, to_numpy
 from commonsvd.linalg.pca.principal import Principal
@@ -105,10 +108,20 @@ def contributions(found: Principal, rows: Source) -> Contributions:
     return Contributions(both[:, 0], both[:, 1])
 
 
-def chief_columns(found: Principal, rows: Source) -> np.ndarray:
-    """For each row, the columns with the largest parts in T² and in Q."""
-    chief = partial(_chief, found)
-    return to_numpy(rows.map(chief, (2,), dtype=np.int64, chunk_bytes=_CHUNK_BYTES))
+def chief_columns(
+    found: Principal, rows: Source, positions: np.ndarray | None = None
+) -> np.ndarray:
+    """For each row, or those at rising `positions`, the columns with the largest parts
+    in T² and in Q. A cell that was a gap is never named.
+    """
+    fill = None
+    if isinstance(rows, ConvertedSource):
+        rows, fill = rows.base, rows.convert
+    if positions is not None:
+        rows = as_source(rows.take(positions, check=False), rows.name, 2)
+    chief = partial(_chief, found, fill)
+    ways: Any = {"dtype": np.int64, "chunk_bytes": _CHUNK_BYTES, "check": False}
+    return to_numpy(rows.map(chief, (2,), **ways))
 
 
 def _split(found: Principal, chunk: Chunk) -> tuple[Array, Array]:
@@ -138,5 +151,9 @@ def _parts(found: Principal, chunk: Chunk) -> Array:
     return found.over_all_columns(both**2, 0)
 
 
-def _chief(found: Principal, chunk: Chunk) -> Array:
-    return _parts(found, chunk).argmax(-1)
+def _chief(
+    found: Principal, fill: Callable[[Chunk], Array] | None, chunk: Chunk
+) -> Array:
+    filled = chunk if fill is None else replace(chunk, values=fill(chunk))
+    is_known = ~namespace(chunk.values).isnan(chunk.values)
+    return (_parts(found, filled) * is_known[:, None]).argmax(-1)
