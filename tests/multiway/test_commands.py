@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from PIL import Image
 
 import commonsvd as cs
 
@@ -75,6 +76,14 @@ def test_denoise_and_complete_keep_the_description(cli):
     xr.testing.assert_allclose(written("full.nc"), CUBE, atol=1e-4)
     assert written("clean.nc").units == written("full.nc").units == "K"
     assert cli.json("complete", "gaps.nc", "-k", "2,2,2")["rank"] == [2, 2, 2]
+
+
+def test_a_picture_stays_one(cli):
+    picture = np.outer(np.linspace(0, 1, 60), np.linspace(0, 255, 50))
+    noisy = (picture + RNG.normal(0, 9, picture.shape)).clip(0, 255)
+    Image.fromarray(noisy.astype(np.uint8)).save("noisy.png")
+    cli.json("denoise", "noisy.png", "-o", "clean.png")
+    assert (cs.read("clean.png") - picture).std() < 4
 
 
 @pytest.mark.parametrize(

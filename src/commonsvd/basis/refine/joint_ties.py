@@ -111,7 +111,8 @@ def tied_groups(tied: np.ndarray) -> Ties:
         return ()
     groups: list[list[int]] = []
     for index, row in enumerate(tied):
-        group = next((group for group in groups if row[group].all()), None)
+        partners = set(np.flatnonzero(row).tolist())
+        group = next((group for group in groups if partners.issuperset(group)), None)
         if group is None:
             groups.append([index])
         else:

@@ -148,14 +148,13 @@ def denoise(
     Gaps stay gaps, and the output keeps the labels and attributes.
     """
     import commonsvd as cs
-    from commonsvd.cli.multiway.files import open_stack
-    from commonsvd.io.output.described_output import write_described
+    from commonsvd.cli.multiway.files import open_stack, write_like
     from commonsvd.io.output.figures import write_figure
 
     stack, source = open_stack(data, reading, like_it=output)
     clean, found = cs.denoise(source, noise=noise, missing="fit", return_report=True)
     if output:
-        write_described(output, clean, stack.description)
+        write_like(output, clean, stack)
     if plot:
         write_figure(plot, cs.plot.denoising(stack.values[:], clean))
     return {
@@ -195,14 +194,13 @@ def _finished(
     plot: Path | None,
 ) -> Report:
     """Write what was asked for, and report."""
-    from commonsvd.cli.multiway.files import Reconstruction, write_factors
+    from commonsvd.cli.multiway.files import Reconstruction, write_factors, write_like
     from commonsvd.cli.multiway.saved_models import describe
-    from commonsvd.io.output.described_output import write_described
     from commonsvd.io.stored.models import save
 
     written = output
     if output and reconstruct:
-        write_described(output, Reconstruction(fit), stack.description)
+        write_like(output, Reconstruction(fit), stack)
     elif output:
         written = files_written(write_factors(output, fit, inputs))
     if saved_model:

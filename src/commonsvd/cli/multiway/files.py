@@ -14,8 +14,9 @@ from commonsvd.errors import InputError
 from commonsvd.io.described import Described, open_described
 from commonsvd.io.files.loaded import dimensions
 from commonsvd.io.files.names import axis_naming, by_field
-from commonsvd.io.output.described_output import check_described_output
+from commonsvd.io.output.described_output import check_described_output, write_described
 from commonsvd.io.output.writing import ARCHIVE_ENDINGS, check_output, write_arrays
+from commonsvd.io.pictures.images import is_image
 from commonsvd.kernels.arrays import to_numpy
 
 
@@ -56,6 +57,21 @@ class Reconstruction:
 
     def __getitem__(self, run: slice) -> np.ndarray:
         return to_numpy(self.fit.reconstruct(run))
+
+
+def write_like(path: Path, values: Any, given: Described) -> None:
+    """Write an array of the shape of the one `given`, with its description.
+
+    A picture of whole numbers stays one, unless its format holds fractions.
+    """
+    dtype = given.values.dtype
+    if (
+        is_image(path)
+        and path.suffix.lower() not in (".tif", ".tiff")
+        and dtype.kind == "u"
+    ):
+        values = np.rint(values[:]).clip(0, np.iinfo(dtype).max).astype(dtype)
+    write_described(path, values, given.description)
 
 
 def check_core_output(path: Path, shape: tuple[int, ...]) -> None:

@@ -5,13 +5,12 @@ from pathlib import Path
 from commonsvd.applications.completion.tables.fitting import FillOptions
 from commonsvd.applications.completion.tables.report import warn_of_doubts
 from commonsvd.applications.completion.tables.stacks import fill_array
-from commonsvd.cli.multiway.files import open_stack
+from commonsvd.cli.multiway.files import open_stack, write_like
 from commonsvd.cli.reading import Reading
 from commonsvd.cli.report import Report, table_rows
 from commonsvd.io.arrays import array_shapes, is_table
 from commonsvd.io.described import open_described
 from commonsvd.io.formats import is_container
-from commonsvd.io.output.described_output import write_described
 
 
 def holds_stack(path: Path, key: str | None) -> bool:
@@ -33,7 +32,7 @@ def complete_stack(
     filled, report = fill_array(source, options)
     warn_of_doubts(report, options.max_iter)
     if output:
-        write_described(output, filled, data.description)
+        write_like(output, filled, data)
     tried = {"rank": list(report.errors), "held_out_error": report.errors.values()}
     return {
         "shape": filled.shape,
