@@ -1,5 +1,6 @@
 """Weights, ridge, total least squares and the statistics of a fit."""
 
+import pickle
 import re
 
 import numpy as np
@@ -255,3 +256,10 @@ def test_gradients_pass_through_the_options(rng, torch, shape):
         return fit.x, fit.residual
 
     assert torch.autograd.gradcheck(fitted, (A, b), fast_mode=True)
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_a_fit_can_be_pickled_before_its_statistics_are_read(rng, size):
+    fit = cs.lstsq(size * rng.normal(size=(9, 2)), rng.normal(size=9))
+    copied = pickle.loads(pickle.dumps(fit))
+    assert_allclose(copied.standard_errors, fit.standard_errors)

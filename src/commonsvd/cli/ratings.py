@@ -73,7 +73,7 @@ def _fold_in(model: Any, path: Path, reading: Reading) -> Report:
             f"{path} has no ratings, and the model was fitted to ratings: add a column "
             "of them"
         )
-    values = ratings.values
+    values: Any = ratings.values
     if values is None and not model.events_:
         values = [model.scaling_.low] * len(ratings.pairs)
     model.fold_in(_in_order(ratings.pairs), values)

@@ -157,7 +157,7 @@ class TruncatedSVD(TableTransformer):
                 f"for {count} sample(s) with n_features={width}: ask for fewer"
             )
         factors = leading_factors(rows, min(rank, count), stopping)
-        vars(self).update(fitted_attributes(rows, factors))
+        self.__dict__.update(fitted_attributes(rows, factors))
         return self
 
     @overload

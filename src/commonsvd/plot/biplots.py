@@ -193,7 +193,7 @@ def control_chart(
     >>> X = np.random.default_rng(0).normal(size=(200, 3)) * [5, 1, 1]
     >>> figure = cs.plot.control_chart(cs.PCA(1).fit(X).monitor(X, fitted=True))
     """
-    shown: Any = result.row_labels if names is None else list(names)
+    shown: Any = result.row_labels if names is None else np.asarray(names, object)
     if shown is not None and len(shown) != len(result.t2):
         raise InputError(
             f"there are {len(shown)} names for {len(result.t2)} rows: pass one for each"

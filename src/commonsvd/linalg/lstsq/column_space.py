@@ -44,8 +44,6 @@ def padded_space(
     space_of: Callable[[np.ndarray], ColumnSpace], used: np.ndarray, unit: np.ndarray
 ) -> ColumnSpace:
     """From the space of the `used` columns, that of all."""
-    if not used.any():
-        return ColumnSpace(np.zeros((len(used), 0)), used, has_constant=False)
     space = space_of(unit)
     determined = used.copy()
     determined[used] = space.determined

@@ -114,7 +114,7 @@ def direct_solution(
         return found.with_complex_sides()
     source = source.in_any_layout()
     found = _real_solution(source, targets, cutoff, adaptive, dtype, parts=1)
-    if source.size > _KEPT_VALUES:
+    if source.size > _KEPT_VALUES or found.column_space is None:
         return found
     kept = np.array(source.load(), np.float64)
     return replace(found, column_space=partial(refined_space, found.column_space, kept))

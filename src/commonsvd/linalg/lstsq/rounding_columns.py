@@ -13,7 +13,7 @@ import numpy as np
 
 from commonsvd.linalg.lstsq.column_space import padded_space
 from commonsvd.linalg.lstsq.scaling import safe_lengths
-from commonsvd.linalg.lstsq.solution import Solution
+from commonsvd.linalg.lstsq.solution import ColumnSpace, Solution
 from commonsvd.linalg.products.dense import EPSILON, epsilon
 
 # Of ‖b‖, in units of epsilon: by so much two residuals may differ and be the same.
@@ -140,14 +140,19 @@ def _with_zeros(
         found = solve(used)
     else:
         residual = safe_lengths(targets)
-        found = Solution(targets[:0], residual, 0, lambda: math.inf, "zero")
+        # Not lambdas, so that the fit can be pickled.
+        condition = partial(float, math.inf)
+        found = Solution(targets[:0], residual, 0, condition, "zero")
+        found = replace(found, column_space=_empty_space)
     x = np.zeros((len(used), targets.shape[1]), found.x.dtype)
     x[used] = found.x
     left_out = ~used
     left_out[np.flatnonzero(used)[list(found.left_out)]] = True
-    return replace(
-        found,
-        x=x,
-        left_out=tuple(np.flatnonzero(left_out).tolist()),
-        column_space=partial(padded_space, found.column_space, used),
-    )
+    found = replace(found, x=x, left_out=tuple(np.flatnonzero(left_out).tolist()))
+    if found.column_space is None:  # a complex problem
+        return found
+    return replace(found, column_space=partial(padded_space, found.column_space, used))
+
+
+def _empty_space(unit: np.ndarray) -> ColumnSpace:
+    return ColumnSpace(np.zeros((0, 0)), np.zeros(0, bool), has_constant=False)

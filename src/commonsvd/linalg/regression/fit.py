@@ -307,7 +307,7 @@ class LeastSquares(Generic[ArrayT]):
 
     @property
     def _is_vector(self) -> bool:
-        return np.ndim(self.x) == np.ndim(self.rank) + 1
+        return to_numpy(self.x).ndim == np.ndim(self.rank) + 1
 
     @property
     def _columns(self) -> np.ndarray:

@@ -275,7 +275,7 @@ def _ordinary_fit(
         warnings.warn(found.warning, stacklevel=3)
 
     uncertainty = None
-    if dtype.kind == "f":
+    if dtype.kind == "f" and found.column_space is not None:
         sizes = TargetSizes.of(targets, scales, weights)
         uncertainty = partial(sizes.uncertainty, found.column_space)
     return {

@@ -200,7 +200,7 @@ class Spectrum:
         """For each penalty, the RMS error of each row's prediction from the others."""
         values = self.values[:, None]
         lost = penalties / values / (values + penalties / values)
-        scale = unit_powers(safe_lengths(self.sides).max())
+        scale = float(unit_powers(safe_lengths(self.sides).max()))
         of_chunk = partial(
             _left_out_squares,
             _Rows(self.targets, self.means, int(self.intercept)),

@@ -239,7 +239,7 @@ class _Problems:
         is_full = (kept.sum(axis=1) == width) & (least > epsilon(dtype) ** 0.5 * most)
         is_plain = is_full | (is_even & _has_even_rows(rows))
         for k in np.flatnonzero(~is_plain | (bound > allowed).any(axis=1)):
-            out[k] = self._alone(k)
+            out[k] = self._alone(int(k))
         return out
 
     def _alone(self, k: int) -> np.ndarray:

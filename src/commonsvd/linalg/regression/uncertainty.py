@@ -70,8 +70,8 @@ class TargetSizes:
         else:
             unit = np.sqrt(weights / weights.sum())
             centred = targets - unit[:, None] * (unit @ targets)
-        about_zero = np.sqrt(np.vecdot(targets, targets, axis=0).real) / scales
-        about_mean = np.sqrt(np.vecdot(centred, centred, axis=0).real) / scales
+        about_zero = np.sqrt(np.vecdot(targets.T, targets.T).real) / scales
+        about_mean = np.sqrt(np.vecdot(centred.T, centred.T).real) / scales
         about_mean *= about_mean > MEAN_ROUNDING * about_zero
         # The caller may go on to change its weights.
         kept = None if weights is None else weights.copy()

@@ -58,7 +58,7 @@ class Lister:
         with single_blas():
             found = parallel_map(lambda block: self._for_block(block, k), blocks)
         lists = chain.from_iterable(found)
-        popular = self.most_popular(k) if len(known) < len(rows) else None
+        popular = self.most_popular(k) if len(known) < len(rows) else known[:0]
         return [next(lists) if row >= 0 else popular for row in rows]
 
     def _for_block(self, rows: np.ndarray, k: int) -> list[np.ndarray]:

@@ -126,7 +126,7 @@ def learn_weights(
         own = slice(*shown.indptr[user : user + 2])
         scores[shown.indices[own]] = -np.inf
         candidates = np.array(best_first(scores, CANDIDATES, 0), np.intp)
-        shares = _shares(hidden, user)[candidates]
+        shares = _shares(hidden, int(user))[candidates]
         if len(candidates) == CANDIDATES and shares.any():
             described.append(
                 features.of(shown.indices[own], shown.data[own], candidates)

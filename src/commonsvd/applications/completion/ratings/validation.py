@@ -53,7 +53,8 @@ class Trial(NamedTuple):
         lister = model._lister
         lists = lister.for_users(users, k)
         popular = [
-            _popular_and_new(model.history_, lister.popularity, row, k) for row in users
+            _popular_and_new(model.history_, lister.popularity, row, k)
+            for row in users.tolist()
         ]
         recall, ndcg = _mean_scores(lists, wanted[users], k)
         popular_recall, popular_ndcg = _mean_scores(popular, wanted[users], k)

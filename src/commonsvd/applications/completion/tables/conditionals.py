@@ -70,7 +70,8 @@ class GaussianMixture:
 
             length = _BLOCK_ROWS
             expect = cluster_moments.expect
-        model = tuple(self._precisions)
+        means, matrices, log_peaks = self._precisions
+        model = means, matrices, log_peaks  # a kernel takes only plain tuples
 
         def block(start: int) -> np.ndarray:
             run = slice(start, start + length)

@@ -38,7 +38,7 @@ def fixed_point(
         for done in range(1, max_iter + 1):
             result = step(point)
             advance(1)
-            length = np.inf if result is None else np.linalg.norm(result - point)
+            length = np.inf if result is None else float(np.linalg.norm(result - point))
             is_setback = len(moves) > 1 and not length <= _SETBACK * last_length
             if result is None or is_setback:
                 results.clear()

@@ -116,7 +116,8 @@ def chief_columns(
     """
     fill = None
     if isinstance(rows, ConvertedSource):
-        rows, fill = rows.base, rows.convert
+        fill = rows.convert
+        rows = rows.base
     if positions is not None:
         rows = as_source(rows.take(positions, check=False), rows.name, 2)
     chief = partial(_chief, found, fill)

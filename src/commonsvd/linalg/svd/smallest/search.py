@@ -213,8 +213,8 @@ class SmallestSearch:
                 break
             steps = self.precondition(slopes.T, values**2).T
             image = matrix.times(outside(steps)) * (excess > 1)
-            image -= direction * np.vecdot(direction, image, axis=0)
+            image -= direction * np.vecdot(direction.T, image.T)
             lengths = column_lengths(image)
             direction = image / np.where(lengths > 0, lengths, 1)
-            left -= direction * np.vecdot(direction, left, axis=0)
+            left -= direction * np.vecdot(direction.T, left.T)
         return left
