@@ -1,6 +1,4 @@
-"""Streams that are not UTF-8, machines without constriction, and the releases of
-torch that the extra allows.
-"""
+"""Streams that are not UTF-8, and the releases of torch that the extra allows."""
 
 import os
 import subprocess
@@ -38,24 +36,6 @@ run("pca", "table.csv")
 run("pca", "表.csv")
 """
 
-WITHOUT_CONSTRICTION = """
-import sys
-from pathlib import Path
-
-sys.modules["constriction"] = None
-import commonsvd as cs
-from commonsvd.cli.app import main
-
-for name in cs.__all__:
-    getattr(cs, name)
-import commonsvd.applications.codec.training
-
-assert cs.load(sys.argv[1]).bases_.shape == (2, 64, 8, 8)
-coded = str(Path(sys.argv[1]).with_suffix(".bcc"))
-sys.argv[1:] = ["codec", "decode", sys.argv[1], coded, "-o", "picture.png"]
-main()
-"""
-
 
 @pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
 def test_help_reports_and_errors_print_in_any_encoding(tmp_path, rng, encoding):
@@ -81,42 +61,6 @@ def test_help_reports_and_errors_print_in_any_encoding(tmp_path, rng, encoding):
         and ("größe" if encoding == "cp1252" else r"gr\xf6\xdfe") in printed
     )
     assert errors.splitlines()[-1].startswith(r"error: \u8868.csv does not exist")
-
-
-def test_without_constriction_only_coding_is_refused(tmp_path):
-    model = ROOT / "tests" / "fixtures" / "v1" / "BlockCodec.npz"
-    command = [sys.executable, "-c", WITHOUT_CONSTRICTION, model]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    (line,) = result.stderr.splitlines()
-    assert (
-        result.returncode == 1
-        and line.startswith("error: ")
-        and "pip install constriction" in line
-    )
-
-
-@pytest.mark.parametrize(
-    ("system", "machine", "has_wheel"),
-    [
-        ("linux", "x86_64", True),
-        ("linux", "aarch64", False),
-        ("darwin", "arm64", True),
-        ("win32", "AMD64", True),
-        ("win32", "ARM64", False),
-    ],
-)
-def test_constriction_is_required_only_where_it_has_a_wheel(system, machine, has_wheel):
-    (requirement,) = (
-        each
-        for each in map(Requirement, PROJECT["dependencies"])
-        if each.name == "constriction"
-    )
-    assert (
-        requirement.marker.evaluate(
-            {"sys_platform": system, "platform_machine": machine}
-        )
-        == has_wheel
-    )
 
 
 @pytest.mark.parametrize(

@@ -5,18 +5,18 @@ docs/codec.md gives the format, of which all the constants here are a part.
 
 import math
 import struct
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from commonsvd.applications.bitstream.container import Container, Reader, varints
 from commonsvd.engine.memory import format_bytes, require_memory
 from commonsvd.errors import InputError
 
-MAGIC = b"\x89BC"
-VERSION = 1
+CONTAINER = Container(b"\x89BC", 1, "coded image", "encode")
+damaged = CONTAINER.damaged
 DTYPES = [
     np.dtype(code)
     for code in ("u1", "u2", "i1", "i2", "u4", "i4", "u8", "i8", "f4", "f8")
@@ -34,13 +34,12 @@ STRONGEST = 24  # one and a half times what was learned
 _TILE = 1024  # pixels a side, which bounds the memory of a thread
 _WORD = 4  # bytes in one of the entropy coder's words
 _FORMS = 8  # a header's "form" is this times the dtype's number, plus the channels
-_START = struct.Struct("<3sBI")  # magic, version, checksum of all that follows
 _MODEL = struct.Struct("<4sf")  # fingerprint, step
 
 
 class CodedTile(NamedTuple):
     strength: int
-    bits: bytes
+    bits: bytes | memoryview
 
 
 @dataclass(frozen=True)
@@ -69,12 +68,6 @@ class ImageHeader:
                 yield slice(top, top + height), slice(left, left + width)
 
 
-def damaged(reason: object) -> InputError:
-    return InputError(
-        f"the coded image is damaged ({reason}): restore it or encode it again"
-    )
-
-
 def check_size(shape: tuple[int, ...], dtype: np.dtype, what: str) -> None:
     size = math.prod(shape) * dtype.itemsize
     what = f"{what} of {shape[0]}×{shape[1]} pixels"
@@ -86,16 +79,6 @@ def check_size(shape: tuple[int, ...], dtype: np.dtype, what: str) -> None:
     require_memory(size, what, "use a machine with more memory")
 
 
-def _varint(number: int) -> bytes:
-    """Seven bits to a byte, the lowest first. A set top bit means that more follow."""
-    encoded = bytearray()
-    while number >= 0x80:
-        encoded.append(0x80 | (number & 0x7F))
-        number >>= 7
-    encoded.append(number)
-    return bytes(encoded)
-
-
 def _zigzag(number: int) -> int:
     """0, −1, 1, −2, ... as 0, 1, 2, 3, ..."""
     return 2 * number if number >= 0 else -2 * number - 1
@@ -103,28 +86,6 @@ def _zigzag(number: int) -> int:
 
 def _unzigzag(code: int) -> int:
     return -(code + 1) // 2 if code % 2 else code // 2
-
-
-class _ByteReader:
-    def __init__(self, data: bytes, at: int) -> None:
-        self.data = data
-        self.at = at
-
-    def take(self, count: int) -> bytes:
-        if count > len(self.data) - self.at:
-            raise damaged("it ends too soon")
-        self.at += count
-        return self.data[self.at - count : self.at]
-
-    def number(self) -> int:
-        """The inverse of `_varint`, for up to five bytes."""
-        result = 0
-        for index in range(5):
-            (byte,) = self.take(1)
-            result |= (byte & 0x7F) << (7 * index)
-            if byte < 0x80:
-                return result
-        raise damaged("a number in its header is too long")
 
 
 def pack(header: ImageHeader, tiles: list[CodedTile], fingerprint: bytes) -> bytes:
@@ -136,16 +97,18 @@ def pack(header: ImageHeader, tiles: list[CodedTile], fingerprint: bytes) -> byt
     for tile in tiles:
         numbers += [tile.strength, len(tile.bits) // _WORD]
 
-    parts = [_MODEL.pack(fingerprint, header.step)]
-    parts += map(_varint, numbers)
+    parts: list[bytes | memoryview] = [
+        _MODEL.pack(fingerprint, header.step),
+        varints(*numbers),
+    ]
     parts += [tile.bits for tile in tiles]
-    body = b"".join(parts)
-    return _START.pack(MAGIC, VERSION, zlib.crc32(body)) + body
+    return CONTAINER.seal(b"".join(parts))
 
 
 def unpack(data: Any, fingerprint: bytes) -> tuple[ImageHeader, list[CodedTile]]:
     """The inverse of `pack`. Whatever is wrong with `data` raises an InputError."""
-    reader = _open(data)
+    reader, checksum = CONTAINER.open(data)
+    CONTAINER.verify(reader.data[reader.at :], checksum)
     needed, step = _MODEL.unpack(reader.take(_MODEL.size))
     if needed != fingerprint:
         raise InputError(
@@ -156,35 +119,13 @@ def unpack(data: Any, fingerprint: bytes) -> tuple[ImageHeader, list[CodedTile]]
     table = [(reader.number(), reader.number()) for _ in header.windows()]
     tiles = [CodedTile(strength, reader.take(_WORD * n)) for strength, n in table]
     too_strong = max(tile.strength for tile in tiles) > STRONGEST
-    if too_strong or reader.at != len(reader.data):
+    if too_strong or reader.remaining:
         raise damaged("its table of tiles does not match its contents")
     return header, tiles
 
 
-def _open(data: Any) -> _ByteReader:
-    """A reader that stands after the checksum, once that and the version are good."""
-    if not isinstance(data, bytes | bytearray | memoryview):
-        raise InputError(
-            f"data is a {type(data).__name__}: pass the bytes that encode returned"
-        )
-    reader = _ByteReader(bytes(data), 0)
-    if not reader.data.startswith(MAGIC):
-        raise InputError(
-            "this is not a coded image: pass what the codec's encode wrote"
-        )
-    _, version, checksum = _START.unpack(reader.take(_START.size))
-    if version > VERSION:
-        raise InputError(
-            f"the coded image has format version {version}, "
-            f"and this release reads up to {VERSION}: upgrade commonsvd"
-        )
-    if version < 1 or checksum != zlib.crc32(reader.data[_START.size :]):
-        raise damaged("its checksum does not match")
-    return reader
-
-
-def _read_header(reader: _ByteReader, step: float) -> ImageHeader:
-    height, width, form, low_code, span = (reader.number() for _ in range(5))
+def _read_header(reader: Reader, step: float) -> ImageHeader:
+    height, width, form, low_code, span = (reader.number(2**35) for _ in range(5))
     kind, channels = divmod(form, _FORMS)
     low = _unzigzag(low_code)
     good_shape = height > 0 and width > 0 and channels <= MOST_CHANNELS

@@ -1,14 +1,14 @@
-"""Symbols to bits and back, with constriction's ANS coder.
+"""Symbols to bits and back.
 
 Labels go a wave at a time and values a position at a time, so that each call to the
 coder handles many symbols.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from commonsvd.applications.bitstream import ans, runs
 from commonsvd.applications.codec.container import damaged
 from commonsvd.applications.codec.kernels import block_rates
 from commonsvd.applications.codec.kernels.block_rates import (
@@ -24,24 +24,6 @@ from commonsvd.applications.codec.model import (
     CodecModel,
     tokens_of,
 )
-from commonsvd.errors import MissingExtraError
-
-
-def _coders() -> tuple[Any, Any, Any]:
-    """The coder's class, the model for any odds, and that for plain bits."""
-    try:
-        from constriction import stream
-    except ImportError as error:
-        raise MissingExtraError(
-            "coding images needs constriction, which is not installed: "
-            "run pip install constriction, or where it has no wheel, "
-            "as for Linux on ARM, build it from its source with Rust"
-        ) from error
-    return (
-        stream.stack.AnsCoder,
-        stream.model.Categorical(perfect=False),
-        stream.model.Uniform(),
-    )
 
 
 def _empty_history(symbols: Symbols) -> np.ndarray:
@@ -99,66 +81,48 @@ def _label_runs(
             yield symbols.labels[stage, start:stop], odds
 
 
-def _tables(model: CodecModel, counts: np.ndarray) -> list[tuple[Any, int]]:
-    """The tables in use at a position, each with its number of values."""
-    return [
-        (table, count)
-        for table, count in zip(model.tables, counts.tolist(), strict=True)
-        if count
-    ]
-
-
 def write(model: CodecModel, layout: BlockLayout, symbols: Symbols) -> bytes:
     """The symbols of one tile as little-endian words."""
-    new_coder, any_odds, plain_bits = _coders()
-    calls: list[tuple[Any, ...]] = []
+    # A block has two labels, and a token and plain bits for each of its values.
+    ends = symbols.labels[1]
+    coder = ans.new_encoder(2 * len(ends) + 2 * int(ends.sum()))
     for run, odds in _label_runs(model, layout, symbols):
-        calls.append((run, any_odds, odds))
+        runs.code_by_odds(coder, odds, run)
 
     for position, blocks, counts in positions(model, symbols, history_of(symbols)):
         values = symbols.values[blocks, position]
         tokens = tokens_of(np.abs(values))
-        start = 0
-        for table, count in _tables(model, counts):
-            calls.append((tokens[start : start + count], table))
-            start += count
+        runs.code_by_tables(coder, model.tables, counts, tokens)
         # A value that is not zero adds its place in the token's range, and its sign.
         used = tokens > 0
         values = values[used]
         tokens = tokens[used]
         plain = 2 * (np.abs(values) - TOKEN_STARTS[tokens]) + (values < 0)
-        calls.append((plain, plain_bits, 2 * TOKEN_WIDTHS[tokens]))
-
-    coder = new_coder()
-    for call in reversed(calls):  # a stack: the last in is the first out
-        coder.encode_reverse(*call)
-    return coder.get_compressed().astype("<u4").tobytes()
+        runs.code_evenly(coder, 2 * TOKEN_WIDTHS[tokens], plain)
+    return ans.pack(coder)
 
 
-def read(model: CodecModel, layout: BlockLayout, data: bytes) -> Symbols:
+def read(model: CodecModel, layout: BlockLayout, data: bytes | memoryview) -> Symbols:
     """The inverse of `write`.
 
     Any bits decode to symbols within range, so the kernels need no checks.
     """
-    if data.endswith(bytes(4)):
-        raise damaged("its bits end in an empty word")
-    new_coder, any_odds, plain_bits = _coders()
-    coder = new_coder(np.frombuffer(data, "<u4").astype(np.uint32))
+    coder = ans.new_decoder(data)
     symbols = Symbols.blank(layout.neighbours, model.classes)
     for run, odds in _label_runs(model, layout, symbols):
-        run[:] = coder.decode(any_odds, odds)
+        runs.code_by_odds(coder, odds, run)
     history = _empty_history(symbols)
     for position, blocks, counts in positions(model, symbols, history):
-        tokens = np.concatenate(
-            [coder.decode(table, count) for table, count in _tables(model, counts)]
-        )
+        tokens = np.empty(len(blocks), np.int32)
+        runs.code_by_tables(coder, model.tables, counts, tokens)
         used = np.flatnonzero(tokens > 0)
         blocks = blocks[used]
         tokens = tokens[used]
-        plain = coder.decode(plain_bits, 2 * TOKEN_WIDTHS.take(tokens))
+        plain = np.empty_like(tokens)
+        runs.code_evenly(coder, 2 * TOKEN_WIDTHS.take(tokens), plain)
         block_rates.record(
             position, blocks, TOKEN_STARTS.take(tokens), plain, symbols.values, history
         )
-    if not coder.is_empty():
+    if not ans.is_spent(coder):
         raise damaged("its bits do not end where its blocks do")
     return symbols

@@ -3,10 +3,10 @@
 import hashlib
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from commonsvd.applications.bitstream.runs import as_tables
 from commonsvd.applications.codec.kernels.block_pixels import BORDER, REACH, TAPS
 from commonsvd.applications.codec.kernels.block_rates import (
     FACTS,
@@ -124,7 +124,7 @@ class CodecModel:
             raise ValueError("the codec's tables are out of range")
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray, ...]]:
-        return CodecModel, self.arrays  # constriction's tables cannot be pickled
+        return CodecModel, self.arrays  # without the forms that are cached
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
@@ -192,14 +192,9 @@ class CodecModel:
         return (_ENTRY_ERROR + BIT * bits).astype(np.float32)
 
     @cached_property
-    def tables(self) -> list[Any]:
-        """`frequencies` as the entropy coder's models."""
-        from constriction import stream
-
-        return [
-            stream.model.Categorical(row, perfect=False)
-            for row in self.frequencies.astype(np.float64)
-        ]
+    def tables(self) -> np.ndarray:
+        """`frequencies` as the entropy coder's intervals."""
+        return as_tables(self.frequencies)
 
     @cached_property
     def filter_weights(self) -> np.ndarray:

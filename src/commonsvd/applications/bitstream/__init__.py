@@ -1,0 +1,1 @@
+"""What the image codec and the array compressor share: a container and a coder."""
