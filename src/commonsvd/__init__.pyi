@@ -4,6 +4,10 @@ from .applications.codec.comparison import compare_codecs as compare_codecs
 from .applications.completion.tables.filling import complete as complete
 from .applications.completion.tables.report import CompletionReport as CompletionReport
 from .applications.completion.tables.report import Outlier as Outlier
+from .applications.compression.compressing import compress as compress
+from .applications.compression.decompressing import CompressedArray as CompressedArray
+from .applications.compression.decompressing import decompress as decompress
+from .applications.compression.zarr_codec import ZarrCodec as ZarrCodec
 from .applications.lags.coefficients import lag_coefficients as lag_coefficients
 from .applications.lags.lines import Peak as Peak
 from .applications.lags.resonances import Resonance as Resonance

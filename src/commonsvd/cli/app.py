@@ -10,6 +10,7 @@ from commonsvd.cli import (
     bases,
     codec,
     completion,
+    compression,
     demo,
     images,
     lags,
@@ -27,7 +28,16 @@ app = group(
     "One pair of orthogonal bases for a set of matrices, and the SVD's everyday work."
 )
 _OF_TABLES = (svd, pca, monitor, kpca, lstsq, completion)
-for module in (demo, bases, *_OF_TABLES, separation, multiway, lags, paper):
+for module in (
+    demo,
+    bases,
+    *_OF_TABLES,
+    separation,
+    multiway,
+    compression,
+    lags,
+    paper,
+):
     app.add_typer(module.app)
 app.add_typer(text.app, name="text")
 app.add_typer(images.app, name="images")

@@ -29,6 +29,7 @@ from commonsvd.io.files.wording import option
 CONTAINERS = {
     ".npy": "numpy_files:npy_variables",
     ".npz": "numpy_files:npz_variables",
+    ".csz": "compressed_arrays:csz_variables",
     ".mat": "matlab:mat_variables",
     ".nii": "nifti:nifti_variables",
     ".h5": "hdf5:hdf5_variables",

@@ -1,0 +1,1 @@
+"""Compression of arrays under a bound on the error."""
