@@ -45,6 +45,9 @@ FITS = {
     "whitened basis": lambda rng: cs.csvd(
         rng.normal(size=(9, 4, 3)), whiten=(np.eye(4), 2 * np.eye(3)), center=True
     ),
+    "adapters": lambda rng: cs.AdapterBases(
+        {"query": cs.csvd(rng.normal(size=(3, 4, 3)), rank=2)}, {"chat": 0.5}, 0.5
+    ),
     "one side": lambda rng: cs.CommonSVD(2, side="right").fit(
         [rng.normal(size=(height, 3)) for height in (4, 5)]
     ),
@@ -248,7 +251,12 @@ def _multiway(fit, rng):
     return [fit.reconstruct(), fit.inverse_transform(fit.transform(X))]
 
 
+def _adapter_bases(bases, rng):
+    return [bases.describe(), *(_basis(each, rng) for each in bases.layers.values())]
+
+
 USES = {
+    "AdapterBases": _adapter_bases,
     "SourceSeparation": _sources,
     "CSP": _spatial_patterns,
     "TuckerFit": _multiway,

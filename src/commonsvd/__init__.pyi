@@ -1,4 +1,7 @@
 from . import plot as plot
+from .applications.adapters.adapter import Adapters as Adapters
+from .applications.adapters.bases import AdapterBases as AdapterBases
+from .applications.adapters.bases import fit_adapters as fit_adapters
 from .applications.codec.comparison import Comparison as Comparison
 from .applications.codec.comparison import compare_codecs as compare_codecs
 from .applications.completion.tables.filling import complete as complete
@@ -56,7 +59,10 @@ from .estimators.search import LSA as LSA
 from .estimators.search import ImageSearch as ImageSearch
 from .estimators.source_separation import SourceSeparation as SourceSeparation
 from .estimators.truncated_svd import TruncatedSVD as TruncatedSVD
+from .io.adapters.reading import open_adapters as open_adapters
+from .io.adapters.writing import write_adapters as write_adapters
 from .io.arrays import read as read
+from .io.listed.listed_set import ListedSet as ListedSet
 from .io.sets import MatrixSet as MatrixSet
 from .io.sets import open_set as open_set
 from .io.stored.models import load as load

@@ -1,6 +1,5 @@
 """`commonsvd fit`, `apply` and `info`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,16 +29,41 @@ _PROJECTIONS = ("PCA", "KernelPCA", "TruncatedSVD")
 
 Data = Annotated[
     list[Path],
-    Argument(help="Sets in .npy, .npz, .mat, HDF5 or Zarr files, images, or folders."),
+    Argument(
+        help="Sets in .npy, .npz, .mat, HDF5 or Zarr files, tables, images, .mtx "
+        "files, edge lists, LoRA adapters, or folders of them."
+    ),
 ]
 Model = Annotated[Path, Argument(help="A model file.")]
+Edges = Annotated[
+    bool | None,
+    Option(
+        "--edges/--no-edges",
+        help="Read lines of layer, node, node and weight. Found from the ending or the "
+        "header by default.",
+    ),
+]
+Undirected = Annotated[
+    bool, Option("--undirected", help="Count each edge in both directions.")
+]
+Groups = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The column that sorts a table's rows into groups."),
+]
+CenterEach = Annotated[
+    bool, Option("--center-each", help="Subtract from each group its own mean.")
+]
+Residuals = Annotated[
+    Path | None,
+    Option(help="Write each matrix's residual to this table, and name the outliers."),
+]
 
 # An output with one of these endings gets plain arrays, and any other a model file.
 _ARRAY_ENDINGS = (".mat", ".h5", ".hdf5", ".nc", ".npy", ".csv", ".tsv")
 
 
 @command(app)
-@reading_options()
+@reading_options(labels=True)
 def fit(
     data: Data,
     output: Output,
@@ -53,10 +77,17 @@ def fit(
         Option(
             "--rank",
             "-k",
-            help="Vectors to keep: 5, a pair 5,3, or enough to keep a share of the "
-            "energy, 0.9.",
+            help="Vectors to keep: 5, a pair 5,3, enough to keep a share of the "
+            "energy, 0.9, or auto for those above the noise.",
         ),
     ] = None,
+    side: Annotated[
+        str | None,
+        Option(help="right for matrices that share only their columns, left, or both."),
+    ] = None,
+    robust: Annotated[
+        bool, Option("--robust", help="Leave out outlying matrices, and name them.")
+    ] = False,
     normalize: Annotated[
         str | None, Option(help="rc, margins, correspondence or unit.")
     ] = None,
@@ -76,6 +107,14 @@ def fit(
         Path | None,
         Option(help="A weight for each matrix, in order or beside the files' names."),
     ] = None,
+    stability: Annotated[
+        bool, Option("--stability", help="Resample, to see how far each vector moves.")
+    ] = False,
+    residuals: Residuals = None,
+    edges: Edges = None,
+    undirected: Undirected = False,
+    groups: Groups = None,
+    center_each: CenterEach = False,
     blocks: Blocks = None,
     axis: Axis = None,
     by_position: ByPosition = False,
@@ -83,7 +122,8 @@ def fit(
     device: Device = "cpu",
     scheduler: Scheduler = None,
 ) -> Report:
-    """Learn a common basis for a set of matrices, images or image blocks.
+    """Learn a common basis for a set of matrices, images, network layers or groups, or
+    one for each layer of LoRA adapters.
 
     The output is a model file. One that ends in .mat, .h5, .nc, .npy or .csv gets plain
     arrays, for other programs.
@@ -91,32 +131,53 @@ def fit(
     import commonsvd as cs
     from commonsvd.basis.model.options import Recipe
     from commonsvd.basis.refine.fitting import fit_and_refine
-    from commonsvd.cli.inputs.sources import source_of
-    from commonsvd.cli.inputs.weights import read_weights
-    from commonsvd.engine.labels.matching import with_rows_as_columns
+    from commonsvd.cli.basis import outputs, sets, verdicts
+    from commonsvd.io.adapters.finding import holds_adapters
 
+    side = side or ("right" if groups else "both")
+    ranks = "auto" if rank == "auto" else parse_rank(rank)
     recipe = Recipe(
-        _parse_power(p), q, parse_rank(rank), normalize, center, whiten, symmetric
+        _parse_power(p), q, ranks, normalize, center, whiten, symmetric, side, robust
     )
-    matrices = cs.open_set(
-        data, axis=axis, blocks=parse_blocks(blocks), by_position=by_position, **reading
-    )
-    ordered = matrices
-    if symmetric or whiten:
-        ordered = with_rows_as_columns(matrices, matrices.title)
-    source = source_of(ordered, matrices.title, scheduler)
-    weight_values = read_weights(weights, matrices) if weights else None
-    source = source.weighted(weight_values, str(weights))
-    with matrices.naming_files():
+    opening = {
+        "axis": axis,
+        "blocks": parse_blocks(blocks),
+        "by_position": by_position,
+        "edges": edges,
+        "undirected": undirected,
+        "groups": groups,
+        "center_each": center_each,
+        **reading,
+    }
+    if any(map(holds_adapters, data)):
+        from commonsvd.cli.basis import adapters
+
+        others = {"center": center, "whiten": whiten, "weights": weights, "plot": plot}
+        others |= {"stability": stability, "residuals": residuals}
+        _refuse_options(opening | others | {"scheduler": scheduler}, "adapters")
+        return adapters.fit(data, output, recipe, refine)
+
+    if groups and center:
+        raise InputError(
+            "--center subtracts one mean matrix, which groups do not have: "
+            "pass --center-each"
+        )
+    _check_table(residuals)
+    shared = "both" if recipe.shared_side is None and not center_each else side
+    matrices = cs.open_set(data, side=shared, **opening)  # type: ignore[arg-type]
+    source, recipe = sets.source_to_fit(matrices, recipe, weights, scheduler)
+    with sets.naming_files(matrices):
         basis = fit_and_refine(source, recipe, refine)[0]
+    moved = basis.stability(source) if stability else None
 
     if output.suffix.lower() in _ARRAY_ENDINGS:
         inputs = [*data, weights] if weights else data
-        files = _write_plain_arrays(basis, output, inputs)
+        files = outputs.write_plain_arrays(basis, output, inputs)
     else:
         cs.save(basis, output)
         files = [output]
-    _draw(plot, basis, ordered)
+    judged = verdicts.judge(basis, source, residuals, sets.is_listed(matrices))
+    verdicts.draw(plot, basis, source, moved or "auto")
     dominant = basis.diagnosis.dominant if basis.diagnosis else {}
     rows = [
         {"dominant_matrix": matrices.name(index), "share": share}
@@ -124,8 +185,11 @@ def fit(
     ]
     return {
         "output": files_written(files),
-        **_facts(basis),
+        **verdicts.facts(basis),
+        **(moved.describe() if moved else {}),
         "dominant": rows or None,
+        "outliers": verdicts.outlier_rows(basis),
+        "matrix_errors": judged.get("matrix_errors"),
         "notes": matrices.notes or None,
     }
 
@@ -140,6 +204,15 @@ def apply(
     inverse: Annotated[
         bool, Option("--inverse", help="Turn coefficients or scores back into data.")
     ] = False,
+    size: Annotated[
+        str | None,
+        Option(help="With --inverse, the pictures' height and width, as in 480x640."),
+    ] = None,
+    residuals: Residuals = None,
+    edges: Edges = None,
+    undirected: Undirected = False,
+    groups: Groups = None,
+    center_each: CenterEach = False,
     blocks: Blocks = None,
     axis: Axis = None,
     by_position: ByPosition = False,
@@ -155,15 +228,22 @@ def apply(
     write the scores of new rows, their predictions, or the rows with their gaps filled.
     A Tucker model gives the core, and a PARAFAC model the scores.
 
-    A set's output to .npy, .h5 or .nc is streamed; .csv has a row for each matrix.
+    A set's output to .npy, .h5 or .nc is streamed; .csv has a row for each matrix. With
+    --inverse, the name of a picture or of a new folder gets the blocks put together.
+    Adapters go to a new folder, and their coefficients to a .safetensors file.
     """
     import commonsvd as cs
-    from commonsvd.cli.inputs.sources import source_of
-    from commonsvd.engine.labels.matching import matched
-    from commonsvd.io.files.names import position_remedy
-    from commonsvd.io.output.writing import check_output, write_set
 
     fitted = cs.load(model)
+    opening = {
+        "axis": axis,
+        "blocks": parse_blocks(blocks),
+        "edges": edges,
+        "undirected": undirected,
+        "groups": groups,
+        "center_each": center_each,
+    }
+    of_sets = opening | {"size": size, "residuals": residuals, "plot": plot}
     # By name, since the classes themselves would import scikit-learn for a basis too.
     kind = type(fitted).__name__
     if intervals is not None and kind != "LeastSquares":
@@ -171,50 +251,112 @@ def apply(
     if kind in _MULTIWAY:
         from commonsvd.cli.multiway.saved_models import apply_fit
 
-        if blocks or plot or axis is not None:
-            raise InputError(f"{model} takes no --blocks, --axis or --plot")
+        _refuse_options(of_sets, f"{model}, which holds a {kind}")
         return apply_fit(fitted, data, output, reading, inverse, by_position)
     if kind == "SourceSeparation":
         raise InputError(f"{model} is for separate: give it there with --using")
     if kind in (*_PROJECTIONS, "LeastSquares", "Imputer"):
-        if len(data) > 1 or blocks or plot or axis is not None:
-            raise InputError(
-                f"{model} takes the rows of one file or folder, without --blocks, "
-                "--axis or --plot"
-            )
-        if inverse and kind not in _PROJECTIONS:
-            raise InputError(f"{model} holds a {kind}, which has no --inverse")
+        _require_rows(model, kind, data, of_sets, inverse)
         return _apply_to_rows(
             fitted, data[0], output, reading, inverse, by_position, intervals, scheduler
         )
+    if kind == "AdapterBases":
+        from commonsvd.cli.basis import adapters
+
+        _refuse_options(of_sets | reading | {"scheduler": scheduler}, "adapters")
+        return adapters.apply(fitted, data, output, inverse)
+
+    basis = _usable_basis(fitted, model)
+    opening |= {"by_position": by_position, **reading}
+    if inverse:
+        _refuse_options({"residuals": residuals}, "coefficients")
+        report = _apply_inverse(basis, data, output, opening, size, scheduler)
+        _draw_alone(plot, basis)
+        return report
+    _refuse_options({"size": size}, "a call without --inverse")
+    return _apply(basis, model, data, output, opening, residuals, plot, scheduler)
+
+
+def _refuse_options(options: dict[str, Any], what: str) -> None:
+    for name, value in options.items():
+        if value is not None and value is not False:
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} does not apply to {what}: leave it out")
+
+
+def _require_rows(
+    model: Path, kind: str, data: list[Path], of_sets: dict[str, Any], inverse: bool
+) -> None:
+    """Refuse what the model of a table cannot do."""
+    if len(data) > 1 or of_sets["axis"] is not None or any(of_sets.values()):
+        raise InputError(
+            f"{model} takes the rows of one file or folder, without --blocks, "
+            "--axis, --plot or the other options for sets"
+        )
+    if inverse and kind not in _PROJECTIONS:
+        raise InputError(f"{model} holds a {kind}, which has no --inverse")
+
+
+def _usable_basis(fitted: Any, model: Path) -> Any:
     basis = _basis_of(fitted)
     if basis is None:
         raise InputError(
             f"{model} does not hold a basis or a PCA: make one with commonsvd fit, or "
             "pca --model"
         )
-    check_output(output, "chunks")
-    matrices = cs.open_set(
-        data, axis=axis, blocks=parse_blocks(blocks), by_position=by_position, **reading
-    )
-    if inverse:
-        values = _as_matrices(matrices, basis.rank)
-        ordered = values
-    else:
-        expected = replace(basis.expected, owner=str(model), remedy=position_remedy())
-        titles = [labels.title if labels else None for labels in expected.axes]
-        matrices = matrices.with_dimensions(titles)
-        values = _as_matrices(matrices, basis.shape)
-        ordered = matched(values, matrices.title, expected)
+    if 0 in basis.rank:
+        raise InputError(f"{model} has rank 0, so it gives no coefficients: fit a rank")
+    return basis
 
-    from_table = values is not matrices
-    naming = _output_naming(basis, matrices, from_table, inverse)
-    name_of = str if from_table else matrices.name
-    with matrices.naming_files():
-        source = source_of(ordered, matrices.title, scheduler)
-        chunks = basis.stream(source, inverse=inverse)
-        shape = write_set(output, chunks, name_of, **naming)
-    _draw(plot, basis, None if inverse else ordered)
+
+def _apply(
+    basis: Any,
+    model: Path,
+    data: list[Path],
+    output: Path,
+    opening: dict[str, Any],
+    residuals: Path | None,
+    plot: Path | None,
+    scheduler: str | None,
+) -> Report:
+    from commonsvd.cli.basis import outputs, sets, verdicts
+    from commonsvd.io.output.writing import check_output
+
+    check_output(output, "chunks")
+    _check_table(residuals)
+    matrices = sets.open_for(basis, data, opening)
+    source, from_table = sets.source_to_apply(matrices, basis, model, scheduler)
+    with sets.naming_files(matrices):
+        shape = outputs.write_result(output, basis, matrices, source, from_table, False)
+    judged = verdicts.judge(basis, source, residuals, sets.is_listed(matrices))
+    verdicts.draw(plot, basis, source)
+    return {"output": output, "shape": shape, **judged, "notes": matrices.notes or None}
+
+
+def _apply_inverse(
+    basis: Any,
+    data: list[Path],
+    output: Path,
+    opening: dict[str, Any],
+    size: str | None,
+    scheduler: str | None,
+) -> Report:
+    import commonsvd as cs
+    from commonsvd.cli.basis import outputs, sets
+    from commonsvd.io.output.writing import check_output
+
+    to_pictures = outputs.wants_pictures(output)
+    if not to_pictures:
+        check_output(output, "chunks")
+    if size and not to_pictures:
+        raise InputError(f"--size is for pictures, and {output} is none: leave it out")
+    matrices = cs.open_set(data, **opening)
+    source, from_table = sets.coefficient_source(matrices, basis, scheduler)
+    with sets.naming_files(matrices):
+        if to_pictures:
+            written = outputs.write_pictures(output, basis, source, data, size)
+            return {"output": output, **written}
+        shape = outputs.write_result(output, basis, matrices, source, from_table, True)
     return {"output": output, "shape": shape, "notes": matrices.notes or None}
 
 
@@ -254,8 +396,11 @@ def info(model: Model, plot: Plot = None) -> Report:
     kind = stored_name(type(loaded))
     basis = _basis_of(loaded)
     if basis is not None:
-        _draw(plot, basis, None)
-        return {"class": kind, **_facts(basis)}
+        from commonsvd.cli.basis import verdicts
+
+        _draw_alone(plot, basis)
+        outliers = verdicts.outlier_rows(basis)
+        return {"class": kind, **verdicts.facts(basis), "outliers": outliers}
     if kind in _MULTIWAY:
         from commonsvd.cli.multiway.saved_models import describe
 
@@ -267,71 +412,25 @@ def info(model: Model, plot: Plot = None) -> Report:
     if kind == "LeastSquares":
         terms = list(loaded.terms) if loaded.terms else None
         return {"class": kind, "terms": terms, "x": loaded.x, "ridge": loaded.ridge}
+    if kind == "AdapterBases":
+        from commonsvd.cli.basis import adapters
+
+        return {"class": kind, **adapters.facts(loaded)}
     parameters = parameters_of(loaded) if hasattr(loaded, "fit") else {}
     return {"class": kind, **parameters}
 
 
-def _write_plain_arrays(basis: Any, output: Path, inputs: list[Path]) -> list[Any]:
-    """Write the basis for other programs. Returns the files."""
-    from commonsvd.io.files.names import axis_naming, by_field
-    from commonsvd.io.output.writing import write_arrays
+def _check_table(path: Path | None) -> None:
+    from commonsvd.io.output.writing import check_output
 
-    arrays = {
-        "U": basis.U,
-        "V": basis.V,
-        "left_values": basis.left_values,
-        "right_values": basis.right_values,
-        "mean": basis.mean,
-    }
-    if basis.whitening:
-        arrays["left_whitening"], arrays["right_whitening"] = basis.whitening
-    present = {name: array for name, array in arrays.items() if array is not None}
-    rows, columns = basis.expected.axes
-    namings = {
-        "U": axis_naming("row", rows),
-        "V": axis_naming("row", columns),
-        "mean": axis_naming("row", rows) | axis_naming("column", columns),
-    }
-    return write_arrays(output, present, inputs=inputs, **by_field(namings))
+    if path:
+        check_output(path, "table")
 
 
-def _output_naming(
-    basis: Any, matrices: Any, from_table: bool, inverse: bool
-) -> dict[str, Any]:
-    """The labels of what `apply` writes. The rows of one table name its matrices."""
-    from commonsvd.io.files.names import axis_naming
+def _draw_alone(path: Path | None, basis: Any) -> None:
+    from commonsvd.cli.basis.verdicts import draw
 
-    own = matrices.axis_labels or (None, None)
-    if not from_table:
-        matrix_labels = own[0]
-    elif len(matrices) == 1:
-        matrix_labels = own[1]
-    else:
-        matrix_labels = None
-    naming = axis_naming("matrix", matrix_labels)
-    if inverse:
-        naming |= axis_naming("row", basis.row_labels)
-        naming |= axis_naming("column", basis.column_labels)
-    return naming
-
-
-def _as_matrices(matrices: Any, shape: tuple[int, int]) -> Any:
-    """The set or, if it is a table as `apply` writes them, the matrices in its rows."""
-    from commonsvd.io.output.writing import entry_names
-
-    first = matrices.parts[0]
-    if matrices.blocks:
-        return matrices
-    if first.columns and first.columns == entry_names(shape):
-        return matrices[:].reshape(-1, *shape)
-    if first.image and matrices.shape[1:] != shape:
-        height, width = first.shape[1:]
-        rows, columns = shape
-        raise InputError(
-            f"{first.path} is {height}×{width}, and this basis takes {rows}×{columns}: "
-            f"pass --blocks {rows}x{columns} to cut it"
-        )
-    return matrices
+    draw(path, basis, None)
 
 
 def _parse_power(text: str) -> float | str:
@@ -351,15 +450,3 @@ def _basis_of(model: Any) -> Any:
 
     basis = getattr(model, "basis_", model)
     return basis if isinstance(basis, Basis) else None
-
-
-def _draw(path: Path | None, basis: Any, matrices: Any) -> None:
-    if path:
-        import commonsvd as cs
-        from commonsvd.io.output.figures import write_figure
-
-        write_figure(path, cs.plot.overview(basis, matrices))
-
-
-def _facts(basis: Any) -> Report:
-    return {"shape": basis.shape, "rank": basis.rank, **basis.describe()}

@@ -30,7 +30,12 @@ _SHARED_PARAMETERS = [
     ),
 ]
 # The parameters that name files to write, with their flags.
-_WRITTEN = {"output": "--output", "plot": "--plot", "saved_model": "--model"}
+_WRITTEN = {
+    "output": "--output",
+    "plot": "--plot",
+    "saved_model": "--model",
+    "residuals": "--residuals",
+}
 
 
 def group(summary: str | None = None) -> typer.Typer:
@@ -49,8 +54,8 @@ def command(
 ) -> Callable[[Callable[..., Report]], Callable[..., Report]]:
     """Register a function that returns a report.
 
-    Its path parameters `output`, `plot` and `saved_model` are written, and named in the
-    report; all others are read. Its parameters `device` and `scheduler`, if it has
+    Its path parameters that `_WRITTEN` lists are written, and named in the report;
+    all others are read. Its parameters `device` and `scheduler`, if it has
     them, are in force while it runs.
     """
 

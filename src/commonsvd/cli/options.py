@@ -145,13 +145,13 @@ def _not_a_rank(text: str | None, name: str, several: str) -> InputError:
     )
 
 
-def parse_blocks(text: str | None) -> tuple[int, int] | None:
+def parse_blocks(text: str | None, name: str = "--blocks") -> tuple[int, int] | None:
     """`8` is a square, and `8x16` or `8,16` is rows by columns."""
     if text is None:
         return None
     sides = re.fullmatch(r"\s*([1-9]\d*)(?:\s*[xX×,]\s*([1-9]\d*))?\s*", text)
     if not sides:
         raise InputError(
-            f"--blocks is {text!r}: give a side (8), or rows and columns (8x16)"
+            f"{name} is {text!r}: give a side (8), or rows and columns (8x16)"
         )
     return int(sides[1]), int(sides[2] or sides[1])

@@ -26,7 +26,7 @@ from commonsvd.io.formats import (
     wanted_dimensions,
 )
 from commonsvd.io.pictures.images import describe_image, is_image, read_frames
-from commonsvd.io.sets import open_set
+from commonsvd.io.sets import open_dense_set
 
 
 def read(
@@ -140,7 +140,7 @@ def _open_images(path: Path, key: str | None, *, colour: bool, lazy: bool) -> Lo
         if len(info.pages) == 1:
             (picture,) = read_frames(info, info.frames, colour=colour)
             return Loaded(picture, notes=info.notes)
-    images = open_set(path, key=key)
+    images = open_dense_set(path, key=key)
     return Loaded(images if lazy else np.asarray(images), notes=images.notes)
 
 

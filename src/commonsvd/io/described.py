@@ -29,7 +29,7 @@ from commonsvd.io.formats import (
 from commonsvd.io.matrix_set import MatrixSet
 from commonsvd.io.output.naming import are_dates, storable
 from commonsvd.io.pictures.images import as_paths
-from commonsvd.io.sets import open_set
+from commonsvd.io.sets import open_dense_set
 
 
 @dataclass
@@ -55,14 +55,14 @@ def open_described(
     options = given_options(options)
     files = as_paths(paths)
     if len(files) > 1:
-        return _described_set(open_set(files, **options), lazy)
+        return _described_set(open_dense_set(files, **options), lazy)
     (path,) = files
     path.stat()  # one error for a missing file, whatever its format
     if is_container(path):
         with refusing(path):
             return _open_variable(path, lazy, options)
     if path.is_dir():
-        return _described_set(open_set(path, **options), lazy)
+        return _described_set(open_dense_set(path, **options), lazy)
     return _from_loaded(open_array(path, lazy=lazy, **options), path)
 
 

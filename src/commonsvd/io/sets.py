@@ -1,15 +1,16 @@
 """Opening files and folders as one set of matrices."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from commonsvd.engine.checks import check_count
+from commonsvd.engine.checks import check_choice, check_count
 from commonsvd.engine.labels.containers import labels_of, unwrapped
 from commonsvd.engine.labels.matching import NOTHING, Expected, matched
 from commonsvd.errors import InputError
@@ -18,7 +19,15 @@ from commonsvd.io.files.names import labelled, position_remedy
 from commonsvd.io.files.options import MatrixOptions
 from commonsvd.io.files.text import ending
 from commonsvd.io.files.wording import option
-from commonsvd.io.formats import CONTAINERS, is_container, open_file
+from commonsvd.io.formats import (
+    CONTAINERS,
+    MARKET_ENDINGS,
+    given_options,
+    is_container,
+    open_file,
+)
+from commonsvd.io.listed.detection import EDGE_ENDINGS, is_edge_list
+from commonsvd.io.listed.listed_set import ListedSet
 from commonsvd.io.matrix_set import MatrixSet, SetPart, axis_titles, label_detail
 from commonsvd.io.pictures.decoders import ImageInfo
 from commonsvd.io.pictures.images import (
@@ -32,8 +41,10 @@ from commonsvd.io.pictures.images import (
 _RUN_BYTES = 8 << 20  # of pages that are decoded together, about a chunk of the engine
 # Array files stay in memory up to this total. Later ones are read again when needed.
 _KEPT_BYTES = 64 << 20
-_MATRIX_ENDINGS = (*CONTAINERS, ".csv", ".tsv", ".mtx", ".xlsx", ".parquet")
+_MATRIX_ENDINGS = (*CONTAINERS, ".csv", ".tsv", ".xlsx", ".parquet")
+_MATRIX_ENDINGS += MARKET_ENDINGS + EDGE_ENDINGS
 _TEXT_ENDINGS = (".txt", ".dat")
+_SIDES = {"both": None, "left": 0, "right": 1}
 
 
 def open_set(
@@ -43,15 +54,21 @@ def open_set(
     axis: int | None = None,
     blocks: int | tuple[int, int] | None = None,
     by_position: bool = False,
+    edges: bool | None = None,
+    undirected: bool = False,
+    nodes: Sequence[Any] | None = None,
+    groups: str | int | None = None,
+    side: Literal["both", "left", "right"] = "both",
+    center_each: bool = False,
     **options: Unpack[MatrixOptions],
-) -> MatrixSet:
+) -> MatrixSet | ListedSet:
     """Open files and folders as one set, which every method reads in bounded memory.
 
     Parameters
     ----------
     paths : str, path-like or iterable of them
-        Array files, images and folders, one or several. Colour images are read as
-        luma.
+        Array files, images, edge lists and folders, one or several. Colour images are
+        read as luma.
     key : str, optional
         The variable, dataset or channel, where a file holds several sets.
     axis : int, optional
@@ -62,14 +79,32 @@ def open_set(
     by_position : bool, default False
         Ignore the names of rows and columns. Otherwise each file is put in the order
         of the first.
+    edges : bool, optional
+        Read lines of layer, node, node and weight as a sparse matrix for each layer.
+        By default, files are read so if they end in .edges or .edgelist, or if their
+        header names a source and a target.
+    undirected : bool, default False
+        Count each edge in both directions.
+    nodes : sequence, optional
+        All of the nodes in their order, such as the `row_labels` of a basis.
+    groups : str or int, optional
+        The column that sorts a table's rows into matrices, or that variable in a file
+        of arrays.
+    side : {"both", "left", "right"}, default "both"
+        With "right" the files need share only their columns, and with "left" their
+        rows, as for `csvd`.
+    center_each : bool, default False
+        With `groups` or `side`, subtract from each matrix its own mean row, or for
+        "left" its mean column.
     **options
         Those of `read_table`, and `labels` as in `read`, for matrices that are stored
         as tables.
 
     Returns
     -------
-    MatrixSet of shape (K, n, m)
-        An array-like object. Its `notes` say what was left out, and `name(k)` a
+    MatrixSet or ListedSet of shape (K, n, m)
+        An array-like object, which is in memory for groups, edge lists and .mtx files
+        of over 256×256. Its `notes` say what was left out, and `name(k)` a
         matrix's origin.
 
     Raises
@@ -90,11 +125,111 @@ def open_set(
     (30, 8, 8)
     """
     notes: list[str] = []
+    files = _all_files(paths, notes)
+    shared = _SIDES[check_choice(side, "side", _SIDES)]
+    reading = {"key": key, **options}
+    open_dense = partial(
+        _dense_set, files, notes, key, axis, blocks, by_position, options
+    )
+
+    if edges is None:
+        edges = groups is None and all(map(is_edge_list, files))
+    if edges:
+        from commonsvd.io.listed.edges import open_edges
+
+        others = {"axis": axis, "blocks": blocks, "groups": groups}
+        _refuse(others | {"center_each": center_each or None}, "an edge list")
+        return open_edges(files, notes, given_options(reading), undirected, nodes)
+    what = f"a set that is not read with {option('edges', True)}"
+    _refuse({"undirected": undirected or None, "nodes": nodes}, what)
+
+    if groups is not None or center_each:
+        _refuse({"axis": axis, "blocks": blocks}, "groups")
+        return _groups(files, notes, reading, groups, shared, center_each, by_position)
+    if blocks is not None or axis is not None:
+        return open_dense()
+    if all(ending(file) in MARKET_ENDINGS for file in files):
+        from commonsvd.io.listed.markets import open_markets
+
+        sparse = open_markets(files, notes, reading, shared)
+        if sparse is not None:
+            return sparse
+    if shared is None or len(files) == 1 or any(map(is_image, files)):
+        return open_dense()
+    if all(map(is_container, files)):
+        with suppress(InputError):  # of one size, they can stay on disk
+            return open_dense()
+    return _groups(files, notes, reading, None, shared, False, by_position)
+
+
+def _refuse(options: dict[str, Any], what: str) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"{option(name)} does not apply to {what}: leave it out")
+
+
+def _groups(
+    files: list[Path],
+    notes: list[str],
+    reading: dict[str, Any],
+    groups: str | int | None,
+    shared: int | None,
+    center_each: bool,
+    by_position: bool,
+) -> ListedSet:
+    from commonsvd.io.listed.groups import each_centred, open_group_files, split_table
+
+    if groups is not None:
+        if len(files) > 1 or shared == 0:
+            raise InputError(
+                f"{option('groups')} splits the rows of one table, which then share "
+                f"their columns: give one file, without {option('side', 'left')}"
+            )
+        shared = 1
+        found = split_table(files[0], groups, notes, reading)
+    elif shared is None:
+        raise InputError(
+            f"{option('center_each', True)} needs {option('groups')} or "
+            f"{option('side')}, to tell along which side to centre"
+        )
+    else:
+        found = open_group_files(files, shared, notes, reading, by_position)
+    return each_centred(found, shared) if center_each else found
+
+
+def open_dense_set(
+    paths: FilePath | Iterable[FilePath],
+    *,
+    key: str | None = None,
+    axis: int | None = None,
+    blocks: int | tuple[int, int] | None = None,
+    by_position: bool = False,
+    **options: Any,
+) -> MatrixSet:
+    """`open_set` for the callers that need an array of one shape."""
+    notes: list[str] = []
+    files = _all_files(paths, notes)
+    return _dense_set(files, notes, key, axis, blocks, by_position, options)
+
+
+def _all_files(paths: FilePath | Iterable[FilePath], notes: list[str]) -> list[Path]:
     files = [file for path in as_paths(paths) for file in _files(path, notes)]
+    if not files:
+        raise InputError("the set is empty: give at least one file or folder")
+    return files
+
+
+def _dense_set(
+    files: list[Path],
+    notes: list[str],
+    key: str | None,
+    axis: int | None,
+    blocks: Any,
+    by_position: bool,
+    options: Any,
+) -> MatrixSet:
     reading = {"key": key, "axis": axis, **options}
     parts = _parts(files, notes, reading, by_position or blocks is not None)
-    if not parts:
-        raise InputError("the set is empty: give at least one file or folder")
     images = [part for part in parts if part.image]
     if len(images) == len(parts):
         refuse_for_images({"axis": axis or None, **options}, parts[0].path)
@@ -105,7 +240,7 @@ def open_set(
         return MatrixSet(_cut(parts, height, width, notes), (height, width), notes)
     sizes = [dimensions(part.shape[1:]) for part in parts]
     _require_alike(parts, sizes, f"make them one size, or pass {option('blocks')}")
-    reopen = partial(open_set, files, key=key, axis=axis, **options)
+    reopen = partial(open_dense_set, files, key=key, axis=axis, **options)
     return MatrixSet(parts, None, notes, reopen)
 
 

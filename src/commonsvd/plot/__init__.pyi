@@ -1,7 +1,6 @@
 from .bases import basis as basis
-from .bases import matrices as matrices
-from .bases import overview as overview
 from .bases import spectra as spectra
+from .basis_overview import overview as overview
 from .biplots import biplot as biplot
 from .biplots import control_chart as control_chart
 from .codecs import rate_distortion as rate_distortion
@@ -14,4 +13,7 @@ from .multiway import denoising as denoising
 from .multiway import factors as factors
 from .regressions import regression as regression
 from .separated import sources as sources
+from .set_matrices import matrices as matrices
 from .signals import lags as lags
+from .verdicts import matrix_scores as matrix_scores
+from .verdicts import residuals as residuals

@@ -9,6 +9,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
 from commonsvd.engine.labels.axis import Labels
+from commonsvd.summaries import brief
 
 _LONGEST = 20  # characters of a label or a title
 _LOCAL_TIME = len("2000-01-01 00:00:00")  # a date's characters before its zone
@@ -46,6 +47,26 @@ def mark_labels(axes: Any, labels: Labels | None, most: int, first: int = 0) -> 
     axes.tick_params(axis="x", labelsize=7)
     if labels.title is not None:
         axes.set_xlabel(str(labels.title)[:_LONGEST], parse_math=False)
+
+
+def short(label: Any) -> str:
+    """A label as text that fits beside an axis."""
+    return brief(str(label))[:_LONGEST]
+
+
+def matrix_name(labels: Labels | None, position: int) -> str:
+    """Of a long name the end is kept, where paths differ."""
+    if not labels:
+        return f"matrix {position}"
+    name = brief(str(labels[position]))
+    if labels.title is not None and name.isdecimal():
+        name = f"{short(labels.title)} {name}"
+    return name if len(name) <= _LONGEST else f"…{name[1 - _LONGEST :]}"
+
+
+def is_scale(labels: Labels) -> bool:
+    """Whether the labels are numbers or dates."""
+    return _scale(labels) is not None
 
 
 def _scale(labels: Labels) -> np.ndarray | None:

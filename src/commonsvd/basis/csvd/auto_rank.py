@@ -17,6 +17,7 @@ from commonsvd.basis.model.diagnosis import SideDiagnosis
 from commonsvd.basis.model.judging.record import FitRecord
 from commonsvd.basis.model.options import Recipe
 from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.structured.base import StructuredSource
 from commonsvd.engine.thresholds import ITERATED_SIDE_FOR_PRODUCTS
 
 Fit: TypeAlias = Callable[[Source, Recipe], Basis]
@@ -67,9 +68,13 @@ def _spectrum(source: Source, recipe: Recipe, whole: Basis, side: int) -> SideSp
     assert source.length is not None  # known after a pass
     diagnosis = _diagnosis(whole, side)
     values = _above_rounding(source, diagnosis)
-    other_length = source.item_shape[1 - side]
+    other_length: float = source.item_shape[1 - side]
     if source.free_axis is not None:
         other_length = np.mean(getattr(source, "lengths", other_length))
+
+    if isinstance(source, StructuredSource) and source.kind == "factored":
+        # A product's noise has no more directions than its rank.
+        other_length = min(other_length, source.rank_bound / source.length)
 
     count = effective_count = float(source.length)
     if source.weights is not None:

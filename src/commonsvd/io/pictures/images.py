@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 from commonsvd.errors import InputError
 from commonsvd.io.files.atomic import replacing
 from commonsvd.io.files.loaded import FilePath, listing, refusing, require_array
+from commonsvd.io.files.natural import natural_key
 from commonsvd.io.files.wording import option
 from commonsvd.io.pictures.decoders import FORMATS, ImageInfo, decode, describe
 from commonsvd.kernels.luma import luma
@@ -27,13 +27,7 @@ def is_image(path: FilePath) -> bool:
 
 
 def _natural(path: Path) -> tuple[list[Any], tuple[str, ...]]:
-    """A key for sorting, by which 2.png comes before 10.png."""
-    key = []
-    for part in path.parts:
-        pieces: list[Any] = re.split(r"(\d+)", part.casefold())
-        pieces[1::2] = map(int, pieces[1::2])
-        key.append(pieces)
-    return key, path.parts
+    return list(map(natural_key, path.parts)), path.parts
 
 
 def list_files(folder: FilePath) -> list[Path]:

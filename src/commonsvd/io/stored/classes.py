@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 CLASSES = {
+    "AdapterBases": "applications.adapters.bases",
     "BlockCodec": "estimators.block_codec",
     "CodecModel": "applications.codec.model",
     "Side": "applications.completion.ratings.factors",

@@ -203,6 +203,11 @@ _BASES: dict[str, dict[str, Form]] = {
         "history": Values(None, low=-math.inf, high=math.inf),
         "status": choice("converged", "max_iter", "stalled"),
     },
+    "AdapterBases": {
+        "layers": Lookup(TEXT, NestedModel("Basis", "RefinedBasis")),
+        "errors": Lookup(TEXT, SHARE),
+        "error": SHARE,
+    },
     "FitRecord": {
         "method": choice("csvd", "mean_svd"),
         "q": POSITIVE,

@@ -67,6 +67,10 @@ def _basis(basis: Any, sizes: Sizes) -> None:
         require(np.linalg.slogdet(matrix).sign, "the whitening is singular")
 
 
+def _adapter_bases(bases: Any, sizes: Sizes) -> None:
+    require(bases.layers and bases.errors, "it has no layers, or no adapters")
+
+
 def _side_diagnosis(side: Any, sizes: Sizes) -> None:
     require(
         side.unresolved <= side.rank <= sizes["side"],
@@ -475,6 +479,7 @@ def _parafac(fit: Any, sizes: Sizes) -> None:
 RELATIONS: dict[str, Callable[[Any, Sizes], None]] = {
     "Basis": _basis,
     "RefinedBasis": _basis,
+    "AdapterBases": _adapter_bases,
     "SideDiagnosis": _side_diagnosis,
     "Scatter": _scatter,
     "CommonSVD": _common_svd,

@@ -21,6 +21,7 @@ from commonsvd.kernels.scaling import balance, in_range
 # Less than this share of a matrix is rounding, also where a residual is the root of a
 # difference, or the data was once float32.
 _ROUNDING = 1e-5
+_LEADING = 6  # vectors of each side, whose coefficients are kept for every matrix
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Measures:
     plain_residuals: np.ndarray  # with the whitening undone
     along: np.ndarray  # (K, r + s): of each row, and each column, of the coefficients
     kept: np.ndarray
+    leading: np.ndarray  # the first coefficients, as real rows; none for one side
 
     def outlyingness(self, source: Source) -> np.ndarray:
         """A score for each matrix, above 1 for an outlier. Weight zero scores 0."""
@@ -63,21 +65,29 @@ def measure(source: Source, basis: Any) -> Measures:
     else:
         table = _of_chunks(source, basis, U, V)
     sizes, residuals, plain_residuals, kept = table[:, :4].T
-    return Measures(sizes, residuals, plain_residuals, table[:, 4:], kept)
+    count = sum(side.shape[1] for side in (U, V) if side is not None)
+    along, leading = np.hsplit(table[:, 4:], [count])
+    return Measures(sizes, residuals, plain_residuals, along, kept, leading)
 
 
 def _of_structure(source: StructuredSource, U: Any, V: Any) -> np.ndarray:
     """The residuals are roots of differences, since the remainders would be dense."""
     ranks = [side.shape[1] for side in (U, V) if side is not None]
     along = np.zeros((len(source.norms), sum(ranks)))
+    leading = along[:, :0]
     if all(ranks):
-        for places, C in source.coefficients(U, V):
-            along[places] = np.hstack(_along(U, V, C))
+        parts = [
+            (places, np.hstack(_along(U, V, C)), _leading(U, V, C))
+            for places, C in source.coefficients(U, V)
+        ]
+        places, along, leading = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(places)
+        along, leading = along[order], leading[order]
     kept = along[:, : ranks[0]].sum(axis=1)
     lost = np.maximum(source.norms - kept, 0)
     table = np.column_stack([source.norms, lost, lost, kept, along])
     with np.errstate(over="ignore"):
-        return np.sqrt(table) * np.exp2(source.exponents)[:, None]
+        return np.hstack([np.sqrt(table), leading]) * np.exp2(source.exponents)[:, None]
 
 
 def _of_chunks(source: Source, basis: Any, U: Any, V: Any) -> np.ndarray:
@@ -97,6 +107,13 @@ def _along(U: Any, V: Any, C: Array) -> list[np.ndarray]:
     squares = squared_sizes(C)
     axes = [axis for axis, side in ((2, U), (1, V)) if side is not None]
     return [_on_host(squares.sum(axis)) for axis in axes]
+
+
+def _leading(U: Any, V: Any, C: Array) -> np.ndarray:
+    if U is None or V is None:
+        return np.empty((len(C), 0))
+    rows = _on_host(C[:, :_LEADING, :_LEADING]).reshape(len(C), -1)
+    return np.hstack([rows.real, rows.imag]) if rows.dtype.kind == "c" else rows
 
 
 def _of_chunk(
@@ -119,10 +136,12 @@ def _of_chunk(
 
     if any(side is not None and not side.size for side in (U, V)):
         rest, kept, along = A, np.zeros(len(A)), []
+        leading = np.empty((len(A), 0))
     else:
         C = two_sided(U, A, V, compiled=compiled)
         rest = _remainder(U, A, V, C, compiled)
         along = _along(U, V, C)
+        leading = _leading(U, V, C)
         kept = along[0].sum(axis=1)
 
     lost = _on_host(squared_norms(rest))
@@ -132,7 +151,7 @@ def _of_chunk(
         plain = _on_host(squared_norms(two_sided(left, double(rest), right)))
     table = np.column_stack([total, lost, plain, kept, *along])
     with np.errstate(over="ignore"):
-        return [np.sqrt(table) * scales[:, None]]
+        return [np.hstack([np.sqrt(table), leading]) * scales[:, None]]
 
 
 def _remainder(U: Any, A: Any, V: Any, C: Array, compiled: bool) -> Array:

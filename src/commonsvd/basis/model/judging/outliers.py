@@ -55,7 +55,11 @@ def outlyingness(
     is_faint = log_residuals < np.median(log_residuals) + np.log(_LEAST_NOISE_FACTOR)
     by_share[is_faint] = np.minimum(by_share[is_faint], 1)
     by_distance = _excess(log_distances, _LEAST_DISTANCE_FACTOR)
-    return np.max([by_residual, by_share, by_distance], axis=0)
+    # Where sizes vary widely, a matrix of the usual size hides among the large ones.
+    by_shape = _excess(log_distances - log_kept, _LEAST_DISTANCE_FACTOR)
+    is_modest = distances < _LEAST_DISTANCE_FACTOR * np.median(distances)
+    by_shape[is_modest] = np.minimum(by_shape[is_modest], 1)
+    return np.max([by_residual, by_share, by_distance, by_shape], axis=0)
 
 
 def _excess(logs: np.ndarray, least_factor: float) -> np.ndarray:

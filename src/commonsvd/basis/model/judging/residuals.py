@@ -145,5 +145,4 @@ def residuals_of(source: Source, measures: Measures) -> Residuals:
 def names_at(labels: Labels | None, positions: np.ndarray) -> list[Any]:
     if not labels:
         return positions.tolist()
-    names = list(labels)
-    return [names[position] for position in positions]
+    return [labels[position] for position in positions.tolist()]

@@ -1,0 +1,1 @@
+"""One basis for each layer of many low-rank adapters of a network."""

@@ -1,0 +1,1 @@
+"""The parts of `commonsvd fit`, `apply` and `info`."""

@@ -1,0 +1,1 @@
+"""Sets that are held as a list: sparse matrices, and tables of different sizes."""
