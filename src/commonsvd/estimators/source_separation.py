@@ -30,8 +30,8 @@ from commonsvd.types import Data, FloatArray, RandomState
 class SourceSeparation(TableTransformer):
     """Independent sources, from channels that each hold a mixture of them.
 
-    The mixing must be instantaneous: X = sources @ patterns_.T + mean_. Sources come
-    out with variance one, the loudest in the channels first, and with the largest
+    The mixing must be instantaneous: ``X = sources @ patterns_.T + mean_``. Sources
+    come out with variance one, the loudest in the channels first, and with the largest
     entry of each pattern positive.
 
     Parameters

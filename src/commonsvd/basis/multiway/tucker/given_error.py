@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from commonsvd.basis.multiway.axes import around, fibre_count
+from commonsvd.basis.multiway.axes import around, fibre_count, multiplied
 from commonsvd.basis.multiway.projections import Factors, Held, Projection
 from commonsvd.basis.multiway.tucker.given_ranks import Model, loss_of, working_order
 from commonsvd.kernels.arrays import Array, double, to_numpy
@@ -129,11 +129,10 @@ def block_losses(energies: np.ndarray) -> np.ndarray:
 
     It is a sum of what is left out, since a difference would lose a small one.
     """
-    beyond = np.zeros(energies.shape)
-    np.cumsum(energies[..., :0:-1], axis=-1, out=beyond[..., -2::-1])
-    if energies.ndim == 1:
-        return beyond
-    for axis in range(energies.ndim - 1):
-        np.cumsum(beyond, axis=axis, out=beyond)
-    beyond += block_losses(energies.sum(axis=-1))[..., None]
+    *sides, last = energies.shape
+    beyond = energies @ np.tri(last, k=-1)
+    for axis, side in enumerate(sides):
+        beyond = multiplied(beyond, axis, np.tri(side))  # faster than `cumsum`
+    if sides:
+        beyond += block_losses(energies @ np.ones(last))[..., None]
     return beyond
