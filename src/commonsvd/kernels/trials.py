@@ -36,6 +36,7 @@ def thin_products(dtype: np.dtype) -> None:
     from commonsvd.kernels.cpu.vector.thin_products import normal_product
 
     normal_product(np.eye(2, dtype=dtype), np.eye(2, dtype=dtype))
+    row_scatter(dtype)
 
 
 def exponential() -> None:

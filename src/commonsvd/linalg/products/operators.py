@@ -30,6 +30,7 @@ from commonsvd.engine.thresholds import (
 from commonsvd.kernels import trials
 from commonsvd.kernels.arrays import Array, double, like
 from commonsvd.kernels.memory_layout import without_gaps
+from commonsvd.kernels.row_sums import shifted_sums
 from commonsvd.linalg.products.dense import (
     adjoint,
     column_products,
@@ -220,8 +221,16 @@ class DenseOperator(Operator):
     def pooled_gram(self) -> Array:
         """AᴴA by runs of rows, since BLAS shares out a narrow product badly."""
 
+        matrix = self.matrix
+        by_kernel = (
+            self.compiled and matrix.flags.c_contiguous and not is_single(matrix)
+        )
+
         def of_run(run: slice) -> Array:
-            return column_products(self.matrix[run])
+            if by_kernel and matrix.flags.aligned:
+                _, products = shifted_sums(matrix[run], np.zeros(self.shape[1]), True)
+                return products
+            return column_products(matrix[run])
 
         parts = over_runs(of_run, self.shape[0], self.matrix.size)
         return like(sum(parts), self.model)
