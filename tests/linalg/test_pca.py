@@ -211,8 +211,6 @@ def test_data_frame_names(X):
 def test_refusals(X):
     with pytest.raises(cs.InputError, match="largest allowed here is 3"):
         cs.PCA(4).fit(X)
-    with pytest.raises(cs.InputError, match="Complex"):
-        cs.PCA().fit(X * 1j)
     with pytest.raises(cs.InputError, match="second pass"):
         cs.PCA().fit_transform(iter([X]))
     rows = np.tile(X, (400, 1))

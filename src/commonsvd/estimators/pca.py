@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, overload
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from commonsvd.engine.checks import check_choice, check_flag, check_weights
+from commonsvd.engine.checks import check_choice, check_flag, check_weights, working_dtype
 from commonsvd.engine.labels.axis import Labels
 from commonsvd.engine.labels.frames import as_frame
 from commonsvd.engine.labels.matching import aligned, first_axis
@@ -251,6 +251,9 @@ class PCA(MonitoringMixin, TableTransformer):
         if fitted:
             earlier, earlier_weighting, example = self._earlier_batches()
             spread = earlier.merged(spread)
+            dtype = numpy_dtype(example)
+            if source.dtype.kind == "c":
+                example = like(example, example, np.result_type(dtype, np.complex64))
             weighting = earlier_weighting.merged(weighting)
         self._batches = spread, weighting, example
         self._forget()
@@ -339,7 +342,7 @@ class PCA(MonitoringMixin, TableTransformer):
         return completed(found, self._rows(X, reset=False), self.missing)
 
     def _complete_source(self, X: Any) -> Source:
-        return as_row_source(self._complete_rows(X))
+        return _real_source(self._complete_rows(X))
 
     @overload
     def inverse_transform(self, X: TensorT) -> TensorT: ...
@@ -382,7 +385,7 @@ class PCA(MonitoringMixin, TableTransformer):
         """
         found = self.principal_
         rows = self._rows(X, reset=False)
-        return gaussian.log_densities(found, as_row_source(rows), self._takes_gaps)
+        return gaussian.log_densities(found, _real_source(rows), self._takes_gaps)
 
     def score(self, X: Data, y: object = None) -> float:
         """The mean of `score_samples`.
@@ -513,6 +516,10 @@ class PCA(MonitoringMixin, TableTransformer):
         return isinstance(self.missing, str) and self.missing == "fit"
 
     @property
+    def _takes_complex(self) -> bool:  # type: ignore[override]
+        return not self._takes_gaps
+
+    @property
     def _n_features_out(self) -> int:
         return len(self.principal_.axes)
 
@@ -520,6 +527,12 @@ class PCA(MonitoringMixin, TableTransformer):
 _CACHED_ATTRIBUTES = [
     name for name, value in vars(PCA).items() if isinstance(value, cached_property)
 ]
+
+
+def _real_source(rows: Any) -> Source:
+    """For the methods whose statistics are those of real rows."""
+    working_dtype(rows.dtype, "X")
+    return as_row_source(rows)
 
 
 def _weighted(rows: Any, X: Any, sample_weight: Any) -> tuple[Any, np.ndarray | None]:

@@ -46,7 +46,7 @@ class MonitoringMixin:
         array([False,  True,  True])
         """
         found = monitoring.monitor(
-            self.principal_, self._complete_source(X), rate, fitted
+            self._monitored(), self._complete_source(X), rate, fitted
         )
         return replace(found, row_labels=first_axis(X))
 
@@ -69,7 +69,7 @@ class MonitoringMixin:
         InputError
             If the fitted rows are not at least four more than the components.
         """
-        return limits(self.principal_, rate, fitted)
+        return limits(self._monitored(), rate, fitted)
 
     def contributions(self, X: Data) -> Contributions:
         """Each column's part in each row's T² and Q.
@@ -85,4 +85,9 @@ class MonitoringMixin:
             No part is negative, and a row adds up to its statistic. The columns are in
             the fitted order.
         """
-        return monitoring.contributions(self.principal_, self._complete_source(X))
+        return monitoring.contributions(self._monitored(), self._complete_source(X))
+
+    def _monitored(self) -> Principal:
+        found = self.principal_
+        found.require_real("Monitoring")
+        return found

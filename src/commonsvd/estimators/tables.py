@@ -20,7 +20,7 @@ from commonsvd.engine.labels.matching import NOTHING, Expected, matched
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.resident import in_memory
 from commonsvd.engine.sources.source import Source
-from commonsvd.engine.sources.sparse import as_csr
+from commonsvd.engine.sources.sparse import as_csr, sparse_source
 from commonsvd.engine.sources.sparse_inputs import (
     backed_runs,
     chunked_runs,
@@ -35,6 +35,7 @@ from commonsvd.estimators.fitted_labels import (
     in_output_order,
     remember_labels,
 )
+from commonsvd.kernels.arrays import is_complex
 from commonsvd.linalg.svd.lanczos import MAX_ITER
 from commonsvd.linalg.svd.subspaces import Stopping
 from commonsvd.types import RandomState
@@ -56,6 +57,7 @@ class TableTransformer(
 
     _takes_sparse_runs = False  # sparse rows on disk or in batches, as they are
     _takes_gaps = False
+    _takes_complex = False
 
     def _rows(self, X: Any, *, reset: bool, adding: bool = False) -> Source | Any:
         """A source or a checked CSR matrix.
@@ -93,7 +95,8 @@ class TableTransformer(
             backed.labels = labels_of(X)
             return backed, backed.labels
         try:
-            return _read_table(filled_in(X) if isinstance(X, Iterator) else X, expected)
+            table = filled_in(X) if isinstance(X, Iterator) else X
+            return _read_table(table, expected, self._takes_complex)
         except InputError:
             # Looking at the first chunk beforehand would cost dense ones a pass.
             chunked = chunked_runs(X, "X")
@@ -112,7 +115,8 @@ class TableTransformer(
 
     def _scores(self, X: Any) -> Source:
         """The input of `inverse_transform`, in the order of the components."""
-        scores = as_source(in_output_order(X, self), "X", 2)
+        ordered = in_output_order(X, self)
+        scores = as_source(ordered, "X", 2, allow_complex=self._takes_complex)
         width = scores.item_shape[0]
         if width != self._n_features_out:
             raise InputError(
@@ -158,13 +162,16 @@ def _with_gaps_as_nan(X: Any) -> Any:
     return source
 
 
-def _read_table(X: Any, expected: Expected) -> tuple[Source | Any, Axes]:
+def _read_table(X: Any, expected: Expected, allow_complex: bool = False) -> tuple[Source | Any, Axes]:
     """The rows as a source or a checked CSR matrix, and the labels of both axes."""
     values = unwrapped(X, "X")
     require_columns(tuple(getattr(values, "shape", ())))
     if is_sparse(values):
-        return as_csr(values, "X"), labels_of(X)
+        rows = as_csr(values, "X", allow_complex=allow_complex)
+        # The routes that keep rows sparse are for real ones.
+        return sparse_source(rows, "X") if is_complex(rows) else rows, labels_of(X)
     # A stream's chunks are matched as they come. Any other input is in order already.
     is_stream = isinstance(X, Chunks | Iterator)
-    rows = as_source(X, "X", 2, expected=expected if is_stream else NOTHING)
+    expected = expected if is_stream else NOTHING
+    rows = as_source(X, "X", 2, allow_complex=allow_complex, expected=expected)
     return rows, rows.labels

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from commonsvd.kernels.arrays import Array, is_tensor, like
+from commonsvd.kernels.arrays import Array, double, is_tensor, like
 from commonsvd.kernels.products import gram
 
 # Rows summed in single precision before the sum goes on in double. The roundings of a
@@ -19,11 +19,11 @@ _WIDENED_ROWS = 1 << 12
 
 
 def weighted_row_sum(weights: np.ndarray, rows: Array) -> Array:
-    """weights·rows for real rows, in double precision."""
+    """weights·rows in double precision."""
     weights = like(weights, rows)
     whole = len(rows) - len(rows) % _SUMMED_ROWS
     if not whole or is_tensor(rows) or rows.dtype != np.float32:
-        return like(weights @ rows, rows, np.float64)
+        return double(weights @ rows)
     run_weights = weights[:whole].reshape(-1, 1, _SUMMED_ROWS)
     runs = rows[:whole].reshape(-1, _SUMMED_ROWS, rows.shape[1])
     of_runs = (run_weights @ runs).sum(axis=(0, 1), dtype=np.float64)

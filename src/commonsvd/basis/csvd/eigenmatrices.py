@@ -84,7 +84,7 @@ def eigenmatrices(
     >>> matrices.shape, variances.round(6)
     ((1, 2, 2), array([2.]))
     """
-    source = as_source(A).weighted(weights)
+    source = as_source(A, allow_complex=True).weighted(weights)
     if isinstance(rank, tuple | list):
         raise InputError(
             f"rank is {rank}: pass a count of eigenmatrices, or a share of the variance"

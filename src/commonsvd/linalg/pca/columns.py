@@ -33,7 +33,7 @@ class Columns(RowMean):
 
     def merged(self, other: "Columns") -> "Columns":
         count, weight, mean, gap_row = self._joined(other)
-        norms = np.hypot(np.hypot(self.norms, other.norms), gap_row)
+        norms = np.hypot(np.hypot(self.norms, other.norms), np.abs(gap_row))
         return Columns(count, weight, mean, norms)
 
 
@@ -109,7 +109,7 @@ def with_gaps(chunk: Chunk) -> np.ndarray:
 
 def _standard_rows(mean: np.ndarray, scale: np.ndarray, chunk: Chunk) -> Array:
     rows = flat_rows(chunk)
-    centred = rows - like(mean, rows, np.float64)
+    centred = rows - like(mean, rows, mean.dtype)
     centred /= like(scale, centred)
     return like(centred, rows)
 

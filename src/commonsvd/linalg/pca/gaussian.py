@@ -55,7 +55,7 @@ def covariance_power(found: Principal, power: int) -> Array:
     elsewhere = powers[-1]
 
     axes = to_numpy(double(found.axes))
-    matrix = (axes.T * (along_axes - elsewhere)) @ axes
+    matrix = (axes.T * (along_axes - elsewhere)) @ axes.conj()
     matrix.flat[:: width + 1] += elsewhere
     if found.scale is not None:
         matrix *= np.outer(found.scale**power, found.scale**power)
@@ -68,6 +68,7 @@ def log_densities(found: Principal, rows: Source, gaps: bool = False) -> Array:
 
     With `gaps`, it is the density of a row's known cells.
     """
+    found.require_real("The log-density")
     width = len(found.mean)
     others = width - len(found.axes)
     noise = noise_deviation(found)
@@ -127,6 +128,7 @@ def _impossible(chunk: Chunk) -> Array:
 
 def likeliest_rank(found: Principal) -> int:
     """The rank with the most evidence, given all the components."""
+    found.require_real("n_components='mle'")
     width = len(found.mean)
     if found.count < width:
         raise InputError(

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.kernel_choices import scatter_compiled
+from commonsvd.engine.sources.converted import ConvertedSource
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.kernels.arrays import (
     Array,
@@ -20,11 +21,12 @@ from commonsvd.kernels.arrays import (
     like,
     namespace,
     numpy_dtype,
+    real_dtype,
     to_numpy,
 )
 from commonsvd.kernels.row_sums import shifted_sums, weighted_row_sum
 from commonsvd.linalg.pca.weighted_means import joined_mean, weight_and_mean
-from commonsvd.linalg.products.dense import compressed
+from commonsvd.linalg.products.dense import compressed, is_single
 from commonsvd.linalg.products.streamed_operator import flat_rows
 
 # A mean whose square is within this many variances costs a digit at most, and is not
@@ -111,7 +113,7 @@ class Spread(RowMean):
 
     def merged(self, other: "Spread") -> "Spread":
         count, weight, mean, gap_row = self._joined(other)
-        gap_block = like(gap_row[None], self.blocks[0], np.float64)
+        gap_block = like(gap_row[None], self.blocks[0], gap_row.dtype)
         blocks = [*self.blocks, *other.blocks, gap_block]
         size = self._usual_size_with(other)
         joint = Spread(count, weight, mean, blocks, usual_size=size)
@@ -127,7 +129,7 @@ class Spread(RowMean):
         first = self.blocks[0]
         if len(self.blocks) == 1:
             return first
-        blocks = [like(block, first, np.float64) for block in self.blocks]
+        blocks = [double(like(part, first, numpy_dtype(part))) for part in self.blocks]
         return namespace(first).concat(blocks)
 
 
@@ -136,12 +138,32 @@ def source_mean(source: Source) -> RowMean:
 
 
 def source_scatter(source: Source) -> RowScatter:
+    if source.dtype.kind == "c":
+        return _complex_scatter(source)
     return source.in_any_layout().reduce(
         partial(_chunk_scatter, compiled=scatter_compiled(source)),
         RowScatter.merged,
         chunk_bytes=_chunk_bytes(source),
         check=False,
     )
+
+
+def _complex_scatter(source: Source) -> RowScatter:
+    """Σ xᴴ x, from the scatter of the real and imaginary parts as columns."""
+    parts = ConvertedSource(source, _chunk_parts, 2 * math.prod(source.item_shape))
+    parts.dtype = real_dtype(source.dtype)
+    sums = source_scatter(parts)
+    real = sums.scatter[::2, ::2] + sums.scatter[1::2, 1::2]
+    imaginary = sums.scatter[::2, 1::2] - sums.scatter[1::2, ::2]
+    mean = sums.mean[::2] + 1j * sums.mean[1::2]
+    with np.errstate(all="ignore"):
+        return RowScatter(sums.count, sums.weight, mean, real + 1j * imaginary)
+
+
+def _chunk_parts(chunk: Chunk) -> Array:
+    chunk.require_finite()  # here, where a message can still name the right column
+    rows = flat_rows(chunk)
+    return rows.view(rows.real.dtype)
 
 
 def source_spread(source: Source) -> Spread:
@@ -163,7 +185,7 @@ def spread_of(rows: Array, weights: np.ndarray | None = None) -> Spread:
     anchor, moved, summary = _anchored(rows, weights)
     offset = summary.mean  # the mean less the anchor
     remaining = offset  # the mean of `moved`
-    if len(rows) > rows.shape[1] and numpy_dtype(rows) == np.float64:
+    if len(rows) > rows.shape[1] and not is_single(rows):
         # The rounding of so long a sum would pass for a component. What it has left is
         # small, and sums exactly enough.
         moved -= like(offset, rows)

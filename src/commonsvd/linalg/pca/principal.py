@@ -7,17 +7,21 @@ from typing import Any
 import numpy as np
 
 from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.sparse import sparse_source
+from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import (
     Array,
     double,
+    is_complex,
     like,
     namespace,
     numpy_dtype,
+    real_dtype,
     to_numpy,
 )
 from commonsvd.linalg.pca.projection import Projection, rebuilt
 from commonsvd.linalg.pca.rounding import equal_runs
-from commonsvd.linalg.products.dense import epsilon, length
+from commonsvd.linalg.products.dense import adjoint, epsilon, length
 
 # Values further apart are told apart, whatever their cautious bound. It is twice the
 # default tolerance.
@@ -31,7 +35,8 @@ _NEAR_MEAN = 8
 class Principal:
     """The result of a PCA.
 
-    Only `axes` has the input's dtype and device. The rest is float64, on the host.
+    Only `axes` has the input's dtype and device. The rest is in double precision, on
+    the host.
 
     Attributes
     ----------
@@ -102,7 +107,7 @@ class Principal:
         """All the singular values, if they are known."""
         others = self.left_out
         if self.remainder is not None:
-            others = np.hypot.reduce(self.remainder, axis=1)
+            others = np.hypot.reduce(np.abs(self.remainder), axis=1)
         return None if others is None else np.append(self.singular_values, others)
 
     @property
@@ -186,10 +191,15 @@ class Principal:
 
         They must have only the used columns.
         """
+        if is_complex(self.axes):
+            rows = rows if isinstance(rows, Source) else sparse_source(rows, "X")
+            rows = rows.promoted(np.complex64)
         return self._projection(whiten).scores(rows)
 
     def rows(self, scores: Source, whiten: bool = False) -> Array:
         """The rows that have these coordinates."""
+        if is_complex(self.axes):
+            scores = scores.promoted(np.complex64)
         shown = self.shown
         patterns = shown.axes
         if shown.scale is not None:
@@ -238,9 +248,19 @@ class Principal:
         return replace(self, **sizes)
 
     def typed(self, values: Any) -> Array:
-        """Numbers in the dtype and on the device of the axes."""
+        """Numbers in the precision and on the device of the axes."""
+        dtype = numpy_dtype(self.axes)
+        if not np.iscomplexobj(values):
+            dtype = real_dtype(dtype)
         with np.errstate(over="ignore"):
-            return like(np.asarray(values).astype(numpy_dtype(self.axes)), self.axes)
+            return like(np.asarray(values).astype(dtype), self.axes, dtype)
+
+    def require_real(self, what: str) -> None:
+        if is_complex(self.axes):
+            raise InputError(
+                f"{what} needs real rows, and these are complex: leave it out, or "
+                "fit np.hstack([X.real, X.imag])"
+            )
 
     def _rotated(self) -> tuple[np.ndarray, np.ndarray]:
         """The rotated components' norms, and their axes as mixes of the principal."""
@@ -252,7 +272,7 @@ class Principal:
         return norms, np.divide(mixes, norms[:, None], out=unmoved, where=has_variance)
 
     def _projection(self, whiten: bool) -> Projection:
-        weights = self.axes.mT
+        weights = adjoint(self.axes)
         offsets = self.mean
         if self.scale is not None:
             weights = double(weights) / like(self.scale[:, None], weights, np.float64)

@@ -7,7 +7,7 @@ import numpy as np
 
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.sources.sparse_runs import SparseRuns
-from commonsvd.kernels.arrays import Array, double, like, namespace, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, namespace, real_dtype, to_numpy
 from commonsvd.linalg.products.sparse_operator import has_long_sums, split_shift
 from commonsvd.linalg.products.streamed_operator import flat_rows
 
@@ -85,7 +85,7 @@ class Projection:
         if not self.is_far:
             return None, self.mean @ to_numpy(self.weights)
         shift = self.mean.astype(dtype)
-        if dtype != np.float32:
+        if real_dtype(dtype) != np.float32:
             return shift, np.zeros(1)
         return shift, (self.mean - shift) @ to_numpy(self.weights)
 

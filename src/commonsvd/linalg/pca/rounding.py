@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from commonsvd.kernels.arrays import Array, double, to_numpy
+from commonsvd.kernels.products import squared_sizes
 from commonsvd.linalg.pca.moments import RowMean
 from commonsvd.linalg.products.dense import EPSILON, epsilon, length, rank_cutoff
 
@@ -72,7 +73,7 @@ def null_components(
         return null
 
     # The size of each column, without its outliers.
-    loadings = to_numpy(double(axes)) ** 2
+    loadings = squared_sizes(to_numpy(double(axes)))
     spreads = np.sqrt(shares**2 @ loadings)
     usual = _OUTLYING * summary.usual_size / values[0] * root
     sizes = np.minimum(offsets + _ROUNDINGS * spreads, usual)

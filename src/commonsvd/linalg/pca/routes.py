@@ -8,8 +8,8 @@
 | Few, or in memory | A centred copy |
 | Any others | An operator that makes a pass for each product |
 
-float32 rows are first tried in their own precision. The routes are in `solvers.py`,
-`scatter.py` and `sparse.py`.
+float32 rows are first tried in their own precision, and complex ones never.
+The routes are in `solvers.py`, `scatter.py` and `sparse.py`.
 """
 
 import math
@@ -34,7 +34,7 @@ from commonsvd.engine.thresholds import (
     SMALL_SPARSE_PCA_CELLS,
     TALL_PCA_GRAM_SIDE,
 )
-from commonsvd.kernels.arrays import double, numpy_dtype
+from commonsvd.kernels.arrays import double
 from commonsvd.linalg.pca.columns import (
     columns_of,
     in_units,
@@ -58,7 +58,7 @@ from commonsvd.linalg.pca.solvers import (
     with_rest,
 )
 from commonsvd.linalg.pca.sparse import of_sparse, of_sparse_runs
-from commonsvd.linalg.products.dense import epsilon, length
+from commonsvd.linalg.products.dense import epsilon, is_single, length
 from commonsvd.linalg.products.operators import DenseOperator
 from commonsvd.linalg.products.streamed_operator import SourceOperator
 from commonsvd.linalg.svd.stopping import MAX_ITER, Stopping
@@ -112,7 +112,7 @@ def pca(
     Raises
     ------
     InputError
-        If X is not a finite real matrix, or `n_components` is out of range.
+        If X is not a finite matrix, or `n_components` is out of range.
 
     Examples
     --------
@@ -128,7 +128,7 @@ def pca(
             return _with_freedom(found, weights) if relative else found
         X = as_csr(X, "X").toarray()
 
-    source = as_source(X, "X", 2)
+    source = as_source(X, "X", 2, allow_complex=True)
     if weights is None:
         weights = normalised(source.weights)
     else:
@@ -176,7 +176,7 @@ def _of_source(
 
     resident = in_memory(source) is not None
     found = None
-    if stopping.tol >= SINGLE_TOL:
+    if stopping.tol >= SINGLE_TOL and dtype.kind != "c":
         found = _attempt(source, resident, wanted, dtype, stopping, scale)
     if found is None:
         in_double = _attempt(source.widened(), resident, wanted, dtype, stopping, scale)
@@ -261,7 +261,7 @@ def _by_centred_copy(
     if source.size <= SMALL_PCA_VALUES or are_most_wanted((len(rows) - 1, width), rank):
         rows = double(rows)
     spread = spread_of(rows, source.weights)
-    if numpy_dtype(rows) == np.float64:
+    if not is_single(rows):
         return of_spread(spread, wanted, dtype, stopping, scale=scale)
 
     standard, units = standard_spread(spread, dtype) if scale else (spread, None)

@@ -9,11 +9,13 @@ from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.sources.source import Source
 from commonsvd.engine.thresholds import PCA_REMAINDER_SIDE
 from commonsvd.kernels.arrays import Array, like, to_numpy
+from commonsvd.kernels.products import squared_sizes
 from commonsvd.linalg.pca.columns import in_units, unit_scales
 from commonsvd.linalg.pca.moments import RowMean, source_scatter
 from commonsvd.linalg.pca.principal import Principal
 from commonsvd.linalg.pca.solvers import Wanted, check_wanted, finished, kept_count
 from commonsvd.linalg.products.dense import (
+    adjoint,
     epsilon,
     rank_cutoff,
 )
@@ -50,7 +52,7 @@ def of_scatter(
     if not scale:
         return _of_sums(sums, sums.scatter, wanted, dtype, source.dtype)
 
-    units = unit_scales(sums, np.sqrt(to_numpy(sums.scatter.diagonal())), dtype)
+    units = unit_scales(sums, np.sqrt(to_numpy(sums.scatter.diagonal()).real), dtype)
     standard = sums.scatter / like(units, sums.scatter)
     standard /= like(units[:, None], standard)
     found = _of_sums(in_units(sums, units), standard, wanted, dtype, source.dtype)
@@ -66,7 +68,7 @@ def _of_sums(
         count = wanted
     with quiet_blas(width):
         pairs = matrix_eigenpairs(scatter, count)
-    squares = to_numpy(scatter).diagonal()
+    squares = to_numpy(scatter).diagonal().real
     varying = int(np.count_nonzero(squares))
     values = np.sqrt(np.maximum(pairs.values, 0))
     values[varying:] = 0  # one for each constant column
@@ -78,7 +80,7 @@ def _of_sums(
     if error is None:
         return None
 
-    axes = pairs.vectors.mT
+    axes = adjoint(pairs.vectors)
     remainder = None
     if width <= PCA_REMAINDER_SIDE or kept == width:
         remainder = values[kept:, None] * to_numpy(axes[kept:])
@@ -96,7 +98,7 @@ def _is_in_range(scatter: np.ndarray, dtype: np.dtype, each: bool) -> bool:
 
     With `each` it counts in every column.
     """
-    squares = scatter.diagonal()
+    squares = scatter.diagonal().real
     limits = np.finfo(dtype)
     if not np.isfinite(squares).all():
         return False
@@ -119,7 +121,7 @@ def _scatter_error(
     if pairs.values[-1] < _RESOLVED_VARIANCE * pairs.values[0]:
         return None
     # The sums err with the variance of the columns that an axis is made of.
-    of_columns = squares @ to_numpy(pairs.vectors) ** 2
+    of_columns = squares @ squared_sizes(to_numpy(pairs.vectors))
     cancellation = float((of_columns / pairs.values).max())
     if dtype == np.float32 and cancellation > _SINGLE_CANCELLATION:
         return None

@@ -13,13 +13,14 @@ import numpy as np
 from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.thresholds import PCA_REMAINDER_SIDE, SMALL_PCA_VALUES
-from commonsvd.kernels.arrays import Array, double, like, to_numpy
+from commonsvd.kernels.arrays import Array, double, like, numpy_dtype, real_dtype, to_numpy
 from commonsvd.kernels.memory_layout import with_contiguous_rows
 from commonsvd.linalg.pca.columns import standard_spread
 from commonsvd.linalg.pca.moments import RowMean, Spread
 from commonsvd.linalg.pca.principal import Principal
 from commonsvd.linalg.pca.rounding import centring_error, null_components
 from commonsvd.linalg.products.dense import (
+    adjoint,
     compressed_if_tall,
     epsilon,
     extend_orthonormal,
@@ -72,7 +73,7 @@ def of_spread(
         return _by_whole_svd(rows, spread, wanted, dtype)
     found = of_operator(DenseOperator(rows), spread, wanted, dtype, stopping)
     assert found is not None  # double precision always gives an answer
-    centred = ArraySource(rows, "X", np.dtype(np.float64))
+    centred = ArraySource(rows, "X", numpy_dtype(rows))
     return with_rest(found, centred, np.zeros(width))
 
 
@@ -122,7 +123,7 @@ def of_operator(
     rank = wanted or most
     # A spread has one row fewer than the data, so the last axis may have to be added.
     spare = max(0, int(rank) - matrix.shape[0])
-    stopping = replace(stopping, from_single=dtype == np.float32)
+    stopping = replace(stopping, from_single=real_dtype(dtype) == np.float32)
     triplets = leading_triplets(matrix, rank - spare, stopping, spare)
     if triplets is None:
         return None
@@ -166,7 +167,7 @@ def with_rest(found: Principal, rows: Source, shift: np.ndarray) -> Principal:
             rest = rest / like(found.scale, rest)
         along = like(axes, rest)
         for _ in range(2):  # once leaves the rounding of the axes
-            rest = rest - (rest @ along.mT) @ along
+            rest = rest - (rest @ adjoint(along)) @ along
         if chunk.weights is not None:
             rest = rest * like(np.sqrt(chunk.weights)[:, None], rest)
         return length(rest)

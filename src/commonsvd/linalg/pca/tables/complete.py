@@ -10,7 +10,7 @@ from commonsvd.engine.sources.source import Source
 from commonsvd.engine.sources.sparse_runs import SparseRuns
 from commonsvd.engine.thresholds import PCA_REMAINDER_SIDE
 from commonsvd.errors import InputError
-from commonsvd.kernels.arrays import double, like, namespace
+from commonsvd.kernels.arrays import double, is_complex, like, namespace
 from commonsvd.linalg.pca.moments import Spread
 from commonsvd.linalg.pca.principal import Principal
 from commonsvd.linalg.pca.routes import pca
@@ -60,7 +60,7 @@ def of_complete(
         found = _as_if_repeated(found, weighting)
     if options.n_components == "auto" and len(found.mean) > PCA_REMAINDER_SIDE:
         found = found.without_remainder()
-    if getattr(rows, "repeatable", True):
+    if getattr(rows, "repeatable", True) and not is_complex(found.axes):
         found = with_rest_shape(found, rows, weights)
     return replace(found, weighting=weighting)
 

@@ -82,6 +82,7 @@ class Options:
     def rotated(self, found: Principal) -> Principal:
         if self.rotation is None:
             return found
+        found.require_real("A rotation")
         return with_varimax(found, self.stopping.tol, self.stopping.max_iter)
 
 
