@@ -77,7 +77,9 @@ def test_covariances_weights_and_whitening(rng):
     counts = rng.integers(1, 4, len(X))
     model = cs.PCA(whiten=True).fit(X, sample_weight=counts)
     assert_allclose(model.get_covariance(), np.cov(X.T, fweights=counts))
-    assert_allclose(model.get_precision() @ model.get_covariance(), np.eye(7), atol=1e-9)
+    assert_allclose(
+        model.get_precision() @ model.get_covariance(), np.eye(7), atol=1e-9
+    )
     white = np.cov(model.transform(X).T, fweights=counts)
     assert_allclose(white, np.eye(7), atol=1e-9)
     assert_allclose(model.inverse_transform(model.transform(X)), X)

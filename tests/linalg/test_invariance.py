@@ -196,7 +196,10 @@ def test_reduced_precision_settings_are_ignored(rng, torch):
     "model", [cs.PCA(), cs.KernelPCA(), cs.KernelPCA(2, "precomputed")], ids=repr
 )
 def test_estimator_checks(model):
-    results = check_estimator(model, on_fail=None)
+    expected = {}
+    if isinstance(model, cs.PCA):
+        expected["check_complex_data"] = "it wants complex rows to be refused"
+    results = check_estimator(model, expected_failed_checks=expected, on_fail=None)
     assert [
         (result["check_name"], result["exception"])
         for result in results

@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self, overload
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from commonsvd.engine.checks import check_choice, check_flag, check_weights, working_dtype
+from commonsvd.engine.checks import (
+    check_choice,
+    check_flag,
+    check_weights,
+    working_dtype,
+)
 from commonsvd.engine.labels.axis import Labels
 from commonsvd.engine.labels.frames import as_frame
 from commonsvd.engine.labels.matching import aligned, first_axis

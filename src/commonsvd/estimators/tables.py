@@ -162,7 +162,9 @@ def _with_gaps_as_nan(X: Any) -> Any:
     return source
 
 
-def _read_table(X: Any, expected: Expected, allow_complex: bool = False) -> tuple[Source | Any, Axes]:
+def _read_table(
+    X: Any, expected: Expected, allow_complex: bool = False
+) -> tuple[Source | Any, Axes]:
     """The rows as a source or a checked CSR matrix, and the labels of both axes."""
     values = unwrapped(X, "X")
     require_columns(tuple(getattr(values, "shape", ())))

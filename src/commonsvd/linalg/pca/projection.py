@@ -7,7 +7,14 @@ import numpy as np
 
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.sources.sparse_runs import SparseRuns
-from commonsvd.kernels.arrays import Array, double, like, namespace, real_dtype, to_numpy
+from commonsvd.kernels.arrays import (
+    Array,
+    double,
+    like,
+    namespace,
+    real_dtype,
+    to_numpy,
+)
 from commonsvd.linalg.products.sparse_operator import has_long_sums, split_shift
 from commonsvd.linalg.products.streamed_operator import flat_rows
 

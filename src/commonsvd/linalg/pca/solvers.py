@@ -13,7 +13,14 @@ import numpy as np
 from commonsvd.engine.sources.dense import ArraySource
 from commonsvd.engine.sources.source import Chunk, Source
 from commonsvd.engine.thresholds import PCA_REMAINDER_SIDE, SMALL_PCA_VALUES
-from commonsvd.kernels.arrays import Array, double, like, numpy_dtype, real_dtype, to_numpy
+from commonsvd.kernels.arrays import (
+    Array,
+    double,
+    like,
+    numpy_dtype,
+    real_dtype,
+    to_numpy,
+)
 from commonsvd.kernels.memory_layout import with_contiguous_rows
 from commonsvd.linalg.pca.columns import standard_spread
 from commonsvd.linalg.pca.moments import RowMean, Spread
