@@ -202,3 +202,10 @@ def test_the_overview_is_labelled(rng):
     assert residuals.get_xticklabels()[4].get_text() == "$run^4^$"
     assert len({panel.images[0].get_clim() for panel in shown[:6]}) == 1
     assert shown[5].images[0].colorbar and shown[0].get_ylabel() == "row"
+
+
+def test_names_that_look_alike_are_noted(cli):
+    Path("net.edges").write_text("mail ann bob 1\nmail Ann cy 2\nchat bob cy 1\n")
+    layers = cs.open_set("net.edges")
+    assert layers.shape == (2, 4, 4)
+    assert layers.notes == ["'Ann' and 'ann' look alike, and count as two nodes"]

@@ -20,6 +20,7 @@ _USUAL_COLOUR = "tab:blue"
 _OUTLIER_COLOUR = "tab:red"
 _MOST_NAMED = 30  # in a larger set, only the worst outliers are named
 _WORST = 8
+_NAME_SHARES = np.array([0.08, 0.05])  # of a panel's width and height, for a short name
 _MOST_AS_VECTORS = 5000  # more points are drawn as pixels, also in a PDF
 _HEADROOM = 1.15  # times the largest residual, which leaves room for its name
 _ROUNDING = 1e-6  # of the largest score
@@ -130,7 +131,7 @@ def draw_scores(panel: Any, basis: Basis, measures: Measures, found: Residuals) 
         panel.set(xlabel="matrix", ylabel=titles[0])
     _draw_points(panel, x, y, found)
     named = np.arange(len(x)) if len(x) <= _MOST_NAMED else _worst(found)
-    _name_points(panel, x, y, found, named)
+    _name_points(panel, x, y, found, _apart(x, y, named, found))
 
     # Huge outliers would leave the rest as one dot.
     is_usual = found.outlyingness <= 1
@@ -148,6 +149,20 @@ def _principal_scores(rows: np.ndarray, found: Residuals) -> np.ndarray:
     usual = rows[is_usual] / (np.abs(rows[is_usual]).max() or 1)
     _, axes = np.linalg.eigh(usual.T @ usual)
     return rows @ axes[:, :-3:-1]
+
+
+def _apart(
+    x: np.ndarray, y: np.ndarray, places: np.ndarray, found: Residuals
+) -> np.ndarray:
+    """Those of the places whose names leave each other legible, the oddest first."""
+    points = np.column_stack([x, y])
+    room = _NAME_SHARES * np.ptp(points, axis=0)
+    kept: list[int] = []
+    for place in places[np.argsort(-found.outlyingness[places], kind="stable")]:
+        is_covered = (np.abs(points[kept] - points[place]) <= room).all(axis=1).any()
+        if not is_covered or found.outlyingness[place] > 1:
+            kept.append(place)
+    return np.array(kept, int)
 
 
 def _worst(found: Residuals) -> np.ndarray:

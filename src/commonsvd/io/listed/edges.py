@@ -14,7 +14,7 @@ from commonsvd.errors import InputError
 from commonsvd.io.files.loaded import listing
 from commonsvd.io.files.wording import option
 from commonsvd.io.listed.edge_columns import edge_table
-from commonsvd.io.listed.keys import column_keys, in_natural_order
+from commonsvd.io.listed.keys import column_keys, in_natural_order, look_alike_notes
 from commonsvd.io.listed.listed_set import ListedSet
 
 _WHOLE_AS_FLOAT = re.compile(r"(?<=\d)\.0+$")
@@ -40,6 +40,9 @@ def open_edges(
     lists = [_read_edges(file, len(files) > 1, notes, options) for file in files]
     layers = in_natural_order(_all_names(lists, "layer"))
     seen = _all_names(lists, "source") | _all_names(lists, "target")
+    notes += look_alike_notes(map(str, layers), "layer") + look_alike_notes(
+        seen, "node"
+    )
     nodes = in_natural_order(seen) if nodes is None else list(nodes)
     unknown = sorted(seen.difference(map(str, nodes)))
     if unknown:

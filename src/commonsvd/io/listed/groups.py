@@ -15,7 +15,7 @@ from commonsvd.io.files.loaded import Loaded, dimensions
 from commonsvd.io.files.names import labelled
 from commonsvd.io.files.wording import option
 from commonsvd.io.formats import given_options, is_container, open_file
-from commonsvd.io.listed.keys import column_keys, in_natural_order
+from commonsvd.io.listed.keys import column_keys, in_natural_order, look_alike_notes
 from commonsvd.io.listed.listed_set import ListedSet
 from commonsvd.io.tabular.grids import choose_label, read_grid
 from commonsvd.io.tabular.matrices import as_matrix
@@ -39,7 +39,7 @@ def split_table(
     """`groups` is a column of the table, or a variable in a file of arrays."""
     read = _read_variables if is_container(path) else _read_columns
     loaded, names, codes = read(path, groups, given_options(options))
-    notes.extend(loaded.notes)
+    notes += [*loaded.notes, *look_alike_notes(names, "group")]
     rows, columns = labelled(loaded).axis_labels or (None, None)
     if rows:
         rows = rows.frozen()

@@ -1,6 +1,7 @@
 """The names in a column that sorts a table's rows into layers, nodes or groups."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,6 +28,17 @@ def column_keys(table: Any, index: int, role: str) -> tuple[list[str], np.ndarra
             "give it, or remove the row"
         )
     return names, codes
+
+
+def look_alike_notes(names: Iterable[str], role: str) -> list[str]:
+    """For names that differ only in case, Unicode form or a last full stop."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        first = seen.setdefault(plain, name)
+        if first != name:
+            return [f"{first!a} and {name!a} look alike, and count as two {role}s"]
+    return []
 
 
 def in_natural_order(names: Iterable[str]) -> list[Any]:

@@ -285,15 +285,22 @@ _KERNEL: dict[str, Form] = {
 
 _COMPONENTS: dict[str, dict[str, Form]] = {
     "Principal": {
-        "mean": Values("columns"),
-        "axes": _moderate("components", "columns"),
+        "mean": Values("columns", dtypes=INEXACT),
+        "axes": _moderate("components", "columns", dtypes=INEXACT),
         "singular_values": Values("components", low=0),
         "norm": number(0, math.inf),
         "count": COUNT,
         "freedom": number(0),
         "residual": number(0, math.inf),
         "remainder": NONE
-        | Values(None, "columns", low=-math.inf, high=math.inf, may_be_empty=True),
+        | Values(
+            None,
+            "columns",
+            low=-math.inf,
+            high=math.inf,
+            may_be_empty=True,
+            dtypes=INEXACT,
+        ),
         "n_iter": Whole(),
         "following": ABSENT | NONE | number(0, math.inf),
         "rest": ABSENT | NONE | number(0, math.inf),

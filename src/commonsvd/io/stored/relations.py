@@ -198,6 +198,12 @@ def _require_sizes(values: Any, shape: tuple[int, ...], name: str) -> None:
 
 
 def _principal(found: Any, sizes: Sizes) -> None:
+    is_complex = found.axes.dtype.kind == "c"
+    others = [part for part in (found.mean, found.remainder) if part is not None]
+    require(
+        is_complex or not any(map(np.iscomplexobj, others)),
+        "the axes are real, and the rows were complex",
+    )
     _principal_options(found, sizes)
     rows = max(found.count, found.weighting[0] if found.weighting else 0)
     require(found.freedom <= rows, "the degrees of freedom outnumber the rows")
