@@ -310,6 +310,14 @@ def test_what_cannot_work_is_refused(huge, options, message):
         cs.csvd(huge, **options)
 
 
+def test_dense_work_on_huge_matrices_is_refused(huge):
+    basis = cs.csvd(huge, rank=2)
+    with pytest.raises(cs.InputError, match="keep it as a product"):
+        basis.inverse_transform(basis.transform(huge))
+    with pytest.raises(cs.InputError, match="pass their coefficients"):
+        cs.BasisMixture(2).fit(huge)
+
+
 def test_the_remedies_work(huge):
     basis = cs.csvd(huge, rank=(None, 2), side="right", p=2, normalize="unit")
     assert basis.V.shape == (300_000, 2)

@@ -19,6 +19,7 @@ from commonsvd.engine.labels.containers import labels_of, unwrapped
 from commonsvd.engine.labels.matching import NOTHING, Expected, first_axis, matched
 from commonsvd.engine.sources.inputs import as_source, is_one_item
 from commonsvd.engine.sources.source import Source
+from commonsvd.engine.sources.structured.base import StructuredSource
 from commonsvd.errors import InputError
 from commonsvd.estimators.fitted_labels import (
     FITTED,
@@ -172,7 +173,10 @@ class SetTransformer(TransformerMixin):
         return source
 
     def _set_source(self, X: Any, expected: Expected, fitting: bool) -> Source:
-        return as_source(X, "X", expected=expected)
+        source = as_source(X, "X", expected=expected)
+        if isinstance(source, StructuredSource):
+            source.require_dense_chunks()
+        return source
 
     def _check_width(self, table: Any) -> None:
         """Refuse, in scikit-learn's words, a table of another width than the fitted."""

@@ -21,6 +21,7 @@ from commonsvd.engine.sources.matrix_sets import matrix_source
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.engine.sources.structured.base import StructuredSource
 from commonsvd.engine.threads import for_user
+from commonsvd.engine.thresholds import FILLED_MATRIX_VALUES
 from commonsvd.errors import InputError
 from commonsvd.kernels.arrays import (
     Array,
@@ -86,6 +87,8 @@ class Transform:
         """The input as a source: checked, in the basis's order, complex if that is."""
         source = matrix_source(data, name, expected=self._labels, side=self._only_side)
         self._require_shape(source)
+        if self.inverse:
+            self._require_room_for_one(source)
         if is_complex(self.V if self.U is None else self.U):
             return source.promoted(np.complex64)
         return source
@@ -126,11 +129,21 @@ class Transform:
                 f"and this basis takes {kind} of {expected}"
             )
 
+    def _require_room_for_one(self, source: Source) -> None:
+        _, (n, m) = self._shapes(source.item_shape)
+        require_memory(
+            n * m * source.dtype.itemsize,
+            f"Each {n}×{m} matrix",
+            "keep it as a product, of basis.U @ C[k] and basis.V.T",
+        )
+
     def _can_multiply_directly(self, data: Any) -> bool:
         """Whether two plain products will do, without the overhead of a source."""
         if self.whitening is not None or self.mean is not None:
             return False
         if self.U is None or self.V is None or is_complex(self.U):
+            return False
+        if self.inverse and len(self.U) * len(self.V) > FILLED_MATRIX_VALUES:
             return False
         return is_small_array(data, 3) and data.shape[-2:] == self._shapes(())[0]
 

@@ -29,6 +29,8 @@ def _is_rising(values: np.ndarray) -> bool:
 def _largest(values: Any) -> np.float64:
     """The largest magnitude in a dense or sparse array, without a copy."""
     entries = values.data if is_sparse(values) else values
+    if entries.dtype.kind == "c":
+        entries = np.abs(entries)
     return np.float64(max(entries.max(initial=0), -entries.min(initial=0)))
 
 

@@ -183,10 +183,13 @@ class StructuredSource(Source, ABC):
                 f"{self.name} are too large for that at {n}×{m}: {remedy}"
             )
 
-    def pieces(self, count: int) -> Iterator[Piece]:
+    def require_dense_chunks(self) -> None:
         self.require_formable(
             "This", "pass their coefficients, from csvd(A, rank=…).transform(A)"
         )
+
+    def pieces(self, count: int) -> Iterator[Piece]:
+        self.require_dense_chunks()
         length = len(self.exponents)
         if self.free_axis is not None:
             count = 1
