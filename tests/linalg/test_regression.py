@@ -263,3 +263,16 @@ def test_a_fit_can_be_pickled_before_its_statistics_are_read(rng, size):
     fit = cs.lstsq(size * rng.normal(size=(9, 2)), rng.normal(size=9))
     copied = pickle.loads(pickle.dumps(fit))
     assert_allclose(copied.standard_errors, fit.standard_errors)
+
+
+@pytest.mark.parametrize("decay", [1, 0.5])
+@pytest.mark.parametrize("unit", [1, 1j])
+def test_a_wide_weighted_ridge(rng, decay, unit):
+    A = rng.normal(size=(12, 40)) * decay ** np.arange(40) + unit * rng.random(40)
+    b, weights = rng.normal(size=12), rng.random(12) * (np.arange(12) != 3)
+    fit = cs.lstsq(A, b, weights, 0.3, intercept=True)
+    rows = np.c_[np.ones(12), A, b] * np.sqrt(weights)[:, None]
+    both = np.r_[rows, np.sqrt(0.3) * np.eye(40, 42, 1)]
+    exact = np.linalg.lstsq(both[:, :-1], both[:, -1])[0]
+    assert_allclose(fit.x, exact, atol=1e-11)
+    assert_allclose(fit.residual, np.linalg.norm(rows @ np.r_[exact, -1]))

@@ -318,8 +318,8 @@ def _penalised_fit(
     dtype = np.result_type(source.dtype, b)
     if dtype.kind == "f":
         space = ColumnSpace(found.root, np.ones(len(found.x), bool), has_constant=True)
-        fit["_uncertainty"] = Uncertainty.of_space(
-            space, sizes.about_mean, sizes.rows, found.used
+        fit["_uncertainty"] = partial(
+            Uncertainty.of_space, space, sizes.about_mean, sizes.rows, found.used
         )
     return fit | {
         "x": found.x.astype(dtype),

@@ -19,7 +19,12 @@ from commonsvd.kernels.arrays import double, to_numpy
 from commonsvd.kernels.dense_factors import triangular_factor
 from commonsvd.linalg.lstsq.scaling import safe_lengths, unit_powers
 from commonsvd.linalg.lstsq.solution import IN_SPAN, chunk_part
-from commonsvd.linalg.products.dense import adjoint, equilibrated_cholesky, rank_cutoff
+from commonsvd.linalg.products.dense import (
+    adjoint,
+    descending_eigh,
+    equilibrated_cholesky,
+    rank_cutoff,
+)
 from commonsvd.linalg.svd.thin import rounding_errors, thin_svd
 
 _CELL_BYTES = 64  # eight float64 matrices of the factor's shape
@@ -28,6 +33,8 @@ _BEYOND = 1e3  # a penalty so far outside the squared values changes little more
 _A_DECADE = 5  # penalties tried. The error is flat near its minimum
 _MOST_PENALTIES = 100
 _HELD_ERRORS = 1 << 16  # rows × penalties × right-hand sides that stay in the cache
+_LEAST_SHARE = 1e-3  # of the largest eigenvalue of a wide matrix's Gram matrix
+_SQUARES_RANGE = (1e-200, 1e200)
 _LEAST_GAP = 1e-12  # of σ₁, between the two smallest values of a total fit
 
 
@@ -98,11 +105,11 @@ class Spectrum:
         if intercept:
             ones = rows[:, 0]
             offsets = ones.conj() @ rows[:, 1:] / np.vdot(ones, ones)
-            rows = rows[:, 1:] - ones[:, None] * offsets
+            rows = _one_fewer(rows[:, 1:] - ones[:, None] * offsets, ones)
             self.means = origin + offsets
         self.matrix, self.sides = np.hsplit(rows, [self.width])
 
-        left, values, right = thin_svd(self.matrix)
+        left, values, right = _wide_svd(self.matrix) or thin_svd(self.matrix)
         kept = values > 0
         if kept.any():
             kept = values > rounding_errors(self.matrix, values, right)
@@ -210,6 +217,32 @@ class Spectrum:
         )
         squares = self.source.reduce(of_chunk, operator.add, check=False)
         return np.sqrt(squares / (self.weight * self.targets.shape[1])) / scale
+
+
+def _one_fewer(centred: np.ndarray, ones: np.ndarray) -> np.ndarray:
+    """Rows with the same Gram matrix, without the one that centring made redundant.
+
+    A reflection takes `ones` to the first row. A tall factor keeps its rows.
+    """
+    if not 1 < len(centred) < centred.shape[1]:
+        return centred
+    unit = ones.real / np.linalg.norm(ones)
+    return centred[1:] - np.outer(unit[1:], centred[0] / (1 + unit[0]))
+
+
+def _wide_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """From the rows' products, if it is wide and squaring costs under three digits."""
+    if 2 * len(matrix) > matrix.shape[1]:
+        return None
+    with np.errstate(all="ignore"):
+        gram = matrix @ adjoint(matrix)
+    if not _SQUARES_RANGE[0] < np.abs(gram).max() < _SQUARES_RANGE[1]:
+        return None
+    squares, left = descending_eigh(gram)
+    if squares[-1] < _LEAST_SHARE * squares[0]:
+        return None
+    values = np.sqrt(squares)
+    return left, values, adjoint(left / values) @ matrix
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
