@@ -9,9 +9,11 @@ from commonsvd.applications.codec.kernels import block_pixels, block_rates
 from commonsvd.applications.codec.kernels.block_pixels import BORDER, REACH
 from commonsvd.applications.codec.layout import BlockLayout, Symbols
 from commonsvd.applications.codec.model import BIT, FILTER_KINDS, CodecModel
+from commonsvd.engine.panels import over_runs
 
 _SHORTLIST = 4  # classes that are tried in full, each at the cost of a quantisation
 _BITS_PER_OCTAVE = 2.0  # of a value's size, as in an exponential Golomb code
+_FILTER_WORK = 4  # for each pixel, in values of a plain pass over an array
 _RUN = 192  # blocks whose coefficients in every class stay in the cache
 
 
@@ -90,5 +92,12 @@ def correction(model: CodecModel, plane: np.ndarray, ends: np.ndarray) -> np.nda
     """What the final filter would add to a plane whose blocks have these ends."""
     padded = np.pad(plane, REACH, "edge")
     result = np.empty_like(plane)
-    block_pixels.filter_plane(padded, FILTER_KINDS[ends], model.filter_weights, result)
+    kinds = FILTER_KINDS[ends]
+
+    def fill(run: slice) -> None:
+        below = slice(8 * run.start, None)
+        weights = model.filter_weights
+        block_pixels.filter_plane(padded[below], kinds[run], weights, result[below])
+
+    over_runs(fill, len(kinds), plane.size * _FILTER_WORK)
     return result

@@ -61,7 +61,7 @@ def encode(
 def encode_to_psnr(
     model: CodecModel, picture: Picture, target: float
 ) -> tuple[bytes, np.ndarray]:
-    """`encode` at the coarsest step found that reaches the target.
+    """The smallest result found that reaches the target, and of those the nearest.
 
     The finest step is exact, so one always does. The search is the secant method on
     log2(step), with bisection where that leaves the bracket. It aims at the middle of
@@ -76,6 +76,7 @@ def encode_to_psnr(
     fine_enough = -math.inf
     too_coarse = math.inf
     best = None
+    best_rank = (math.inf, math.inf)
     previous: tuple[float, float] | None = None
     for _ in range(_MOST_TRIALS):
         octave = min(max(octave, finest), coarsest)
@@ -84,7 +85,10 @@ def encode_to_psnr(
         excess = min(excess, _LONGEST_MOVE * slope) - margin
         if excess >= -margin:
             fine_enough = octave
-            best = (data, decoded)
+            # On a small image, a coarser step may give a larger file or a higher PSNR.
+            if (len(data), excess) < best_rank:
+                best_rank = (len(data), excess)
+                best = (data, decoded)
             if excess <= margin or octave == coarsest:
                 break
         else:

@@ -1,14 +1,10 @@
-"""Symbols to bits and back.
-
-Labels go a wave at a time and values a position at a time, so that each call to the
-coder handles many symbols.
-"""
+"""Symbols to bits and back."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from commonsvd.applications.bitstream import ans, runs
+from commonsvd.applications.bitstream import ans
 from commonsvd.applications.codec.container import damaged
 from commonsvd.applications.codec.kernels import block_rates
 from commonsvd.applications.codec.kernels.block_rates import (
@@ -17,13 +13,9 @@ from commonsvd.applications.codec.kernels.block_rates import (
     LARGEST_SIZE,
     LEVELS,
 )
+from commonsvd.applications.codec.kernels.block_symbols import code_labels, code_values
 from commonsvd.applications.codec.layout import BlockLayout, Symbols
-from commonsvd.applications.codec.model import (
-    TOKEN_STARTS,
-    TOKEN_WIDTHS,
-    CodecModel,
-    tokens_of,
-)
+from commonsvd.applications.codec.model import TOKEN_STARTS, TOKEN_WIDTHS, CodecModel
 
 
 def _empty_history(symbols: Symbols) -> np.ndarray:
@@ -65,20 +57,23 @@ def positions(
         yield position, blocks[:kept], counts
 
 
-def _label_runs(
-    model: CodecModel, layout: BlockLayout, symbols: Symbols
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Views of the labels in coding order, each with its odds given those before."""
-    stages = [(0, model.class_scores), (1, model.end_scores)]
-    if model.classes == 1:
-        del stages[0]  # the only class takes no bits
-    for start, stop in layout.waves:
-        for stage, scores in stages:
-            odds = np.empty((stop - start, scores.shape[2]))
-            block_rates.label_odds(
-                stage, symbols.labels, symbols.neighbours, start, scores, odds
-            )
-            yield symbols.labels[stage, start:stop], odds
+def _code(
+    coder: ans.Coder, model: CodecModel, layout: BlockLayout, symbols: Symbols
+) -> None:
+    scores = (model.class_scores, model.end_scores)
+    waves = np.array(layout.waves)
+    code_labels(coder, waves, symbols.labels, symbols.neighbours, scores)
+    code_values(
+        coder,
+        symbols.labels,
+        symbols.values,
+        _empty_history(symbols),
+        model.history_weights,
+        model.size_gains,
+        model.tables,
+        TOKEN_STARTS,
+        TOKEN_WIDTHS,
+    )
 
 
 def write(model: CodecModel, layout: BlockLayout, symbols: Symbols) -> bytes:
@@ -86,19 +81,7 @@ def write(model: CodecModel, layout: BlockLayout, symbols: Symbols) -> bytes:
     # A block has two labels, and a token and plain bits for each of its values.
     ends = symbols.labels[1]
     coder = ans.new_encoder(2 * len(ends) + 2 * int(ends.sum()))
-    for run, odds in _label_runs(model, layout, symbols):
-        runs.code_by_odds(coder, odds, run)
-
-    for position, blocks, counts in positions(model, symbols, history_of(symbols)):
-        values = symbols.values[blocks, position]
-        tokens = tokens_of(np.abs(values))
-        runs.code_by_tables(coder, model.tables, counts, tokens)
-        # A value that is not zero adds its place in the token's range, and its sign.
-        used = tokens > 0
-        values = values[used]
-        tokens = tokens[used]
-        plain = 2 * (np.abs(values) - TOKEN_STARTS[tokens]) + (values < 0)
-        runs.code_evenly(coder, 2 * TOKEN_WIDTHS[tokens], plain)
+    _code(coder, model, layout, symbols)
     return ans.pack(coder)
 
 
@@ -109,20 +92,7 @@ def read(model: CodecModel, layout: BlockLayout, data: bytes | memoryview) -> Sy
     """
     coder = ans.new_decoder(data)
     symbols = Symbols.blank(layout.neighbours, model.classes)
-    for run, odds in _label_runs(model, layout, symbols):
-        runs.code_by_odds(coder, odds, run)
-    history = _empty_history(symbols)
-    for position, blocks, counts in positions(model, symbols, history):
-        tokens = np.empty(len(blocks), np.int32)
-        runs.code_by_tables(coder, model.tables, counts, tokens)
-        used = np.flatnonzero(tokens > 0)
-        blocks = blocks[used]
-        tokens = tokens[used]
-        plain = np.empty_like(tokens)
-        runs.code_evenly(coder, 2 * TOKEN_WIDTHS.take(tokens), plain)
-        block_rates.record(
-            position, blocks, TOKEN_STARTS.take(tokens), plain, symbols.values, history
-        )
+    _code(coder, model, layout, symbols)
     if not ans.is_spent(coder):
         raise damaged("its bits do not end where its blocks do")
     return symbols

@@ -28,8 +28,8 @@ class BlockLayout:
         block_waves = [_waves_of(*shape) for shape in shapes]
         flat = np.concatenate([waves.ravel() for waves in block_waves])
         self.count = len(flat)
-        edges = np.unique([0, *np.cumsum(np.bincount(flat))])
-        self.waves = list(pairwise(edges.tolist()))
+        edges = sorted({0, *np.cumsum(np.bincount(flat)).tolist()})
+        self.waves = list(pairwise(edges))
 
         # Number the blocks of all planes wave by wave.
         numbers = np.empty(self.count, np.int32)

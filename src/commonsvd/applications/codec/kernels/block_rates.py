@@ -214,25 +214,6 @@ def sort_by_context(
 
 
 @kernel
-def record(
-    position: int,
-    blocks: np.ndarray,
-    starts: np.ndarray,
-    plain: np.ndarray,
-    values: np.ndarray,
-    history: np.ndarray,
-) -> None:
-    """Store decoded values, given their tokens' `starts` and their `plain` bits.
-
-    The last of those bits is the sign.
-    """
-    for i in range(len(blocks)):
-        size = starts[i] + (plain[i] >> 1)
-        values[blocks[i], position] = size * (1 - 2 * (plain[i] & 1))
-        history[blocks[i], FACTS + position] = min(size, LARGEST_SIZE)
-
-
-@kernel
 def rough_costs(
     coefficients: np.ndarray, entry: np.ndarray, slope: float, out: np.ndarray
 ) -> None:
