@@ -45,6 +45,8 @@ def test_netcdf_keeps_its_labels_and_attributes(cli, optional):
     data = xarray.Dataset({"t": variable}, coordinates, {"title": "Trial"})
     data.to_netcdf("t.nc", engine="h5netcdf")
     cli.json("compress", "t.nc", "-o", "t.csz", "--max-error", 0.01)
+    facts = cli.json("info", "t.csz")
+    assert (facts["axes"], facts["max_error"]) == (list(coordinates), 0.01)
     cli.json("decompress", "t.csz", "-o", "all.nc")
     cli.json("decompress", "t.csz", "-o", "part.nc", "--slice", "-1,::-2,10:20")
     whole, part = (xarray.load_dataset(name) for name in ("all.nc", "part.nc"))
@@ -85,6 +87,16 @@ def test_a_folder_of_pictures_is_a_stack(cli):
         Image.fromarray(picture).save(f"faces/{index}.png")
     cli.json("compress", "faces", "-o", "f.csz", "--max-error", 2)
     assert_within(stack, cs.decompress("f.csz"), max_error=2)
+    cli.json("decompress", "f.csz", "-o", "third.png", "--slice", 2)
+    assert_array_equal(Image.open("third.png"), cs.decompress("f.csz", 2))
+
+
+def test_tables_with_other_names_are_stacked_only_on_request(cli):
+    for name, columns in (("a.csv", ["x", "y"]), ("b.csv", ["u", "v"])):
+        pd.DataFrame(X[0, :, :2], columns=columns).to_csv(name, index=False)
+    line = ["compress", "a.csv", "b.csv", "-o", "t.csz", "--error", 0.1]
+    assert "--by-position" in cli.error(*line)
+    assert cli.json(*line, "--by-position")["shape"] == [2, 20, 2]
 
 
 def test_a_mask_is_read_as_gaps(cli):

@@ -387,11 +387,15 @@ def _apply_to_rows(
 
 @command(app)
 def info(model: Model, plot: Plot = None) -> Report:
-    """Describe a saved model."""
+    """Describe a saved model, or a compressed array."""
     from commonsvd.applications.estimator import parameters_of
     from commonsvd.io.stored.classes import stored_name
     from commonsvd.io.stored.models import load_plain
 
+    if model.suffix.lower() == ".csz" and not plot:
+        from commonsvd.io.compressed import summary
+
+        return {"class": "CompressedArray", **summary(model)}
     loaded = load_plain(model)
     kind = stored_name(type(loaded))
     basis = _basis_of(loaded)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from commonsvd.cli.command import command, group
-from commonsvd.cli.options import Output, check_model_path
+from commonsvd.cli.options import ByPosition, Output, check_model_path
 from commonsvd.cli.reading import Reading, reading_options
 from commonsvd.cli.report import Report
 from commonsvd.errors import InputError
@@ -46,6 +46,7 @@ def compress(
         str | None,
         Option(metavar="SHAPE", help="The parts that are coded apart, as 10,256,256."),
     ] = None,
+    by_position: ByPosition = False,
 ) -> Report:
     """Compress an array, with its labels and attributes, under one bound."""
     from commonsvd.applications.compression.compressing import Compression, chosen_bound
@@ -57,7 +58,7 @@ def compress(
     bound = chosen_bound(rms_error=rms_error, max_error=max_error, error=error)
     _check_name(output)
     sides = _parse_tile(tile)
-    array = open_described(data, lazy=True, **reading)
+    array = open_described(data, lazy=True, by_position=by_position, **reading)
     labels = array.description.to_bytes()
     compression = Compression(array.values, bound, sides, keep, labels)
     with replacing(output) as temporary, temporary.open("wb") as file:
@@ -87,15 +88,15 @@ def decompress(
         Option(
             "--slice",
             metavar="INDEX",
-            help="Decode only this part, counted from 0: 3,:,10:20. All axes stay.",
+            help="Decode only this part, counted from 0: 3,:,10:20.",
         ),
     ] = None,
 ) -> Report:
     """Restore a compressed array. NetCDF and HDF5 take its labels and attributes."""
-    from commonsvd.io.compressed import open_compressed
+    from commonsvd.io.compressed import open_compressed, suited_to
     from commonsvd.io.output.described_output import write_described
 
-    array = open_compressed(file, _parse_slices(part))
+    array = suited_to(output, open_compressed(file, _parse_slices(part)))
     write_described(output, array.values, array.description)
     return {
         "shape": array.values.shape,

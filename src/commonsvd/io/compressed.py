@@ -15,6 +15,7 @@ from commonsvd.io.containers.compressed_arrays import (
 from commonsvd.io.described import Described
 from commonsvd.io.files.description import Companion, Description
 from commonsvd.io.files.loaded import LazyArray, dimensions
+from commonsvd.io.output.described_output import check_described_output
 
 
 def open_compressed(path: Path, slices: list[slice]) -> Described:
@@ -46,6 +47,30 @@ def open_compressed(path: Path, slices: list[slice]) -> Described:
                 "a slice does not keep the NIfTI header, which placed the whole"
             )
     return Described(values, description, notes)
+
+
+def suited_to(output: Path, array: Described) -> Described:
+    """Axes of length one stay, with their labels, unless the format has too few."""
+    shape = array.values.shape
+    kept = [axis for axis, length in enumerate(shape) if length > 1]
+    try:
+        check_described_output(output, shape)
+    except InputError:
+        if not 0 < len(kept) < len(shape):
+            raise
+        check_described_output(output, tuple(shape[axis] for axis in kept))
+        axes = array.description.axes(len(shape))
+        titles, names = zip(*(axes[axis] for axis in kept), strict=True)
+        description = Description(array.description.name, titles, names)
+        return Described(np.squeeze(array.values[:]), description, array.notes)
+    return array
+
+
+def summary(path: Path) -> dict[str, Any]:
+    """What the header says. No tile is decoded."""
+    array, description = open_with_description(path)
+    titles = description.titles if any(description.titles) else None
+    return {"name": description.name, "axes": titles, **array._facts()}
 
 
 def _sliced(description: Description, cuts: list[slice]) -> Description:

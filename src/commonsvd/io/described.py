@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,24 +46,29 @@ class Described:
 
 
 def open_described(
-    paths: FilePath | Sequence[FilePath], *, lazy: bool = False, **options: Any
+    paths: FilePath | Sequence[FilePath],
+    *,
+    lazy: bool = False,
+    by_position: bool = False,
+    **options: Any,
 ) -> Described:
     """Read an array with its axes in their stored order. None of them is merged.
 
     Several files, or a folder, are stacked along a new first axis. With `lazy` a large
-    array stays on disk. The options are those of `read`.
+    array stays on disk. The options are those of `read` and `open_set`.
     """
     options = given_options(options)
     files = as_paths(paths)
+    stacked_files = partial(open_dense_set, by_position=by_position, **options)
     if len(files) > 1:
-        return _described_set(open_dense_set(files, **options), lazy)
+        return _described_set(stacked_files(files), lazy)
     (path,) = files
     path.stat()  # one error for a missing file, whatever its format
     if is_container(path):
         with refusing(path):
             return _open_variable(path, lazy, options)
     if path.is_dir():
-        return _described_set(open_dense_set(path, **options), lazy)
+        return _described_set(stacked_files(path), lazy)
     return _from_loaded(open_array(path, lazy=lazy, **options), path)
 
 

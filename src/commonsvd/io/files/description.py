@@ -147,7 +147,10 @@ def _encoded(value: Any) -> Any:
         return vars(value)
     if value.dtype.kind not in _BINARY_KINDS:
         return {"shape": value.shape, "text": list(map(str, value.flat))}
-    content = b64encode(value.tobytes()).decode()
+    # The changes of each byte from value to value repeat along an even coordinate.
+    planes = np.frombuffer(value.tobytes(), np.uint8).reshape(-1, value.itemsize).T
+    changes = np.diff(planes, prepend=np.uint8(0))
+    content = b64encode(changes.tobytes()).decode()
     return {"shape": value.shape, "dtype": value.dtype.str, "bytes": content}
 
 
@@ -159,7 +162,9 @@ def _decoded_array(node: dict[str, Any]) -> np.ndarray:
         dtype = np.dtype(_text(node["dtype"]))
         if dtype.kind not in _BINARY_KINDS:
             raise ValueError(dtype)
-        values = np.frombuffer(b64decode(node["bytes"]), dtype)
+        changes = np.frombuffer(b64decode(node["bytes"]), np.uint8)
+        planes = changes.reshape(dtype.itemsize, -1).cumsum(axis=1, dtype=np.uint8)
+        values = np.frombuffer(planes.T.tobytes(), dtype)
     return values.reshape(node["shape"])
 
 
