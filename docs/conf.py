@@ -49,8 +49,9 @@ def skip_foreign_member(app, what, name, member, skip, options):
 def write_options(app):
     page = Path(app.srcdir, "reference", "options.md")
     page.parent.mkdir(exist_ok=True)
-    typer = [sys.executable, "-m", "typer", "commonsvd.cli.app", "utils", "docs"]
-    subprocess.run([*typer, "--name", project, "--output", page], check=True)
+    typer = [sys.executable, "-m", "typer", "--app", "app", "commonsvd.cli.app"]
+    options = ["--name", project, "--output", page]
+    subprocess.run([*typer, "utils", "docs", *options], check=True)
 
 
 def setup(app):

@@ -14,7 +14,7 @@ from PIL import Image
 from typer.main import get_command
 
 import commonsvd
-from commonsvd.cli.app import app
+from commonsvd.cli.app import app, application
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(commonsvd.__file__).parent
@@ -90,3 +90,10 @@ def test_the_reference_lists_every_public_name():
 def test_the_reference_lists_every_command():
     page = (ROOT / "docs" / "commands.md").read_text("utf-8")
     assert set(get_command(app).commands) <= set(re.findall(r"`(\w+)[ `]", page))
+
+
+def test_each_command_loads_without_the_others():
+    every = get_command(app).commands
+    for name in every:
+        loaded = get_command(application(name)).commands
+        assert name in loaded and len(loaded) < len(every)
