@@ -135,7 +135,7 @@ def fit(
     from commonsvd.io.adapters.finding import holds_adapters
 
     side = side or ("right" if groups else "both")
-    ranks = "auto" if rank == "auto" else parse_rank(rank)
+    ranks: Any = "auto" if rank == "auto" else parse_rank(rank)
     recipe = Recipe(
         _parse_power(p), q, ranks, normalize, center, whiten, symmetric, side, robust
     )

@@ -339,7 +339,11 @@ class CommonSVD(SetTransformer, BaseEstimator):
         """
         basis = self.basis_
         source = self._read(X, self.shape, reset=False)
-        own = {"p": self.p, "normalize": self.normalize, "objective": self.refine}
+        own: dict[str, Any] = {
+            "p": self.p,
+            "normalize": self.normalize,
+            "objective": self.refine,
+        }
         return basis.stability(source, sample_weight, **own, **options)
 
     @property

@@ -150,7 +150,7 @@ def _sides(basis: Basis, count: int, stability: Stability | None) -> list[_Side]
     ):
         if vectors is None:
             continue
-        angles = getattr(stability, name, None)
+        angles: Any = getattr(stability, name, None)
         bands = getattr(stability, f"{name}_bands", None)
         if stability and (
             bands is None or (bands.shape[1], len(angles)) != vectors.shape

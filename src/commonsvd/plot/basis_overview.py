@@ -71,7 +71,7 @@ def overview(
     model = basis_in(fitted)
     source = None if A is None else source_for_basis(model, A)
     if isinstance(stability, str):
-        stability = source and _quick_stability(model, source)
+        stability = None if source is None else _quick_stability(model, source)
 
     sides = 2 if model.side == "both" else 1
     count = min(_VECTORS, vector_count(model))

@@ -101,7 +101,7 @@ def draw_residuals(panel: Any, found: Residuals) -> None:
     places = np.arange(len(values))
     _draw_points(panel, places, values, found)
     if len(values) <= _MOST_NAMED and found.labels:
-        names = [matrix_name(found.labels, place) for place in places]
+        names = [matrix_name(found.labels, place) for place in range(len(values))]
         panel.set_xticks(places, names, rotation=90, fontsize=7, parse_math=False)
     else:
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))

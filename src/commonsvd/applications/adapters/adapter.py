@@ -41,7 +41,7 @@ class Adapter:
     def factors(self, layer: str) -> tuple[np.ndarray, np.ndarray]:
         """B with the scale, and A, as matrices in float32 at least."""
         form = self.layers[layer]
-        dtype = np.float64 if form.dtype == "float64" else np.float32
+        dtype: Any = np.float64 if form.dtype == "float64" else np.float32
         B, A = (tensor.astype(dtype) for tensor in self.read(list(form.keys)))
         for key, factor in zip(form.keys, (B, A), strict=True):
             require_finite(factor, f"adapter {self.name}: {key}")

@@ -70,7 +70,7 @@ def _spectrum(source: Source, recipe: Recipe, whole: Basis, side: int) -> SideSp
     values = _above_rounding(source, diagnosis)
     other_length: float = source.item_shape[1 - side]
     if source.free_axis is not None:
-        other_length = np.mean(getattr(source, "lengths", other_length))
+        other_length = float(np.mean(getattr(source, "lengths", other_length)))
 
     if isinstance(source, StructuredSource) and source.kind == "factored":
         # A product's noise has no more directions than its rank.

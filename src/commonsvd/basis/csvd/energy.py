@@ -5,8 +5,9 @@ normalisations have no part in it.
 """
 
 import math
+import operator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -132,7 +133,8 @@ def _structured_shares(source: StructuredSource, U: Any, V: Any) -> np.ndarray:
     roots, _ = energy_roots(source)
     weights = roots**2 / (roots**2 @ source.norms)
     parts = coefficient_squares(source, U, V)
-    return sum(weights[places] @ squares for places, squares in parts)
+    shares = (weights[places] @ squares for places, squares in parts)
+    return reduce(operator.iadd, shares)
 
 
 def with_energy(source: Source, basis: B) -> B:

@@ -72,8 +72,8 @@ def of_spread(
     """
     if scale:
         standard, units = standard_spread(spread, dtype)
-        found = of_spread(standard, wanted, dtype, stopping, whole)
-        return replace(found, mean=spread.mean, scale=units)
+        in_units = of_spread(standard, wanted, dtype, stopping, whole)
+        return replace(in_units, mean=spread.mean, scale=units)
     rows = double(spread.rows())
     width = len(spread.mean)
     if whole or width <= PCA_REMAINDER_SIDE or len(rows) * width <= SMALL_PCA_VALUES:

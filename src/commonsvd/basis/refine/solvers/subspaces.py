@@ -5,7 +5,9 @@ sought only among the present ones, their gradient and their last change, as in 
 The set's image of that small space is kept, so a step takes two products on each side.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -181,7 +183,8 @@ class _Ascent:
 
     def _scatter(self, image: np.ndarray, opposite: np.ndarray) -> np.ndarray:
         """L of the matrices A V, or R of Uᴴ A, in the columns that have this image."""
-        return sum(gram(cores) for _, cores in self._cores(image, opposite))
+        parts = (gram(cores) for _, cores in self._cores(image, opposite))
+        return functools.reduce(operator.iadd, parts)
 
     def _extend(self, space: _Space) -> None:
         gradient = np.zeros_like(space.vectors())
@@ -196,7 +199,8 @@ class _Ascent:
     def _renew(self, space: _Space) -> float:
         """Move to better vectors within the space. Returns the energy gained."""
         images = space.images.items()
-        scatter = sum(self._scatter(own, self._opposite(side)) for side, own in images)
+        parts = [self._scatter(own, self._opposite(side)) for side, own in images]
+        scatter = np.sum(parts, axis=0)
         before = float(energy_along(space.coordinates, scatter).sum())
         if len(images) == 2:
             return self._renew_both(space, scatter, before)
