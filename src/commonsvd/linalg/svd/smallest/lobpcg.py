@@ -4,8 +4,11 @@ A step finds the best block within the span of the present one, of its last chan
 of its preconditioned residuals. Vectors are rows.
 """
 
+from functools import reduce
+
 import numpy as np
 
+from commonsvd.engine.panels import over_runs
 from commonsvd.kernels.dense_factors import safe_svd, triangular_factor
 from commonsvd.linalg.products.dense import adjoint
 from commonsvd.linalg.products.operators import Operator
@@ -64,7 +67,7 @@ class Lobpcg:
                 products[known:] = self.matrix.normal(new.T).T
             projected = np.zeros((size, size), basis.dtype)
             projected[:known, :known] = self.projected
-            projected[:, known:] = basis.conj() @ products[known:].T
+            projected[:, known:] = _inner(basis, products[known:])
             values, axes = np.linalg.eigh(projected, "U")
         else:
             _, roots, right = safe_svd(triangular_factor(self.matrix.times(basis.T)))
@@ -79,7 +82,7 @@ class Lobpcg:
         change, _ = np.linalg.qr(adjoint(others[:block]))
         weights = np.hstack([axes[:, :block], others @ change]).T
         kept, size = weights.shape
-        np.matmul(weights, self.held[:, :size], out=self.spare[:, :kept])
+        _combine(weights, self.held[:, :size], self.spare[:, :kept])
         self.held, self.spare = self.spare, self.held
         if not self.squared:
             self.held[1, :block] = self.matrix.normal(self.vectors.T).T
@@ -91,11 +94,29 @@ class Lobpcg:
         self.residuals += self.held[1, :block]
 
 
+def _combine(weights: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """On the pool, since BLAS is held to one thread between the pooled products."""
+
+    def of_run(run: slice) -> None:
+        np.matmul(weights, rows[..., run], out=out[..., run])
+
+    over_runs(of_run, rows.shape[-1], rows.size)
+
+
+def _inner(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The inner product of each row of `first` with each of `second`, likewise."""
+
+    def of_run(run: slice) -> np.ndarray:
+        return first[:, run].conj() @ second[:, run].T
+
+    return reduce(np.add, over_runs(of_run, first.shape[1], first.size))
+
+
 def _orthonormalised(rows: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Orthonormal rows that span what `rows` add to the `known` ones."""
     lengths = np.sqrt(np.vecdot(rows, rows).real)
     for _ in range(_MOST_PASSES):
-        rows = rows - adjoint(known @ adjoint(rows)) @ known
+        rows = rows - _inner(known, rows).T @ known
         inverses = 1 / np.where(lengths > 0, lengths, 1)
         gram = rows @ adjoint(rows) * inverses * inverses[:, None]
         squares, axes = np.linalg.eigh(gram)

@@ -23,6 +23,8 @@ from commonsvd.linalg.products.sparse_operator import SparseOperator
 _PROBES = 32  # they estimate an operator's diagonal to a quarter
 _UNEVEN = 30  # in a narrower range, the estimate's errors cost more than it gains
 _LIFT = 1e-13  # of the diagonal, so that a singular Gram matrix has a factor
+_SHIFT = 0.8  # of the value sought. The whole of it took no fewer steps
+_FLOOR = 0.15  # likewise a share of that value
 _ILL_CONDITIONED = 0.02  # a value below this share of the diagonal needs many steps
 _PATIENCE = 200  # steps after which a factor is considered for any matrix
 _DENSE_CELL_BYTES = 40  # the Gram matrix, its factor and their copies
@@ -51,10 +53,10 @@ class Preconditioner:
         """`values` are the eigenvalues that the rows are to improve."""
         if self.solve is not None:
             return self.solve(rows.T).T
-        # Half of Davidson's shift. The floor keeps the divisor positive, and a zero
+        # Most of Davidson's shift. The floor keeps the divisor positive, and a zero
         # column from drowning the others.
-        halves = np.maximum(values, 0)[:, None] / 2
-        return rows / np.maximum(self.diagonal - halves, halves)
+        values = np.maximum(values, 0)[:, None]
+        return rows / np.maximum(self.diagonal - _SHIFT * values, _FLOOR * values)
 
     def start(self) -> None:
         """Factorise at once where that costs no more than the first steps would."""
