@@ -81,7 +81,10 @@ def bench_largest() -> Iterator[Row]:
         for share in SHARES:
             bound = share * float(X.std())
             data = cs.compress(X, max_error=bound)
-            results = {
-                key: (peer(X, largest=bound), data) for key, peer in peers.items()
-            }
+            results = {}
+            for title, peer in peers.items():
+                trial = peer(X, largest=bound)
+                results[title] = trial, data
+                if trial.largest < 0.99 * bound:
+                    results[title] = trial, cs.compress(X, max_error=trial.largest)
             yield _row(f"{name}, largest error of {share:.1%}", X, results, 1)

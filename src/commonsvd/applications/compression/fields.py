@@ -28,8 +28,8 @@ _EXACT_IN_SINGLE = 2**24
 _PIECE_SYMBOLS = 1 << 18  # listed before they are packed, so that they stay in cache
 _MOST_NEIGHBOURS = 32  # of a row, with five axes
 _MOST_STRANDS = 64  # that a file may have
-_WRITTEN_STRANDS = 4
-_STRAND_SEGMENTS = 1 << 14  # that are busy; fewer would not repay learning their odds
+# Busy segments from which there are two strands, and four. Each learns its own odds.
+_SPLITS = (1 << 13, 1 << 16)
 _COUNTED_ROWS = 1024
 
 
@@ -65,14 +65,13 @@ def strands(rows: np.ndarray, limit: float = 0.0) -> list[tuple[int, int]]:
 
     They do not depend on the number of threads, so neither does a file.
     """
-    if rows.size < 2 * _STRAND_SEGMENTS:
+    if rows.size < _SPLITS[0]:
         return [(0, len(rows))]
     stride = coprime_stride(len(rows), _COUNTED_ROWS)
     busy = np.zeros(-(-len(rows) // stride), np.int64)
     count_busy_segments(rows, stride, limit, busy)
     work = stride * busy.cumsum()
-    most = min(int(work[-1]) // _STRAND_SEGMENTS, _WRITTEN_STRANDS)
-    count = 1 << max(most.bit_length() - 1, 0)
+    count = 1 << sum(int(work[-1]) >= least for least in _SPLITS)
     cuts = stride * np.searchsorted(work, np.arange(1, count) * work[-1] / count)
     return list(pairwise(sorted({0, *cuts.tolist(), len(rows)})))
 
