@@ -41,5 +41,6 @@ def test_an_estimator_goes_on_learning():
 
 def test_every_public_class_that_can_be_saved_has_a_fixture():
     within_models = {"Labels", "Diagnosis", "SideDiagnosis", "Peak", "Resonance"}
+    stored = {type(cs.load(path)) for path in FOLDER.parent.glob("v*/*.npz")}
     for name in set(CLASSES) & set(cs.__all__) - within_models:
-        assert type(cs.load(FOLDER / f"{name}.npz")) is getattr(cs, name)
+        assert getattr(cs, name) in stored

@@ -5,11 +5,12 @@
 | Sparse, also on disk | An operator that centres them without filling them in |
 | Readable only once | Their spread, from one pass |
 | Many and narrow | The scatter matrix; the spread if squaring loses too much |
+| Few and long, in memory | Their products with each other |
 | Few, or in memory | A centred copy |
 | Any others | An operator that makes a pass for each product |
 
 float32 rows are first tried in their own precision, and complex ones never.
-The routes are in `solvers.py`, `scatter.py` and `sparse.py`.
+The routes are in `solvers.py`, `scatter.py`, `row_products.py` and `sparse.py`.
 """
 
 import math
@@ -48,6 +49,7 @@ from commonsvd.linalg.pca.moments import (
     spread_of,
 )
 from commonsvd.linalg.pca.principal import Principal
+from commonsvd.linalg.pca.row_products import of_row_products, suits_row_products
 from commonsvd.linalg.pca.scatter import of_scatter
 from commonsvd.linalg.pca.solvers import (
     Wanted,
@@ -198,6 +200,11 @@ def _attempt(
     """
     if _suits_scatter(source, resident, wanted):
         return _by_sums(source, wanted, dtype, stopping, scale)
+    is_plain = resident and not scale and dtype == np.float64
+    if is_plain and suits_row_products(source, _vectors(wanted or source.length)):
+        found = of_row_products(source, wanted)
+        if found is not None:
+            return found
     if _suits_copy(source, resident, wanted):
         return _by_centred_copy(source, wanted, dtype, stopping, scale)
     if scale:
@@ -220,8 +227,11 @@ def _suits_scatter(source: Source, resident: bool, wanted: Wanted) -> bool:
         side = TALL_PCA_GRAM_SIDE
     else:
         side = DENSE_GRAM_SIDE
-    vectors = wanted if isinstance(wanted, int) else _COUNT_FOR_SHARE
-    return width <= side + SIDE_PER_VECTOR * vectors
+    return width <= side + SIDE_PER_VECTOR * _vectors(wanted)
+
+
+def _vectors(wanted: Wanted) -> int:
+    return wanted if isinstance(wanted, int) else _COUNT_FOR_SHARE
 
 
 def _suits_copy(source: Source, resident: bool, wanted: Wanted) -> bool:
