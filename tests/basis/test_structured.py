@@ -310,6 +310,11 @@ def test_what_cannot_work_is_refused(huge, options, message):
         cs.csvd(huge, **options)
 
 
+def test_full_bases_that_would_fit_in_memory_but_take_minutes_are_refused():
+    with pytest.raises(cs.InputError, match=r"minutes.*rank=16"):
+        cs.csvd([sparse.eye_array(6000), sparse.eye_array(6000, k=1)])
+
+
 def test_dense_work_on_huge_matrices_is_refused(huge):
     basis = cs.csvd(huge, rank=2)
     with pytest.raises(cs.InputError, match="keep it as a product"):

@@ -89,7 +89,7 @@ def test_coefficients_come_back_with_their_coordinates(cli, xr, field):
         ("svd", "Vh", ("time", "Vh_row", "lon")),
         ("pca", "scores", ("time", "scores_column")),
         ("pca", "mean", ("lat_lon",)),
-        ("complete", "data", ("time", "lat_lon")),
+        ("complete", "heat", ("time", "lat", "lon")),
     ],
 )
 def test_outputs_keep_the_titles(cli, xr, field, command, array, dimensions):

@@ -158,6 +158,10 @@ ITERATED_SIDE_FOR_POWERS = 6000
 # The same for sparse and factored sets, whose products cost far less.
 ITERATED_SIDE_FOR_STRUCTURE = 500
 
+# Beyond this side such a set needs a rank, even to ask for all vectors. They would take
+# minutes, and far more memory than the set.
+UNASKED_BASIS_SIDE = 5000
+
 # A sparse or factored matrix with more entries is not formed for an option that needs
 # that: it would take seconds each.
 FILLED_MATRIX_VALUES = 1 << 22
@@ -218,13 +222,6 @@ COMPILED_UNMIXING_SIDE = 200
 # Axes × the square of the rank: the side of the system in a Gauss–Newton step.
 # Beyond this, solving it costs more than the sweeps of alternation that it saves.
 GAUSS_NEWTON_SIDE = 700
-
-
-# ---- Separating sources
-
-# The fourth moments grow as the fourth power of the sources. Beyond this many they cost
-# more than all else, and are taken only of the groups that other methods leave mixed.
-JADE_UNASKED_SOURCES = 40
 
 
 # ---- Compiled kernels

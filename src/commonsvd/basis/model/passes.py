@@ -22,7 +22,12 @@ from commonsvd.engine.compiling import worth_compiling
 from commonsvd.engine.memory import require_memory
 from commonsvd.engine.sources.source import CHUNK_BYTES, Chunk, Source
 from commonsvd.engine.sources.structured.base import StructuredSource
-from commonsvd.engine.thresholds import SET_POWER_SAVING, SET_PRODUCT_SAVING
+from commonsvd.engine.thresholds import (
+    SET_POWER_SAVING,
+    SET_PRODUCT_SAVING,
+    UNASKED_BASIS_SIDE,
+)
+from commonsvd.errors import InputError
 from commonsvd.kernels import trials
 from commonsvd.kernels.arrays import Array, like, namespace
 from commonsvd.kernels.products import ROW_SUM_SIDE, two_sided
@@ -214,6 +219,11 @@ def _require_room_for_sums(source: Source, recipe: Recipe) -> int:
         remedy += ', with side="left" or "right" for one basis alone'
     if not source.repeatable:
         remedy += ", on data that can be read more than once"
+    is_unasked = isinstance(source, StructuredSource) and recipe.rank is None
+    if is_unasked and entries > 2 * UNASKED_BASIS_SIDE**2:
+        raise InputError(
+            f"The full bases of {n}×{m} matrices would take minutes or more: {remedy}"
+        )
     require_memory(
         _COPIES_OF_SUMS * sums_bytes, f"The full bases of {n}×{m} matrices", remedy
     )

@@ -85,6 +85,7 @@ def _side_diagnosis(side: Any, sizes: Sizes) -> None:
 def _scatter(sums: Any, sizes: Sizes) -> None:
     parts = [part for part in (sums.left, sums.right) if part is not None]
     require(parts, "the sums are missing")
+    require(parts[0].dtype == parts[-1].dtype, "the two sums differ in their dtypes")
     if sums.plain:
         require(sums.plain.only_side == sums.only_side, "the plain sums lack a side")
     for part in parts:
@@ -201,9 +202,12 @@ def _require_sizes(values: Any, shape: tuple[int, ...], name: str) -> None:
 
 def _principal(found: Any, sizes: Sizes) -> None:
     is_complex = found.axes.dtype.kind == "c"
-    others = [part for part in (found.mean, found.remainder) if part is not None]
     require(
-        is_complex or not any(map(np.iscomplexobj, others)),
+        is_complex == np.iscomplexobj(found.mean),
+        "only one of the axes and the mean is complex",
+    )
+    require(
+        is_complex or not np.iscomplexobj(found.remainder),
         "the axes are real, and the rows were complex",
     )
     _principal_options(found, sizes)

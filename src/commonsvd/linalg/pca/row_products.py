@@ -52,8 +52,9 @@ def suits_row_products(source: Source, vectors: int) -> bool:
 
 
 def of_row_products(source: Source, wanted: Wanted) -> Principal | None:
-    """None if the rows are not at hand or not finite, are far from zero, or have too
-    steep a spectrum.
+    """The components, or None where this route would lose digits.
+
+    That is where the rows are not finite, are far from zero, or have a steep spectrum.
     """
     rows = in_memory(source)
     if not isinstance(rows, np.ndarray):
@@ -95,7 +96,8 @@ def of_row_products(source: Source, wanted: Wanted) -> Principal | None:
     found = finished(summary, axes, values[:rank], norm, rows.dtype, remainder)
 
     others = np.append(values[rank:], 0)
-    is_resolved = remainder is None and others[0] ** 2 > math.sqrt(EPSILON) * squares[0]
+    is_clear = rank == count - 1 or others[0] ** 2 > math.sqrt(EPSILON) * squares[0]
+    is_resolved = remainder is None and is_clear
     return replace(
         found,
         residual=found.residual + error,

@@ -153,7 +153,7 @@ def complete(
 
 def fill_quietly(M: Any, options: FillOptions) -> tuple[Any, CompletionReport]:
     """`complete` without its warnings."""
-    if _axis_count(M) > 2:
+    if _has_axes(M, 3):
         from commonsvd.applications.completion.tables.stacks import fill_array
 
         return fill_array(M, options)
@@ -165,8 +165,8 @@ def fill_quietly(M: Any, options: FillOptions) -> tuple[Any, CompletionReport]:
     return table.restore(table.values), CompletionReport(gaps=0, rank=0, errors={})
 
 
-def _axis_count(M: Any) -> int:
+def _has_axes(M: Any, least: int) -> bool:
     """Without converting it, which would fail for a frame with text."""
-    if isinstance(M, list | tuple) and M:
-        return 1 + _axis_count(M[0])
-    return len(getattr(M, "shape", ()))
+    if least > 0 and isinstance(M, list | tuple) and M:
+        return _has_axes(M[0], least - 1)
+    return len(getattr(M, "shape", ())) >= least
