@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,16 +58,14 @@ def open_described(
     """
     options = given_options(options)
     files = as_paths(paths)
-    stacked_files = partial(open_dense_set, by_position=by_position, **options)
-    if len(files) > 1:
-        return _described_set(stacked_files(files), lazy)
+    if len(files) > 1 or (files[0].is_dir() and not is_container(files[0])):
+        stack = open_dense_set(files, by_position=by_position, **options)
+        return _described_set(stack, lazy)
     (path,) = files
     path.stat()  # one error for a missing file, whatever its format
     if is_container(path):
         with refusing(path):
             return _open_variable(path, lazy, options)
-    if path.is_dir():
-        return _described_set(stacked_files(path), lazy)
     return _from_loaded(open_array(path, lazy=lazy, **options), path)
 
 

@@ -62,7 +62,7 @@ class Description:
 
     def labels(self, shape: tuple[int, ...]) -> Axes:
         """The axes' labels, as the engine compares them."""
-        axes = []
+        axes: list[Labels | None] = []
         for length, (title, names) in zip(shape, self.axes(len(shape)), strict=True):
             if names is None and title:
                 axes.append(Labels(range(length), title, 0))

@@ -109,7 +109,7 @@ def _write_whole(path: Path, values: np.ndarray, description: Description) -> No
             beside = {key: np.array(names.tolist()) for key, names in beside.items()}
         write_arrays(path, {name: values, **beside})
     else:
-        naming = {}
+        naming: dict[str, Any] = {}
         axes = description.axes(values.ndim)
         for kind, (title, names) in zip(axis_kinds(values.ndim), axes, strict=True):
             naming |= {f"{kind}_title": title, f"{kind}_names": names}

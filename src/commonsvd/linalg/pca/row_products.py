@@ -66,7 +66,8 @@ def of_row_products(source: Source, wanted: Wanted) -> Principal | None:
         # One row tells, before the work, whether the mean is much too large.
         if not length(mean) * math.sqrt(count) < _MOST_OFFSET * length(rows[0] - mean):
             return None
-        gram = sum(over_runs(partial(_gram_of_run, rows, mean), width, rows.size))
+        parts = over_runs(partial(_gram_of_run, rows, mean), width, rows.size)
+        gram = np.sum(parts, axis=0)
     if not _SQUARES_RANGE[0] < np.trace(gram) < _SQUARES_RANGE[1]:
         return None
     gram -= gram.mean(axis=0)

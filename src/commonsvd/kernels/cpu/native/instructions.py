@@ -316,9 +316,10 @@ def gather_run(typing: Any, pointer: Any, stride: Any, last: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         to_vector = context.get_value_type(kind).as_pointer()
+        start, step, last_lane = values
         rows = [
             builder.load(builder.bitcast(address, to_vector), align=1)
-            for address in _lane_addresses(builder, *values, kind.width)
+            for address in _lane_addresses(builder, start, step, last_lane, kind.width)
         ]
         columns = _transposed(builder, rows)
         return context.make_tuple(builder, signature.return_type, columns)
