@@ -18,12 +18,17 @@ _THREADED_SIDE = 200  # smaller matrices wake BLAS's threads for no gain
 
 
 @cache
-def _libraries(per_thread: bool, _scipy_loaded: bool) -> list[Any]:
-    """The loaded BLAS libraries of one kind. The second argument keys the cache."""
+def _libraries(_scipy_loaded: bool) -> dict[bool, list[Any]]:
+    """The loaded BLAS libraries, by whether each thread has a limit of its own.
+
+    The argument keys the cache.
+    """
     from threadpoolctl import ThreadpoolController
 
-    found = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [library for library in found if _is_per_thread(library) == per_thread]
+    kinds: dict[bool, list[Any]] = {False: [], True: []}
+    for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+        kinds[_is_per_thread(library)].append(library)
+    return kinds
 
 
 def _is_per_thread(library: Any) -> bool:
@@ -63,7 +68,7 @@ class _Cap:
         if self.holders:
             return self.before_holders
         # SciPy brings a BLAS of its own, so look again once it has been imported.
-        libraries = _libraries(self.per_thread, "scipy.linalg" in sys.modules)
+        libraries = _libraries("scipy.linalg" in sys.modules)[self.per_thread]
         return {library: library.num_threads for library in libraries}
 
     def hold(self, key: object) -> None:
@@ -111,8 +116,6 @@ class _Cap:
         self._put(dict.fromkeys(self.before_requests, self.requested))
 
     def _restore(self, before: Limits, ours: int) -> None:
-        # A limit above ours is the user's: a block of theirs in another thread has
-        # ended in the meantime.
         if self.holders:
             now = self.before_holders
         else:

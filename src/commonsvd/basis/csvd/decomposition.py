@@ -7,13 +7,11 @@ from typing import Any, overload
 
 import numpy as np
 
-from commonsvd.basis.csvd.auto_rank import fit_above_noise
 from commonsvd.basis.csvd.energy import cut_to_share, with_energy, with_least_energy
 from commonsvd.basis.csvd.growing import grow_to_share
 from commonsvd.basis.csvd.iterative import iterate, needs_iteration
 from commonsvd.basis.csvd.power import choose_power
 from commonsvd.basis.csvd.precision import TooCoarse, trusted_count
-from commonsvd.basis.csvd.robust import fit_robustly, without
 from commonsvd.basis.csvd.solution import Solver
 from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.judging.record import FitRecord
@@ -33,6 +31,7 @@ from commonsvd.basis.model.reading import read_set
 from commonsvd.basis.model.routes import IN_DOUBLE, REDONE_IN_DOUBLE, describe_route
 from commonsvd.basis.model.scatter import Scatter
 from commonsvd.basis.model.structured import require_options_suit
+from commonsvd.basis.model.weights import without
 from commonsvd.engine.blas import quiet_blas
 from commonsvd.engine.sources.inputs import as_source
 from commonsvd.engine.sources.source import Source
@@ -252,9 +251,14 @@ def fit_basis(source: Source, recipe: Recipe) -> tuple[Basis, Scatter | None]:
     """The basis, and the sums if later batches can be added to them."""
     recipe.check(source.item_shape)
     require_options_suit(source, recipe)
+    # The rarer routes are imported here, so that a script does not wait for them.
     if recipe.robust:
+        from commonsvd.basis.csvd.robust import fit_robustly
+
         return fit_robustly(source, recipe, _basis_alone), None
     if recipe.chooses_rank:
+        from commonsvd.basis.csvd.auto_rank import fit_above_noise
+
         return fit_above_noise(source, recipe, _basis_alone), None
     if recipe.share is not None and isinstance(source, StructuredSource):
         grown = grow_to_share(source, recipe, _basis_alone)

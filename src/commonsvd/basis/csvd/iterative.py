@@ -7,7 +7,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from commonsvd.basis.csvd.filtered import filtered_spectrum
 from commonsvd.basis.csvd.precision import TooCoarse, is_trusted, trusted_count
 from commonsvd.basis.csvd.solution import Solver
 from commonsvd.basis.model.basis import Basis
@@ -187,6 +186,7 @@ def _filtered(
     """For each group of sides, its spectrum by the quick route of sparse sets."""
     if not isinstance(sums, StructuredSums) or not sums.has_sparse_rows:
         return [None] * len(groups)
+    from commonsvd.basis.csvd.filtered import filtered_spectrum
 
     def of_group(place: int) -> Spectrum | None:
         rows = sums.sparse_rows(groups[place], scatter.exponent)

@@ -15,28 +15,10 @@ from commonsvd.basis.model.judging.measures import measure
 from commonsvd.basis.model.judging.record import FitRecord
 from commonsvd.basis.model.judging.residuals import names_at
 from commonsvd.basis.model.options import Recipe
+from commonsvd.basis.model.weights import plain_weights, without
 from commonsvd.engine.sources.source import Source
 
 _MOST_ROUNDS = 12  # two or three are usual
-
-
-def plain_weights(source: Source) -> np.ndarray:
-    """A new array of the weights, also for a set without any."""
-    if source.weights is not None:
-        return source.weights.copy()
-    count = source.length
-    if count is None:
-        count = sum(source.stream(lambda chunk: len(chunk.values), check=False))
-    return np.ones(count)
-
-
-def without(source: Source, positions: list[int] | None) -> Source:
-    """The set in which these matrices have the weight zero."""
-    if not positions:
-        return source
-    weights = plain_weights(source)
-    weights[positions] = 0
-    return source.weighted(weights)
 
 
 def fit_robustly(

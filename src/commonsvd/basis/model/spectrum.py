@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from commonsvd.linalg.pca.rounding import equal_runs
 from commonsvd.linalg.products.signs import stable_signs
+from commonsvd.linalg.products.ties import equal_runs
 
 _DOUBLE_EPS = float(np.finfo(np.float64).eps)
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from commonsvd.basis.csvd.decomposition import fit_basis, fit_measured
-from commonsvd.basis.csvd.robust import without
 from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.options import Recipe
 from commonsvd.basis.model.scatter import Scatter
 from commonsvd.basis.model.structured import has_large_factors
+from commonsvd.basis.model.weights import without
 from commonsvd.engine.sources.source import Source
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from commonsvd.basis.csvd.decomposition import fit_basis
 from commonsvd.basis.csvd.energy import with_energy
-from commonsvd.basis.csvd.robust import plain_weights
 from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.options import Recipe
+from commonsvd.basis.model.weights import plain_weights
 from commonsvd.basis.refine.objectives import Objective
 from commonsvd.basis.refine.refined_basis import RefinedBasis
 from commonsvd.basis.refine.search import Search

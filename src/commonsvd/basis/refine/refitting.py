@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from commonsvd.basis.csvd.decomposition import fit_basis, mean_svd
-from commonsvd.basis.csvd.robust import plain_weights
 from commonsvd.basis.model.basis import Basis
 from commonsvd.basis.model.judging.record import A_FUNCTION, FitRecord
 from commonsvd.basis.model.options import Recipe
+from commonsvd.basis.model.weights import plain_weights
 from commonsvd.basis.refine.refined_basis import RefinedBasis
 from commonsvd.engine.sources.source import Source
 from commonsvd.errors import ConvergenceWarning, InputError

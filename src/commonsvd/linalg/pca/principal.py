@@ -20,8 +20,8 @@ from commonsvd.kernels.arrays import (
     to_numpy,
 )
 from commonsvd.linalg.pca.projection import Projection, rebuilt
-from commonsvd.linalg.pca.rounding import equal_runs
 from commonsvd.linalg.products.dense import adjoint, epsilon, length
+from commonsvd.linalg.products.ties import equal_runs
 
 # Values further apart are told apart, whatever their cautious bound. It is twice the
 # default tolerance.

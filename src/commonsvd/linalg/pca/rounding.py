@@ -1,4 +1,4 @@
-"""Which principal components are only rounding, and which values it cannot separate."""
+"""Which principal components are only rounding."""
 
 import math
 
@@ -23,15 +23,6 @@ _LARGE_OFFSET = 1e6
 # Rows larger than this many usual ones are components of their own, and their rounding
 # goes with them.
 _OUTLYING = 100
-
-
-def equal_runs(values: np.ndarray, slack: np.ndarray | float) -> list[tuple[int, int]]:
-    """Ranges (start, stop) of descending values, each within `slack` of the next."""
-    close = values[:-1] - values[1:] <= slack
-    if not close.any():
-        return []
-    edges = np.flatnonzero(np.diff(close, prepend=False, append=False))
-    return [(int(start), int(stop) + 1) for start, stop in edges.reshape(-1, 2)]
 
 
 def centring_error(summary: RowMean, axes: Array, values: np.ndarray) -> float:
