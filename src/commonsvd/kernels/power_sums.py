@@ -40,7 +40,7 @@ _FAINT_PART = 0.002
 # Beyond this ratio of the sides, QR costs less than the sum that is not wanted.
 _LONG_SIDE_RATIO = 4
 # Up to this side, Jacobi on the real form of twice the size beats LAPACK.
-_EMBEDDED_SIDE = 16
+_EMBEDDED_SIDE = 32
 
 
 class PowerSums(NamedTuple):

@@ -92,6 +92,9 @@ def _sweep(
     one = splat(rows, 1)
     tiny = splat(rows, eps * (eps * _NORM) ** 2)  # keeps equal lengths from giving 0/0
     tolerance = splat(rows, 4 * length * eps * eps)  # a dot product's rounding, squared
+    # Cosines left just under the tolerance would be pushed over it again and again, by
+    # turns between rows of equal length.
+    worth_turning = splat(rows, length * eps * eps)
     noise = splat(rows, (eps * _NORM / 4) ** 2)  # the squared length of a null row
     worst_cosine = worst_sine = zero  # both squared
     for stage in range(stages):
@@ -109,7 +112,7 @@ def _sweep(
             b = norms[pair[2 * k + 1]]
             product = turns[2 * k]
             cosine = if_greater(minimum(a, b), noise, product * product / (a * b), zero)
-            product = if_greater(cosine, tolerance, product + product, zero)
+            product = if_greater(cosine, worth_turning, product + product, zero)
             gap = maximum(abs(a - b), tiny)
             radius = sqrt(fma(gap, gap, product * product))
             turns[2 * k] = product
