@@ -40,6 +40,8 @@ KMEANS = (
     "from sklearn.cluster import KMeans; print(KMeans(8, n_init=10).fit_predict({}))"
 )
 RATED = "['user', 'item']"
+TENSORLY = "from tensorly.decomposition import *; X = np.load('cube.npy'); "
+HDF5 = "import h5py, hdf5plugin; file = h5py.File('p.h5', '{}'); "
 
 # The command, what its input is at the usual size, and each peer's script.
 CASES = [
@@ -212,6 +214,42 @@ CASES = [
             + "print(np.argsort(m.predict(e.transform([(1, k) for k in range(2000)]))))"
         },
     ),
+    (
+        "separate mix.npy -o sources.npy",
+        "100,000×8",
+        {
+            "FastICA": DECOMPOSITION
+            + "np.save('p.npy', FastICA().fit_transform(np.load('mix.npy')))"
+        },
+    ),
+    (
+        "tucker cube.npy --rank 8 -o tucker.npz",
+        "120×100×80",
+        {"tensorly": TENSORLY + "np.savez('t.npz', *tucker(X, [8] * 3)[1])"},
+    ),
+    (
+        "parafac cube.npy --rank 4 -o parafac.npz",
+        "120×100×80",
+        {
+            "tensorly": TENSORLY
+            + "np.savez('t.npz', *parafac(X, 4, linesearch=True)[1])"
+        },
+    ),
+    ("denoise cube.npy -o clean.npy", "120×100×80", {}),
+    (
+        "compress cube.npy -o cube.csz --max-error 0.1",
+        "120×100×80",
+        {
+            "SPERR": HDF5.format("w") + "X = np.load('cube.npy'); "
+            "file.create_dataset('x', data=X, chunks=X.shape, "
+            "**hdf5plugin.Sperr(absolute=0.1, swap=True)); file.close()"
+        },
+    ),
+    (
+        "decompress cube.csz -o restored.npy",
+        "120×100×80",
+        {"SPERR": HDF5.format("r") + "np.save('p.npy', file['x'][...])"},
+    ),
     ("codec train picture.png -o codec.npz", "0.5 megapixels", {}),
     (
         "codec encode codec.npz picture.png -o c.bcc",
@@ -294,6 +332,11 @@ def write_inputs(folder, scale):
         picture(rng, 72, 60).save(folder / "faces" / f"{index}.png")
     picture(rng, 500 * scale, 1000).save(folder / "picture.png")
     picture(rng, 250 * scale, 400).save(folder / "other.png")
+    sources = rng.laplace(size=(100_000 * scale, 8))
+    np.save(folder / "mix.npy", sources @ rng.normal(size=(8, 8)))
+    factors = [rng.normal(size=(side, 4)) for side in (120 * scale, 100, 80)]
+    cube = np.einsum("ir,jr,kr->ijk", *factors)
+    np.save(folder / "cube.npy", cube + rng.normal(0, 0.1, cube.shape))
 
 
 def bench_commands():
