@@ -75,3 +75,13 @@ def test_a_trial_needs_every_kernel_of_its_job(rng, monkeypatch, dtype):
     for function, *arguments in compiling.ledger.trials:
         function(*arguments)
     assert of_jobs <= used
+
+
+def test_a_plain_fit_imports_nothing_heavy():
+    script = (
+        "import sys, numpy as np, commonsvd as cs;"
+        "cs.csvd(np.sin(np.arange(6400.0) ** 2).reshape(-1, 8, 8));"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"numpy.random", "scipy", "pandas", "sklearn", "llvmlite"} & set(loaded)

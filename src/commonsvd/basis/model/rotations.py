@@ -88,7 +88,7 @@ class Rotations:
         return U, _turned(point[1], angles[split:])
 
     def random(
-        self, rng: np.random.Generator, count: int, beside: Point | None = None
+        self, rng: "np.random.Generator", count: int, beside: Point | None = None
     ) -> list[Point]:
         """Uniformly random points.
 
