@@ -19,6 +19,7 @@ from commonsvd.engine.thresholds import FOURTH_MOMENT_SAVING
 from commonsvd.kernels.arrays import Array, like, namespace, to_numpy
 
 _SAMPLED_VALUES = 1 << 18
+_ROW_VALUES = 96  # wide enough for BLAS's full rate
 
 
 class Blocks(NamedTuple):
@@ -55,8 +56,23 @@ class LagSums(NamedTuple):
 
 
 def _lagged_products(Y: Array, lags: int) -> np.ndarray:
-    products = [Y[:-lag].mT @ Y[lag:] for lag in range(1, lags + 1)]
-    return to_numpy(namespace(Y).stack(products))
+    """Σ y[t]ᵀ y[t + lag], from lag 1 on.
+
+    BLAS is slow on a few channels, so several samples stand side by side in a row.
+    """
+    count, side = Y.shape
+    group = max(1, min(lags, _ROW_VALUES // side))
+    padded = like(np.zeros((math.ceil(count / group) * group, side)), Y)
+    padded[:count] = Y
+    rows = padded.reshape(-1, group * side)
+    shifts = range(math.ceil(lags / group) + 1)
+    products = [rows[: len(rows[k:])].mT @ rows[k:] for k in shifts]
+
+    # Sample a of a row and sample b of the k-th next are k·group + b − a apart.
+    blocks = to_numpy(namespace(Y).stack(products))
+    blocks = blocks.reshape(-1, group, side, group, side).transpose(1, 0, 3, 2, 4)
+    blocks = blocks.reshape(group, -1, side, side)
+    return np.sum([blocks[a, a + 1 :][:lags] for a in range(group)], axis=0)
 
 
 def _block_sums(Y: Array, start: int, length: int) -> tuple[int, np.ndarray]:
