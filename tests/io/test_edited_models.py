@@ -18,7 +18,12 @@ from commonsvd.io.stored.classes import CLASSES
 from commonsvd.io.stored.fields import ABSENT, FIELDS
 from commonsvd.io.stored.manifest import field_names
 
-FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("v*/*.npz"))
+# A fixture that was saved from one of FITS is edited as that fit.
+FIXTURES = [
+    path
+    for path in sorted((Path(__file__).parents[1] / "fixtures").glob("v*/*.npz"))
+    if path.stem.replace("_", " ") not in FITS
+]
 EDITS = 200  # of each model, drawn from up to 1,500
 MOST_BYTES = 50 << 20
 OTHER_TYPES = [
