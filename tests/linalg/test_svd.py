@@ -299,3 +299,13 @@ def test_long_columns_of_equal_entries_in_single_precision(rng, form):
     ]:
         assert found.dtype == np.float32
         assert np.abs(found @ np.linalg.eigh(matrix)[1][:, :-3]).max() < 5e-5
+
+
+def test_a_stack_whose_singular_values_come_in_pairs(rng):
+    noise = rng.normal(size=(16, 64, 64))
+    skew = noise - noise.mT
+    with cs.settings(single_call=False):
+        U, S, Vh = cs.svd(skew)
+    np.testing.assert_allclose(S, np.linalg.svdvals(skew), atol=1e-12)
+    np.testing.assert_allclose(U * S[:, None] @ Vh, skew, atol=1e-12)
+    np.testing.assert_allclose(Vh @ Vh.mT - np.eye(64), 0, atol=1e-13)

@@ -16,7 +16,7 @@ from commonsvd.applications.separation.cumulants import (
     fourth_moments,
     turned_cumulants,
 )
-from commonsvd.applications.separation.statistics import Recording
+from commonsvd.applications.separation.statistics import LagSums, Recording
 from commonsvd.engine.sources.inputs import as_source
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -278,3 +278,10 @@ def test_speech(data):
     assert decibels(cs.SourceSeparation().fit(X), mixing).mean() > 50
     noisy = X[:, :3] + 0.03 * X.std() * rng.normal(size=(len(X), 3))
     assert decibels(cs.SourceSeparation().fit(noisy), mixing[:3]).mean() > 38
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (211, 1), (211, 11), (211, 100)])
+def test_lag_sums_of_any_number_of_channels(shape, rng):
+    Y = rng.normal(size=shape)
+    direct = [Y[:-lag].T @ Y[lag:] for lag in range(1, 30)]
+    assert_allclose(LagSums.of(Y, 29).sums, direct, atol=1e-12)
